@@ -1,0 +1,126 @@
+// Package batching holds batches of named columns, the views that stand for
+// them while their bytes stay in a store, and the routes that deal either out
+// to replicas and gather them back.
+package batching
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Batch is named columns with one row count. It is immutable.
+type Batch struct {
+	rows    Rows
+	columns map[string]Column
+}
+
+// New makes a batch of equally long columns, with [NumberedRows].
+func New(columns map[string]Column) (*Batch, error) {
+	n := 0
+	if len(columns) > 0 {
+		n = columns[sortedNames(columns)[0]].rows
+	}
+	return NewWithRows(NumberedRows(n), columns)
+}
+
+// NewWithRows makes a batch whose rows have the given ids and groups.
+func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
+	if len(rows.Groups) != len(rows.IDs) {
+		return nil, fmt.Errorf("there are %d row ids but %d group ids", len(rows.IDs), len(rows.Groups))
+	}
+	for _, name := range sortedNames(columns) {
+		switch column := columns[name]; {
+		case name == "" || strings.HasPrefix(name, reservedPrefix):
+			return nil, fmt.Errorf("column name %q is empty or starts with the reserved %q", name, reservedPrefix)
+		case column.typ.Kind == "":
+			return nil, fmt.Errorf("column %q was never filled", name)
+		case column.rows != rows.Len():
+			return nil, fmt.Errorf("column %q has %d rows, but the batch has %d", name, column.rows, rows.Len())
+		}
+	}
+	return &Batch{rows: rows, columns: maps.Clone(columns)}, nil
+}
+
+// Len returns the number of rows.
+func (b *Batch) Len() int { return b.rows.Len() }
+
+// Rows returns the rows' ids and groups. The caller must not change them.
+func (b *Batch) Rows() Rows { return b.rows }
+
+// Names returns the column names in alphabetical order.
+func (b *Batch) Names() []string { return sortedNames(b.columns) }
+
+// Column returns a column, and whether the batch has it.
+func (b *Batch) Column(name string) (Column, bool) {
+	column, ok := b.columns[name]
+	return column, ok
+}
+
+// Select returns the batch with only the named columns.
+func (b *Batch) Select(names ...string) (*Batch, error) {
+	columns, err := selectColumns(b.columns, names)
+	if err != nil {
+		return nil, err
+	}
+	return &Batch{rows: b.rows, columns: columns}, nil
+}
+
+// Take returns the rows at these positions, which may repeat. Adjacent rows
+// are not copied. Like indexing, it panics on a position out of range.
+func (b *Batch) Take(rows []int) *Batch {
+	out := &Batch{rows: b.rows.take(rows), columns: make(map[string]Column, len(b.columns))}
+	for name, column := range b.columns {
+		out.columns[name] = column.take(rows)
+	}
+	return out
+}
+
+// Layout returns a column's type and row lengths, and whether the batch has it.
+func (b *Batch) Layout(name string) (Layout, bool) {
+	column, ok := b.columns[name]
+	if !ok {
+		return Layout{}, false
+	}
+	return Layout{Type: column.typ, Lengths: column.Lengths()}, true
+}
+
+func (b *Batch) typeOf(name string) Type { return b.columns[name].typ }
+
+func (*Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding Padding) (*Batch, error) {
+	out := &Batch{rows: rows, columns: make(map[string]Column, len(types))}
+	for name, typ := range types {
+		var runs []run
+		for _, part := range parts {
+			if part.Len() == 0 {
+				continue
+			}
+			column, err := part.columns[name].widen(typ.Shape, padding)
+			if err != nil {
+				return nil, fmt.Errorf("column %q: %w", name, err)
+			}
+			runs = append(runs, run{column: column, step: 1, count: column.rows})
+		}
+		out.columns[name] = assemble(typ, runs)
+	}
+	return out, nil
+}
+
+func sortedNames[C any](columns map[string]C) []string { return slices.Sorted(maps.Keys(columns)) }
+
+func selectColumns[C any](columns map[string]C, names []string) (map[string]C, error) {
+	selected := make(map[string]C, len(names))
+	for _, name := range names {
+		column, ok := columns[name]
+		if !ok {
+			return nil, missingColumn(name, sortedNames(columns))
+		}
+		selected[name] = column
+	}
+	return selected, nil
+}
+
+func missingColumn(name string, have []string) error {
+	return fmt.Errorf("there is no column %q, only %q", name, have)
+}

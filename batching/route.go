@@ -1,0 +1,146 @@
+package batching
+
+import (
+	"fmt"
+	"slices"
+)
+
+// RouteKind is a way of dealing rows out to parts.
+type RouteKind string
+
+// The routes.
+const (
+	// Split gives each part a contiguous range, with the remainder to the first parts.
+	Split RouteKind = "split"
+	// Strided gives part i of n the rows i, i+n, i+2n and so on.
+	Strided RouteKind = "stride"
+	// Balanced evens out the parts' token counts.
+	Balanced RouteKind = "balance"
+	// Broadcast gives every part all rows.
+	Broadcast RouteKind = "broadcast"
+)
+
+// Route says how to deal rows out. The zero value splits by index.
+type Route struct {
+	Kind RouteKind `json:"kind,omitempty"`
+	// WholeGroups deals out groups instead of single rows.
+	WholeGroups bool `json:"whole_groups,omitempty"`
+	// By names the columns whose lengths a balanced route counts. By default
+	// it counts the ragged columns, or failing those the string columns.
+	By []string `json:"by,omitempty"`
+	// EqualCounts makes a balanced route give each part as many rows (or
+	// groups) as any other, give or take one.
+	EqualCounts bool `json:"equal_counts,omitempty"`
+}
+
+// Range is the positions from Start up to, but not including, End.
+type Range struct{ Start, End int }
+
+// SplitIndex cuts n positions into contiguous ranges, with the remainder to the first.
+func SplitIndex(n, parts int) ([]Range, error) {
+	if n < 0 || parts < 1 {
+		return nil, fmt.Errorf("cannot split %d rows into %d parts", n, parts)
+	}
+	ranges := make([]Range, parts)
+	start := 0
+	for i := range ranges {
+		end := start + n/parts
+		if i < n%parts {
+			end++
+		}
+		ranges[i], start = Range{start, end}, end
+	}
+	return ranges, nil
+}
+
+// Scatter deals the table's rows out to parts. Any number of rows works, so
+// some parts may be empty. Within a part, rows keep their order.
+func Scatter[T Table[T]](table T, route Route, parts int) ([]T, error) {
+	assigned, err := Assign(table, route, parts)
+	if err != nil {
+		return nil, err
+	}
+	shards := make([]T, parts)
+	for i, rows := range assigned {
+		shards[i] = table.Take(rows)
+	}
+	return shards, nil
+}
+
+// Assign returns the positions of the rows that [Scatter] gives to each part.
+func Assign[T Table[T]](table T, route Route, parts int) ([][]int, error) {
+	units := unitsOf(table.Rows(), route.WholeGroups)
+	ranges, err := SplitIndex(len(units), parts)
+	if err != nil {
+		return nil, err
+	}
+	dealt := make([][]int, parts)
+	switch route.Kind {
+	case Split, "":
+		for i, r := range ranges {
+			dealt[i] = strided(r.End, r.Start, 1)
+		}
+	case Strided:
+		for i := range dealt {
+			dealt[i] = strided(len(units), i, parts)
+		}
+	case Broadcast:
+		for i := range dealt {
+			dealt[i] = strided(len(units), 0, 1)
+		}
+	case Balanced:
+		weights, err := weigh(table, route.By, units)
+		if err != nil {
+			return nil, err
+		}
+		dealt = balance(weights, parts, route.EqualCounts)
+	default:
+		return nil, fmt.Errorf("unknown route %q; choose split, stride, balance or broadcast", route.Kind)
+	}
+	for i, share := range dealt {
+		rows := make([]int, 0, len(share))
+		for _, unit := range share {
+			rows = append(rows, units[unit]...)
+		}
+		slices.Sort(rows)
+		dealt[i] = rows
+	}
+	return dealt, nil
+}
+
+// unitsOf returns the sets of rows that must stay together.
+func unitsOf(rows Rows, wholeGroups bool) [][]int {
+	if wholeGroups {
+		return rows.ByGroup()
+	}
+	return slices.Collect(slices.Chunk(strided(rows.Len(), 0, 1), 1))
+}
+
+func weigh[T Table[T]](table T, by []string, units [][]int) ([]int, error) {
+	for _, kind := range []Kind{Ragged, String} {
+		if len(by) == 0 {
+			by = slices.DeleteFunc(table.Names(), func(name string) bool { return table.typeOf(name).Kind != kind })
+		}
+	}
+	weights := make([]int, len(units))
+	for _, name := range by {
+		layout, ok := table.Layout(name)
+		if !ok {
+			return nil, missingColumn(name, table.Names())
+		}
+		if layout.Type.Kind == Dense {
+			return nil, fmt.Errorf("cannot balance by %q, whose rows (%s) are all one size; name a ragged column", name, layout.Type)
+		}
+		for i, unit := range units {
+			for _, row := range unit {
+				weights[i] += layout.Lengths[row]
+			}
+		}
+	}
+	if len(by) == 0 {
+		for i, unit := range units {
+			weights[i] = len(unit)
+		}
+	}
+	return weights, nil
+}

@@ -1,0 +1,87 @@
+package batching
+
+import "fmt"
+
+// Span is Count rows of a stored column, from row Start, Step apart. A step of
+// 0 repeats a row.
+type Span struct {
+	Segment            Segment
+	Column             string
+	Start, Step, Count int
+
+	pads []deferredPad
+}
+
+// Spans returns where a column's rows are stored, in the view's order.
+func (v *View) Spans(name string) []Span {
+	var spans []Span
+	var last *source
+	for _, c := range v.columns[name].cells {
+		if c.source == last {
+			span := &spans[len(spans)-1]
+			if span.Count == 1 && c.row >= span.Start {
+				span.Step = c.row - span.Start
+			}
+			if c.row == span.Start+span.Step*span.Count {
+				span.Count++
+				continue
+			}
+		}
+		last = c.source
+		spans = append(spans, Span{Segment: last.segment, Column: last.column, Start: c.row, Step: 1, Count: 1, pads: last.pads})
+	}
+	return spans
+}
+
+// Materialize reads the view's rows from the frames that open returns.
+func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
+	out := &Batch{rows: v.rows, columns: make(map[string]Column, len(v.columns))}
+	for name, column := range v.columns {
+		var err error
+		if out.columns[name], err = ReadSpans(column.Type, v.Spans(name), open); err != nil {
+			return nil, fmt.Errorf("column %q: %w", name, err)
+		}
+	}
+	return out, nil
+}
+
+// ReadSpans builds a column of the given type from the frames that open
+// returns. A single span of adjacent rows is read in place.
+func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error)) (Column, error) {
+	if err := typ.validate(); err != nil {
+		return Column{}, err
+	}
+	runs := make([]run, len(spans))
+	for i, span := range spans {
+		frame, err := open(span.Segment)
+		if err != nil {
+			return Column{}, err
+		}
+		if runs[i], err = span.locate(frame); err != nil {
+			return Column{}, err
+		}
+		if stored := runs[i].column.typ; !stored.Equal(typ) {
+			return Column{}, fmt.Errorf("the stored column %q is %s, not %s", span.Column, stored, typ)
+		}
+	}
+	return assemble(typ, runs), nil
+}
+
+func (s Span) locate(frame *Batch) (run, error) {
+	column, ok := frame.columns[s.Column]
+	if !ok {
+		return run{}, missingColumn(s.Column, frame.Names())
+	}
+	if s.Start < 0 || s.Step < 0 || s.Count < 1 || s.Start+s.Step*(s.Count-1) >= column.rows {
+		return run{}, fmt.Errorf("%d rows from row %d, %d apart, are outside the %d stored", s.Count, s.Start, s.Step, column.rows)
+	}
+	located := run{column: column, start: s.Start, step: s.Step, count: s.Count}
+	for _, pad := range s.pads {
+		padded, err := assemble(located.column.typ, []run{located}).widen(pad.shape, pad.padding)
+		if err != nil {
+			return run{}, err
+		}
+		located = run{column: padded, step: 1, count: s.Count}
+	}
+	return located, nil
+}
