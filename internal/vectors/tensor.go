@@ -20,8 +20,11 @@ type Tensor struct {
 	Data  []byte // row-major and little-endian
 }
 
-// UnmarshalJSON implements [json.Unmarshaler].
+// UnmarshalJSON implements [json.Unmarshaler]; null leaves the tensor empty.
 func (t *Tensor) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
 	var raw struct {
 		DType string
 		Shape []int
