@@ -1,0 +1,71 @@
+package pipeline
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// setDefaults gives a section its fixed defaults, before its keys are read.
+func setDefaults(section any) {
+	switch s := section.(type) {
+	case *File:
+		s.Checkpoint = Checkpoint{Keep: 2}
+		s.Retries = Retries{Infrastructure: 10, User: 2}
+	case *Data:
+		s.PromptsPerStep, s.SamplesPerPrompt = 64, 1
+	case *Model:
+		s.Replicas, s.Ranks, s.StartTimeout = 1, 1, 10*time.Minute
+	case *Stage:
+		s.Route, s.Deadline = "split", time.Hour
+	case *Command:
+		s.Timeout = 10 * time.Minute
+	}
+}
+
+// deriveDefaults fills in the defaults that depend on other keys.
+func (d *decoder) deriveDefaults(path string) {
+	f := d.file
+	if !d.given["name"] {
+		f.Name = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+		if !isRunName(f.Name) {
+			f.Name = "pipeline"
+		}
+	}
+	if !d.given["workdir"] {
+		f.Dir = d.resolve(".", f.start, "workdir")
+	}
+	if !d.given["data.shuffle"] {
+		f.Data.Shuffle = !f.SaveRows && slices.ContainsFunc(f.Models, func(m Model) bool { return m.Trains })
+	}
+	for i := range f.Models {
+		m := &f.Models[i]
+		if !d.given["models."+m.Name+".collective"] {
+			m.Collective = m.Trains
+		}
+		if m.WeightsFrom != "" && m.Sync == "" {
+			m.Sync = "store"
+		}
+	}
+	nameStages(f.Flow[:min(len(f.Flow), maxStages)])
+}
+
+func nameStages(flow []Stage) {
+	taken := map[string]bool{}
+	for _, s := range flow {
+		taken[s.Name] = true
+	}
+	for i := range flow {
+		s := &flow[i]
+		if s.Name != "" || s.Call == "" {
+			continue
+		}
+		s.Name = s.Call
+		for n := 2; taken[s.Name]; n++ {
+			s.Name = fmt.Sprintf("%s#%d", s.Call, n)
+		}
+		taken[s.Name] = true
+	}
+}

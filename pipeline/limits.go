@@ -1,0 +1,28 @@
+package pipeline
+
+// Limits on the text of a pipeline. The size and the count of values hold also
+// once aliases and overrides are applied, so that the resolved file loads again.
+const (
+	maxFileBytes = 256 << 10
+	maxValues    = 10_000
+	// maxTokens allows a key, a colon, a comma and two brackets for each value.
+	maxTokens   = 5 * maxValues
+	maxDepth    = 32
+	maxKeyBytes = 256
+	maxReported = 20
+)
+
+// Limits on what a pipeline asks for.
+const (
+	maxNameBytes   = 128
+	maxStages      = 256
+	maxTotalRanks  = 100_000
+	maxRowsPerStep = 1 << 22
+	maxSteps       = 1_000_000_000
+	maxStaleness   = 64
+	maxRetries     = 1_000_000
+	maxGPUsPerRank = 1024
+	maxCPUsPerRank = 65_536
+	minShare       = 0.001
+	maxMemoryBytes = 1 << 50
+)
