@@ -1,0 +1,147 @@
+// Package actortest tests an actor in the test's own process, without a cluster.
+//
+// Call a method directly with a [Context], run the ranks of a collective with
+// [Group], or go through the generated dispatcher with [New] and [Call].
+package actortest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+
+	"github.com/sourcegraph/conc/pool"
+	"go.uber.org/zap"
+
+	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/actor/dispatch"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/exchange"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/metricsreduce"
+)
+
+// Options says what the actor finds in its context. The zero value is a lone
+// process with no rows.
+type Options struct {
+	// Call is what [actor.Current] returns. See [batching.NumberedRows] for its rows.
+	Call   actor.Call
+	Seed   uint64
+	Trains bool
+	// Logger discards by default.
+	Logger *zap.Logger
+}
+
+// Context returns a context for calling a method or hook directly. Read the
+// call's metrics from it afterwards with [actor.Metrics].
+func Context(ctx context.Context, options Options) context.Context {
+	return withRank(ctx, options, &rank{world: 1})
+}
+
+// Group runs one rank of a collective model for each of options, all at once,
+// with a working all-reduce and barrier. The first error cancels the others.
+func Group(ctx context.Context, options []Options, run func(ctx context.Context, rank int) error) error {
+	var table exchange.Table
+	ranks := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
+	for i := range options {
+		ranks.Go(func(ctx context.Context) error {
+			return run(withRank(ctx, options[i], &rank{table: &table, index: i, world: len(options)}), i)
+		})
+	}
+	return ranks.Wait()
+}
+
+func withRank(ctx context.Context, options Options, r *rank) context.Context {
+	call := options.Call
+	return callctx.With(ctx, &callctx.Call{
+		Identity: &wire.Identity{
+			Run: "test", Model: "test", Replica: int32(r.index), Replicas: int32(r.world), RanksPerReplica: 1,
+			Rank: int32(r.index), WorldSize: int32(r.world), Threads: 1, Trains: options.Trains,
+		},
+		Invocation: &wire.Invocation{
+			Step: int64(call.Step), TotalSteps: int64(call.TotalSteps), Iteration: int64(call.Iteration), Evaluating: call.Evaluating,
+			WeightVersion: int64(call.WeightVersion), Filler: call.Filler, Seed: options.Seed,
+		},
+		Rows: call.Rows, Metrics: new(metricsreduce.Set), Logger: cmp.Or(options.Logger, zap.NewNop()), Host: r,
+	})
+}
+
+// New builds an actor from a model's config as a worker would, and sets it up.
+func New[T any](ctx context.Context, config map[string]any) (*T, error) {
+	registered, err := dispatch.Of(new(T))
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := marshalObject(config)
+	if err != nil {
+		return nil, err
+	}
+	self, err := registered.Build(encoded)
+	if err != nil {
+		return nil, err
+	}
+	if starter, ok := self.(actor.Starter); ok {
+		err = starter.Setup(ctx)
+	}
+	return self.(*T), err
+}
+
+// Call runs a method by its name in a pipeline, such as "log_probs", on a
+// batch and a stage's args. The context's rows are replaced by the batch's.
+func Call(ctx context.Context, self any, method string, input *batching.Batch, args map[string]any) (*batching.Batch, error) {
+	registered, err := dispatch.Of(self)
+	if err != nil {
+		return nil, err
+	}
+	target, err := registered.Method(method)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := marshalObject(args)
+	if err != nil {
+		return nil, err
+	}
+	call := dispatch.Call{Input: input}
+	if call.Args, err = target.ParseArgs(encoded); err != nil {
+		return nil, err
+	}
+	withRows := *callctx.From(ctx)
+	withRows.Rows = input.Rows()
+	return target.Run(callctx.With(ctx, &withRows), self, &call)
+}
+
+func marshalObject(object map[string]any) ([]byte, error) {
+	if object == nil {
+		return nil, nil
+	}
+	return json.Marshal(object)
+}
+
+// rank stands in for the worker.
+type rank struct {
+	table        *exchange.Table
+	index, world int
+	sequence     uint32
+}
+
+var errNoCluster = errors.New("actortest has no cluster; use cluster/local to test actors that call actors")
+
+func (r *rank) Exchange(ctx context.Context, sum batching.DType, data []byte) ([][]byte, error) {
+	r.sequence++
+	return r.table.Join(ctx, exchange.Key{Sequence: r.sequence - 1}, r.index, r.world, sum, data)
+}
+
+func (*rank) Retain() func() { return func() {} }
+
+func (*rank) LeasePort(ctx context.Context) (int, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return 0, err
+	}
+	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
+}
+
+func (*rank) Heads(context.Context) ([]string, error)        { return nil, errNoCluster }
+func (*rank) Dial(context.Context, string) (net.Conn, error) { return nil, errNoCluster }

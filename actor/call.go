@@ -1,0 +1,175 @@
+package actor
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sourcegraph/conc/panics"
+
+	"github.com/callboard/callboard/actor/dispatch"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/metricsreduce"
+)
+
+// hostedCall is one invocation, from its inputs to its outcome.
+type hostedCall struct {
+	*host
+	invocation *wire.Invocation
+	outcome    *wire.Outcome
+	metrics    metricsreduce.Set
+	exchanges  atomic.Uint32
+
+	leaseMu   sync.Mutex
+	retainers int
+	answered  bool
+}
+
+func (h *host) newCall(invocation *wire.Invocation) *hostedCall {
+	return &hostedCall{host: h, invocation: invocation, outcome: &wire.Outcome{Id: invocation.Id}}
+}
+
+func (c *hostedCall) context(ctx context.Context) context.Context {
+	return callctx.With(ctx, &callctx.Call{
+		Identity: c.identity, Invocation: c.invocation, Rows: c.invocation.Input.Rows(),
+		Metrics: &c.metrics, Logger: c.logger, Host: c,
+	})
+}
+
+func (c *hostedCall) run(ctx context.Context) (failure *wire.Failure) {
+	// A write to a read-only input then panics with a stack instead of killing the process.
+	debug.SetPanicOnFault(true)
+	defer func() {
+		if value := recover(); value != nil {
+			failure = panicFailure(value, debug.Stack())
+		}
+	}()
+	err := ctx.Err()
+	if err == nil {
+		err = c.operate(c.context(ctx))
+	}
+	if err == nil && c.metrics.Err() != nil {
+		err = fmt.Errorf("metrics: %w", c.metrics.Err())
+	}
+	if err == nil && c.metrics.Len() > 0 {
+		c.outcome.Metrics, err = c.metrics.MarshalJSON()
+	}
+	if ctx.Err() != nil {
+		return wire.AsFailure(err, wire.Cancelled)
+	}
+	return wire.AsFailure(err, wire.User)
+}
+
+func panicFailure(value any, stack []byte) *wire.Failure {
+	if recovered, ok := value.(*panics.Recovered); ok {
+		value, stack = recovered.Value, recovered.Stack
+	}
+	failure := wire.Failf(wire.User, "panic: %v", value)
+	if _, fault := value.(interface{ Addr() uintptr }); fault {
+		failure.Message += " (inputs are read-only: copy a column before changing it)"
+	}
+	failure.Detail = wire.Text(string(stack))
+	return failure
+}
+
+func (c *hostedCall) runMethod(ctx context.Context) error {
+	method, err := c.actor.Method(c.invocation.Method)
+	if err != nil {
+		return Invalid(err)
+	}
+	call := dispatch.Call{Values: c.invocation.Values}
+	if call.Args, err = method.ParseArgs(c.invocation.Args); err != nil {
+		return Invalid(fmt.Errorf("args: %w", err))
+	}
+	if c.invocation.Input != nil {
+		frames, err := c.segments.decode(c.invocation.Frames)
+		if err == nil {
+			call.Input, err = c.invocation.Input.Read(frames)
+		}
+		if err != nil {
+			return wire.AsFailure(err, wire.Internal)
+		}
+	}
+	output, err := method.Run(ctx, c.self, &call)
+	if err != nil || c.identity.RankInReplica != 0 || c.invocation.Filler {
+		return err
+	}
+	if output != nil {
+		c.outcome.Parents = wire.Numbers[uint32](call.Output.Parents)
+		return c.store(ctx, output)
+	}
+	if call.Result != nil {
+		if c.outcome.Value, err = json.Marshal(call.Result); err != nil {
+			return fmt.Errorf("the result of %s: %w", method.Name, err)
+		}
+	}
+	return nil
+}
+
+// store adds a batch to the outcome, written straight into the worker's store unless it is small.
+func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
+	frame, err := batch.Frame()
+	if err != nil {
+		return err
+	}
+	stored := &wire.Frame{Size: uint64(frame.Size())}
+	if frame.Size() <= wire.MaxInline {
+		stored.Inline = frame.AppendTo(nil)
+	} else {
+		g, err := c.ask(ctx, &wire.Ask{Invocation: c.invocation.Id, What: &wire.Ask_Allocate{Allocate: stored.Size}})
+		if err != nil {
+			return err
+		}
+		memory, err := c.segments.memory(g.Segment.GetId(), frame.Size(), true)
+		if err != nil {
+			return wire.AsFailure(err, wire.Internal)
+		}
+		frame.AppendTo(memory[:0])
+		stored.Segment = g.Segment
+	}
+	c.outcome.Frames = append(c.outcome.Frames, stored)
+	return nil
+}
+
+func (c *hostedCall) answer(failure *wire.Failure) {
+	c.leaseMu.Lock()
+	defer c.leaseMu.Unlock()
+	c.answered = true
+	send := func(outcome *wire.Outcome) error {
+		outcome.Retained = c.retainers > 0
+		return c.conn.Send(&wire.FromActor{Message: &wire.FromActor_Outcome{Outcome: outcome}})
+	}
+	if failure == nil {
+		failure = wire.AsFailure(send(c.outcome), wire.User)
+	}
+	if failure != nil {
+		_ = send(&wire.Outcome{Id: c.invocation.Id, Failure: failure}) // fails only once the worker is gone
+	}
+}
+
+func (c *hostedCall) Retain() func() {
+	c.leaseMu.Lock()
+	defer c.leaseMu.Unlock()
+	if c.answered {
+		panic("actor.Retain was called after its call had returned")
+	}
+	c.retainers++
+	return sync.OnceFunc(func() {
+		c.leaseMu.Lock()
+		defer c.leaseMu.Unlock()
+		if c.retainers--; c.retainers == 0 && c.answered {
+			_ = c.conn.Send(&wire.FromActor{Message: &wire.FromActor_Release{Release: c.invocation.Id}})
+		}
+	})
+}
+
+func (c *hostedCall) Exchange(ctx context.Context, sum batching.DType, data []byte) ([][]byte, error) {
+	contribution := &wire.Contribution{Sequence: c.exchanges.Add(1) - 1, SumDtype: string(sum), Data: data}
+	g, err := c.ask(ctx, &wire.Ask{Invocation: c.invocation.Id, What: &wire.Ask_Exchange{Exchange: contribution}})
+	return g.GetExchanged(), err
+}

@@ -1,0 +1,202 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/sourcegraph/conc"
+	"go.uber.org/zap"
+
+	"github.com/callboard/callboard/actor/dispatch"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/socket"
+)
+
+// maxQueued is the most invocations that a worker sends ahead.
+const maxQueued = 4096
+
+// host is the actor's end of the protocol: it receives invocations and runs them in order.
+type host struct {
+	conn     *socket.Conn
+	segments segments
+
+	// Set by the first invocation, which describes the actor.
+	identity *wire.Identity
+	actor    *dispatch.Actor
+	self     any
+	logger   *zap.Logger
+	setUp    bool
+
+	mu      sync.Mutex
+	cancels map[uint64]context.CancelFunc
+	asks    map[uint64]chan grant
+	lastAsk uint64
+}
+
+type grant struct {
+	*wire.Grant
+	socket *os.File
+}
+
+type job struct {
+	ctx        context.Context
+	invocation *wire.Invocation
+}
+
+func newHost(conn *socket.Conn) *host {
+	return &host{conn: conn, cancels: map[uint64]context.CancelFunc{}, asks: map[uint64]chan grant{}}
+}
+
+// serve runs until the worker closes the socket.
+func (h *host) serve() error {
+	jobs := make(chan job, maxQueued)
+	var receiveErr error
+	go func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer close(jobs)
+		defer cancel()
+		receiveErr = h.receive(ctx, jobs)
+	}()
+	h.runInOrder(jobs)
+	if !errors.Is(receiveErr, io.EOF) && !errors.Is(receiveErr, syscall.ECONNRESET) {
+		return receiveErr
+	}
+	if closer, ok := h.self.(Closer); ok && h.setUp {
+		return closer.Close(h.newCall(&wire.Invocation{}).context(context.Background()))
+	}
+	return nil
+}
+
+func (h *host) receive(ctx context.Context, jobs chan<- job) error {
+	for {
+		var message wire.ToActor
+		if err := h.conn.Receive(&message); err != nil {
+			return err
+		}
+		switch m := message.Message.(type) {
+		case *wire.ToActor_Invoke:
+			callCtx, cancel := context.WithCancel(ctx)
+			h.mu.Lock()
+			h.cancels[m.Invoke.Id] = cancel
+			h.mu.Unlock()
+			jobs <- job{callCtx, m.Invoke}
+		case *wire.ToActor_Cancel:
+			h.cancel(m.Cancel)
+		case *wire.ToActor_Map:
+			file, err := h.conn.TakeFile()
+			if err != nil {
+				return err
+			}
+			h.segments.add(m.Map, file)
+		case *wire.ToActor_Unmap:
+			h.segments.remove(m.Unmap)
+		case *wire.ToActor_Grant:
+			if err := h.deliver(m.Grant); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (h *host) cancel(id uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if cancel := h.cancels[id]; cancel != nil {
+		cancel()
+		delete(h.cancels, id)
+	}
+}
+
+// runInOrder starts jobs as they came. Hooks and mutating methods run alone.
+func (h *host) runInOrder(jobs <-chan job) {
+	var running conc.WaitGroup
+	defer running.Wait()
+	var slots chan struct{}
+	for j := range jobs {
+		if !h.mayOverlap(j.invocation) {
+			running.Wait()
+			h.run(j)
+			continue
+		}
+		if slots == nil {
+			slots = make(chan struct{}, h.actor.Concurrency)
+		}
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			h.run(j)
+		})
+	}
+}
+
+func (h *host) mayOverlap(invocation *wire.Invocation) bool {
+	if invocation.Operation != wire.Operation_OPERATION_METHOD || h.actor == nil || h.actor.Concurrency <= 1 {
+		return false
+	}
+	method, err := h.actor.Method(invocation.Method)
+	return err == nil && !method.Mutates
+}
+
+func (h *host) run(j job) {
+	call := h.newCall(j.invocation)
+	call.answer(call.run(j.ctx))
+	h.cancel(j.invocation.Id)
+}
+
+// ask sends a request to the worker and waits for its grant.
+func (h *host) ask(ctx context.Context, ask *wire.Ask) (grant, error) {
+	answer := make(chan grant, 1)
+	h.mu.Lock()
+	h.lastAsk++
+	ask.Id = h.lastAsk
+	h.asks[ask.Id] = answer
+	h.mu.Unlock()
+	if err := h.conn.Send(&wire.FromActor{Message: &wire.FromActor_Ask{Ask: ask}}); err != nil {
+		return grant{}, err
+	}
+	select {
+	case g := <-answer:
+		return g, g.Failure.Err()
+	case <-ctx.Done():
+		return grant{}, wire.AsFailure(ctx.Err(), wire.Cancelled)
+	}
+}
+
+func (h *host) deliver(message *wire.Grant) (err error) {
+	g := grant{Grant: message}
+	if message.HasSocket {
+		if g.socket, err = h.conn.TakeFile(); err != nil {
+			return err
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if answer := h.asks[message.Id]; answer != nil {
+		delete(h.asks, message.Id)
+		answer <- g
+	}
+	return nil
+}
+
+func (h *host) LeasePort(ctx context.Context) (int, error) {
+	g, err := h.ask(ctx, &wire.Ask{What: &wire.Ask_Port{Port: true}})
+	return int(g.GetPort()), err
+}
+
+func (h *host) Heads(ctx context.Context) ([]string, error) {
+	g, err := h.ask(ctx, &wire.Ask{What: &wire.Ask_Heads{Heads: true}})
+	return g.GetHeads(), err
+}
+
+func (h *host) Dial(ctx context.Context, address string) (net.Conn, error) {
+	g, err := h.ask(ctx, &wire.Ask{What: &wire.Ask_Dial{Dial: address}})
+	if err != nil {
+		return nil, err
+	}
+	return socket.FromFile(g.socket)
+}

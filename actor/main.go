@@ -1,0 +1,56 @@
+package actor
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/pprof"
+	"syscall"
+
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/socket"
+)
+
+// Main serves the program's actors to the worker that started it, and exits.
+func Main() {
+	MainIfRequested()
+	fmt.Fprintf(os.Stderr, "%s holds Callboard actors, which a worker starts. Name it in a pipeline, as in\n  actor: \"exec:%[1]s:TYPE\"\n", os.Args[0])
+	os.Exit(2)
+}
+
+// MainIfRequested is [Main] for a program that is both a driver and its actors.
+// Call it first. It returns at once unless a worker started this process.
+func MainIfRequested() {
+	if os.Getenv(wire.ActorEnv) == "" {
+		return
+	}
+	if err := serveInherited(); err != nil {
+		fmt.Fprintln(os.Stderr, "callboard:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serveInherited() error {
+	// The actor's own children are not actors.
+	if err := os.Unsetenv(wire.ActorEnv); err != nil {
+		return err
+	}
+	syscall.CloseOnExec(wire.StacksFD)
+	dumpStacksOnSignal(os.NewFile(wire.StacksFD, "stacks"))
+	conn, err := socket.FromFile(os.NewFile(wire.SocketFD, "worker"))
+	if err != nil {
+		return fmt.Errorf("opening the socket to the worker: %w", err)
+	}
+	return newHost(socket.New(conn)).serve()
+}
+
+func dumpStacksOnSignal(to *os.File) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGUSR1)
+	go func() {
+		for range signals {
+			_ = pprof.Lookup("goroutine").WriteTo(to, 2)
+		}
+	}()
+}

@@ -1,0 +1,115 @@
+// Package spec describes an actor: its methods, their columns and its hooks.
+// A pipeline's edges and checks all follow from these descriptions. actorgen
+// writes them for Go actors, and the Python SDK for Python ones.
+package spec
+
+import (
+	"slices"
+
+	"github.com/callboard/callboard/batching"
+)
+
+// Actor describes an actor type.
+type Actor struct {
+	Name    string   `json:"name"`
+	Methods []Method `json:"methods"`
+	Hooks   []Hook   `json:"hooks,omitempty"`
+	// Concurrency is how many calls that do not mutate may run at once. 0 means 1.
+	Concurrency int `json:"concurrency,omitempty"`
+	// LoadsAnyLayout says that it can load what other numbers of replicas and ranks saved.
+	LoadsAnyLayout bool `json:"loads_any_layout,omitempty"`
+}
+
+// Method returns the named method, or nil.
+func (a *Actor) Method(name string) *Method {
+	if at := slices.IndexFunc(a.Methods, func(m Method) bool { return m.Name == name }); at >= 0 {
+		return &a.Methods[at]
+	}
+	return nil
+}
+
+// Has reports whether the actor implements a hook.
+func (a *Actor) Has(hook Hook) bool { return slices.Contains(a.Hooks, hook) }
+
+// Hook names an optional ability that pipelines depend on.
+type Hook string
+
+// The hooks.
+const (
+	// Checkpoints is save and load.
+	Checkpoints     Hook = "checkpoints"
+	ExportsWeights  Hook = "exports_weights"
+	ImportsWeights  Hook = "imports_weights"
+	SendsWeights    Hook = "sends_weights"
+	ReceivesWeights Hook = "receives_weights"
+	// Offloads is offload and onload.
+	Offloads Hook = "offloads"
+)
+
+// Scope is the rows that a method must see together.
+type Scope string
+
+// The scopes.
+const (
+	// RowScope is the default: any subset of the rows will do.
+	RowScope Scope = "row"
+	// GroupScope keeps the samples of a prompt together.
+	GroupScope Scope = "group"
+	// BatchScope sends all of a step's rows to one replica.
+	BatchScope Scope = "batch"
+)
+
+// Form is what a method takes or returns.
+type Form string
+
+// The forms.
+const (
+	// Values is plain values, which travel as JSON, or nothing at all.
+	Values Form = ""
+	// Columns is a batch with the declared columns.
+	Columns Form = "columns"
+	// AnyColumns is a batch whose other columns are known only at run time. In a
+	// pipeline such an input has the data's columns and those of the stages listed earlier.
+	AnyColumns Form = "any_columns"
+)
+
+// Method describes one method.
+type Method struct {
+	Name    string   `json:"name"`
+	Takes   Form     `json:"takes,omitempty"`
+	Returns Form     `json:"returns,omitempty"`
+	Inputs  []Column `json:"inputs,omitempty"`
+	Outputs []Column `json:"outputs,omitempty"`
+	Scope   Scope    `json:"scope,omitempty"`
+	// Mutates says that it changes the actor's state, so it is applied at most once.
+	Mutates bool `json:"mutates,omitempty"`
+	// Expands says that it returns zero or more rows for each that it is given.
+	Expands bool `json:"expands,omitempty"`
+}
+
+// Column describes a column that a method reads or writes. An empty kind or
+// element type is known only at run time.
+type Column struct {
+	Name string `json:"name"`
+	batching.Type
+	// AnyShape says that the shape is known only at run time.
+	AnyShape bool `json:"any_shape,omitempty"`
+	// Optional marks an input that the method can do without.
+	Optional bool `json:"optional,omitempty"`
+}
+
+// Accepts reports whether a method that declares c can read the column given,
+// as far as the two declarations tell.
+func (c Column) Accepts(given Column) bool {
+	switch {
+	case c.Kind == "" || given.Kind == "":
+		return true
+	case c.DType != "" && given.DType != "" && !given.DType.ConvertsTo(c.DType):
+		return false
+	case c.Kind == batching.Ragged && given.Kind == batching.Dense:
+		return given.AnyShape || len(given.Shape) == 1
+	case c.Kind == batching.Bytes && given.Kind == batching.String:
+		return true
+	}
+	return c.Kind == given.Kind && (c.AnyShape || given.AnyShape || slices.Equal(c.Shape, given.Shape))
+}

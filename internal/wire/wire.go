@@ -1,0 +1,20 @@
+// Package wire holds the messages between a worker and its actors, and turns
+// views into them and back.
+package wire
+
+// Protocol is the version of all messages between Callboard's processes.
+const Protocol = 1
+
+// An actor process inherits these from its worker.
+const (
+	// ActorEnv is set in a process that was started to be an actor.
+	ActorEnv = "CALLBOARD_ACTOR"
+	// SocketFD is the Unix socket to the worker.
+	SocketFD = 3
+	// StacksFD is a pipe that the actor writes its stacks to on SIGUSR1.
+	StacksFD = 4
+)
+
+// MaxInline is the largest frame that travels inside a message. Up to about
+// this size, copying costs less than asking for a segment.
+const MaxInline = 4 << 10
