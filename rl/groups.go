@@ -33,7 +33,7 @@ func GRPO[K comparable](scores []float32, groups []K, options GRPOOptions) ([]fl
 
 // RLOO returns each row's score minus the mean of the other rows with the same
 // key. Two or more equal scores give exactly 0; a row alone keeps its score.
-func RLOO[K comparable](scores []float32, groups []K) ([]float32, error) {
+func RLOO[K comparable](scores []float32, groups []K) ([]float32, error) { //nolint:revive // the method's name, not a stutter
 	return relativeToGroup(scores, groups, func(g *group) float64 { return g.size / max(g.size-1, 1) })
 }
 

@@ -140,7 +140,7 @@ func TestMicroBatchesSumToTheWhole(t *testing.T) {
 }
 
 func TestClipJSON(t *testing.T) {
-	for text, want := range map[string]Clip{`0.2`: {0.2, 0.2}, ` [0.2, 0.28]`: {0.2, 0.28}, `null`: {0.1, 0.1}} {
+	for text, want := range map[string]Clip{`0.2`: {0.2, 0.2}, `[0.2, 0.28]`: {0.2, 0.28}, `null`: {0.1, 0.1}} {
 		got := Clip{0.1, 0.1}
 		var again Clip
 		if err := json.Unmarshal([]byte(text), &got); err != nil || got != want {
