@@ -11,8 +11,8 @@ import (
 )
 
 func TestGRPOLearnsToSort(t *testing.T) {
-	rewards := trainToSort(20)
-	if first, last := rewards[0], rewards[len(rewards)-1]; first > 0.15 || last < 0.3 {
+	rewards := trainToSort(40)
+	if first, last := rewards[0], rewards[len(rewards)-1]; first > 0.15 || last < 0.45 {
 		t.Errorf("the mean reward went from %.2f to %.2f", first, last)
 	}
 }
