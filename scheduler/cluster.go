@@ -37,6 +37,7 @@ type host struct {
 	// ranks counts the ranks of all runs.
 	ranks                int
 	keptCPUs, keptMemory int64
+	ratings              []rating
 }
 
 type device struct {

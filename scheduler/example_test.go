@@ -29,6 +29,6 @@ func ExampleSchedule() {
 	// r1: policy 0 is on a, GPUs [0]
 	// r1: policy 1 is on a, GPUs [1]
 	// r1: trainer 0 is on a, GPUs [0 1]
-	// r2: reward needs 1 replica of 1 GPU; the nodes have room free for none; the rest is held by r1 (never: false)
+	// r2: reward needs 1 replica of 1 GPU; the nodes have room for none now; the rest is held by r1 (never: false)
 	// r3: trainer needs 4 GPUs on one node; the largest has 2 (never: true)
 }

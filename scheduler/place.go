@@ -60,7 +60,7 @@ func (c *cluster) placeInOrder(order []*demand, spread bool) (grants []grant, fa
 	grants = make([]grant, 0, gangs)
 	for i, d := range order {
 		var ok bool
-		if grants, ok = c.placeModel(grants, d, spread && d.Spread); !ok {
+		if grants, ok = c.placeModel(grants, d, spread && d.Spread || d.reservesNothing()); !ok {
 			c.release(grants...)
 			return nil, i
 		}
@@ -89,13 +89,19 @@ func (c *cluster) placeModel(grants []grant, d *demand, spread bool) ([]grant, b
 			}
 		}
 	}
+	var h *host
 	for i := range gangs {
-		g, least := &gangs[i], d.Ranks
-		if d.maySplit(*g) {
-			least = 1
-		}
+		g := &gangs[i]
+		split := d.maySplit(*g)
 		for len(g.ranks) > 0 {
-			h := nodes.best(least, min(len(g.ranks), d.mostPerHost))
+			switch {
+			case split:
+				h = nodes.best(1, min(len(g.ranks), d.mostPerHost))
+			case !d.Collective || spread:
+				h = nodes.best(d.Ranks, d.Ranks)
+			case h == nil || c.fit(h, d) < d.Ranks:
+				h = nodes.best(d.Ranks, min(len(gangs)-i, d.mostPerHost/d.Ranks)*d.Ranks)
+			}
 			if h == nil {
 				return grants, false
 			}
@@ -111,7 +117,7 @@ func (c *cluster) pickGPUs(h *host, d *demand, n int, spread bool) []int {
 	case d.seats == 0:
 		return nil
 	case d.sharesGPUs():
-		return c.pickShared(h, d, n, spread)
+		return c.pickShared(h, d, n, spread || d.Collective)
 	}
 	return c.pickWhole(h, d, n)
 }

@@ -18,10 +18,10 @@ func (c *cluster) whyNever(r *run) string {
 	if i := slices.IndexFunc(r.demands, func(d *demand) bool { return len(d.hosts) == 0 }); i >= 0 {
 		reason = c.whyNoNode(r.demands[i])
 	} else {
-		reason = c.whyNoRoom(r, "")
+		reason = c.whyNoRoom(r, false)
 	}
 	if n := c.unhealthyGPUs(); n > 0 && slices.ContainsFunc(r.demands, func(d *demand) bool { return d.seats > 0 }) {
-		reason += fmt.Sprintf(" (not counting %s)", count(float64(n), "unhealthy GPU"))
+		reason += fmt.Sprintf(" (the cluster has %s)", count(float64(n), "unhealthy GPU"))
 	}
 	return reason
 }
@@ -42,7 +42,7 @@ func (s *pass) whyWaiting(r *run) string {
 			holders = append(holders, other.Run)
 		}
 	}
-	reason := s.now.whyNoRoom(r, " free")
+	reason := s.now.whyNoRoom(r, true)
 	if len(holders) > 0 {
 		reason += "; the rest is held by " + list(holders)
 	}
@@ -114,12 +114,16 @@ func (c *cluster) whyNoGPU(d *demand, kinds map[int]bool) string {
 }
 
 // whyNoRoom explains a run whose ranks each have a node, but not all at once.
-// state is "" for what the nodes have, and " free" for what they have now.
-func (c *cluster) whyNoRoom(r *run, state string) string {
+// busy says that other runs hold a part of the cluster.
+func (c *cluster) whyNoRoom(r *run, busy bool) string {
+	var now, state string
+	if busy {
+		now, state = " now", " free"
+	}
 	var names []string
 	for _, d := range r.demands {
 		if short, ok := c.shortfall(d); ok {
-			return d.describeShortfall(short, state)
+			return d.describeShortfall(short) + now
 		}
 		if !d.reservesNothing() {
 			names = append(names, d.Name)
@@ -140,7 +144,7 @@ func (c *cluster) whyNoRoom(r *run, state string) string {
 	return fmt.Sprintf("%s each fit alone, but no way was found to fit them together into what the nodes have%s", list(names), state)
 }
 
-func (d *demand) describeShortfall(short shortfall, state string) string {
+func (d *demand) describeShortfall(short shortfall) string {
 	what := fmt.Sprintf("%s of %s", count(float64(short.need), "rank"), d.describeRank())
 	switch {
 	case short.whole && d.Ranks == 1:
@@ -152,7 +156,7 @@ func (d *demand) describeShortfall(short shortfall, state string) string {
 	if short.room > 0 {
 		room = strconv.Itoa(short.room)
 	}
-	return fmt.Sprintf("%s needs %s; the nodes%s have room%s for %s", d.Name, what, d.labelled(), state, room)
+	return fmt.Sprintf("%s needs %s; the nodes%s have room for %s", d.Name, what, d.labelled(), room)
 }
 
 func (d *demand) describeRank() string {

@@ -22,7 +22,7 @@ func (rk *ranking) score(h *host, n int) score {
 	}
 	seats := n * d.seats
 	if seats > 1 && !d.sharesGPUs() && len(h.Links) > 0 {
-		weakestLink = h.bestConnected(c.wholeGPUs(h, d), seats).weakest
+		weakestLink = c.weakestLink(h, d, seats)
 	}
 	colocated, together := -int64(min(spareSeats, seats)), -int64(n)
 	own, gpus := int64(rk.ownRanks[h.index]), c.freeGPUs(h)

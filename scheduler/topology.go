@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// usualGPUs sizes the buffers that stay on the stack. A node may have more.
+const usualGPUs = 16
+
 // candidate is a GPU that a rank could take whole.
 type candidate struct {
 	index int
@@ -13,14 +16,35 @@ type candidate struct {
 	spare int
 }
 
-func (c *cluster) wholeGPUs(h *host, d *demand) []candidate {
-	found := make([]candidate, 0, len(h.devices))
+// wholeGPUs appends a node's candidates to found.
+func (c *cluster) wholeGPUs(found []candidate, h *host, d *demand) []candidate {
 	for i := range h.devices {
 		if all, spare := c.seats(&h.devices[i], d); all > 0 {
 			found = append(found, candidate{i, spare})
 		}
 	}
 	return found
+}
+
+// rating is a remembered answer of weakestLink.
+type rating struct {
+	from       []candidate
+	n, weakest int
+}
+
+// weakestLink rates the best n GPUs that d could take on a node. It remembers
+// its answers, since most nodes are the same from one run to the next.
+func (c *cluster) weakestLink(h *host, d *demand, n int) int {
+	from := c.wholeGPUs(make([]candidate, 0, usualGPUs), h, d)
+	for _, r := range h.ratings {
+		if r.n == n && slices.Equal(r.from, from) {
+			return r.weakest
+		}
+	}
+	r := rating{from: append([]candidate(nil), from...), n: n}
+	r.weakest = h.bestConnected(from, n).weakest
+	h.ratings = append(h.ratings, r)
+	return r.weakest
 }
 
 // connection rates a set of GPUs.
@@ -39,14 +63,14 @@ func (a connection) better(b connection) bool {
 // bestConnected moves the best n of the candidates to the front, and rates them.
 // It grows a set from each GPU in turn, since trying all sets is too slow for 16 GPUs.
 func (h *host) bestConnected(from []candidate, n int) connection {
-	var bestBuffer, trialBuffer [16]candidate
+	var bestBuffer, trialBuffer [usualGPUs]candidate
 	best, trial := append(bestBuffer[:0], from...), append(trialBuffer[:0], from...)
-	var rating connection
+	var rated connection
 	for seed := range from {
 		copy(trial, from)
 		promote(trial, seed, 0)
-		if r := h.grow(trial, n); seed == 0 || r.better(rating) {
-			rating = r
+		if r := h.grow(trial, n); seed == 0 || r.better(rated) {
+			rated = r
 			copy(best, trial)
 		}
 		if n == len(from) {
@@ -54,17 +78,17 @@ func (h *host) bestConnected(from []candidate, n int) connection {
 		}
 	}
 	copy(from, best)
-	return rating
+	return rated
 }
 
 // grow extends the set gpus[:1] to gpus[:n], by the best next GPU each time.
 func (h *host) grow(gpus []candidate, n int) connection {
-	rating := connection{spare: gpus[0].spare, weakest: math.MaxInt}
+	rated := connection{spare: gpus[0].spare, weakest: math.MaxInt}
 	for size := 1; size < n; size++ {
 		var next int
 		var best connection
 		for i := size; i < len(gpus); i++ {
-			r := rating
+			r := rated
 			r.spare += gpus[i].spare
 			for _, member := range gpus[:size] {
 				link := h.link(member.index, gpus[i].index)
@@ -75,14 +99,14 @@ func (h *host) grow(gpus []candidate, n int) connection {
 			}
 		}
 		promote(gpus, next, size)
-		rating = best
+		rated = best
 	}
 	for _, member := range gpus[:n] {
 		for _, other := range gpus[n:] {
-			rating.cut += h.link(member.index, other.index)
+			rated.cut += h.link(member.index, other.index)
 		}
 	}
-	return rating
+	return rated
 }
 
 // promote moves an item forward and keeps the order of the others, so that ties go to the lowest index.
@@ -95,7 +119,7 @@ func promote(gpus []candidate, from, to int) {
 // pickWhole chooses the best-connected GPUs for n ranks, and of those the best-connected for each rank.
 func (c *cluster) pickWhole(h *host, d *demand, n int) []int {
 	byIndex := func(a, b candidate) int { return cmp.Compare(a.index, b.index) }
-	free := c.wholeGPUs(h, d)
+	free := c.wholeGPUs(make([]candidate, 0, usualGPUs), h, d)
 	h.bestConnected(free, n*d.seats)
 	chosen := free[:n*d.seats]
 	gpus := make([]int, 0, len(chosen))

@@ -62,6 +62,9 @@ type Model struct {
 	// Spread puts replicas on different nodes where it can. The default packs
 	// them, to keep whole nodes free. A model that reserves nothing is always spread.
 	Spread bool
+	// Collective says that the replicas talk to each other, so that they are
+	// packed on few nodes rather than into the tightest gaps.
+	Collective bool
 	// Colocate names a set of the run's models that take turns on their GPUs.
 	// Of each GPU the set reserves only what its largest user needs there.
 	// CPUs and memory still add up.
