@@ -98,7 +98,7 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 	case key == "epochs" || key == "total_epochs" || key == "num_train_epochs":
 		return "set steps, or leave it out for one pass over the data", ""
 	}
-	if len(homes) == 0 {
+	if len(homes) == 0 && ours == "" {
 		switch section {
 		case reflect.TypeFor[Model]():
 			hint += " (an actor's own settings go under config)"

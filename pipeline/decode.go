@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/callboard/callboard/internal/suggest"
 )
 
 // decoder fills a File from nodes, and collects the mistakes on the way.
@@ -109,12 +111,26 @@ func (d *decoder) models(n *node, key string) {
 		d.mismatch(n, key, "a mapping of names to models", "write "+examples[key])
 		return
 	}
+	if len(n.children) > maxModels {
+		d.fail(key, "the pipeline has %d models, above the limit of %d", len(n.children), maxModels)
+		return
+	}
 	for _, child := range n.children {
 		if !child.isNull() {
 			m := Model{Name: child.key}
+			d.refuseMisspeltModel(child, joinKey(key, m.Name))
 			d.decode(child, reflect.ValueOf(&m).Elem(), joinKey(key, m.Name), field{})
 			d.file.Models = append(d.file.Models, m)
 		}
+	}
+}
+
+// refuseMisspeltModel catches an override that makes a new model by accident.
+func (d *decoder) refuseMisspeltModel(n *node, key string) {
+	names := d.modelNames(func(Model) bool { return true })
+	if n.child("actor") == nil && n.implied && len(names) > 0 {
+		d.file.places[key] = n.at
+		d.fail(key, "unknown model %q; %s (to add a model, set its actor too)", n.key, suggest.Hint(n.key, names))
 	}
 }
 

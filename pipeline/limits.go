@@ -6,15 +6,19 @@ const (
 	maxFileBytes = 256 << 10
 	maxValues    = 10_000
 	// maxTokens allows a key, a colon, a comma and two brackets for each value.
-	maxTokens   = 5 * maxValues
-	maxDepth    = 32
-	maxKeyBytes = 256
-	maxReported = 20
+	maxTokens      = 5 * maxValues
+	maxDepth       = 32
+	maxKeyBytes    = 256
+	maxNumberBytes = 400
+	// maxTabsPerLine exists because the parser scans the rest of a line for each tab in quotes.
+	maxTabsPerLine = 1000
+	maxReported    = 20
 )
 
 // Limits on what a pipeline asks for.
 const (
 	maxNameBytes   = 128
+	maxModels      = 256
 	maxStages      = 256
 	maxTotalRanks  = 100_000
 	maxRowsPerStep = 1 << 22

@@ -82,6 +82,9 @@ func Parse(src Source) (*File, error) {
 	if err := applyOverrides(root, src.Sets); err != nil {
 		return nil, err
 	}
+	if root.count() > maxValues {
+		return nil, tooManyValues(start)
+	}
 	if err := checkVersion(root); err != nil {
 		return nil, err
 	}

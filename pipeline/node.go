@@ -29,6 +29,8 @@ type node struct {
 	at       place
 	text     string
 	children []*node
+	// implied marks a node that exists only because an override names a key below it.
+	implied bool
 }
 
 func (n *node) isScalar() bool { return n.kind == plainNode || n.kind == textNode }
@@ -84,7 +86,7 @@ var (
 // number returns a finite number in one spelling for each value, but with a
 // float told from an integer.
 func (n *node) number() (json.Number, bool) {
-	if n.kind != plainNode {
+	if n.kind != plainNode || len(n.text) > maxNumberBytes {
 		return "", false
 	}
 	digits := strings.ReplaceAll(n.text, "_", "")

@@ -27,7 +27,7 @@ func applyOverrides(root *node, sets []string) error {
 // showOverride shortens an override for messages, and keeps a secret out of them.
 func showOverride(set string) string {
 	const longest = 200
-	if key, _, ok := strings.Cut(set, "="); ok && strings.Contains(key, ".env") && secretName.MatchString(set) {
+	if key, _, ok := strings.Cut(set, "="); ok && strings.Contains(set, "env") && secretName.MatchString(set) {
 		set = key + "=..."
 	}
 	if len(set) > longest {
@@ -102,7 +102,7 @@ func (n *node) descend(name, key string, at place) (*node, *Error) {
 	default:
 		return nil, at.errorf("%s is a single value and has no key %q; set %s itself", key, name, key)
 	}
-	child := &node{key: name, at: at}
+	child := &node{key: name, at: at, implied: true}
 	n.children = append(n.children, child)
 	return child, nil
 }

@@ -43,7 +43,7 @@ func (d *decoder) scalar(n *node, into reflect.Value, key string, f field) {
 			d.mismatch(n, key, "a number", numberFix(n))
 			return
 		}
-		into.SetFloat(value + 0) // adding zero turns -0 into 0
+		into.SetFloat(value)
 	default:
 		d.integer(n, into, key)
 	}

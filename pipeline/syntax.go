@@ -33,13 +33,18 @@ func parseFile(data []byte, start place) (*node, error) {
 // parseYAML reads one document, which is to stand at the given depth.
 func parseYAML(text string, origin place, depth int) (root *node, failure *Error) {
 	defer func() {
-		// The library indexes past the end of some broken documents.
+		// The head parses what clients send, so a fault in the library must not end it.
 		if recover() != nil {
 			root, failure = nil, origin.errorf("this is not valid YAML; look for a bracket, quote or key that is left open")
 		}
 	}()
 	if !strings.HasSuffix(text, "\n") {
 		text += "\n"
+	}
+	for line := range strings.Lines(text) {
+		if strings.Count(line, "\t") > maxTabsPerLine {
+			return nil, origin.errorf(`a line has more than the limit of %d tabs; write them as \t in double quotes`, maxTabsPerLine)
+		}
 	}
 	tokens := lexer.Tokenize(text)
 	if err := checkTokens(tokens, origin); err != nil {
@@ -69,7 +74,7 @@ func checkTokens(tokens token.Tokens, origin place) *Error {
 	if len(tokens) > maxTokens {
 		return tooManyValues(origin)
 	}
-	var brackets, dashes, line int
+	var brackets, dashes, keys, line int
 	for _, tk := range tokens {
 		if tk.Position.Line != line {
 			line, dashes = tk.Position.Line, 0
@@ -84,6 +89,9 @@ func checkTokens(tokens token.Tokens, origin place) *Error {
 		case token.MappingKeyType:
 			return origin.at(tk).errorf("a value that starts with \"? \" must be quoted")
 		case token.MappingValueType:
+			if keys++; keys > maxValues {
+				return tooManyValues(origin)
+			}
 			if tk.Prev != nil && len(tk.Prev.Value) > maxKeyBytes {
 				return keyTooLong(origin.at(tk.Prev))
 			}
@@ -118,11 +126,13 @@ func syntaxError(err error, text string, origin place) *Error {
 	if lines := strings.Split(text, "\n"); at.line >= 1 && at.line <= len(lines) {
 		line = lines[at.line-1]
 	}
-	fix := `check the indentation here and on the line above, and quote text that has ": " in it`
+	fix := `check the indentation here and above, put a space after a key's colon, and quote text that has ": " in it`
 	switch {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		at.column = strings.IndexByte(line, '\t') + 1
 		return at.errorf("this line is indented with a tab; YAML takes only spaces")
+	case strings.ContainsFunc(line, isFalseSpace):
+		return falseSpace(at, line)
 	case strings.Contains(message, "quoted text"):
 		fix = "close the quote"
 	case strings.Contains(message, "escape"):

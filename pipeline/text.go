@@ -45,6 +45,16 @@ func decodeText(data []byte, start place) (string, *Error) {
 	return text, nil
 }
 
+// isFalseSpace reports a no-break or zero-width space, as text pasted from a web page has.
+func isFalseSpace(r rune) bool {
+	return r > unicode.MaxASCII && (unicode.IsSpace(r) || r == '\u200b' || r == '\ufeff')
+}
+
+func falseSpace(at place, text string) *Error {
+	r, _ := utf8.DecodeRuneInString(text[strings.IndexFunc(text, isFalseSpace):])
+	return at.errorf("the character %U looks like a space and is none; type it again, or quote the text", r)
+}
+
 // utf16Order goes by the byte order mark, or else by the zero half of a first ASCII character.
 func utf16Order(data []byte) binary.ByteOrder {
 	switch {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/token"
@@ -50,11 +52,30 @@ func (b *treeBuilder) build(from ast.Node, depth int) (*node, *Error) {
 			n.kind, n.text = textNode, tk.Value
 		default:
 			n.text = tk.Value
+			if err := checkUnquoted(tk, n.at); err != nil {
+				return nil, err
+			}
 		}
 	default:
 		return nil, n.at.errorf("a value is expected here; quote it if it is text")
 	}
 	return n, b.admit(n, n.at, depth)
+}
+
+// checkUnquoted refuses text that would be read as something other than what the user sees.
+func checkUnquoted(tk *token.Token, at place) *Error {
+	first, _ := utf8.DecodeRuneInString(tk.Value)
+	last, _ := utf8.DecodeLastRuneInString(tk.Value)
+	switch {
+	case isFalseSpace(first) || isFalseSpace(last):
+		return falseSpace(at, tk.Value)
+	case strings.ContainsRune("“”„‘’", first):
+		return at.errorf(`%c is no quotation mark to YAML; use " or '`, first)
+	case strings.Contains(strings.TrimSpace(tk.Origin), "\t"):
+		// The parser would drop it.
+		return at.errorf("this text has a tab in it; quote the text, or use spaces")
+	}
+	return nil
 }
 
 // admit counts a node against the limits.

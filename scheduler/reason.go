@@ -14,7 +14,7 @@ func (c *cluster) whyNever(r *run) string {
 	if len(c.hosts) == 0 {
 		return "the cluster has no workers"
 	}
-	reason := ""
+	var reason string
 	if i := slices.IndexFunc(r.demands, func(d *demand) bool { return len(d.hosts) == 0 }); i >= 0 {
 		reason = c.whyNoNode(r.demands[i])
 	} else {

@@ -142,7 +142,7 @@ func TestEmptyDataHasNoKeys(t *testing.T) {
 }
 
 func TestTwoFieldsWithOneKeyAreRefused(t *testing.T) {
-	var twins struct{ TopK, TOPK, TopKs, Top_K int } //nolint:revive,staticcheck // the odd name is the test
+	var twins struct{ TopK, TOPK, TopKs, Top_K int } //nolint:revive // the odd name is the test
 	if err := Decode(nil, &twins); err == nil || !strings.Contains(err.Error(), "TopK and Top_K") {
 		t.Errorf("got %v", err)
 	}
