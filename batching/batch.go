@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 )
 
 // Batch is named columns with one row count. It is immutable.
@@ -32,8 +31,8 @@ func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
 	}
 	for _, name := range sortedNames(columns) {
 		switch column := columns[name]; {
-		case name == "" || strings.HasPrefix(name, reservedPrefix):
-			return nil, fmt.Errorf("column name %q is empty or starts with the reserved %q", name, reservedPrefix)
+		case name == "" || isReserved(name):
+			return nil, fmt.Errorf("column name %q is empty, or reserved for frames", name)
 		case column.typ.Kind == "":
 			return nil, fmt.Errorf("column %q was never filled", name)
 		case column.rows != rows.Len():

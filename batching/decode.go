@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 )
 
 // Decode reads a frame in place: the batch is valid only while frame is unchanged.
@@ -57,7 +56,7 @@ func decode(frame []byte) (*Batch, error) {
 	}
 	columns := make(map[string]Column, len(r.tensors))
 	for _, name := range sortedNames(r.tensors) {
-		if strings.HasPrefix(name, reservedPrefix) {
+		if isReserved(name) {
 			continue
 		}
 		if columns[name], err = r.takeColumn(name); err != nil {

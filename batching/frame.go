@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 )
 
 // A frame is a safetensors file with these names reserved.
 const (
-	reservedPrefix = "__"
-	metadataKey    = "__metadata__"
-	rowIDsKey      = "__row_ids__"
-	groupIDsKey    = "__group_ids__"
-	offsetsPrefix  = "__offsets__."
+	metadataKey   = "__metadata__"
+	rowIDsKey     = "__row_ids__"
+	groupIDsKey   = "__group_ids__"
+	offsetsPrefix = "__offsets__."
 
 	versionKey   = "callboard.version"
 	kindPrefix   = "callboard.kind."
@@ -23,6 +23,10 @@ const (
 
 	maxHeaderBytes = 8 << 20
 )
+
+func isReserved(name string) bool {
+	return name == metadataKey || name == rowIDsKey || name == groupIDsKey || strings.HasPrefix(name, offsetsPrefix)
+}
 
 type tensorHeader struct {
 	DType   DType `json:"dtype"`

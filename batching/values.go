@@ -107,7 +107,7 @@ func FromJSON[T any](rows []T) (Column, error) {
 	encoded := make([][]byte, len(rows))
 	for i, row := range rows {
 		var err error
-		if encoded[i], err = json.Marshal(row); err != nil {
+		if encoded[i], err = marshalUnescaped(row); err != nil {
 			return Column{}, fmt.Errorf("row %d: %w", i, err)
 		}
 	}
