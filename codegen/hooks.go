@@ -1,0 +1,73 @@
+package codegen
+
+import (
+	"go/types"
+	"strings"
+)
+
+// hookSignatures mirrors the interfaces of package actor, which an actor need not import.
+var hookSignatures = map[string]string{
+	"Setup":          "(context.Context) error",
+	"Close":          "(context.Context) error",
+	"Save":           "(context.Context, actor.Checkpoint) error",
+	"Load":           "(context.Context, actor.Checkpoint) error",
+	"ExportWeights":  "(context.Context, func(actor.Weight) error) error",
+	"ImportWeights":  "(context.Context, iter.Seq[[]actor.Weight]) error",
+	"SendWeights":    "(context.Context, actor.Channel) error",
+	"ReceiveWeights": "(context.Context, actor.Channel) error",
+	"Offload":        "(context.Context, []actor.Part) error",
+	"Onload":         "(context.Context, []actor.Part) error",
+}
+
+var hookPartners = map[string]string{"Save": "Load", "Load": "Save", "Offload": "Onload", "Onload": "Offload"}
+
+func isHook(fn *types.Func) bool {
+	return "func"+hookSignatures[fn.Name()] == canonical(fn.Signature())
+}
+
+func (r *reader) reportWrongHook(fn *types.Func) {
+	for v := range fn.Signature().Params().Variables() {
+		if isInvalid(v.Type()) {
+			r.reportInvalid(v)
+			return
+		}
+	}
+	r.errorf(fn.Pos(), "%s has the name of a hook but not its signature; declare %[1]s%s, rename it, or mark it %signore",
+		fn.Name(), hookSignatures[fn.Name()], directivePrefix)
+}
+
+func (r *reader) checkHookPairs(hooks map[string]*types.Func) {
+	for name, fn := range hooks {
+		if partner := hookPartners[name]; partner != "" && hooks[partner] == nil && isHook(fn) {
+			r.errorf(fn.Pos(), "%s never runs without %s; add %[2]s%s", name, partner, hookSignatures[partner])
+		}
+	}
+}
+
+// canonical spells a type without aliases or parameter names.
+func canonical(t types.Type) string {
+	switch t := types.Unalias(t).(type) {
+	case *types.Slice:
+		return "[]" + canonical(t.Elem())
+	case *types.Tuple:
+		var parts []string
+		for v := range t.Variables() {
+			parts = append(parts, canonical(v.Type()))
+		}
+		return strings.Join(parts, ", ")
+	case *types.Signature:
+		if !t.Variadic() {
+			return "func(" + canonical(t.Params()) + ") " + canonical(t.Results())
+		}
+	case *types.Named:
+		name := t.Obj().Name()
+		if pkg := t.Obj().Pkg(); pkg != nil {
+			name = strings.TrimPrefix(pkg.Path(), modulePath+"/") + "." + name
+		}
+		for argument := range t.TypeArgs().Types() {
+			name += "[" + canonical(argument) + "]"
+		}
+		return name
+	}
+	return t.String()
+}
