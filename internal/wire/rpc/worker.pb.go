@@ -132,7 +132,7 @@ type Request struct {
 	//	*Request_LeasePort
 	//	*Request_Stacks
 	//	*Request_Checksum
-	//	*Request_Archive
+	//	*Request_AwaitExit
 	//	*Request_EndRun
 	//	*Request_Put
 	//	*Request_Cancel
@@ -277,10 +277,10 @@ func (x *Request) GetChecksum() *Checksum {
 	return nil
 }
 
-func (x *Request) GetArchive() *Archive {
+func (x *Request) GetAwaitExit() *ActorID {
 	if x != nil {
-		if x, ok := x.Order.(*Request_Archive); ok {
-			return x.Archive
+		if x, ok := x.Order.(*Request_AwaitExit); ok {
+			return x.AwaitExit
 		}
 	}
 	return nil
@@ -356,8 +356,9 @@ type Request_Checksum struct {
 	Checksum *Checksum `protobuf:"bytes,12,opt,name=checksum,proto3,oneof"`
 }
 
-type Request_Archive struct {
-	Archive *Archive `protobuf:"bytes,13,opt,name=archive,proto3,oneof"`
+type Request_AwaitExit struct {
+	// Answered, with a failure that says how, once the actor's process has ended.
+	AwaitExit *ActorID `protobuf:"bytes,13,opt,name=await_exit,json=awaitExit,proto3,oneof"`
 }
 
 type Request_EndRun struct {
@@ -366,7 +367,7 @@ type Request_EndRun struct {
 }
 
 type Request_Put struct {
-	// From drivers alone, and never answered.
+	// From drivers alone. Cancel and release name a call, and are not answered.
 	Put *Put `protobuf:"bytes,15,opt,name=put,proto3,oneof"`
 }
 
@@ -392,7 +393,7 @@ func (*Request_Stacks) isRequest_Order() {}
 
 func (*Request_Checksum) isRequest_Order() {}
 
-func (*Request_Archive) isRequest_Order() {}
+func (*Request_AwaitExit) isRequest_Order() {}
 
 func (*Request_EndRun) isRequest_Order() {}
 
@@ -403,10 +404,9 @@ func (*Request_Cancel) isRequest_Order() {}
 func (*Request_Release) isRequest_Order() {}
 
 type Reply struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The request's id, or 0 with exited.
-	Id      uint64        `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Failure *wire.Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Failure *wire.Failure          `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	// Types that are valid to be assigned to Answer:
 	//
 	//	*Reply_Holdings
@@ -415,7 +415,7 @@ type Reply struct {
 	//	*Reply_Port
 	//	*Reply_Stacks
 	//	*Reply_Sums
-	//	*Reply_Exited
+	//	*Reply_Taken
 	Answer        isReply_Answer `protobuf_oneof:"answer"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -526,13 +526,13 @@ func (x *Reply) GetSums() *FileSums {
 	return nil
 }
 
-func (x *Reply) GetExited() *Exit {
+func (x *Reply) GetTaken() bool {
 	if x != nil {
-		if x, ok := x.Answer.(*Reply_Exited); ok {
-			return x.Exited
+		if x, ok := x.Answer.(*Reply_Taken); ok {
+			return x.Taken
 		}
 	}
-	return nil
+	return false
 }
 
 type isReply_Answer interface {
@@ -563,8 +563,9 @@ type Reply_Sums struct {
 	Sums *FileSums `protobuf:"bytes,8,opt,name=sums,proto3,oneof"`
 }
 
-type Reply_Exited struct {
-	Exited *Exit `protobuf:"bytes,9,opt,name=exited,proto3,oneof"`
+type Reply_Taken struct {
+	// A Put has been stored, so the driver may send another.
+	Taken bool `protobuf:"varint,9,opt,name=taken,proto3,oneof"`
 }
 
 func (*Reply_Holdings) isReply_Answer() {}
@@ -579,7 +580,7 @@ func (*Reply_Stacks) isReply_Answer() {}
 
 func (*Reply_Sums) isReply_Answer() {}
 
-func (*Reply_Exited) isReply_Answer() {}
+func (*Reply_Taken) isReply_Answer() {}
 
 type ActorID struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -650,71 +651,20 @@ func (x *ActorID) GetGeneration() int64 {
 	return 0
 }
 
-// Exit tells heads of a process that died unasked. The reply's failure says how.
-type Exit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Run           string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
-	Actor         *ActorID               `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Exit) Reset() {
-	*x = Exit{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Exit) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Exit) ProtoMessage() {}
-
-func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Exit.ProtoReflect.Descriptor instead.
-func (*Exit) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Exit) GetRun() string {
-	if x != nil {
-		return x.Run
-	}
-	return ""
-}
-
-func (x *Exit) GetActor() *ActorID {
-	if x != nil {
-		return x.Actor
-	}
-	return nil
-}
-
 // Fence shuts out every earlier request, and asks what the worker holds.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's other actors on this worker are stopped.
-	Keep          []*ActorID `protobuf:"bytes,1,rep,name=keep,proto3" json:"keep,omitempty"`
+	Keep []*ActorID `protobuf:"bytes,1,rep,name=keep,proto3" json:"keep,omitempty"`
+	// Transfers from these nodes are given up.
+	LostNodes     []string `protobuf:"bytes,2,rep,name=lost_nodes,json=lostNodes,proto3" json:"lost_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[6]
+	mi := &file_callboard_v1_worker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +676,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[6]
+	mi := &file_callboard_v1_worker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,12 +689,19 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{6}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Fence) GetKeep() []*ActorID {
 	if x != nil {
 		return x.Keep
+	}
+	return nil
+}
+
+func (x *Fence) GetLostNodes() []string {
+	if x != nil {
+		return x.LostNodes
 	}
 	return nil
 }
@@ -759,7 +716,7 @@ type Holdings struct {
 
 func (x *Holdings) Reset() {
 	*x = Holdings{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +728,7 @@ func (x *Holdings) String() string {
 func (*Holdings) ProtoMessage() {}
 
 func (x *Holdings) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +741,7 @@ func (x *Holdings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holdings.ProtoReflect.Descriptor instead.
 func (*Holdings) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Holdings) GetCalls() []*HeldCall {
@@ -811,7 +768,7 @@ type HeldCall struct {
 
 func (x *HeldCall) Reset() {
 	*x = HeldCall{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +780,7 @@ func (x *HeldCall) String() string {
 func (*HeldCall) ProtoMessage() {}
 
 func (x *HeldCall) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +793,7 @@ func (x *HeldCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldCall.ProtoReflect.Descriptor instead.
 func (*HeldCall) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HeldCall) GetId() *CallID {
@@ -861,15 +818,17 @@ type HeldActor struct {
 	Accepted uint64  `protobuf:"varint,2,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	Last     *CallID `protobuf:"bytes,3,opt,name=last,proto3" json:"last,omitempty"`
 	// The version of its state once the accepted calls are done.
-	StateVersion  int64          `protobuf:"varint,4,opt,name=state_version,json=stateVersion,proto3" json:"state_version,omitempty"`
-	Weights       *WeightVersion `protobuf:"bytes,5,opt,name=weights,proto3" json:"weights,omitempty"`
+	StateVersion int64          `protobuf:"varint,4,opt,name=state_version,json=stateVersion,proto3" json:"state_version,omitempty"`
+	Weights      *WeightVersion `protobuf:"bytes,5,opt,name=weights,proto3" json:"weights,omitempty"`
+	// The last call has not finished.
+	Busy          bool `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeldActor) Reset() {
 	*x = HeldActor{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +840,7 @@ func (x *HeldActor) String() string {
 func (*HeldActor) ProtoMessage() {}
 
 func (x *HeldActor) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +853,7 @@ func (x *HeldActor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldActor.ProtoReflect.Descriptor instead.
 func (*HeldActor) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HeldActor) GetId() *ActorID {
@@ -932,6 +891,13 @@ func (x *HeldActor) GetWeights() *WeightVersion {
 	return nil
 }
 
+func (x *HeldActor) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
 // Workspace is the files and commands that a run needs on a worker.
 type Workspace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -950,7 +916,7 @@ type Workspace struct {
 
 func (x *Workspace) Reset() {
 	*x = Workspace{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +928,7 @@ func (x *Workspace) String() string {
 func (*Workspace) ProtoMessage() {}
 
 func (x *Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +941,7 @@ func (x *Workspace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
 func (*Workspace) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Workspace) GetKey() string {
@@ -1029,7 +995,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1007,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1020,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PrepareResponse) GetFailure() *wire.Failure {
@@ -1078,7 +1044,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1056,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1069,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Program) GetKind() string {
@@ -1164,7 +1130,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1176,7 +1142,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1189,7 +1155,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Start) GetActor() *ActorID {
@@ -1284,7 +1250,7 @@ type CallID struct {
 
 func (x *CallID) Reset() {
 	*x = CallID{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1262,7 @@ func (x *CallID) String() string {
 func (*CallID) ProtoMessage() {}
 
 func (x *CallID) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1275,7 @@ func (x *CallID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallID.ProtoReflect.Descriptor instead.
 func (*CallID) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CallID) GetStep() int64 {
@@ -1358,7 +1324,7 @@ type WeightVersion struct {
 
 func (x *WeightVersion) Reset() {
 	*x = WeightVersion{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1336,7 @@ func (x *WeightVersion) String() string {
 func (*WeightVersion) ProtoMessage() {}
 
 func (x *WeightVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1349,7 @@ func (x *WeightVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WeightVersion.ProtoReflect.Descriptor instead.
 func (*WeightVersion) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WeightVersion) GetModel() string {
@@ -1431,14 +1397,17 @@ type Call struct {
 	// The outputs to report metrics for, with their names in the pipeline.
 	Summarize map[string]string `protobuf:"bytes,12,rep,name=summarize,proto3" json:"summarize,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Asks an export for the SHA-256 of each tensor.
-	Digest        bool `protobuf:"varint,13,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest bool `protobuf:"varint,13,opt,name=digest,proto3" json:"digest,omitempty"`
+	// A folder in a checkpoint. No actor is called: the worker writes the
+	// invocation's frames there or, given none, reads them back as the result.
+	Archive       string `protobuf:"bytes,14,opt,name=archive,proto3" json:"archive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1419,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1432,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Call) GetId() *CallID {
@@ -1557,6 +1526,13 @@ func (x *Call) GetDigest() bool {
 	return false
 }
 
+func (x *Call) GetArchive() string {
+	if x != nil {
+		return x.Archive
+	}
+	return ""
+}
+
 type Result struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Frames        []*StoredFrame         `protobuf:"bytes,1,rep,name=frames,proto3" json:"frames,omitempty"`
@@ -1570,7 +1546,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1558,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1571,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Result) GetFrames() []*StoredFrame {
@@ -1645,7 +1621,7 @@ type StoredFrame struct {
 
 func (x *StoredFrame) Reset() {
 	*x = StoredFrame{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1633,7 @@ func (x *StoredFrame) String() string {
 func (*StoredFrame) ProtoMessage() {}
 
 func (x *StoredFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1646,7 @@ func (x *StoredFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredFrame.ProtoReflect.Descriptor instead.
 func (*StoredFrame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StoredFrame) GetFrame() *wire.Frame {
@@ -1705,7 +1681,7 @@ type ColumnLayout struct {
 
 func (x *ColumnLayout) Reset() {
 	*x = ColumnLayout{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1693,7 @@ func (x *ColumnLayout) String() string {
 func (*ColumnLayout) ProtoMessage() {}
 
 func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1706,7 @@ func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnLayout.ProtoReflect.Descriptor instead.
 func (*ColumnLayout) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ColumnLayout) GetName() string {
@@ -1766,7 +1742,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1754,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1767,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Put) GetFrame() uint32 {
@@ -1820,7 +1796,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +1808,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +1821,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Checksum) GetDir() string {
@@ -1878,7 +1854,7 @@ type FileSums struct {
 
 func (x *FileSums) Reset() {
 	*x = FileSums{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +1866,7 @@ func (x *FileSums) String() string {
 func (*FileSums) ProtoMessage() {}
 
 func (x *FileSums) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +1879,7 @@ func (x *FileSums) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSums.ProtoReflect.Descriptor instead.
 func (*FileSums) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FileSums) GetFiles() []*FileSum {
@@ -1924,7 +1900,7 @@ type FileSum struct {
 
 func (x *FileSum) Reset() {
 	*x = FileSum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +1912,7 @@ func (x *FileSum) String() string {
 func (*FileSum) ProtoMessage() {}
 
 func (x *FileSum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +1925,7 @@ func (x *FileSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSum.ProtoReflect.Descriptor instead.
 func (*FileSum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FileSum) GetPath() string {
@@ -1973,76 +1949,6 @@ func (x *FileSum) GetSha256() string {
 	return ""
 }
 
-// Archive writes frames of weights into a checkpoint or, given none, reads
-// them back into the store as the result of the call id.
-type Archive struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            *CallID                `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	KeepUntil     int64                  `protobuf:"varint,2,opt,name=keep_until,json=keepUntil,proto3" json:"keep_until,omitempty"`
-	Dir           string                 `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
-	Frames        []*wire.Frame          `protobuf:"bytes,4,rep,name=frames,proto3" json:"frames,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Archive) Reset() {
-	*x = Archive{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Archive) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Archive) ProtoMessage() {}
-
-func (x *Archive) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Archive.ProtoReflect.Descriptor instead.
-func (*Archive) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
-}
-
-func (x *Archive) GetId() *CallID {
-	if x != nil {
-		return x.Id
-	}
-	return nil
-}
-
-func (x *Archive) GetKeepUntil() int64 {
-	if x != nil {
-		return x.KeepUntil
-	}
-	return 0
-}
-
-func (x *Archive) GetDir() string {
-	if x != nil {
-		return x.Dir
-	}
-	return ""
-}
-
-func (x *Archive) GetFrames() []*wire.Frame {
-	if x != nil {
-		return x.Frames
-	}
-	return nil
-}
-
 type FetchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Frame *wire.Frame            `protobuf:"bytes,1,opt,name=frame,proto3" json:"frame,omitempty"`
@@ -2060,7 +1966,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +1978,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +1991,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FetchRequest) GetFrame() *wire.Frame {
@@ -2141,7 +2047,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2059,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2072,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Chunk) GetTotalSize() uint64 {
@@ -2203,7 +2109,7 @@ type ExchangeRequest struct {
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2121,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2134,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ExchangeRequest) GetRun() string {
@@ -2276,7 +2182,7 @@ type ExchangeResponse struct {
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2194,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2207,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ExchangeResponse) GetFailure() *wire.Failure {
@@ -2331,7 +2237,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2249,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2262,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ProbeRequest) GetProgram() *Program {
@@ -2398,7 +2304,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2316,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2329,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ProbeResponse) GetFailure() *wire.Failure {
@@ -2461,7 +2367,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2379,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2392,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Command) GetShell() string {
@@ -2533,7 +2439,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2545,7 +2451,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2558,7 +2464,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CommandResult) GetNode() string {
@@ -2615,7 +2521,7 @@ type BundleChunk struct {
 
 func (x *BundleChunk) Reset() {
 	*x = BundleChunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2533,7 @@ func (x *BundleChunk) String() string {
 func (*BundleChunk) ProtoMessage() {}
 
 func (x *BundleChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2546,7 @@ func (x *BundleChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BundleChunk.ProtoReflect.Descriptor instead.
 func (*BundleChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BundleChunk) GetSha256() string {
@@ -2672,7 +2578,7 @@ type BundleStored struct {
 
 func (x *BundleStored) Reset() {
 	*x = BundleStored{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[34]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2590,7 @@ func (x *BundleStored) String() string {
 func (*BundleStored) ProtoMessage() {}
 
 func (x *BundleStored) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[34]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2603,7 @@ func (x *BundleStored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BundleStored.ProtoReflect.Descriptor instead.
 func (*BundleStored) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{34}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 var File_callboard_v1_worker_proto protoreflect.FileDescriptor
@@ -2708,7 +2614,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xdb\x04\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xe0\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -2723,13 +2629,14 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"lease_port\x18\n" +
 	" \x01(\tH\x00R\tleasePort\x12/\n" +
 	"\x06stacks\x18\v \x01(\v2\x15.callboard.v1.ActorIDH\x00R\x06stacks\x124\n" +
-	"\bchecksum\x18\f \x01(\v2\x16.callboard.v1.ChecksumH\x00R\bchecksum\x121\n" +
-	"\aarchive\x18\r \x01(\v2\x15.callboard.v1.ArchiveH\x00R\aarchive\x12\x19\n" +
+	"\bchecksum\x18\f \x01(\v2\x16.callboard.v1.ChecksumH\x00R\bchecksum\x126\n" +
+	"\n" +
+	"await_exit\x18\r \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitExit\x12\x19\n" +
 	"\aend_run\x18\x0e \x01(\bH\x00R\x06endRun\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
 	"\x06cancel\x18\x10 \x01(\x04H\x00R\x06cancel\x12\x1a\n" +
 	"\arelease\x18\x11 \x01(\x04H\x00R\areleaseB\a\n" +
-	"\x05order\"\xd8\x02\n" +
+	"\x05order\"\xc2\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.callboard.v1.FailureR\afailure\x124\n" +
@@ -2738,8 +2645,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x14.callboard.v1.ResultH\x00R\x06result\x12\x14\n" +
 	"\x04port\x18\x06 \x01(\rH\x00R\x04port\x12\x18\n" +
 	"\x06stacks\x18\a \x01(\tH\x00R\x06stacks\x12,\n" +
-	"\x04sums\x18\b \x01(\v2\x16.callboard.v1.FileSumsH\x00R\x04sums\x12,\n" +
-	"\x06exited\x18\t \x01(\v2\x12.callboard.v1.ExitH\x00R\x06exitedB\b\n" +
+	"\x04sums\x18\b \x01(\v2\x16.callboard.v1.FileSumsH\x00R\x04sums\x12\x16\n" +
+	"\x05taken\x18\t \x01(\bH\x00R\x05takenB\b\n" +
 	"\x06answer\"m\n" +
 	"\aActorID\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
@@ -2747,24 +2654,24 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04rank\x18\x03 \x01(\x05R\x04rank\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x04 \x01(\x03R\n" +
-	"generation\"E\n" +
-	"\x04Exit\x12\x10\n" +
-	"\x03run\x18\x01 \x01(\tR\x03run\x12+\n" +
-	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"2\n" +
+	"generation\"Q\n" +
 	"\x05Fence\x12)\n" +
-	"\x04keep\x18\x01 \x03(\v2\x15.callboard.v1.ActorIDR\x04keep\"i\n" +
+	"\x04keep\x18\x01 \x03(\v2\x15.callboard.v1.ActorIDR\x04keep\x12\x1d\n" +
+	"\n" +
+	"lost_nodes\x18\x02 \x03(\tR\tlostNodes\"i\n" +
 	"\bHoldings\x12,\n" +
 	"\x05calls\x18\x01 \x03(\v2\x16.callboard.v1.HeldCallR\x05calls\x12/\n" +
 	"\x06actors\x18\x02 \x03(\v2\x17.callboard.v1.HeldActorR\x06actors\"]\n" +
 	"\bHeldCall\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
-	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"\xd4\x01\n" +
+	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"\xe8\x01\n" +
 	"\tHeldActor\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x1a\n" +
 	"\baccepted\x18\x02 \x01(\x04R\baccepted\x12(\n" +
 	"\x04last\x18\x03 \x01(\v2\x14.callboard.v1.CallIDR\x04last\x12#\n" +
 	"\rstate_version\x18\x04 \x01(\x03R\fstateVersion\x125\n" +
-	"\aweights\x18\x05 \x01(\v2\x1b.callboard.v1.WeightVersionR\aweights\"\xaf\x01\n" +
+	"\aweights\x18\x05 \x01(\v2\x1b.callboard.v1.WeightVersionR\aweights\x12\x12\n" +
+	"\x04busy\x18\x06 \x01(\bR\x04busy\"\xaf\x01\n" +
 	"\tWorkspace\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x16\n" +
@@ -2809,7 +2716,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xad\x04\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xc7\x04\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -2827,7 +2734,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	" \x03(\tR\x03via\x12\x12\n" +
 	"\x04cast\x18\v \x01(\tR\x04cast\x12?\n" +
 	"\tsummarize\x18\f \x03(\v2!.callboard.v1.Call.SummarizeEntryR\tsummarize\x12\x16\n" +
-	"\x06digest\x18\r \x01(\bR\x06digest\x1a<\n" +
+	"\x06digest\x18\r \x01(\bR\x06digest\x12\x18\n" +
+	"\aarchive\x18\x0e \x01(\tR\aarchive\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
@@ -2861,13 +2769,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\aFileSum\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
-	"\x06sha256\x18\x03 \x01(\tR\x06sha256\"\x8d\x01\n" +
-	"\aArchive\x12$\n" +
-	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12\x1d\n" +
-	"\n" +
-	"keep_until\x18\x02 \x01(\x03R\tkeepUntil\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\tR\x03dir\x12+\n" +
-	"\x06frames\x18\x04 \x03(\v2\x13.callboard.v1.FrameR\x06frames\"\xaa\x01\n" +
+	"\x06sha256\x18\x03 \x01(\tR\x06sha256\"\xaa\x01\n" +
 	"\fFetchRequest\x12)\n" +
 	"\x05frame\x18\x01 \x01(\v2\x13.callboard.v1.FrameR\x05frame\x12\x18\n" +
 	"\acolumns\x18\x02 \x03(\tR\acolumns\x12\x12\n" +
@@ -2943,128 +2845,122 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_callboard_v1_worker_proto_goTypes = []any{
 	(*Requests)(nil),          // 0: callboard.v1.Requests
 	(*Replies)(nil),           // 1: callboard.v1.Replies
 	(*Request)(nil),           // 2: callboard.v1.Request
 	(*Reply)(nil),             // 3: callboard.v1.Reply
 	(*ActorID)(nil),           // 4: callboard.v1.ActorID
-	(*Exit)(nil),              // 5: callboard.v1.Exit
-	(*Fence)(nil),             // 6: callboard.v1.Fence
-	(*Holdings)(nil),          // 7: callboard.v1.Holdings
-	(*HeldCall)(nil),          // 8: callboard.v1.HeldCall
-	(*HeldActor)(nil),         // 9: callboard.v1.HeldActor
-	(*Workspace)(nil),         // 10: callboard.v1.Workspace
-	(*PrepareResponse)(nil),   // 11: callboard.v1.PrepareResponse
-	(*Program)(nil),           // 12: callboard.v1.Program
-	(*Start)(nil),             // 13: callboard.v1.Start
-	(*CallID)(nil),            // 14: callboard.v1.CallID
-	(*WeightVersion)(nil),     // 15: callboard.v1.WeightVersion
-	(*Call)(nil),              // 16: callboard.v1.Call
-	(*Result)(nil),            // 17: callboard.v1.Result
-	(*StoredFrame)(nil),       // 18: callboard.v1.StoredFrame
-	(*ColumnLayout)(nil),      // 19: callboard.v1.ColumnLayout
-	(*Put)(nil),               // 20: callboard.v1.Put
-	(*Checksum)(nil),          // 21: callboard.v1.Checksum
-	(*FileSums)(nil),          // 22: callboard.v1.FileSums
-	(*FileSum)(nil),           // 23: callboard.v1.FileSum
-	(*Archive)(nil),           // 24: callboard.v1.Archive
-	(*FetchRequest)(nil),      // 25: callboard.v1.FetchRequest
-	(*Chunk)(nil),             // 26: callboard.v1.Chunk
-	(*ExchangeRequest)(nil),   // 27: callboard.v1.ExchangeRequest
-	(*ExchangeResponse)(nil),  // 28: callboard.v1.ExchangeResponse
-	(*ProbeRequest)(nil),      // 29: callboard.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 30: callboard.v1.ProbeResponse
-	(*Command)(nil),           // 31: callboard.v1.Command
-	(*CommandResult)(nil),     // 32: callboard.v1.CommandResult
-	(*BundleChunk)(nil),       // 33: callboard.v1.BundleChunk
-	(*BundleStored)(nil),      // 34: callboard.v1.BundleStored
-	nil,                       // 35: callboard.v1.Program.EnvEntry
-	nil,                       // 36: callboard.v1.Call.SummarizeEntry
-	nil,                       // 37: callboard.v1.Result.DigestsEntry
-	nil,                       // 38: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 39: callboard.v1.Failure
-	(*wire.Identity)(nil),     // 40: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 41: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 42: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 43: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 44: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 45: callboard.v1.Contribution
+	(*Fence)(nil),             // 5: callboard.v1.Fence
+	(*Holdings)(nil),          // 6: callboard.v1.Holdings
+	(*HeldCall)(nil),          // 7: callboard.v1.HeldCall
+	(*HeldActor)(nil),         // 8: callboard.v1.HeldActor
+	(*Workspace)(nil),         // 9: callboard.v1.Workspace
+	(*PrepareResponse)(nil),   // 10: callboard.v1.PrepareResponse
+	(*Program)(nil),           // 11: callboard.v1.Program
+	(*Start)(nil),             // 12: callboard.v1.Start
+	(*CallID)(nil),            // 13: callboard.v1.CallID
+	(*WeightVersion)(nil),     // 14: callboard.v1.WeightVersion
+	(*Call)(nil),              // 15: callboard.v1.Call
+	(*Result)(nil),            // 16: callboard.v1.Result
+	(*StoredFrame)(nil),       // 17: callboard.v1.StoredFrame
+	(*ColumnLayout)(nil),      // 18: callboard.v1.ColumnLayout
+	(*Put)(nil),               // 19: callboard.v1.Put
+	(*Checksum)(nil),          // 20: callboard.v1.Checksum
+	(*FileSums)(nil),          // 21: callboard.v1.FileSums
+	(*FileSum)(nil),           // 22: callboard.v1.FileSum
+	(*FetchRequest)(nil),      // 23: callboard.v1.FetchRequest
+	(*Chunk)(nil),             // 24: callboard.v1.Chunk
+	(*ExchangeRequest)(nil),   // 25: callboard.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),  // 26: callboard.v1.ExchangeResponse
+	(*ProbeRequest)(nil),      // 27: callboard.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 28: callboard.v1.ProbeResponse
+	(*Command)(nil),           // 29: callboard.v1.Command
+	(*CommandResult)(nil),     // 30: callboard.v1.CommandResult
+	(*BundleChunk)(nil),       // 31: callboard.v1.BundleChunk
+	(*BundleStored)(nil),      // 32: callboard.v1.BundleStored
+	nil,                       // 33: callboard.v1.Program.EnvEntry
+	nil,                       // 34: callboard.v1.Call.SummarizeEntry
+	nil,                       // 35: callboard.v1.Result.DigestsEntry
+	nil,                       // 36: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 37: callboard.v1.Failure
+	(*wire.Identity)(nil),     // 38: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 39: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 40: callboard.v1.Invocation
+	(*wire.Frame)(nil),        // 41: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 42: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 43: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	2,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
 	3,  // 1: callboard.v1.Replies.replies:type_name -> callboard.v1.Reply
-	6,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
-	13, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
-	16, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
+	5,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
+	12, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
+	15, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
 	4,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
-	21, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
-	24, // 7: callboard.v1.Request.archive:type_name -> callboard.v1.Archive
-	20, // 8: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	39, // 9: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	7,  // 10: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	17, // 11: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	22, // 12: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	5,  // 13: callboard.v1.Reply.exited:type_name -> callboard.v1.Exit
-	4,  // 14: callboard.v1.Exit.actor:type_name -> callboard.v1.ActorID
-	4,  // 15: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	8,  // 16: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	9,  // 17: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	14, // 18: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	4,  // 19: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	4,  // 20: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	14, // 21: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	15, // 22: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	31, // 23: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	39, // 24: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	35, // 25: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	10, // 26: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	4,  // 27: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	12, // 28: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	40, // 29: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	41, // 30: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	14, // 31: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	4,  // 32: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	42, // 33: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	15, // 34: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	36, // 35: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	18, // 36: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	37, // 37: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	43, // 38: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	19, // 39: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	44, // 40: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	26, // 41: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	23, // 42: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	14, // 43: callboard.v1.Archive.id:type_name -> callboard.v1.CallID
-	43, // 44: callboard.v1.Archive.frames:type_name -> callboard.v1.Frame
-	43, // 45: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	45, // 46: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	39, // 47: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	12, // 48: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	40, // 49: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	42, // 50: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	39, // 51: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	38, // 52: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 53: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
-	25, // 54: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	27, // 55: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	29, // 56: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	10, // 57: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	31, // 58: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	33, // 59: callboard.v1.Worker.PutBundle:input_type -> callboard.v1.BundleChunk
-	1,  // 60: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
-	26, // 61: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	28, // 62: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	30, // 63: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	11, // 64: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	32, // 65: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	34, // 66: callboard.v1.Worker.PutBundle:output_type -> callboard.v1.BundleStored
-	60, // [60:67] is the sub-list for method output_type
-	53, // [53:60] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	20, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
+	4,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
+	19, // 8: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	37, // 9: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	6,  // 10: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	16, // 11: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	21, // 12: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	4,  // 13: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	7,  // 14: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	8,  // 15: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	13, // 16: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	4,  // 17: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	4,  // 18: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	13, // 19: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	14, // 20: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	29, // 21: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	37, // 22: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	33, // 23: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	9,  // 24: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	4,  // 25: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	11, // 26: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	38, // 27: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	39, // 28: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	13, // 29: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	4,  // 30: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	40, // 31: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	14, // 32: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	34, // 33: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	17, // 34: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	35, // 35: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	41, // 36: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	18, // 37: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	42, // 38: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	24, // 39: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	22, // 40: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	41, // 41: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	43, // 42: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	37, // 43: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	11, // 44: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	38, // 45: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	40, // 46: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	37, // 47: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	36, // 48: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 49: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
+	23, // 50: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	25, // 51: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	27, // 52: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	9,  // 53: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	29, // 54: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	31, // 55: callboard.v1.Worker.PutBundle:input_type -> callboard.v1.BundleChunk
+	1,  // 56: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
+	24, // 57: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	26, // 58: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	28, // 59: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	10, // 60: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	30, // 61: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	32, // 62: callboard.v1.Worker.PutBundle:output_type -> callboard.v1.BundleStored
+	56, // [56:63] is the sub-list for method output_type
+	49, // [49:56] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -3080,7 +2976,7 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_LeasePort)(nil),
 		(*Request_Stacks)(nil),
 		(*Request_Checksum)(nil),
-		(*Request_Archive)(nil),
+		(*Request_AwaitExit)(nil),
 		(*Request_EndRun)(nil),
 		(*Request_Put)(nil),
 		(*Request_Cancel)(nil),
@@ -3093,16 +2989,16 @@ func file_callboard_v1_worker_proto_init() {
 		(*Reply_Port)(nil),
 		(*Reply_Stacks)(nil),
 		(*Reply_Sums)(nil),
-		(*Reply_Exited)(nil),
+		(*Reply_Taken)(nil),
 	}
-	file_callboard_v1_worker_proto_msgTypes[16].OneofWrappers = []any{}
+	file_callboard_v1_worker_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

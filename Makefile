@@ -1,0 +1,56 @@
+# Each target installs what it needs into .tools/. Only Go, Python 3 and make are assumed.
+MODULE := github.com/callboard/callboard
+TOOLS  := $(CURDIR)/.tools
+VENV   := $(TOOLS)/venv
+PROTOC := PATH="$(TOOLS)/bin:$$PATH" $(TOOLS)/protoc/bin/python -m grpc_tools.protoc -Iproto
+
+.PHONY: build test test-go test-slow lint lint-go generate generate-go check-generated
+
+build:
+	go build -o bin/ ./cmd/...
+
+test: test-go
+
+test-go: $(VENV)/.installed
+	go test -race ./...
+
+# Tests that need root, several GiB of memory, or minutes.
+test-slow: $(VENV)/.installed
+	go test -tags slow -run '^TestSlow' ./...
+
+lint: lint-go
+
+lint-go: $(TOOLS)/bin/golangci-lint
+	$(TOOLS)/bin/golangci-lint run --build-tags slow ./...
+
+generate: generate-go
+
+generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/protoc-gen-go-grpc
+	$(PROTOC) --go_out=. --go_opt=module=$(MODULE) --go-grpc_out=. --go-grpc_opt=module=$(MODULE) proto/callboard/v1/*.proto
+	go generate ./...
+
+check-generated: generate
+	go mod tidy -diff
+	@test -z "$$(git status --porcelain)" || { git status --short; echo "generated files are out of date: run make generate and commit them"; exit 1; }
+
+$(VENV)/.installed: python/requirements-dev.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+# This protoc is old on purpose: the Python that newer ones write refuses older protobuf runtimes.
+$(TOOLS)/protoc/.installed:
+	python3 -m venv $(TOOLS)/protoc
+	$(TOOLS)/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 'setuptools<80'
+	touch $@
+
+$(TOOLS)/bin/protoc-gen-go:
+	GOBIN=$(TOOLS)/bin go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+
+$(TOOLS)/bin/protoc-gen-go-grpc:
+	GOBIN=$(TOOLS)/bin go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.5.1
+
+$(TOOLS)/bin/golangci-lint:
+	GOBIN=$(TOOLS)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+include python/python.mk

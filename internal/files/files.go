@@ -1,0 +1,60 @@
+// Package files holds the file operations that must survive a crash.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// WriteAtomic makes path hold data, or leaves it as it was.
+func WriteAtomic(path string, data []byte) error {
+	return Replace(path, filepath.Dir(path), func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// Replace writes a new file in scratch, which must be on the same file system, and renames it to path.
+func Replace(path, scratch string, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(scratch, "."+filepath.Base(path)+"-*")
+	if err != nil {
+		return err
+	}
+	err = write(file)
+	if err = errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// LockDir creates a folder if need be, and keeps other processes from locking it until the file is closed.
+func LockDir(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	// Any other error means a file system without locks, which is no reason to refuse.
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s is in use by another process; give each its own folder", dir)
+	}
+	return file, nil
+}
+
+// IsFull reports whether err means that a disk or quota is full.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }

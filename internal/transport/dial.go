@@ -1,0 +1,74 @@
+package transport
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// The protocols that share a port, by their TLS (ALPN) names.
+const (
+	grpcProtocol = "h2"
+	raftProtocol = "callboard-raft"
+)
+
+const handshakeTimeout = 10 * time.Second
+
+// ErrRefused means that a peer answered, but belongs to another token or authority.
+var ErrRefused = errors.New("the token or certificate does not match")
+
+// Dialer opens an authenticated connection for gRPC.
+type Dialer func(ctx context.Context, address string) (net.Conn, error)
+
+// Dial is a [Dialer].
+func (c *Credentials) Dial(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	conn, err := c.dial(ctx, address, grpcProtocol)
+	if err != nil {
+		return nil, err
+	}
+	// TLS 1.3 tells a client that it was refused only when it reads. A gRPC server speaks first.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	reader := bufio.NewReaderSize(conn, 16)
+	if _, err := reader.Peek(1); !stop() || err != nil {
+		_ = conn.Close()
+		return nil, classify(cmp.Or(ctx.Err(), err))
+	}
+	return peekedConn{Conn: conn, reader: reader}, nil
+}
+
+// DialRaft opens an authenticated connection for raft.
+func (c *Credentials) DialRaft(ctx context.Context, address string) (net.Conn, error) {
+	return c.dial(ctx, address, raftProtocol)
+}
+
+func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
+	dialer := tls.Dialer{Config: &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, RootCAs: c.authority,
+		ServerName: c.serverName, NextProtos: []string{protocol},
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	return conn, classify(err)
+}
+
+func classify(err error) error {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	operation, _ := errors.AsType[*net.OpError](err)
+	if distrusted || operation != nil && operation.Op == "remote error" {
+		return fmt.Errorf("%w (%w)", ErrRefused, err)
+	}
+	return err
+}
+
+type peekedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c peekedConn) Read(data []byte) (int, error) { return c.reader.Read(data) }

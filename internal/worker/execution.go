@@ -1,0 +1,133 @@
+package worker
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sourcegraph/conc/pool"
+
+	"github.com/callboard/callboard/internal/store"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// maxParallelFetches bounds the transfers for one call.
+const maxParallelFetches = 4
+
+// execution takes one call from its view, through an actor, to its stored result.
+type execution struct {
+	life *life
+	run  string
+	call *rpc.Call
+	// uploads are the frames that a driver sent ahead, by index. The execution takes over their leases.
+	uploads map[uint32]*store.Object
+	// inline lets small outputs go back in the reply instead of into the store.
+	inline bool
+}
+
+// start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
+func (e *execution) start(ctx context.Context, p *process, done func(*rpc.Result, []*store.Object, *wire.Failure)) {
+	call := &invocation{ctx: ctx, message: e.call.Invocation, groupTag: e.call.GroupTag}
+	call.done = func(outcome *wire.Outcome, outputs []*store.Object) { done(e.collect(outcome, outputs)) }
+	p.enqueue(call)
+	deliver := func() {
+		inputs, err := e.resolve(ctx)
+		p.dispatch(call, inputs, wire.AsFailure(err, wire.Internal))
+	}
+	if slices.ContainsFunc(call.message.Frames, e.isRemote) {
+		go deliver()
+	} else {
+		deliver()
+	}
+}
+
+func (e *execution) isRemote(frame *wire.Frame) bool {
+	return frame.Segment != nil && frame.Segment.Node != e.life.address
+}
+
+// resolve leases each of the call's frames in this node's store, fetching what
+// is needed of those that are elsewhere. It returns leases even beside an error.
+func (e *execution) resolve(ctx context.Context) ([]*store.Object, error) {
+	invocation := e.call.Invocation
+	inputs := make([]*store.Object, len(invocation.Frames))
+	for i, upload := range e.uploads {
+		if int(i) < len(inputs) {
+			inputs[i] = upload
+		} else {
+			store.Release(upload)
+		}
+	}
+	err := invocation.Input.Check(len(inputs))
+	remote := make(map[int]*rpc.FetchRequest)
+	for i, frame := range invocation.Frames {
+		switch {
+		case err != nil:
+		case e.isRemote(frame):
+			remote[i] = &rpc.FetchRequest{Frame: frame, Via: e.call.Via, Run: e.run, KeepUntil: e.call.KeepUntil}
+		case frame.Segment != nil:
+			inputs[i], err = e.life.store.Acquire(frame.Segment.Decode())
+		}
+	}
+	if err != nil || len(remote) == 0 {
+		return inputs, err
+	}
+	narrow(invocation.Input, remote)
+	fetches := pool.New().WithMaxGoroutines(maxParallelFetches).WithContext(ctx).WithCancelOnError().WithFirstError()
+	for i := range inputs {
+		if request := remote[i]; request != nil {
+			fetches.Go(func(ctx context.Context) (err error) {
+				inputs[i], err = e.life.copies.get(ctx, request)
+				return err
+			})
+		}
+	}
+	return inputs, fetches.Wait()
+}
+
+// narrow asks only for the rows and columns that the view reads of each remote
+// frame, and points its spans at those rows' places in the copy.
+func narrow(view *wire.View, remote map[int]*rpc.FetchRequest) {
+	for _, column := range view.GetColumns() {
+		for span := range slices.Chunk(column.Spans, wire.SpanFields) {
+			if request := remote[int(span[0])]; request != nil {
+				if !slices.Contains(request.Columns, column.StoredName) {
+					request.Columns = append(request.Columns, column.StoredName)
+				}
+				for n := range span[3] {
+					request.Rows = append(request.Rows, span[1]+n*span[2])
+				}
+			}
+		}
+	}
+	for _, request := range remote {
+		slices.Sort(request.Columns)
+		slices.Sort(request.Rows)
+		request.Rows = slices.Compact(request.Rows)
+	}
+	for _, column := range view.GetColumns() {
+		var spans []uint32
+		for span := range slices.Chunk(column.Spans, wire.SpanFields) {
+			request := remote[int(span[0])]
+			if request == nil {
+				spans = append(spans, span...)
+				continue
+			}
+			for n := range span[3] {
+				row, _ := slices.BinarySearch(request.Rows, span[1]+n*span[2])
+				spans = appendRow(spans, span[0], uint32(row))
+			}
+		}
+		column.Spans = spans
+	}
+}
+
+// appendRow adds a row to the last span if it is the next in its frame.
+func appendRow(spans []uint32, frame, row uint32) []uint32 {
+	if len(spans) > 0 {
+		if last := spans[len(spans)-wire.SpanFields:]; last[0] == frame && last[2] == 1 && last[1]+last[3] == row {
+			last[3]++
+			return spans
+		}
+	}
+	return append(spans, frame, row, 1, 1)
+}

@@ -1,0 +1,190 @@
+package worker
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/link"
+	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/internal/store"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// copies holds what this node has fetched from others, so that it fetches each thing once.
+type copies struct {
+	life    *life
+	mu      sync.Mutex
+	entries map[copyKey]*frameCopy
+}
+
+type copyKey struct {
+	segment   batching.Segment
+	selection uint64
+}
+
+type frameCopy struct {
+	run string
+	// keepUntil is the step whose commit frees the copy. At 0 it goes with its last waiter.
+	keepUntil int64
+	waiters   int
+	cancel    context.CancelFunc
+	done      chan struct{}
+	object    *store.Object
+	err       error
+}
+
+// get returns a lease on a local copy of what the request names.
+func (c *copies) get(ctx context.Context, request *rpc.FetchRequest) (*store.Object, error) {
+	key := copyKey{segment: request.Frame.GetSegment().Decode(), selection: seed.Text(fmt.Sprintf("%q", request.Columns))}
+	for _, row := range request.Rows {
+		key.selection = seed.Mix(key.selection, uint64(row))
+	}
+	c.mu.Lock()
+	entry := c.entries[key]
+	if entry == nil {
+		entry = c.begin(request)
+		c.entries[key] = entry
+	}
+	entry.keepUntil = max(entry.keepUntil, request.KeepUntil)
+	entry.waiters++
+	c.mu.Unlock()
+
+	var object *store.Object
+	var err error
+	select {
+	case <-entry.done:
+		if err = entry.err; err == nil {
+			object = entry.object.Retain()
+		}
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if entry.waiters--; err != nil {
+		entry.keepUntil = 0
+	}
+	c.dropIfUnwanted(key, entry)
+	return object, err
+}
+
+func (c *copies) begin(request *rpc.FetchRequest) *frameCopy {
+	ctx, cancel := context.WithCancel(c.life.ctx)
+	entry := &frameCopy{run: request.Run, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(entry.done)
+		if len(request.Via) > 0 {
+			if entry.object, entry.err = c.life.download(ctx, request.Via[0], request, request.Via[1:]); entry.err == nil {
+				return
+			}
+		}
+		// A relay only spares the origin, so without one the origin will do.
+		entry.object, entry.err = c.life.download(ctx, request.Frame.GetSegment().GetNode(), request, nil)
+	}()
+	return entry
+}
+
+func (c *copies) dropIfUnwanted(key copyKey, entry *frameCopy) {
+	if entry.waiters > 0 || entry.keepUntil > 0 {
+		return
+	}
+	delete(c.entries, key)
+	entry.cancel()
+	go func() {
+		<-entry.done
+		store.Release(entry.object)
+	}()
+}
+
+// expire frees the run's copies that were kept for steps up to this one.
+func (c *copies) expire(run string, step int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, entry := range c.entries {
+		if entry.run == run && entry.keepUntil <= step {
+			entry.keepUntil = 0
+			c.dropIfUnwanted(key, entry)
+		}
+	}
+}
+
+func (l *life) download(ctx context.Context, from string, request *rpc.FetchRequest, via []string) (*store.Object, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var object *store.Object
+	var full error
+	stream, err := rpc.NewWorkerClient(l.peers.Conn(from)).Fetch(ctx, &rpc.FetchRequest{
+		Frame: request.Frame, Columns: request.Columns, Rows: request.Rows, Via: via, Run: request.Run, KeepUntil: request.KeepUntil,
+	})
+	if err == nil {
+		err = (&link.Assembly{Allocate: func(size int) ([]byte, error) {
+			if object, full = l.store.Allocate(size); full != nil {
+				return nil, full
+			}
+			return object.Bytes(), nil
+		}}).Receive(stream.Recv)
+	}
+	if err == nil {
+		return object, nil
+	}
+	store.Release(object)
+	switch {
+	case full != nil:
+		return nil, full
+	case status.Code(err) == codes.NotFound:
+		return nil, wire.Failf(wire.InputLost, "%s", status.Convert(err).Message())
+	}
+	return nil, wire.Failf(wire.PeerLost, "fetching an input from %s: %s", from, status.Convert(err).Message())
+}
+
+// Fetch implements the gRPC service.
+func (w *Worker) Fetch(request *rpc.FetchRequest, stream rpc.Worker_FetchServer) (err error) {
+	life := w.life.Load()
+	var object *store.Object
+	segment := request.Frame.GetSegment().Decode()
+	if segment.Node == w.address {
+		object, err = life.store.Acquire(segment)
+	} else {
+		object, err = life.copies.get(stream.Context(), request)
+	}
+	if err != nil {
+		return status.Error(codes.NotFound, err.Error())
+	}
+	defer store.Release(object)
+	if segment.Node != w.address || len(request.Columns) == 0 {
+		_, err = link.ChunkWriter{Total: len(object.Bytes()), Send: stream.Send}.Write(object.Bytes())
+		return err
+	}
+
+	frame, err := selection(object, request)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	buffered := bufio.NewWriterSize(link.ChunkWriter{Total: frame.Size(), Send: stream.Send}, min(frame.Size(), 64<<10))
+	if _, err := frame.WriteTo(buffered); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+func selection(object *store.Object, request *rpc.FetchRequest) (batching.Frame, error) {
+	batch, err := object.Batch()
+	if err == nil {
+		batch, err = batch.Select(request.Columns...)
+	}
+	if err != nil {
+		return batching.Frame{}, err
+	}
+	if len(request.Rows) > 0 && int(slices.Max(request.Rows)) >= batch.Len() {
+		return batching.Frame{}, fmt.Errorf("the frame has only %d rows", batch.Len())
+	}
+	return batch.Take(wire.Ints(request.Rows)).Frame()
+}

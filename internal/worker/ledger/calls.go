@@ -1,0 +1,164 @@
+package ledger
+
+import (
+	"cmp"
+
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// Call is a call that was accepted.
+type Call struct {
+	Request *rpc.Call
+	// Actor is nil for a call that the worker carries out itself.
+	Actor *Actor
+
+	serial   uint64
+	finished bool
+	result   *rpc.Result
+	waiters  []Answer
+}
+
+func resultReply(result *rpc.Result, failure *wire.Failure) *rpc.Reply {
+	if failure != nil {
+		return &rpc.Reply{Failure: failure}
+	}
+	return &rpc.Reply{Answer: &rpc.Reply_Result{Result: cmp.Or(result, &rpc.Result{})}}
+}
+
+func (l *Ledger) call(id uint64, request *rpc.Call, answer Answer) {
+	if known := l.calls[request.Id.Key()]; known != nil {
+		known.join(answer)
+		return
+	}
+	call := &Call{Request: request, serial: l.nextSerial()}
+	failure := l.admit(call)
+	switch {
+	case failure != nil:
+		answer(resultReply(nil, failure))
+	case request.Invocation.GetOperation() == wire.Operation_OPERATION_IMPORT_WEIGHTS:
+		l.importWeights(id, call, answer)
+	default:
+		l.calls[request.Id.Key()] = call
+		l.execute(call, answer)
+	}
+}
+
+func (c *Call) join(answer Answer) {
+	if c.finished {
+		answer(resultReply(c.result, nil))
+	} else {
+		c.waiters = append(c.waiters, answer)
+	}
+}
+
+// admit finds the call's actor, and makes sure that it is at the versions that the call names.
+func (l *Ledger) admit(call *Call) (failure *wire.Failure) {
+	request := call.Request
+	if request.KeepUntil <= l.committed {
+		return wire.Failf(wire.Stale, "step %d is committed already", request.KeepUntil)
+	}
+	if request.Archive != "" {
+		return nil
+	}
+	if call.Actor, failure = l.Find(request.Actor); failure != nil {
+		return failure
+	}
+	switch actor := call.Actor; {
+	case actor.spoiled != nil:
+		return actor.spoiled
+	case request.StateVersion != nil && actor.applying:
+		return wire.Failf(wire.WrongVersion, "%s is already being updated from step %d", request.Actor.Slot(), actor.stateVersion)
+	case request.StateVersion != nil && *request.StateVersion != actor.stateVersion:
+		return wire.Failf(wire.WrongVersion, "%s has its state of step %d, not of step %d", request.Actor.Slot(), actor.stateVersion, *request.StateVersion)
+	case request.Weights != nil && !setsWeights(request) && !request.Weights.Equal(actor.weights):
+		return wire.Failf(wire.WrongVersion, "%s holds %s, not %s", request.Actor.Slot(), actor.weights.Describe(), request.Weights.Describe())
+	}
+	return nil
+}
+
+func setsWeights(request *rpc.Call) bool {
+	operation := request.Invocation.GetOperation()
+	return operation == wire.Operation_OPERATION_IMPORT_WEIGHTS || operation == wire.Operation_OPERATION_RECEIVE_WEIGHTS
+}
+
+// importWeights goes by what the actor holds, not by earlier results: a replay
+// may need a version again that a later one has replaced.
+func (l *Ledger) importWeights(id uint64, call *Call, answer Answer) {
+	actor := call.Actor
+	if id < actor.lastSetting {
+		answer(resultReply(nil, wire.Failf(wire.Stale, "a later import has overtaken this one")))
+		return
+	}
+	actor.lastSetting = id
+	switch {
+	case call.Request.Weights.Equal(actor.weights):
+		answer(resultReply(nil, nil))
+	case actor.importing != nil && call.Request.Weights.Equal(actor.importing.Request.Weights):
+		actor.importing.join(answer)
+	default:
+		l.execute(call, answer)
+	}
+}
+
+func (l *Ledger) execute(call *Call, answer Answer) {
+	call.join(answer)
+	if actor := call.Actor; actor != nil {
+		actor.accepted, actor.last = actor.accepted+1, call
+		actor.applying = actor.applying || call.Request.Mutates
+		if setsWeights(call.Request) {
+			actor.weights, actor.importing = nil, call
+		}
+	}
+	l.machine.Execute(call)
+}
+
+// Finished notes a call's outcome. A failure is never kept as a result.
+func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure) {
+	call.finished, call.result = true, result
+	if call.Actor != nil {
+		call.Actor.settle(call, failure)
+	}
+	answerAll(&call.waiters, func() *rpc.Reply { return resultReply(result, failure) })
+
+	key := call.Request.Id.Key()
+	if l.calls[key] == call && failure != nil {
+		delete(l.calls, key)
+	}
+	if l.calls[key] != call {
+		l.machine.Free(call)
+	}
+}
+
+func (a *Actor) settle(call *Call, failure *wire.Failure) {
+	if failure != nil && (call.Request.Mutates || call.Request.GroupTag != 0) {
+		a.spoiled = cmp.Or(a.spoiled, failure)
+	}
+	if call.Request.Mutates {
+		a.applying = false
+		if failure == nil {
+			a.stateVersion++
+		}
+	}
+	if a.importing == call {
+		a.importing = nil
+		if failure == nil {
+			a.weights = call.Request.Weights
+		}
+	}
+}
+
+// drop forgets calls. One that still runs is freed when it finishes.
+func (l *Ledger) drop(unwanted func(*Call) bool) {
+	for _, call := range l.sortedCalls() {
+		if !unwanted(call) {
+			continue
+		}
+		delete(l.calls, call.Request.Id.Key())
+		if call.finished {
+			l.machine.Free(call)
+		} else if call.Request.GroupTag == 0 { // cancelling one rank would put its group out of step
+			l.machine.Cancel(call)
+		}
+	}
+}

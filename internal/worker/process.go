@@ -1,0 +1,255 @@
+package worker
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/callboard/callboard/internal/store"
+	"github.com/callboard/callboard/internal/supervise"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/wire/socket"
+)
+
+const (
+	// maxInvocations bounds the calls that one actor has queued or running.
+	maxInvocations = 4096
+	// exitGrace is how long a process gets to exit by itself once its socket has closed.
+	exitGrace = 5 * time.Second
+)
+
+// process is the worker's end of the protocol with one actor.
+type process struct {
+	life   *life
+	run    string
+	start  *rpc.Start
+	child  *supervise.Process
+	socket *net.UnixConn
+	conn   *socket.Conn
+
+	log       *os.File
+	logStart  int64
+	stacksMu  sync.Mutex
+	stackPipe *os.File
+
+	// dead is closed, and cause set, once the process tree is gone.
+	dead  chan struct{}
+	cause *wire.Failure
+
+	mu     sync.Mutex
+	lastID uint64
+	// queue keeps calls in order while the first ones wait for their inputs.
+	queue    []*invocation
+	running  map[uint64]*invocation
+	retained map[uint64][]*store.Object
+	ports    []int
+}
+
+// invocation is one call on its way through a process.
+type invocation struct {
+	ctx      context.Context
+	message  *wire.Invocation
+	groupTag uint64
+	// done takes over the outputs, one for each of the outcome's frames and nil for an inline one.
+	done func(outcome *wire.Outcome, outputs []*store.Object)
+
+	ready        bool
+	inputs       []*store.Object
+	allocated    []*store.Object
+	stopWatching func() bool
+}
+
+func newProcess(l *life, run string, start *rpc.Start) *process {
+	return &process{
+		life: l, run: run, start: start, dead: make(chan struct{}),
+		running: map[uint64]*invocation{}, retained: map[uint64][]*store.Object{},
+	}
+}
+
+// enqueue reserves the call's place in the order. Dispatch must follow.
+func (p *process) enqueue(call *invocation) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = append(p.queue, call)
+}
+
+// dispatch takes over the call's inputs, one for each of its frames and nil for
+// an inline one, and sends it on when its turn comes. Given a failure, it withdraws the call.
+func (p *process) dispatch(call *invocation, inputs []*store.Object, failure *wire.Failure) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	call.inputs, call.ready = inputs, true
+	if failure != nil {
+		p.queue = slices.DeleteFunc(p.queue, func(queued *invocation) bool { return queued == call })
+		call.fail(failure)
+	}
+	for len(p.queue) > 0 && p.queue[0].ready {
+		next := p.queue[0]
+		p.queue[0], p.queue = nil, p.queue[1:]
+		if err := p.send(next); err != nil {
+			next.fail(wire.AsFailure(err, wire.Internal))
+		}
+	}
+}
+
+// fail answers from a goroutine of its own, since the caller may hold the locks that done takes.
+func (call *invocation) fail(failure *wire.Failure) {
+	store.Release(call.inputs...)
+	store.Release(call.allocated...)
+	go call.done(&wire.Outcome{Failure: failure}, nil)
+}
+
+func (p *process) send(call *invocation) error {
+	if p.cause != nil {
+		return p.cause
+	}
+	if len(p.running) >= maxInvocations {
+		return wire.Failf(wire.Exhausted, "%s has reached the limit of %d calls in flight", p.start.Actor.Slot(), maxInvocations)
+	}
+	for i, input := range call.inputs {
+		if input == nil {
+			continue
+		}
+		var err error
+		if call.message.Frames[i], err = p.share(input); err != nil {
+			return err
+		}
+	}
+	p.lastID++
+	id := p.lastID
+	call.message.Id = id
+	if err := p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Invoke{Invoke: call.message}}); err != nil {
+		return err
+	}
+	p.running[id] = call
+	call.stopWatching = context.AfterFunc(call.ctx, func() {
+		_ = p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Cancel{Cancel: id}})
+	})
+	return nil
+}
+
+func (p *process) share(object *store.Object) (*wire.Frame, error) {
+	return object.Share(p, func(segment *wire.SegmentFile, file *os.File) error {
+		return p.conn.SendFile(&wire.ToActor{Message: &wire.ToActor_Map{Map: segment}}, file)
+	})
+}
+
+// Unmap tells the actor that a segment is gone.
+func (p *process) Unmap(segment uint64) {
+	_ = p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Unmap{Unmap: segment}})
+}
+
+// receive serves the actor until it is gone, and then fails what it left unanswered.
+func (p *process) receive() {
+	for {
+		var message wire.FromActor
+		if p.conn.Receive(&message) != nil {
+			break
+		}
+		switch m := message.Message.(type) {
+		case *wire.FromActor_Outcome:
+			p.complete(m.Outcome)
+		case *wire.FromActor_Ask:
+			p.grant(m.Ask)
+		case *wire.FromActor_Release:
+			p.mu.Lock()
+			store.Release(p.retained[m.Release]...)
+			delete(p.retained, m.Release)
+			p.mu.Unlock()
+		}
+	}
+	lingering := time.AfterFunc(exitGrace, p.child.Kill)
+	exit := p.child.Wait()
+	lingering.Stop()
+	cause := wire.Failf(wire.ActorDied, "its process (pid %d on %s) %s", p.child.PID, p.life.address, exit)
+	cause.Detail = p.logTail()
+
+	p.mu.Lock()
+	p.cause = cause
+	for _, call := range p.running {
+		call.stopWatching()
+		call.fail(cause)
+	}
+	for _, inputs := range p.retained {
+		store.Release(inputs...)
+	}
+	p.running, p.retained = nil, nil
+	p.mu.Unlock()
+	p.life.store.Forget(p)
+	p.closeFiles()
+	close(p.dead)
+}
+
+func (p *process) complete(outcome *wire.Outcome) {
+	p.mu.Lock()
+	call := p.running[outcome.Id]
+	delete(p.running, outcome.Id)
+	if call != nil && outcome.Retained {
+		p.retained[outcome.Id], call.inputs = call.inputs, nil
+	}
+	p.mu.Unlock()
+	if call == nil {
+		return
+	}
+	call.stopWatching()
+	store.Release(call.inputs...)
+	defer store.Release(call.allocated...)
+
+	outputs := make([]*store.Object, len(outcome.Frames))
+	for i, frame := range outcome.Frames {
+		at := slices.IndexFunc(call.allocated, func(o *store.Object) bool { return o.Frame().Segment.Id == frame.Segment.GetId() })
+		if at >= 0 {
+			outputs[i] = call.allocated[at].Retain()
+		} else if frame.Inline == nil {
+			outcome.Failure = wire.Failf(wire.Internal, "the actor answered with a segment that it was not granted")
+		}
+	}
+	call.done(outcome, outputs)
+}
+
+func (p *process) leasePort() (int, error) {
+	port, err := p.life.ports.lease()
+	if err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.ports = append(p.ports, port)
+	}
+	return port, err
+}
+
+func (p *process) closeFiles() {
+	if p.conn != nil {
+		p.conn.Close()
+	}
+	for _, file := range []io.Closer{p.log, p.stackPipe} {
+		_ = file.Close() // a file that was never opened just says so
+	}
+	for _, port := range p.ports {
+		p.life.ports.release(port)
+	}
+}
+
+// shutDown lets an idle actor run its Close hook, unless ctx ends first. It kills a busy one.
+func (p *process) shutDown(ctx context.Context) {
+	p.mu.Lock()
+	idle := len(p.running) == 0
+	p.mu.Unlock()
+	if idle && p.socket.CloseWrite() == nil {
+		select {
+		case <-p.dead:
+		case <-ctx.Done():
+		case <-time.After(exitGrace):
+		}
+	}
+	p.kill()
+}
+
+func (p *process) kill() {
+	p.child.Kill()
+	<-p.dead
+}

@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/callboard/callboard/actor"
+	_ "github.com/callboard/callboard/internal/builtin" // served by this program in builtinRole
+	"github.com/callboard/callboard/internal/role"
+	"github.com/callboard/callboard/internal/supervise"
+	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/wire/socket"
+)
+
+const builtinRole = "builtin-actor"
+
+func init() {
+	role.Become(builtinRole, func() int {
+		actor.Main()
+		return 0
+	})
+}
+
+// spawn starts an actor's process, after preparing its workspace.
+func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *process, err error) {
+	space, err := l.workspaces.prepare(ctx, start.Program.GetWorkspace())
+	if err != nil {
+		return nil, err
+	}
+	start.Identity.ShippedRoot = space.root
+	p := newProcess(l, run, start)
+	defer func() {
+		if err != nil {
+			p.closeFiles()
+		}
+	}()
+	port := int(start.MasterPort)
+	if port == 0 {
+		if port, err = p.leasePort(); err != nil {
+			return nil, err
+		}
+	}
+	spec := supervise.Spec{Dir: space.dir, Env: l.actorEnv(start, port)}
+	if err := l.setCommand(&spec, start, space); err != nil {
+		return nil, wire.AsFailure(err, wire.Invalid)
+	}
+	if p.log, p.logStart, err = l.openLog(run, start); err != nil {
+		return nil, diskFailure(err)
+	}
+	spec.Stdout, spec.Stderr = p.log, p.log
+
+	ours, theirs, err := socket.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	p.socket, p.conn = ours, socket.New(ours)
+	var stacksWriter *os.File
+	if p.stackPipe, stacksWriter, err = os.Pipe(); err != nil {
+		return nil, err
+	}
+	defer stacksWriter.Close()
+	spec.Files = []*os.File{theirs, stacksWriter}
+	if p.child, err = supervise.Start(spec); err != nil {
+		return nil, wire.AsFailure(err, wire.Invalid)
+	}
+	go p.receive()
+	return p, nil
+}
+
+// setCommand fills in what to run for the actor's kind of program.
+func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspace) error {
+	program := start.Program
+	// The label is for people who read ps.
+	label := fmt.Sprintf("%s/%d/%d", start.Actor.Model, start.Actor.Replica, start.Actor.Rank)
+	switch program.Kind {
+	case "builtin":
+		spec.Path, spec.Args = role.Executable(), []string{"callboard-actor", label}
+		spec.Env = append(spec.Env, role.ChildEnv(builtinRole))
+	case "exec":
+		spec.Path = space.locate(program.Path)
+		spec.Args = []string{spec.Path}
+	default:
+		return fmt.Errorf("the worker at %s cannot run %s actors", l.address, program.Kind)
+	}
+	return nil
+}
+
+func (l *life) openLog(run string, start *rpc.Start) (file *os.File, size int64, err error) {
+	dir := cmp.Or(start.LogDir, filepath.Join(l.config.DataDir, "logs", filepath.Base(run)))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, 0, err
+	}
+	if file, err = os.OpenFile(filepath.Join(dir, start.Actor.Slot().LogName()), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
+		return nil, 0, err
+	}
+	if size, err = file.Seek(0, io.SeekEnd); err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, size, nil
+}
+
+// inheritedEnv is the worker's environment without what only it may know, or what belongs to another launcher.
+func inheritedEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, transport.TokenEnv+"=") || strings.HasPrefix(entry, "TORCHELASTIC_")
+	})
+}
+
+// actorEnv returns an actor's environment. Of two entries with one name, the later counts.
+func (l *life) actorEnv(start *rpc.Start, masterPort int) []string {
+	id := start.Identity
+	threads := strconv.Itoa(int(id.Threads))
+	env := append(inheritedEnv(), "OMP_NUM_THREADS="+threads, "MKL_NUM_THREADS="+threads, "OPENBLAS_NUM_THREADS="+threads)
+
+	master := "127.0.0.1"
+	if slices.ContainsFunc(start.Peers, func(peer string) bool { return peer != l.address }) {
+		master = hostOf(start.Peers[0])
+	}
+	visible, localRank := id.Gpus, 0
+	if len(start.VisibleGpus) > 0 {
+		visible, localRank = start.VisibleGpus, slices.Index(start.VisibleGpus, id.Gpus[0])
+	}
+	env = append(env,
+		fmt.Sprint("RANK=", id.Rank), fmt.Sprint("WORLD_SIZE=", id.WorldSize), fmt.Sprint("LOCAL_RANK=", localRank),
+		"MASTER_ADDR="+master, fmt.Sprint("MASTER_PORT=", masterPort), wire.ActorEnv+"=1")
+	env = append(env, l.gpus.env(visible)...)
+	for _, name := range slices.Sorted(maps.Keys(start.Program.Env)) {
+		env = append(env, name+"="+start.Program.Env[name])
+	}
+	return env
+}

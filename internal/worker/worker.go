@@ -1,0 +1,145 @@
+// Package worker is the process on each node. It runs actors, keeps their
+// outputs in its store, and serves both to heads, drivers and other workers.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/sourcegraph/conc"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/callboard/callboard/internal/exchange"
+	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// Config is what a worker is started with.
+type Config struct {
+	Heads             []string
+	Listen, Advertise string
+	DataDir           string
+	Labels            map[string]string
+	// CPUs and Memory are what the node offers, by default all that it has.
+	CPUs   float64
+	Memory int64
+	// StoreSize is the store's budget in bytes, by default 30% of Memory.
+	StoreSize    int64
+	SimulateGPUs int
+
+	Credentials *transport.Credentials `json:"-"`
+	Logger      *zap.Logger            `json:"-"`
+}
+
+// Worker is a running worker.
+type Worker struct {
+	rpc.UnimplementedWorkerServer
+
+	config     Config
+	address    string
+	log        *zap.Logger
+	dataLock   *os.File
+	port       *transport.Port
+	server     *grpc.Server
+	health     *health.Server
+	peers      *transport.Pool
+	heads      *headclient.Client
+	gpus       *gpus
+	ports      ports
+	workspaces workspaces
+	exchanges  exchange.Table
+
+	life    atomic.Pointer[life]
+	stop    context.CancelFunc
+	running conc.WaitGroup
+	failed  chan error
+}
+
+// Start opens the worker's port and begins to look for the cluster.
+func Start(config Config) (_ *Worker, err error) {
+	w := &Worker{log: config.Logger, failed: make(chan error, 1), health: health.NewServer()}
+	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
+		return nil, err
+	}
+	config.CPUs = cmp.Or(config.CPUs, machineCPUs())
+	config.Memory = cmp.Or(config.Memory, machineMemory())
+	config.StoreSize = cmp.Or(config.StoreSize, config.Memory/10*3)
+	w.config, w.workspaces.worker = config, w
+
+	if w.dataLock, err = files.LockDir(config.DataDir); err != nil {
+		return nil, fmt.Errorf("--data-dir: %w", err)
+	}
+	if w.port, err = transport.Listen(config.Listen, config.Credentials, false); err != nil {
+		return nil, errors.Join(fmt.Errorf("--listen: %w", err), w.dataLock.Close())
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	if w.address, err = transport.Advertise(ctx, config.Advertise, w.port.Addr(), config.Heads); err != nil {
+		stop()
+		w.port.Close()
+		return nil, errors.Join(err, w.dataLock.Close())
+	}
+	w.stop = stop
+	w.gpus = openGPUs(config.SimulateGPUs, w.log)
+	w.peers = transport.NewPool(config.Credentials.Dial)
+	w.heads = headclient.New(config.Heads, w.peers)
+	w.life.Store(newLife(w))
+
+	w.server = transport.NewServer()
+	rpc.RegisterWorkerServer(w.server, w)
+	grpc_health_v1.RegisterHealthServer(w.server, w.health)
+	w.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	w.running.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
+	w.running.Go(func() { w.heartbeat(ctx) })
+	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
+	return w, nil
+}
+
+// Address returns the address that others reach the worker by. It is also its name.
+func (w *Worker) Address() string { return w.address }
+
+// Services returns the gRPC services on the worker's port.
+func (w *Worker) Services() map[string]grpc.ServiceInfo { return w.server.GetServiceInfo() }
+
+// Failed yields the reason if the cluster will never accept this worker.
+func (w *Worker) Failed() <-chan error { return w.failed }
+
+// Leave asks the cluster to checkpoint and move this node's actors, and waits until it has.
+func (w *Worker) Leave(ctx context.Context) error {
+	patience := time.Second
+	if len(w.life.Load().runIDs()) > 0 {
+		patience = 0 // worth waiting out an election for
+	}
+	return w.heads.Call(ctx, patience, func(head rpc.HeadClient) error {
+		_, err := head.Drain(ctx, &rpc.DrainRequest{Node: w.address, Leave: true})
+		return err
+	})
+}
+
+// Close kills all actors and waits until they are gone.
+func (w *Worker) Close() {
+	w.stop()
+	w.server.Stop()
+	w.running.Wait()
+	w.life.Load().end()
+	w.port.Close()
+	w.peers.Close()
+	w.gpus.close()
+	_ = w.dataLock.Close()
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
+}

@@ -1,0 +1,1 @@
+# The Python SDK's share of the targets in the Makefile.
