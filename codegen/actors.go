@@ -116,6 +116,7 @@ func (r *reader) readActor(object *types.TypeName) *actorType {
 	before := len(r.mistakes)
 	hooks := r.readMethods(a)
 	r.checkHookPairs(hooks)
+	r.checkSettingHooks(named)
 	if a.loadsAnyLayout && hooks["Load"] == nil {
 		r.errorf(d.pos, "%s has no Load; add Save and Load, or remove loads_any_layout", object.Name())
 	}

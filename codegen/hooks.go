@@ -44,6 +44,26 @@ func (r *reader) checkHookPairs(hooks map[string]*types.Func) {
 	}
 }
 
+// checkSettingHooks looks at the methods that run when a config or args of type t are filled.
+func (r *reader) checkSettingHooks(t types.Type) {
+	methods := types.NewMethodSet(types.NewPointer(t))
+	for name, results := range map[string]string{"SetDefaults": "", "Validate": "error"} {
+		selection := methods.Lookup(nil, name)
+		if selection == nil || selection.Obj().Pkg() != r.pkg.Types {
+			continue
+		}
+		signature := selection.Obj().(*types.Func).Signature()
+		_, byPointer := signature.Recv().Type().(*types.Pointer)
+		switch at := selection.Obj().Pos(); {
+		case signature.Params().Len() > 0:
+		case canonical(signature.Results()) != results:
+			r.errorf(at, "%s would never run; declare %s", name, strings.TrimSpace(name+"() "+results))
+		case name == "SetDefaults" && !byPointer:
+			r.errorf(at, "SetDefaults would change only a copy; give it a pointer receiver")
+		}
+	}
+}
+
 // canonical spells a type without aliases or parameter names.
 func canonical(t types.Type) string {
 	switch t := types.Unalias(t).(type) {

@@ -24,6 +24,9 @@ func load(ctx context.Context, dir string) (*packages.Package, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkSDK(ctx, dir); err != nil {
+		return nil, err
+	}
 	mode := packages.NeedName | packages.NeedImports | packages.NeedSyntax | packages.NeedTypes | packages.NeedTypesInfo
 	loaded, err := packages.Load(&packages.Config{Context: ctx, Dir: dir, Mode: mode}, files...)
 	if err != nil {
@@ -39,6 +42,19 @@ func load(ctx context.Context, dir string) (*packages.Package, error) {
 		}
 	}
 	return loaded[0], errors.Join(fatal...)
+}
+
+// checkSDK makes sure that code generated in dir could import this module.
+func checkSDK(ctx context.Context, dir string) error {
+	loaded, err := packages.Load(&packages.Config{Context: ctx, Dir: dir, Mode: packages.NeedName}, actorPath)
+	if err == nil && len(loaded) == 1 && len(loaded[0].Errors) > 0 {
+		err = errors.New(loaded[0].Errors[0].Msg)
+	}
+	if err == nil {
+		return nil
+	}
+	reason, _, _ := strings.Cut(err.Error(), "\n")
+	return fmt.Errorf("%s cannot import Callboard (%s)\nIf it is in no module, run: go mod init NAME\nThen run: go get -tool %s/cmd/actorgen", dir, reason, modulePath)
 }
 
 func sourceFiles(dir string) ([]string, error) {

@@ -75,6 +75,7 @@ func (r *reader) readArgs(m *method, param *types.Var) {
 		r.errorf(param.Pos(), "only one struct of the stage's args may follow the batch; make this %s a field of it", r.show(param.Type()))
 	default:
 		m.args = param.Type()
+		r.checkSettingHooks(m.args)
 	}
 }
 

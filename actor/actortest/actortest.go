@@ -30,6 +30,8 @@ type Options struct {
 	Call   actor.Call
 	Seed   uint64
 	Trains bool
+	// RanksPerReplica makes one replica of each so many ranks in a [Group]. Give all ranks the same.
+	RanksPerReplica int
 	// Logger discards by default.
 	Logger *zap.Logger
 }
@@ -54,10 +56,11 @@ func Group(ctx context.Context, options []Options, run func(ctx context.Context,
 }
 
 func withRank(ctx context.Context, options Options, r *rank) context.Context {
-	call := options.Call
+	call, ranks := options.Call, max(options.RanksPerReplica, 1)
 	return callctx.With(ctx, &callctx.Call{
 		Identity: &wire.Identity{
-			Run: "test", Model: "test", Replica: int32(r.index), Replicas: int32(r.world), RanksPerReplica: 1,
+			Run: "test", Model: "test", Replica: int32(r.index / ranks), Replicas: int32(max(r.world/ranks, 1)),
+			RankInReplica: int32(r.index % ranks), RanksPerReplica: int32(ranks),
 			Rank: int32(r.index), WorldSize: int32(r.world), Threads: 1, Trains: options.Trains,
 		},
 		Invocation: &wire.Invocation{

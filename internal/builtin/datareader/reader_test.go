@@ -1,0 +1,266 @@
+package datareader
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/callboard/callboard/actor/actortest"
+	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/wire"
+)
+
+func want(kind batching.Kind, dtype batching.DType, shape ...int) spec.Column {
+	return spec.Column{Name: "x", Type: batching.Type{Kind: kind, DType: dtype, Shape: shape}}
+}
+
+func anyShape(c spec.Column) spec.Column { c.AnyShape = true; return c }
+func optional(c spec.Column) spec.Column { c.Optional = true; return c }
+
+// lines makes a file whose key x has these values, where "" leaves it out.
+func lines(values ...string) string {
+	var file strings.Builder
+	for _, value := range values {
+		if value == "" {
+			file.WriteString("{}\n")
+		} else {
+			file.WriteString(`{"x": ` + value + "}\n")
+		}
+	}
+	return file.String()
+}
+
+func openPath(ctx context.Context, t *testing.T, path string, all bool, columns ...spec.Column) (*Reader, error) {
+	r, err := actortest.New[Reader](ctx, map[string]any{"path": path, "columns": columns, "all_columns": all})
+	if err == nil {
+		t.Cleanup(func() { _ = r.Close(ctx) })
+	}
+	return r, err
+}
+
+func open(t *testing.T, content string, all bool, columns ...spec.Column) (*Reader, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "d.jsonl")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return openPath(actortest.Context(t.Context(), actortest.Options{}), t, path, all, columns...)
+}
+
+// read shows each column's type and values, and checks the type against Inspect's.
+func read(t *testing.T, r *Reader, numbers ...int64) string {
+	t.Helper()
+	batch, err := r.Read(t.Context(), numbers)
+	if err != nil {
+		t.Fatal(err)
+	}
+	records, err := batch.Records()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var shown []string
+	for _, name := range batch.Names() {
+		column, _ := batch.Column(name)
+		shown = append(shown, fmt.Sprintf("%s %s:", name, column.Type()))
+		for _, record := range records {
+			shown = append(shown, string(record[name]))
+		}
+		info, _ := r.Inspect(t.Context())
+		for _, told := range info.Columns {
+			if told.Name == name && !told.Equal(column.Type()) {
+				t.Errorf("Inspect gives %s as %s, and Read as %s", name, told.Type, column.Type())
+			}
+		}
+	}
+	return strings.Join(shown, " ")
+}
+
+func TestTypes(t *testing.T) {
+	var inferred spec.Column
+	for _, c := range []struct {
+		column spec.Column
+		file   string
+		want   string
+	}{
+		{inferred, lines(`"a"`, `"<é>"`), `string: "a" "<é>"`},
+		{inferred, lines(`true`, `false`), `bool: true false`},
+		{inferred, lines(`9007199254740993`, `-1`), `i64: 9007199254740993 -1`},
+		{inferred, lines(`1`, `2`, `0.5`), `f64: 1.0 2.0`},
+		{inferred, lines(`9007199254740993`, `0.5`), `json: 9007199254740993 0.5`},
+		{inferred, lines(`99999999999999999999`, `1`), `json: 99999999999999999999 1`},
+		{inferred, lines(`1e999`, `1`), `json: 1e999 1`},
+		{inferred, lines(`[ 1, 2 ]`, `[]`), `ragged i64: [1,2] []`},
+		{inferred, lines(`[1]`, `[2.5]`), `ragged f64: [1.0] [2.5]`},
+		{inferred, lines(`[]`, `[ ]`), `json: [] []`},
+		{inferred, lines(`[1, "2,3"]`, `[[1,2]]`), `json: [1,"2,3"] [[1,2]]`},
+		{inferred, lines(`{"b": "<", "a": 1.50}`, `null`), `json: {"b":"<","a":1.50} null`},
+		{inferred, lines(``, `1`), `json: null 1`},
+		{inferred, lines(`1`, `"1"`), `json: 1 "1"`},
+
+		{want("", ""), lines(`1`, `2`), `i64: 1 2`},
+		{want(batching.String, ""), lines(`18.50`, `"a\nb"`), `string: "18.50" "a\nb"`},
+		{want(batching.Bytes, ""), lines(`"hi"`, `""`), `bytes: "aGk=" ""`},
+		{want(batching.JSON, ""), lines(`1`, `2`), `json: 1 2`},
+		{optional(want(batching.JSON, "")), lines(``, `2`), `json: null 2`},
+		{want(batching.Dense, batching.F32), lines(`0.1`, `"-Inf"`), `f32: 0.1 "-Inf"`},
+		{want(batching.Dense, batching.I32), lines(`3.0`, `true`), `i32: 3 1`},
+		{want(batching.Dense, batching.U64), lines(`18446744073709551615`, `0`), `u64: 18446744073709551615 0`},
+		{want(batching.Dense, batching.Bool), lines(`true`, `0`), `bool: true false`},
+		{want(batching.Dense, ""), lines(`1`, `2`), `i64: 1 2`},
+		{want(batching.Ragged, ""), lines(`[1]`, `[0.5]`), `ragged f64: [1.0] [0.5]`},
+		{want(batching.Ragged, batching.I32), lines(`[]`, `[1,2]`), `ragged i32: [] [1,2]`},
+		{anyShape(want(batching.Dense, batching.I8)), lines(`[[1],[2]]`, `[[3],[4]]`), `i8[2 1]: [[1],[2]] [[3],[4]]`},
+		{anyShape(want(batching.Ragged, batching.U8)), lines(`[]`, `[[1,2]]`), `ragged u8[2]: [] [[1,2]]`},
+	} {
+		var columns []spec.Column
+		if c.column.Name != "" {
+			columns = append(columns, c.column)
+		}
+		r, err := open(t, c.file, columns == nil, columns...)
+		if err != nil {
+			t.Errorf("%q: %v", c.file, err)
+		} else if got := read(t, r, 0, 1); got != "x "+c.want {
+			t.Errorf("%q: got %s, want x %s", c.file, got, c.want)
+		}
+	}
+}
+
+func TestMistakes(t *testing.T) {
+	text := want(batching.String, "")
+	var manyKeys strings.Builder
+	for i := range maxKeys + 1 {
+		fmt.Fprintf(&manyKeys, "{\"k%d\": 0}\n", i)
+	}
+	for _, c := range []struct {
+		column spec.Column
+		file   string
+		want   string
+	}{
+		{text, "", " has no records"},
+		{text, "\ufeff\r\n \n", " has no records"},
+		{text, lines(`"a"`) + "\n" + `{"x": "b`, ":3: broken JSON at character 8 (unexpected end of JSON input); each record must be whole"},
+		{text, `{"x": 1}{"x": 2}`, ":1: broken JSON at character 9 (invalid character '{' after top-level value); put one object on each line"},
+		{text, `{'x': 1}`, "json.dumps"},
+		{text, lines(`NaN`), `the string "NaN"`},
+		{text, "[\n" + lines(`1`), ":1: the line starts a JSON array"},
+		{text, "x,y\n1,2\n", `:1: the line is not a JSON object, but starts with "x,y"`},
+		{text, "null\n", ":1: the line is not a JSON object"},
+		{text, lines(`1`, "\"caf\xe9\""), ":2: the line is not UTF-8"},
+		{text, "{\x00}\x00", ":1: the line is not UTF-8"},
+		{text, lines(`1`) + strings.Repeat("x", maxLineBytes+3), ":2: the line is over the limit of 64 MiB"},
+		{text, manyKeys.String(), ":10001: the file passes the limit of 10000 different keys"},
+		{text, `{"__row_ids__": 1}`, `:1: column name "__row_ids__"`},
+		{text, lines(`1`, ``), `:2: the key "x" is missing, though line 1 has it`},
+		{want("", ""), lines(``, ``, `1`), `:1: the key "x" is missing, though line 3 has it`},
+		{optional(text), lines(`1`, ``), `:2: the key "x" is missing`},
+		{text, lines(`1`, `null`), `:2: "x" is null, but a stage reads it as string; give it a value`},
+		{text, lines(`["` + strings.Repeat("é", 99) + `"]`), `é…, but a stage reads it as string; write it as text`},
+		{want(batching.Dense, batching.F32), lines(`"1"`), `"x" is "1", but a stage reads it as f32; write numbers only`},
+		{want(batching.Dense, batching.F32), lines(`{"a":1}`), "write numbers only"},
+		{want(batching.Dense, batching.F32), lines(`1e39`), "wider type"},
+		{want(batching.Dense, batching.F16), lines(`70000`), "wider type"},
+		{want(batching.Dense, batching.F32), lines(`[1]`), "write a single number"},
+		{want(batching.Dense, batching.I64), lines(`1.5`), "whole number"},
+		{want(batching.Dense, batching.I64), lines(`"NaN"`), "whole number"},
+		{want(batching.Dense, batching.U64), lines(`-1`), "whole number"},
+		{want(batching.Dense, batching.I8), lines(`128`), "does not fit in i8"},
+		{want(batching.Dense, batching.Bool), lines(`"yes"`), "true or false"},
+		{want(batching.Ragged, batching.I32), lines(`1`), "a list of numbers"},
+		{anyShape(want(batching.Dense, batching.I32)), lines(`[1]`, `[1,2]`), `:2: "x" is [1,2], but a stage reads it as i32[1]`},
+	} {
+		_, err := open(t, c.file, true, c.column)
+		if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "d.jsonl") {
+			t.Errorf("%.50q: got %v, want %q", c.file, err, c.want)
+		}
+	}
+}
+
+func TestRecordsAreFoundInAnUntidyFile(t *testing.T) {
+	long := strings.Repeat("y", 200_000)
+	r, err := open(t, "\ufeff{\"x\": 0}\r\n\r\n  \n{\"pad\": \""+long+"\", \"x\": 1}\n\ufeff {\"x\": 2}\t", false, want("", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := read(t, r, 2, 0, 2, 1); got != "x i64: 2 0 2 1" {
+		t.Errorf("got %s", got)
+	}
+	if got := read(t, r); got != "x i64:" {
+		t.Errorf("for no records, got %s", got)
+	}
+	info, _ := r.Inspect(t.Context())
+	if got, _ := json.Marshal(info); string(got) != `{"records":3,"columns":[{"name":"pad","kind":"json"},{"name":"x","kind":"dense","dtype":"I64"}]}` {
+		t.Errorf("Inspect gives %s", got)
+	}
+	for _, outside := range []int64{-1, 3} {
+		if _, err := r.Read(t.Context(), []int64{outside}); err == nil {
+			t.Errorf("record %d was read", outside)
+		}
+	}
+	if err := os.Truncate(r.Path, 5); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := r.Read(t.Context(), []int64{2}); err == nil || !strings.Contains(err.Error(), "has changed") {
+		t.Errorf("from a file cut short, got %v", err)
+	}
+}
+
+func TestAColumnThatNoLineHasIsLeftOut(t *testing.T) {
+	const file = `{"__index_level_0__": 5}`
+	for all, expected := range map[bool]string{false: "__record__ i64: 0 0", true: "__index_level_0__ i64: 5 5"} {
+		r, err := open(t, file, all, want(batching.String, ""))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := read(t, r, 0, 0); got != expected {
+			t.Errorf("got %s, want %s", got, expected)
+		}
+	}
+}
+
+func TestMessagesNameTheOriginalPath(t *testing.T) {
+	root := t.TempDir()
+	ctx := actortest.Context(t.Context(), actortest.Options{})
+	callctx.From(ctx).Identity.ShippedRoot = root
+	if err := os.WriteFile(filepath.Join(root, "shipped.jsonl"), []byte("{}\n{"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for path, expected := range map[string]string{
+		"/shipped.jsonl": "/shipped.jsonl:2: broken JSON",
+		"/absent.jsonl":  "cannot open /absent.jsonl: no such file",
+		"/":              "/ is not a regular file",
+	} {
+		_, err := openPath(ctx, t, path, false)
+		if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid || !strings.HasPrefix(err.Error(), expected) {
+			t.Errorf("got %v, want %q", err, expected)
+		}
+	}
+}
+
+// Whatever Setup accepts, Read must deliver.
+func FuzzReader(f *testing.F) {
+	wants := []spec.Column{
+		want("", ""), want(batching.String, ""), want(batching.Dense, ""), want(batching.Ragged, ""), want(batching.Ragged, batching.I8),
+		anyShape(want(batching.Dense, "")), anyShape(want(batching.Ragged, batching.F16)), optional(want(batching.JSON, "")),
+	}
+	for i, file := range []string{lines(`[1, 2.5]`, `[]`), lines(`"a"`, `1`), lines(`true`, `2`), lines(`[true]`, `[]`), lines(`[1]`), lines(`[[1]]`), lines(`[]`, `[[1]]`), lines(``, `{}`)} {
+		f.Add(file, uint8(i))
+	}
+	f.Fuzz(func(t *testing.T, file string, choice uint8) {
+		r, err := open(t, file, true, wants[int(choice)%len(wants)])
+		if err != nil {
+			if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid {
+				t.Fatal(err)
+			}
+			return
+		}
+		for number := range r.info.Records {
+			read(t, r, number, 0)
+		}
+	})
+}

@@ -1,0 +1,134 @@
+package tinylm
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/actor/actortest"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/metricsreduce"
+)
+
+// experience was sampled by other weights than the trainer's, so that some ratios are clipped.
+func experience(t *testing.T, n int) *batching.Batch {
+	input := prompts(n)
+	samples := generate(t, newLM(t, 1), input)
+	in := Experience{Responses: Responses{must(codecOfPrompts.Decode(input, nil)).Prompt, samples.ResponseTokens}}
+	in.LogProbs = must(newLM(t, 2).LogProbs(t.Context(), in.Responses, Sampling{0.3})).LogProbs
+	in.RefLogProbs = must(newLM(t, 3).LogProbs(t.Context(), in.Responses, Sampling{1})).LogProbs
+	for i := range n {
+		in.Advantage = append(in.Advantage, float32(i%3)-0.8)
+	}
+	return must(codecOfExperience.Encode(in))
+}
+
+type layout struct {
+	// shares has each replica's rows, or nil for filler.
+	shares [][]int
+	ranks  int
+	micro  actor.Schedule
+}
+
+var (
+	oneReplica = layout{shares: [][]int{{0, 1, 2, 3, 4, 5, 6, 7, 8}}, ranks: 1}
+	layouts    = map[string]layout{
+		"two replicas":           {shares: [][]int{{7, 0}, {1, 2, 3, 4, 5, 6, 8}}, ranks: 1},
+		"the first is filler":    {shares: [][]int{nil, oneReplica.shares[0]}, ranks: 1},
+		"two ranks":              {shares: oneReplica.shares, ranks: 2},
+		"ranks, filler and cuts": {shares: [][]int{{0, 2, 4, 6, 8}, nil, {1, 3, 5, 7}}, ranks: 2, micro: actor.Schedule{MicroBatchRows: 3, MicroBatchTokens: 25}},
+	}
+)
+
+// run calls each rank with a model of its own and its replica's rows.
+func (l layout) run(t *testing.T, each func(ctx context.Context, lm *LM, in Experience, args TrainArgs) error) {
+	t.Helper()
+	batch := experience(t, 9)
+	var options []actortest.Options
+	var inputs []Experience
+	for _, rows := range l.shares {
+		share := batch.Take([]int{0})
+		if rows != nil {
+			share = batch.Take(rows)
+		}
+		for range l.ranks {
+			options = append(options, actortest.Options{Seed: 4, RanksPerReplica: l.ranks, Call: actor.Call{Rows: share.Rows(), Filler: rows == nil}})
+			inputs = append(inputs, must(codecOfExperience.Decode(share, nil)))
+		}
+	}
+	var args TrainArgs
+	args.SetDefaults()
+	args.Schedule, args.KLWeight = l.micro, 0.5
+	ok(t, actortest.Group(t.Context(), options, func(ctx context.Context, rank int) error { return each(ctx, newLM(t, 1), inputs[rank], args) }))
+}
+
+func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
+	gradients := func(l layout) [][]float32 {
+		grads := make([][]float32, len(l.shares)*l.ranks)
+		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
+			miniBatches := must(actor.MiniBatches(ctx, must(in.sizes()), args.Schedule))
+			grads[actor.Self(ctx).Rank], _, err = lm.gradient(ctx, in, args, miniBatches[0])
+			return err
+		})
+		return grads
+	}
+	want := gradients(oneReplica)[0]
+	if norm := metricsreduce.L2(want); norm < 0.01 {
+		t.Fatalf("a gradient of norm %v proves nothing", norm)
+	}
+	for name, l := range layouts {
+		got := gradients(l)
+		for i := range want {
+			if d := got[0][i] - want[i]; d > 1e-6 || d < -1e-6 {
+				t.Fatalf("%s: element %d is %v, want %v", name, i, got[0][i], want[i])
+			}
+		}
+		if slices.ContainsFunc(got, func(grad []float32) bool { return !slices.Equal(grad, got[0]) }) {
+			t.Errorf("%s: the ranks' gradients are not identical", name)
+		}
+	}
+}
+
+func TestMetricsDoNotDependOnTheLayout(t *testing.T) {
+	metrics := func(l layout) map[string]float64 {
+		kept := make([]*metricsreduce.Set, len(l.shares))
+		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) error {
+			if self := actor.Self(ctx); self.RankInReplica == 0 && !actor.Current(ctx).Filler {
+				kept[self.Replica] = actor.Metrics(ctx)
+			}
+			args.Epochs, args.MiniBatchRows = 2, 4
+			return lm.Train(ctx, in, args)
+		})
+		merged, _, err := metricsreduce.Reduce(kept)
+		ok(t, err)
+		return merged.Values()
+	}
+	want := metrics(oneReplica)
+	for _, name := range []string{"loss", "kl", "entropy", "clip_fraction", "grad_norm"} {
+		if want[name] == 0 {
+			t.Errorf("%s is absent or 0 in %v", name, want)
+		}
+	}
+	for name, l := range layouts {
+		if diff := cmp.Diff(want, metrics(l), cmpopts.EquateApprox(1e-3, 0)); diff != "" {
+			t.Errorf("%s:\n%s", name, diff)
+		}
+	}
+}
+
+func TestTrainingFollowsTheAdvantageWithoutAReference(t *testing.T) {
+	lm, ctx := newLM(t, 1), seeded(t, 1)
+	responses := Responses{Prompt: []string{"21", "21"}, ResponseTokens: [][]int32{{1}, {2}}}
+	before := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs
+	must(actortest.Call(ctx, lm, "train", must(codecOfExperience.Encode(Experience{Responses: responses, LogProbs: before, Advantage: []float32{1, -1}})), nil))
+	if after := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs; after[0][0] <= before[0][0] || after[1][0] >= before[1][0] {
+		t.Errorf("the log-probs went from %v to %v", before, after)
+	}
+	if kl, reported := actor.Metrics(ctx).Values()["kl"]; reported {
+		t.Errorf("a kl of %v was reported", kl)
+	}
+}
