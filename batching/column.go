@@ -71,6 +71,15 @@ func (c Column) items(from, to int) (start, end int) {
 	return int(c.offsets[from]), int(c.offsets[to])
 }
 
+// rowShape returns the shape of one row of a dense or ragged column.
+func (c Column) rowShape(row int) []int {
+	if c.typ.Kind == Dense {
+		return slices.Clone(c.typ.Shape)
+	}
+	start, end := c.items(row, row+1)
+	return append([]int{end - start}, c.typ.Shape...)
+}
+
 func (c Column) rowBytes(from, to int) []byte {
 	start, end := c.items(from, to)
 	size := c.typ.itemSize()

@@ -34,9 +34,7 @@ func (c Column) Pad(padding Padding) (Column, error) {
 	if c.typ.Kind != Ragged {
 		return Column{}, fmt.Errorf("only a ragged column can be padded, and this one is %s", c.typ)
 	}
-	lengths := c.Lengths()
-	shape := append([]int{slices.Max(append(lengths, 0))}, c.typ.Shape...)
-	return c.padRows(shape, padding, func(row int) []int { return append([]int{lengths[row]}, c.typ.Shape...) })
+	return c.padRows(append([]int{slices.Max(append(c.Lengths(), 0))}, c.typ.Shape...), padding)
 }
 
 // widen pads every row of a dense column to shape.
@@ -44,10 +42,10 @@ func (c Column) widen(shape []int, padding Padding) (Column, error) {
 	if slices.Equal(c.typ.Shape, shape) {
 		return c, nil
 	}
-	return c.padRows(shape, padding, func(int) []int { return c.typ.Shape })
+	return c.padRows(shape, padding)
 }
 
-func (c Column) padRows(shape []int, padding Padding, shapeOf func(row int) []int) (Column, error) {
+func (c Column) padRows(shape []int, padding Padding) (Column, error) {
 	element, err := padding.element(c.typ.DType)
 	if err != nil {
 		return Column{}, err
@@ -55,7 +53,7 @@ func (c Column) padRows(shape []int, padding Padding, shapeOf func(row int) []in
 	out := Column{typ: Type{Kind: Dense, DType: c.typ.DType, Shape: shape}, rows: c.rows}
 	out.data = aligned(bytes.Repeat(element, c.rows*product(shape)), len(element))
 	for row := range c.rows {
-		embed(out.rowBytes(row, row+1), shape, c.rowBytes(row, row+1), shapeOf(row), padding.Left)
+		embed(out.rowBytes(row, row+1), shape, c.rowBytes(row, row+1), c.rowShape(row), padding.Left)
 	}
 	return out, nil
 }

@@ -85,11 +85,7 @@ func (c Column) rowJSON(row int) ([]byte, error) {
 	if !c.typ.DType.ConvertsTo(F64) {
 		return nil, fmt.Errorf("%s cannot be written as numbers", c.typ)
 	}
-	shape := c.typ.Shape
-	if start, end := c.items(row, row+1); c.typ.Kind == Ragged {
-		shape = append([]int{end - start}, shape...)
-	}
-	return appendNested(nil, shape, 0, Column{typ: c.typ, data: data}.elementAppender()), nil
+	return appendNested(nil, c.rowShape(row), 0, Column{typ: c.typ, data: data}.elementAppender()), nil
 }
 
 // appendNested appends the tensor whose elements start at first.

@@ -35,7 +35,8 @@ func strided(n, start, step int) []int {
 	return positions
 }
 
-// Concat appends the parts' rows. All must have the same columns, of the same types.
+// Concat appends the parts' rows. All must have the same columns, of the same
+// types, except that the shapes of a part without rows do not count.
 func Concat[T Table[T]](parts ...T) (T, error) { return concat(parts, Padding{}, false) }
 
 // ConcatPadded is [Concat] for dense columns whose shapes differ between
@@ -59,9 +60,16 @@ func concat[T Table[T]](parts []T, padding Padding, padded bool) (T, error) {
 	}
 	types := make(map[string]Type, len(names))
 	each := make([]Type, len(parts))
+	filled := max(slices.IndexFunc(parts, func(part T) bool { return part.Len() > 0 }), 0)
 	for _, name := range names {
 		for i, part := range parts {
 			each[i] = part.typeOf(name)
+		}
+		// With no row to go by, a method cannot know the shape of its tensors.
+		for i, part := range parts {
+			if like := each[filled]; part.Len() == 0 && each[i].Kind == like.Kind && (like.Kind == Ragged || !padded) {
+				each[i].Shape = like.Shape
+			}
 		}
 		var err error
 		if types[name], err = commonType(each, padded); err != nil {

@@ -60,8 +60,12 @@ func FromScalars[T Element](values []T) Column {
 	return Column{typ: Type{Kind: Dense, DType: DTypeOf[T]()}, rows: len(values), data: bytesOf(values)}
 }
 
-// FromTensor makes a dense column whose rows are t's first dimension, without copying.
+// FromTensor makes a dense column whose rows are t's first dimension, without
+// copying. The zero tensor has no rows.
 func FromTensor[T Element](t Tensor[T]) (Column, error) {
+	if t.Shape == nil && len(t.Data) == 0 {
+		return FromScalars(t.Data), nil
+	}
 	if err := t.validate(); err != nil {
 		return Column{}, err
 	}
@@ -157,18 +161,18 @@ func AsRagged[T Element](c Column) ([][]T, error) {
 	return rowElements[T](c)
 }
 
-// AsTensors reads a ragged column as one tensor per row.
+// AsTensors reads one tensor per row, from a ragged column or a dense one of rank 2 or more.
 func AsTensors[T Element](c Column) ([]Tensor[T], error) {
-	if c.typ.Kind != Ragged {
-		return nil, fmt.Errorf("the column is %s, not ragged", c.typ)
+	if c.typ.Kind != Ragged && len(c.typ.Shape) == 0 {
+		return nil, fmt.Errorf("the column is %s, not a tensor per row", c.typ)
 	}
 	rows, err := rowElements[T](c)
 	if err != nil {
 		return nil, err
 	}
 	tensors := make([]Tensor[T], c.rows)
-	for i, length := range c.Lengths() {
-		tensors[i] = Tensor[T]{Shape: append([]int{length}, c.typ.Shape...), Data: rows[i]}
+	for i := range tensors {
+		tensors[i] = Tensor[T]{Shape: c.rowShape(i), Data: rows[i]}
 	}
 	return tensors, nil
 }
