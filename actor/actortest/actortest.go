@@ -46,10 +46,16 @@ func Context(ctx context.Context, options Options) context.Context {
 // with a working all-reduce and barrier. The first error cancels the others.
 func Group(ctx context.Context, options []Options, run func(ctx context.Context, rank int) error) error {
 	var table exchange.Table
+	whole, leave := context.WithCancel(context.Background())
+	defer leave()
 	ranks := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
 	for i := range options {
 		ranks.Go(func(ctx context.Context) error {
-			return run(withRank(ctx, options[i], &rank{table: &table, index: i, world: len(options)}), i)
+			err := run(withRank(ctx, options[i], &rank{table: &table, whole: whole, index: i, world: len(options)}), i)
+			if err == nil {
+				leave()
+			}
+			return err
 		})
 	}
 	return ranks.Wait()
@@ -111,7 +117,9 @@ func Call(ctx context.Context, self any, method string, input *batching.Batch, a
 		return nil, err
 	}
 	withRows := *callctx.From(ctx)
-	withRows.Rows = input.Rows()
+	if input != nil {
+		withRows.Rows = input.Rows()
+	}
 	return target.Run(callctx.With(ctx, &withRows), self, &call)
 }
 
@@ -124,14 +132,22 @@ func marshalObject(object map[string]any) ([]byte, error) {
 
 // rank stands in for the worker.
 type rank struct {
-	table        *exchange.Table
+	table *exchange.Table
+	// whole ends when a rank has returned, after which no further exchange can complete.
+	whole        context.Context
 	index, world int
 	sequence     uint32
 }
 
-var errNoCluster = errors.New("actortest has no cluster; use cluster/local to test actors that call actors")
+var (
+	errNoCluster    = errors.New("actortest has no cluster; use cluster/local to test actors that call actors")
+	errRankReturned = errors.New("another rank returned without making it; all must make the same ones")
+)
 
 func (r *rank) Exchange(ctx context.Context, sum batching.DType, data []byte) ([][]byte, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.whole, func() { cancel(errRankReturned) })()
 	r.sequence++
 	return r.table.Join(ctx, exchange.Key{Sequence: r.sequence - 1}, r.index, r.world, sum, data)
 }

@@ -107,7 +107,10 @@ func (c Column) Accepts(given Column) bool {
 	case c.DType != "" && given.DType != "" && !given.DType.ConvertsTo(c.DType):
 		return false
 	case c.Kind == batching.Ragged && given.Kind == batching.Dense:
-		return given.AnyShape || len(given.Shape) == 1
+		return given.AnyShape || len(given.Shape) > 0 && (c.AnyShape || slices.Equal(c.Shape, given.Shape[1:]))
+	case c.Kind == batching.Dense && given.Kind == batching.Dense && len(c.Shape) == 0 && !c.AnyShape:
+		// A reward model's [rows, 1] is still one number per row.
+		return given.AnyShape || !slices.ContainsFunc(given.Shape, func(dim int) bool { return dim != 1 })
 	case c.Kind == batching.Bytes && given.Kind == batching.String:
 		return true
 	}
