@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/callboard/callboard/actor"
@@ -41,6 +42,10 @@ type ScoreOut struct{ Reward []float32 }
 func (r *Reward) Score(ctx context.Context, in ScoreIn) (ScoreOut, error) {
 	out := ScoreOut{Reward: make([]float32, len(in.Response))}
 	for i, response := range in.Response {
+		if in.Answer[i] == "" {
+			// Bad data ends the run; it never becomes a reward of 0.
+			return ScoreOut{}, actor.Invalid(errors.New("a row has an empty answer; remove it from the data"))
+		}
 		var exact float32
 		if response == in.Answer[i] {
 			exact = 1
@@ -60,7 +65,7 @@ func shareRight(response, answer string) float32 {
 			right++
 		}
 	}
-	return float32(right) / float32(max(len(response), len(answer), 1))
+	return float32(right) / float32(max(len(response), len(answer)))
 }
 
 func main() { actor.Main() }

@@ -2,8 +2,8 @@
 // They use the public SDK alone, as a user's would.
 package builtin
 
-// Each registers its actors when it is imported.
 import (
+	// Each registers its actors when it is imported.
 	_ "github.com/callboard/callboard/internal/builtin/advantage"
 	_ "github.com/callboard/callboard/internal/builtin/datareader"
 	_ "github.com/callboard/callboard/internal/builtin/rewards"

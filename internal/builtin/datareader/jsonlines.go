@@ -88,6 +88,10 @@ func parseLine(text []byte) (record, error) {
 func syntaxFix(before, rest []byte) string {
 	startsWith := func(prefix string) bool { return bytes.HasPrefix(rest, []byte(prefix)) }
 	switch {
+	case json.Valid(before) && bytes.HasSuffix(before, []byte("\r")):
+		return "save the file with LF or CRLF line ends"
+	case bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")) && (startsWith("}") || startsWith("]")):
+		return "remove the comma before it"
 	case json.Valid(before):
 		return "put one object on each line, with nothing after it"
 	case startsWith("NaN") || startsWith("Infinity"):

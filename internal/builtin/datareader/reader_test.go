@@ -115,6 +115,7 @@ func TestTypes(t *testing.T) {
 		{want(batching.Dense, ""), lines(`1`, `2`), `i64: 1 2`},
 		{want(batching.Ragged, ""), lines(`[1]`, `[0.5]`), `ragged f64: [1.0] [0.5]`},
 		{want(batching.Ragged, batching.I32), lines(`[]`, `[1,2]`), `ragged i32: [] [1,2]`},
+		{want(batching.Dense, batching.I8, 2), lines(`[1,2]`, `[3,4]`), `i8[2]: [1,2] [3,4]`},
 		{anyShape(want(batching.Dense, batching.I8)), lines(`[[1],[2]]`, `[[3],[4]]`), `i8[2 1]: [[1],[2]] [[3],[4]]`},
 		{anyShape(want(batching.Ragged, batching.U8)), lines(`[]`, `[[1,2]]`), `ragged u8[2]: [] [[1,2]]`},
 	} {
@@ -146,6 +147,8 @@ func TestMistakes(t *testing.T) {
 		{text, "\ufeff\r\n \n", " has no records"},
 		{text, lines(`"a"`) + "\n" + `{"x": "b`, ":3: broken JSON at character 8 (unexpected end of JSON input); each record must be whole"},
 		{text, `{"x": 1}{"x": 2}`, ":1: broken JSON at character 9 (invalid character '{' after top-level value); put one object on each line"},
+		{text, "{}\r{}\r", "with LF or CRLF line ends"},
+		{text, `{"x": 1, }`, "remove the comma"},
 		{text, `{'x': 1}`, "json.dumps"},
 		{text, lines(`NaN`), `the string "NaN"`},
 		{text, "[\n" + lines(`1`), ":1: the line starts a JSON array"},

@@ -16,7 +16,7 @@ const maxNumberBytes = 1024
 var (
 	markers = regexp.MustCompile(`#{4,}|\bA:|\\boxed\s*\{`)
 	// decoration is what may stand in or around a number without changing it.
-	decoration = strings.NewReplacer(`\$`, "", "$", "", "**", "", "{,}", ",", `\,`, ",", `\!`, "", "\u2212", "-", "\u00a0", " ")
+	decoration = strings.NewReplacer(`\$`, "", "$", "", "**", "", "{,}", ",", `\,`, ",", `\!`, "", "\u2212", "-", "\u2013", "-", "\u00a0", " ")
 	fraction   = regexp.MustCompile(`\\[dt]?frac\{(-?\d+)\}\{(\d+)\}`)
 	number     = regexp.MustCompile(`^\s*([-+]?) ?(\d+/\d+|(?:\d+(?:,\d{2,3})*,\d{3}|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3})?|\.\d+)`)
 	// continuation shows that a number was only the start of something else: 3+4, 2^8, 1,5, 10:30.
