@@ -1,1 +1,39 @@
 # The Python SDK's share of the targets in the Makefile.
+TORCH := $(TOOLS)/torch
+PYTHON_CODE := python examples/python internal/conformance
+
+.PHONY: test-python test-torch lint-python generate-python
+
+test: test-python
+
+test-python: $(VENV)/.installed
+	cd python && $(VENV)/bin/python -m pytest -q tests/sdk
+
+test-torch: $(TORCH)/.installed
+	cd python && $(TORCH)/bin/python -m pytest -q tests/pytorch
+
+lint: lint-python
+
+lint-python: $(VENV)/.installed
+	$(VENV)/bin/ruff check --config python/pyproject.toml $(PYTHON_CODE)
+	$(VENV)/bin/ruff format --config python/pyproject.toml --check $(PYTHON_CODE)
+	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python
+
+generate: generate-python
+
+generate-python: $(TOOLS)/protoc/.installed
+	mkdir -p $(TOOLS)/generated
+	$(PROTOC) --python_out=$(TOOLS)/generated --pyi_out=$(TOOLS)/generated proto/callboard/v1/actor.proto
+	for ending in py pyi; do cp $(TOOLS)/generated/callboard/v1/actor_pb2.$$ending python/callboard/_actor_pb2.$$ending; done
+
+# PyPI's torch is a CUDA build of several GB, so a CPU build comes from elsewhere.
+$(TORCH)/.installed:
+	rm -rf $(TORCH)
+	if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(TORCH) --channel conda-forge python=3.12 pytorch-cpu 'transformers>=5' peft protobuf pytest; \
+	else \
+		python3 -m venv $(TORCH) && \
+		$(TORCH)/bin/pip install --quiet --disable-pip-version-check --index-url https://download.pytorch.org/whl/cpu torch && \
+		$(TORCH)/bin/pip install --quiet --disable-pip-version-check 'transformers>=5' peft protobuf pytest; \
+	fi
+	touch $@

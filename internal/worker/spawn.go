@@ -91,6 +91,8 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 	case "exec":
 		spec.Path = space.locate(program.Path)
 		spec.Args = []string{spec.Path}
+	case "python":
+		return l.setPythonCommand(spec, program, space, label)
 	default:
 		return fmt.Errorf("the worker at %s cannot run %s actors", l.address, program.Kind)
 	}

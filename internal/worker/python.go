@@ -1,0 +1,92 @@
+package worker
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/callboard/callboard/internal/supervise"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/python"
+)
+
+const pythonEnv = "CALLBOARD_PYTHON"
+
+// setPythonCommand runs the Python SDK that this program carries, whatever the interpreter has installed.
+func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, space workspace, label string) error {
+	name := cmp.Or(program.Python, lookUp(spec.Env, pythonEnv), "python3")
+	interpreter, err := exec.LookPath(name)
+	if err == nil {
+		// The actor starts in another folder. Links stay, as they tell a virtual environment from its base.
+		interpreter, err = filepath.Abs(interpreter)
+	}
+	if err != nil {
+		return fmt.Errorf("the worker at %s cannot run the Python interpreter %q: %w; install Python 3.10 or later with NumPy and protobuf, "+
+			"or name another interpreter in %s or in the model's python key", l.address, name, cmp.Or(errors.Unwrap(err), err), pythonEnv)
+	}
+	sdk, err := l.unpackPythonSDK()
+	if err != nil {
+		return diskFailure(fmt.Errorf("unpacking the Python SDK: %w", err))
+	}
+	source := program.Path
+	if filepath.IsAbs(source) {
+		source = space.locate(source)
+	}
+	search := sdk
+	if others := lookUp(spec.Env, "PYTHONPATH"); others != "" {
+		search += string(filepath.ListSeparator) + others
+	}
+	spec.Path, spec.Args = interpreter, []string{interpreter, filepath.Join(sdk, "callboard_actor.py"), source, label}
+	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1")
+	return nil
+}
+
+// lookUp returns a variable's value. Of two entries with one name, the later counts.
+func lookUp(env []string, name string) (value string) {
+	for _, entry := range env {
+		if rest, ok := strings.CutPrefix(entry, name+"="); ok {
+			value = rest
+		}
+	}
+	return value
+}
+
+// pythonSDKDigest keeps an upgraded worker from finding the SDK of the release before.
+var pythonSDKDigest = sync.OnceValues(func() (string, error) {
+	hash := sha256.New()
+	err := fs.WalkDir(python.Source, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := python.Source.ReadFile(path)
+		fmt.Fprintf(hash, "%q %d %s", path, len(content), content)
+		return err
+	})
+	return fmt.Sprintf("%.8x", hash.Sum(nil)), err
+})
+
+func (w *Worker) unpackPythonSDK() (string, error) {
+	digest, err := pythonSDKDigest()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(w.config.DataDir, "python", digest)
+	_, err, _ = w.workspaces.inFlight.Do("python", func() (any, error) {
+		if exists(dir) {
+			return nil, nil
+		}
+		partial := dir + ".partial"
+		if err := errors.Join(os.RemoveAll(partial), os.CopyFS(partial, python.Source)); err != nil {
+			return nil, err
+		}
+		return nil, os.Rename(partial, dir)
+	})
+	return dir, err
+}

@@ -1,0 +1,46 @@
+"""Write Callboard actors in Python.
+
+    class Reward(callboard.Actor):
+        @callboard.method(outputs=["reward"])
+        def score(self, response: list[str], answer: list[str]) -> list[float]:
+            return [float(r == a) for r, a in zip(response, answer)]
+
+A pipeline names it as `python:FILE:Reward`. See also callboard.testing, callboard.torch and callboard.hf.
+"""
+
+from ._actor import Actor, Channel, Checkpoint, Member, method
+from ._collective import MicroBatch, MiniBatch, all_reduce, barrier, mini_batches
+from ._columns import pad
+from ._context import Call, Process, current, lease_port, locate, metrics, process
+from ._errors import InvalidError
+from ._metrics import Metrics
+from ._random import rank_rng, row_rng, seeded, shared_rng
+from ._weights import Weight
+
+__all__ = [
+    "Actor",
+    "Call",
+    "Channel",
+    "Checkpoint",
+    "InvalidError",
+    "Member",
+    "Metrics",
+    "MicroBatch",
+    "MiniBatch",
+    "Process",
+    "Weight",
+    "all_reduce",
+    "barrier",
+    "current",
+    "lease_port",
+    "locate",
+    "method",
+    "metrics",
+    "mini_batches",
+    "pad",
+    "process",
+    "rank_rng",
+    "row_rng",
+    "seeded",
+    "shared_rng",
+]

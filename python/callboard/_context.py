@@ -1,0 +1,160 @@
+"""What an actor can know of its process and of the call that it runs."""
+
+import dataclasses
+import functools
+import itertools
+import os
+import threading
+from typing import Protocol
+
+import numpy as np
+
+from ._actor_pb2 import Ask, Grant, Identity, Invocation
+from ._elements import Array
+from ._metrics import Metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class Process:
+    """Which actor this process is."""
+
+    run: str
+    model: str
+    replica: int
+    replicas: int
+    rank_in_replica: int
+    """All ranks of a replica get the same rows, and its rank 0 answers."""
+    ranks_per_replica: int
+    rank: int
+    """Like world_size, it spans the whole model if that is collective, and else the replica."""
+    world_size: int
+    gpus: tuple[int, ...]
+    """The indices on this node of the GPUs that the process was given."""
+    simulated_gpus: bool
+    threads: int
+    """How many compute threads the process should use."""
+    trains: bool
+    deterministic: bool
+
+
+class Worker(Protocol):
+    """What a call needs of the worker, or of what stands in for it in a test."""
+
+    identity: Identity
+
+    def ask(self, ask: Ask) -> Grant: ...
+
+    def poll(self) -> None: ...
+
+
+class Call:
+    """One run of a method or hook."""
+
+    _cancelled = False
+    _metrics: Metrics | None = None
+
+    def __init__(self, worker: Worker, invocation: Invocation) -> None:
+        self._worker = worker
+        self._invocation = invocation
+
+    @property
+    def step(self) -> int:
+        """Counts from 1, and is 0 during set-up."""
+        return self._invocation.step
+
+    @property
+    def total_steps(self) -> int:
+        """The number of steps that the run will make."""
+        return self._invocation.total_steps
+
+    @property
+    def iteration(self) -> int:
+        """Counts the repeats of a stage within a step, from 0."""
+        return self._invocation.iteration
+
+    @property
+    def evaluating(self) -> bool:
+        """Whether the rows are for evaluation, not for training."""
+        return self._invocation.evaluating
+
+    @property
+    def weight_version(self) -> int:
+        """The number of steps trained into the weights in use."""
+        return self._invocation.weight_version
+
+    @property
+    def filler(self) -> bool:
+        """Whether this replica has no rows, and was lent one to keep in step. Its outputs and metrics are dropped."""
+        return self._invocation.filler
+
+    @functools.cached_property
+    def row_ids(self) -> Array:
+        """Each row's id, which names it for the whole run."""
+        return np.array(self._invocation.input.row_ids[:], np.uint64)
+
+    @functools.cached_property
+    def group_ids(self) -> Array:
+        """Each row's group. The samples of a prompt share one."""
+        return np.array(self._invocation.input.group_ids[:], np.uint64)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the caller has given up. A long method can look now and then, and return early."""
+        self._worker.poll()
+        return self._cancelled
+
+    @functools.cached_property
+    def _exchanges(self) -> "itertools.count[int]":
+        return itertools.count()
+
+
+class _Lone:
+    """A call that runs alone is seen by all threads, so that a method can start some."""
+
+    call: Call | None = None
+
+
+class _Threads(threading.local):
+    """Where calls overlap, each thread has its own."""
+
+    call: Call | None = None
+
+
+lone, threads = _Lone(), _Threads()
+_metrics_lock = threading.Lock()
+
+
+def current() -> Call:
+    """Returns the call that is running."""
+    call = threads.call or lone.call
+    if call is None:
+        raise RuntimeError("no actor's call is running in this thread; in a test, use callboard.testing.context")
+    return call
+
+
+def process() -> Process:
+    """Returns which actor this process is."""
+    identity = current()._worker.identity
+    values = {field.name: getattr(identity, field.name) for field in dataclasses.fields(Process)}
+    values["gpus"] = tuple(identity.gpus)
+    return Process(**values)
+
+
+def metrics() -> Metrics:
+    """Returns the call's metrics. Those of each replica's rank 0 count."""
+    call = current()
+    with _metrics_lock:
+        if call._metrics is None:
+            call._metrics = Metrics()
+        return call._metrics
+
+
+def lease_port() -> int:
+    """Returns a free TCP port that the worker gives to nobody else while this process lives."""
+    return current()._worker.ask(Ask(port=True)).port
+
+
+def locate(path: str) -> str:
+    """Returns where a file that the pipeline names by absolute path is: its shipped copy, or else path itself."""
+    root = current()._worker.identity.shipped_root
+    return root + path if root and os.path.isabs(path) and os.path.exists(root + path) else path

@@ -1,0 +1,96 @@
+"""The SDK's exceptions, and how any exception becomes a failure on the wire."""
+
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+
+from ._actor_pb2 import Failure
+
+_MAX_MESSAGE_CHARS = 4 << 10
+_MAX_DETAIL_CHARS = 64 << 10
+_SDK_PREFIX = os.path.join(os.path.dirname(__file__), "_")
+_PIP_NAMES = {"yaml": "pyyaml", "PIL": "pillow", "cv2": "opencv-python", "sklearn": "scikit-learn"}
+# torch.distributed tells of a dead peer only in the text of a RuntimeError.
+_LOST_PEER = re.compile(
+    r"gloo.*(closed by peer|reset by peer|Broken pipe|Connection refused)|ncclRemoteError", re.DOTALL
+)
+
+
+class InvalidError(ValueError):
+    """A mistake in the config or the data. The run ends without a retry, and its command exits with code 2."""
+
+
+class SettingError(InvalidError):
+    """A mistake in one setting, named by its dotted key."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class WorkerError(RuntimeError):
+    """A request that the worker could not grant. It keeps its code on the way back."""
+
+    def __init__(self, code: Failure.Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """Words the likely fix for a name that is not known."""
+    import difflib
+
+    names = list(known)
+    if close := difflib.get_close_matches(word[:256], names, n=1, cutoff=0.7):
+        return f'did you mean "{close[0]}"?'
+    if len(names) > 16:
+        return f"choose from {', '.join(names[:16])} and {len(names) - 16} more"
+    return f"choose from {', '.join(names)}" if names else "there are none"
+
+
+def install_advice(module: str) -> str:
+    package = module.partition(".")[0]
+    return (
+        f"run `{sys.executable} -m pip install {_PIP_NAMES.get(package, package)}`, "
+        "or name another interpreter in CALLBOARD_PYTHON or in the model's python key"
+    )
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """BaseException.add_note, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
+    code, message, key = fallback, f"{type(error).__name__}: {error}".removesuffix(": "), ""
+    if isinstance(error, WorkerError):
+        code, message = error.code, str(error)
+    elif isinstance(error, InvalidError):
+        code, message, key = Failure.CODE_INVALID, str(error), getattr(error, "key", "")
+    elif isinstance(error, ModuleNotFoundError) and error.name:
+        code, message = Failure.CODE_INVALID, f"{message}; {install_advice(error.name)}"
+    elif type(error).__name__ == "DistNetworkError" or _LOST_PEER.search(message[:_MAX_MESSAGE_CHARS]):
+        code = Failure.CODE_PEER_LOST
+    elif isinstance(error, ValueError) and "read-only" in message:
+        message += " (inputs are read-only: copy a column before changing it)"
+    message = message[:_MAX_MESSAGE_CHARS] + "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    detail = "" if key else _traceback(error)
+    return Failure(code=code, message=_text(message), detail=_text(detail[-_MAX_DETAIL_CHARS:]), key=_text(key))
+
+
+def _traceback(error: BaseException) -> str:
+    """Formats the traceback from the user's first frame on. It is empty if the SDK alone refused something."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith((_SDK_PREFIX, "<frozen importlib")):
+        frames = frames.tb_next
+    if frames is None and isinstance(error, InvalidError | WorkerError):
+        return ""
+    if frames is None and not isinstance(error, SyntaxError):
+        frames = error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _text(text: str) -> str:
+    return text.encode(errors="replace").decode()

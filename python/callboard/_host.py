@@ -1,0 +1,110 @@
+"""Receives invocations and runs them in order."""
+
+import logging
+import socket
+import time
+from typing import TYPE_CHECKING
+
+from ._actor_pb2 import OPERATION_DESCRIBE, OPERATION_METHOD, Failure, FromActor, Invocation
+from ._context import Call, lone, threads
+from ._errors import WorkerError, failure_of
+from ._inputs import Leased, Leases
+from ._link import Link
+from ._operations import Operations
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+# After a call of this many seconds, the host looks for cancellations before it starts the next.
+_POLL_AFTER = 0.001
+
+
+class _Host:
+    """Runs calls on the main thread, which also reads the socket, unless the actor asks for concurrency."""
+
+    def __init__(self, worker: socket.socket, source: str) -> None:
+        self._link = Link(worker)
+        self._operations = Operations(self._link, source)
+        self._leases = Leases(self._link.release)
+        self._pool: ThreadPoolExecutor | None = None
+        self._overlapping: list[Future[None]] = []
+
+    def serve(self) -> None:
+        while call := self._link.next_call():
+            if self._may_overlap(call._invocation):
+                self._start(call)
+                continue
+            if self._overlapping:
+                self._wait_for_overlapping()
+            began = time.monotonic()
+            lone.call = call
+            self._run(call, alone=True)
+            if time.monotonic() - began > _POLL_AFTER:
+                self._link.poll()
+        self._wait_for_overlapping()
+        lone.call = Call(self._link, Invocation())
+        self._operations.close()
+
+    def _may_overlap(self, invocation: Invocation) -> bool:
+        built = self._operations.built
+        if built is None or built.actor.concurrency <= 1 or invocation.operation != OPERATION_METHOD:
+            return False
+        method = built.methods.get(invocation.method)
+        return method is not None and not method.options.mutates
+
+    def _start(self, call: Call) -> None:
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            assert self._operations.built is not None
+            self._pool = ThreadPoolExecutor(self._operations.built.actor.concurrency, "callboard")
+        lone.call = None
+        self._overlapping = [future for future in self._overlapping if not future.done()]
+        self._overlapping.append(self._pool.submit(self._run_in_thread, call))
+
+    def _run_in_thread(self, call: Call) -> None:
+        threads.call = call
+        self._run(call, alone=False)
+
+    def _wait_for_overlapping(self) -> None:
+        while self._overlapping:
+            self._overlapping.pop().result()
+
+    def _run(self, call: Call, alone: bool) -> None:
+        message = FromActor()
+        message.outcome.id = number = call._invocation.id
+        leased: Leased = []
+        try:
+            if call._cancelled:
+                raise WorkerError(Failure.CODE_CANCELLED, "the call was cancelled before it began")
+            self._operations.run(call, message.outcome, leased, alone)
+            if call._metrics is not None:
+                message.outcome.metrics = call._metrics._encode()
+        except BaseException as error:  # also sys.exit() in a method
+            message = self._failed(call, error)
+        # Only now have the method's frames, and any traceback's, let go of the inputs.
+        kept = [array for reference in leased if (array := reference()) is not None] if leased else []
+        if kept:
+            message.outcome.retained = True
+        try:
+            self._link.answer(message)
+        except ValueError as error:
+            message = self._failed(call, error)
+            message.outcome.retained = bool(kept)
+            self._link.answer(message)
+        if kept:
+            self._leases.watch(number, leased, kept)
+
+    def _failed(self, call: Call, error: BaseException) -> FromActor:
+        code = Failure.CODE_INVALID if call._invocation.operation == OPERATION_DESCRIBE else Failure.CODE_USER
+        message = FromActor()
+        message.outcome.id = call._invocation.id
+        message.outcome.failure.CopyFrom(failure_of(error, Failure.CODE_CANCELLED if call._cancelled else code))
+        if message.outcome.failure.detail:
+            logging.getLogger("callboard").error("%s", message.outcome.failure.detail)
+        return message
+
+
+def serve(worker: socket.socket, source: str) -> None:
+    """Serves the actor in a file or module until the worker closes the socket."""
+    _Host(worker, source).serve()

@@ -1,0 +1,94 @@
+"""An invocation's frames, and the lease that lasts while any array refers to them."""
+
+import functools
+import gc
+import mmap
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._actor_pb2 import Invocation
+from ._annotations import TORCH, ColumnType
+from ._columns import Span, read_column
+from ._elements import STORAGE, Array
+from ._frames import DENSE, Column, FrameReader
+from ._segments import Segments
+from ._weights import Weight
+
+# Python collects cycles by the count of objects, not by the size of what they hold in the store.
+_COLLECT_AFTER_BYTES = 128 << 20
+
+Leased: TypeAlias = "list[weakref.ref[Array]]"
+"""One array for each mapping that a call has used. NumPy makes it the base of all that are cut from it."""
+
+
+class Inputs:
+    """Reads the columns or weights that came with an invocation."""
+
+    def __init__(self, segments: Segments, invocation: Invocation, leased: Leased) -> None:
+        self._segments, self._frames, self._leased = segments, invocation.frames, leased
+        self._columns = {column.name: column for column in invocation.input.columns}
+        self._readers: dict[tuple[int, bool], FrameReader] = {}
+
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def read(self, name: str, wanted: ColumnType) -> Any:
+        view = self._columns[name]
+        numbers, writable = view.spans[:], wanted.form == TORCH
+        stored = {index: self._open(index, writable).column(view.stored_name) for index in set(numbers[::4])}
+        spans = [Span(stored[numbers[i]], *numbers[i + 1 : i + 4]) for i in range(0, len(numbers), 4)]
+        if not spans:
+            kind, dtype = view.type.kind, view.type.dtype or "U8"
+            offsets = None if kind == DENSE else np.zeros(1, np.int64)
+            spans = [Span(Column(kind, dtype, np.empty((0, *view.type.shape), STORAGE[dtype]), offsets), 0, 1, 0)]
+        return read_column(spans, wanted)
+
+    def buckets(self) -> Iterator[list[Weight]]:
+        for index in range(len(self._frames)):
+            open_frame = functools.partial(self._open, index)
+            yield [Weight(name, open_frame) for name in open_frame(False).names()]
+
+    def _open(self, index: int, writable: bool) -> FrameReader:
+        reader = self._readers.get((index, writable))
+        if reader is None:
+            frame = self._frames[index]
+            if inline := frame.inline:
+                memory = np.frombuffer(bytearray(inline) if writable else inline, np.uint8)
+            else:
+                segments, segment = self._segments, frame.segment.id
+                mapping = (
+                    segments.private(segment, frame.size) if writable else segments.shared(segment, mmap.ACCESS_READ)
+                )
+                memory = np.frombuffer(mapping, np.uint8, frame.size)
+                self._leased.append(weakref.ref(memory))
+            reader = self._readers[index, writable] = FrameReader(memory)
+        return reader
+
+
+class Leases:
+    """Watches the inputs that outlive their calls."""
+
+    def __init__(self, release: Callable[[int], None]) -> None:
+        self._release = release
+        self._uncollected_bytes = 0
+
+    def watch(self, invocation: int, leased: Leased, kept: list[Array]) -> None:
+        """Releases an answered invocation once its leased arrays are gone. `kept` holds them until now."""
+        self._uncollected_bytes += sum(array.nbytes for array in kept)
+
+        def check() -> None:
+            # A kept Weight may have opened a mapping since.
+            for reference in leased:
+                if (array := reference()) is not None:
+                    weakref.finalize(array, check).atexit = False
+                    return
+            self._release(invocation)
+
+        check()
+        if self._uncollected_bytes > _COLLECT_AFTER_BYTES:
+            self._uncollected_bytes = 0
+            kept.clear()
+            gc.collect()

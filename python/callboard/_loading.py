@@ -1,0 +1,140 @@
+"""Finds an actor's class or function, builds it and describes it."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from . import _settings
+from ._actor import OPTIONS_ATTRIBUTE, Actor
+from ._errors import InvalidError, hint, install_advice
+from ._functions import RewardFunction
+from ._methods import Method
+
+_HOOKS = {
+    "checkpoints": ("save", "load"),
+    "exports_weights": ("export_weights",),
+    "imports_weights": ("import_weights",),
+    "sends_weights": ("send_weights",),
+    "receives_weights": ("receive_weights",),
+    "offloads": ("offload", "onload"),
+}
+
+
+def find(source: str, name: str) -> Any:
+    """Returns the class or function of that name in a file, given by absolute path, or in a module."""
+    module = _import_file(source) if os.path.isabs(source) else _import_module(source)
+    target = getattr(module, name, None)
+    if target is None:
+        own = [key for key, value in vars(module).items() if _is_defined_in(module, key, value)]
+        raise InvalidError(f'{source} has no class or function "{name}"; {hint(name, own)}')
+    return target
+
+
+def _is_defined_in(module: ModuleType, name: str, value: Any) -> bool:
+    definition = inspect.isclass(value) or inspect.isfunction(value)
+    return definition and not name.startswith("_") and value.__module__.startswith(module.__name__)
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.insert(1, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise InvalidError(
+            f"there is no module {name} in {os.getcwd()} or installed for {sys.executable}; "
+            "install it, or name a file that ends in .py"
+        ) from None
+
+
+def _import_file(path: str) -> ModuleType:
+    if not os.path.isfile(path):
+        raise InvalidError(f"there is no file {path}; check the model's actor key, and that workers can see the file")
+    root, name = os.path.split(os.path.splitext(path)[0])
+    package = ""
+    while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
+        root, folder = os.path.split(root)
+        package = f"{folder}.{package}".rstrip(".")
+    # The file's neighbours can be imported, as a script's can, but hide no installed module from the SDK or torch.
+    sys.path += [os.path.dirname(path), root]
+    if package:
+        name = f"{package}.{name}"
+    elif not name.isidentifier() or name in sys.modules or getattr(importlib.util.find_spec(name), "origin", 0) != path:
+        name = "_callboard_actor_file"
+    loader = importlib.machinery.SourceFileLoader(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+class Built:
+    """An actor that is ready to be described and called."""
+
+    def __init__(self, name: str, actor: Actor, methods: dict[str, Method]) -> None:
+        self.name, self.actor, self.methods = name, actor, methods
+        self.hooks = []
+        for hook, needed in _HOOKS.items():
+            missing = [each for each in needed if not self.implements(each)]
+            if not missing:
+                self.hooks.append(hook)
+            elif len(missing) < len(needed):
+                raise InvalidError(f"{name} needs both {' and '.join(needed)}, or neither; add {missing[0]}")
+
+    def implements(self, hook: str) -> bool:
+        return getattr(type(self.actor), hook) is not getattr(Actor, hook)
+
+    def method(self, name: str) -> Method:
+        if name not in self.methods:
+            raise InvalidError(f'{self.name} has no method "{name}"; {hint(name, self.methods)}')
+        return self.methods[name]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "methods": [method.describe() for method in self.methods.values()],
+            "hooks": self.hooks,
+            "concurrency": self.actor.concurrency,
+            "loads_any_layout": self.actor.loads_any_layout,
+        }
+
+
+def build(name: str, target: Any, config: dict[str, Any]) -> Built:
+    """Makes an actor of a class or a function, and a model's config."""
+    if isinstance(target, type):
+        if not issubclass(target, Actor):
+            raise InvalidError(f"{name} is not an actor; write class {name}(callboard.Actor)")
+        return describe_instance(name, _settings.construct(target, config))
+    if not callable(target):
+        raise InvalidError(f"{name} is a {type(target).__name__}; name a class or a function")
+    # A function answers to its own name, and to the one that pipelines call on a reward.
+    names = dict.fromkeys(("score", name))
+    if options := getattr(target, OPTIONS_ATTRIBUTE, None):
+        _settings.fill([], config)
+        return Built(name, Actor(), {each: Method(each, target, options) for each in names})
+    function = RewardFunction(target, config)
+    return Built(name, Actor(), {each: function.method(each) for each in names})
+
+
+def describe_instance(name: str, actor: Actor) -> Built:
+    """Finds the methods of an actor that has been constructed."""
+    for module in actor.requires:
+        if importlib.util.find_spec(module.partition(".")[0]) is None:
+            raise InvalidError(f"{name} needs the package {module}; {install_advice(module)}")
+    # A method that overrides a marked one keeps its options.
+    marked = {
+        key: getattr(value, OPTIONS_ATTRIBUTE)
+        for base in reversed(type(actor).__mro__)
+        for key, member in vars(base).items()
+        if hasattr(value := getattr(member, "__func__", member), OPTIONS_ATTRIBUTE)
+    }
+    if not marked:
+        raise InvalidError(f"{name} has no methods to call; mark them with @callboard.method")
+    return Built(name, actor, {key: Method(key, getattr(actor, key), marked[key]) for key in sorted(marked)})

@@ -1,0 +1,47 @@
+"""The settings of the policy loss. They need no torch, so that `head check` can check them quickly."""
+
+import dataclasses
+from typing import Any, Literal, get_args
+
+from ._errors import hint
+
+Aggregation = Literal["token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
+KLEstimator = Literal["k1", "k2", "k3", "abs", "kl", "mse", "low_var_kl"]
+
+
+@dataclasses.dataclass
+class PolicyLoss:
+    """PPO's clipped surrogate, which GRPO uses too. The keys and formulas are those of Go's rl.PolicyLoss."""
+
+    clip: float | tuple[float, float] = 0.2
+    """Bounds the probability ratio to [1 - low, 1 + high]. One value is both."""
+    dual_clip: float = 3.0
+    """Caps the surrogate where the advantage is negative. 0 is no cap."""
+    aggregation: Aggregation = "token-mean"
+    norm_length: int = 0
+    """The divisor of seq-mean-token-sum-norm."""
+    kl_estimator: KLEstimator = "k3"
+    kl_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        if min(self.clip_range) < 0:
+            raise ValueError(f"clip is {self.clip}; it must be at least 0")
+        if self.dual_clip != 0 and not self.dual_clip > 1:
+            raise ValueError(f"dual_clip is {self.dual_clip}; it must be above 1 (usually 3), or 0 for none")
+        if self.aggregation not in get_args(Aggregation):
+            raise ValueError(
+                f"aggregation cannot be {self.aggregation!r}; {hint(self.aggregation, get_args(Aggregation))}"
+            )
+        if self.aggregation == "seq-mean-token-sum-norm" and self.norm_length < 1:
+            raise ValueError(f"aggregation {self.aggregation} needs a positive norm_length, usually max_new_tokens")
+        at_least(0, self, "kl_weight")
+
+    @property
+    def clip_range(self) -> tuple[float, float]:
+        return self.clip if isinstance(self.clip, tuple) else (self.clip, self.clip)
+
+
+def at_least(bound: float, settings: Any, *keys: str) -> None:
+    for key in keys:
+        if not getattr(settings, key) >= bound:
+            raise ValueError(f"{key} is {getattr(settings, key)}; it must be at least {bound}")

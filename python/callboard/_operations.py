@@ -1,0 +1,169 @@
+"""What each operation of the protocol does."""
+
+import importlib
+import json
+import logging
+import mmap
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _actor_pb2 as wire
+from ._actor import Channel, Checkpoint, Member
+from ._columns import to_json
+from ._context import Call
+from ._elements import Array
+from ._errors import InvalidError, SettingError, WorkerError
+from ._frames import Column, FrameWriter
+from ._inputs import Inputs, Leased
+from ._link import Link
+from ._loading import Built, build, find
+from ._random import child_ids, seed_for
+from ._weights import into_buckets
+
+_PROTOCOL = 1
+_MAX_INLINE_BYTES = 4 << 10
+_HOOK_OF = {
+    wire.OPERATION_LOAD: "load",
+    wire.OPERATION_SAVE: "save",
+    wire.OPERATION_EXPORT_WEIGHTS: "export_weights",
+    wire.OPERATION_IMPORT_WEIGHTS: "import_weights",
+    wire.OPERATION_SEND_WEIGHTS: "send_weights",
+    wire.OPERATION_RECEIVE_WEIGHTS: "receive_weights",
+    wire.OPERATION_OFFLOAD: "offload",
+    wire.OPERATION_ONLOAD: "onload",
+}
+
+
+class Operations:
+    """Holds the actor, once it has been described."""
+
+    def __init__(self, link: Link, source: str) -> None:
+        self._link, self._source = link, source
+        self.built: Built | None = None
+        self._is_set_up = False
+        self._torch: Any = None
+
+    def run(self, call: Call, outcome: wire.Outcome, leased: Leased, alone: bool) -> None:
+        """Fills the outcome, and adds to `leased` the store's memory that it hands to the actor."""
+        invocation = call._invocation
+        operation = invocation.operation
+        if operation == wire.OPERATION_DESCRIBE:
+            outcome.value = self._describe(invocation.identity)
+        elif self.built is None:
+            raise WorkerError(wire.Failure.CODE_INTERNAL, "a call came before the actor was built")
+        elif operation == wire.OPERATION_SETUP:
+            self._set_up(self.built, call)
+        else:
+            # A driver's calls have no seed, and calls that overlap share the global generators.
+            if alone and invocation.seed:
+                seed_for(call)
+            if operation == wire.OPERATION_METHOD:
+                self._run_method(self.built, call, outcome, leased)
+            else:
+                self._run_hook(self.built, call, outcome, leased)
+
+    def close(self) -> None:
+        if self.built is not None and self._is_set_up:
+            self.built.actor.close()
+            if self._torch:
+                self._torch.shut_down()
+
+    def _describe(self, identity: wire.Identity) -> bytes:
+        if identity.protocol != _PROTOCOL:
+            raise InvalidError(f"the worker speaks protocol {identity.protocol} and the Python SDK {_PROTOCOL}")
+        self._link.identity = identity
+        if identity.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        target = find(self._source, identity.actor)
+        # This does nothing if the actor's file has set logging up.
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        key = "config"
+        try:
+            built = build(identity.actor, target, json.loads(identity.config or b"{}") or {})
+            for i, stage in enumerate(identity.stages):
+                # An unknown method is for the pipeline to report, which knows the line.
+                if method := built.methods.get(stage.method):
+                    key = f"stages.{i}"
+                    method.parse_args(stage.args)
+        except SettingError as error:
+            raise SettingError(f"{key}.{error.key}".removesuffix("."), str(error)) from None
+        self.built = built
+        return to_json(built.describe())
+
+    def _set_up(self, built: Built, call: Call) -> None:
+        for module in built.actor.requires:
+            importlib.import_module(module)
+        if "torch" in sys.modules:
+            self._torch = importlib.import_module("callboard.torch._runtime")
+            self._torch.prepare(built)
+        seed_for(call)
+        built.actor.setup()
+        self._is_set_up = True
+
+    def _inputs(self, call: Call, leased: Leased) -> Inputs:
+        return Inputs(self._link.segments, call._invocation, leased)
+
+    def _run_method(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
+        invocation = call._invocation
+        method = built.method(invocation.method)
+        arguments, rows = method.parse_args(invocation.args), 0
+        if not method.takes_columns:
+            arguments |= method.parse_values(invocation.values)
+        elif invocation.HasField("input"):
+            arguments = method.read_inputs(self._inputs(call, leased)) | arguments
+            rows = len(invocation.input.row_ids)
+        else:
+            raise InvalidError(f"the method {method.name} takes a batch, and was given none")
+        value, columns, parents = method.run(arguments, rows)
+        if self._torch:
+            self._torch.record_gpu_memory()
+        if (value is None and columns is None) or self._link.identity.rank_in_replica or invocation.filler:
+            return
+        if columns is None:
+            outcome.value = to_json(value)
+        elif parents is not None:
+            outcome.parents.extend(parents)
+            self._store(call, outcome, columns, (child_ids(call.row_ids, parents), call.group_ids[parents]))
+        else:
+            self._store(call, outcome, columns, (call.row_ids, call.group_ids) if method.takes_columns else None)
+
+    def _run_hook(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
+        invocation = call._invocation
+        name = _HOOK_OF.get(invocation.operation)
+        if name is None or not built.implements(name):
+            raise InvalidError(f"{built.name} has no hook {name or f'for operation {invocation.operation}'}")
+        hook = getattr(built.actor, name)
+        if name in ("save", "load"):
+            saved = invocation.checkpoint
+            hook(Checkpoint(saved.dir, saved.step, saved.replicas, saved.ranks_per_replica))
+        elif name in ("send_weights", "receive_weights"):
+            channel = invocation.channel
+            members = tuple(Member(member.model, member.replica, member.rank) for member in channel.members)
+            hook(Channel(channel.address, channel.generation, members, channel.senders, channel.index))
+        elif name in ("offload", "onload"):
+            hook(list(invocation.parts))
+        elif name == "import_weights":
+            hook(self._inputs(call, leased).buckets())
+        else:
+            weights = hook() or ()
+            for bucket in into_buckets(weights.items() if isinstance(weights, Mapping) else weights):
+                self._store(call, outcome, bucket, None)
+
+    def _store(
+        self, call: Call, outcome: wire.Outcome, columns: dict[str, Column], ids: tuple[Array, Array] | None
+    ) -> None:
+        """Adds a batch to the outcome, written straight into the worker's store unless it is small."""
+        if ids is None:
+            numbered = np.arange(next((column.rows for column in columns.values()), 0), dtype=np.uint64)
+            ids = numbered, numbered
+        frame = FrameWriter(ids[0], ids[1], columns)
+        if frame.size <= _MAX_INLINE_BYTES:
+            outcome.frames.add(size=frame.size, inline=frame.to_bytes())
+            return
+        segment = self._link.ask(wire.Ask(invocation=call._invocation.id, allocate=frame.size)).segment
+        frame.write(self._link.segments.shared(segment.id, mmap.ACCESS_WRITE))
+        outcome.frames.add(size=frame.size, segment=segment)

@@ -1,0 +1,34 @@
+"""The store's shared memory, as this process was given it."""
+
+import mmap
+import os
+
+from ._actor_pb2 import SegmentFile
+
+
+class Segments:
+    """Mappings outlast a segment's reuse, because faulting pages in costs more than copying them."""
+
+    def __init__(self) -> None:
+        self._files: dict[int, tuple[int, int]] = {}
+        self._mappings: dict[tuple[int, int], mmap.mmap] = {}
+
+    def add(self, segment: SegmentFile, fd: int) -> None:
+        self._files[segment.id] = fd, segment.capacity
+
+    def remove(self, segment: int) -> None:
+        if file := self._files.pop(segment, None):
+            os.close(file[0])
+        for access in (mmap.ACCESS_READ, mmap.ACCESS_WRITE):
+            self._mappings.pop((segment, access), None)
+
+    def shared(self, segment: int, access: int) -> mmap.mmap:
+        mapping = self._mappings.get((segment, access))
+        if mapping is None:
+            fd, capacity = self._files[segment]
+            mapping = self._mappings[segment, access] = mmap.mmap(fd, capacity, access=access)
+        return mapping
+
+    def private(self, segment: int, size: int) -> mmap.mmap:
+        """Returns a copy-on-write mapping, for torch, which has no read-only tensors."""
+        return mmap.mmap(self._files[segment][0], size, access=mmap.ACCESS_COPY)

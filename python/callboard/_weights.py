@@ -1,0 +1,61 @@
+"""Named tensors on their way through the store, in buckets of bounded size."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ._elements import Array, to_numpy, to_stored, to_torch
+from ._errors import add_note
+from ._frames import DENSE, Column, FrameReader
+
+_BUCKET_BYTES = 32 << 20
+# From this size a weight gets a frame to itself, which saves copying it aside while its bucket fills.
+_OWN_BUCKET_BYTES = 4 << 20
+
+
+class Weight:
+    """A named tensor in the store. What numpy and torch return stays valid for as long as it is kept."""
+
+    def __init__(self, name: str, open_frame: Callable[[bool], FrameReader]) -> None:
+        column = open_frame(False).column(name)
+        self._open_frame = open_frame
+        self.name: str = name
+        self.dtype: str = column.dtype
+        """As safetensors spells it, such as "F32" or "BF16"."""
+        self.shape: tuple[int, ...] = column.data.shape[1:]
+
+    def numpy(self) -> Array:
+        """Returns the weight in place, read-only. bfloat16 is copied into float32."""
+        return to_numpy(self.dtype, self._stored(writable=False))
+
+    def torch(self) -> Any:
+        """Returns the weight in place as a CPU tensor. Writing to it changes only this process's copy."""
+        return to_torch(self.dtype, self._stored(writable=True))
+
+    def _stored(self, writable: bool) -> Array:
+        return self._open_frame(writable).column(self.name).data.reshape(self.shape)
+
+
+def into_buckets(weights: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Column]]:
+    """Groups weights into batches of one row. Each must be written before the next is asked for."""
+    seen: set[str] = set()
+    bucket: dict[str, Column] = {}
+    size = 0
+    for name, value in weights:
+        if name in seen:
+            raise ValueError(f"the weight {name!r} was yielded twice")
+        seen.add(name)
+        try:
+            dtype, array = to_stored(value)
+        except TypeError as error:
+            add_note(error, f"in the weight {name!r}")
+            raise
+        if array.nbytes >= _OWN_BUCKET_BYTES:
+            yield {name: Column(DENSE, dtype, array[None])}
+            continue
+        if size + array.nbytes > _BUCKET_BYTES:
+            yield bucket
+            bucket, size = {}, 0
+        bucket[name] = Column(DENSE, dtype, array[None].copy())
+        size += array.nbytes
+    if bucket:
+        yield bucket

@@ -1,0 +1,106 @@
+"""A loaded model, and where it lives."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+
+import callboard
+import callboard.torch
+
+from ._base import Pretrained
+
+
+class Network:
+    """Loads a model onto the CPU. `place` or `shard` then puts it where it computes."""
+
+    def __init__(self, config: Pretrained, auto_class: Any, stored_dtype: Any = None) -> None:
+        self.device = callboard.torch.device()
+        on_gpu = self.device.type == "cuda"
+        self.dtype = getattr(torch, config.dtype.replace("auto", "bfloat16" if on_gpu else "float32"))
+        self.sharded = False
+        self._offloaded: set[str] = set()
+
+        transformers.logging.disable_progress_bar()
+        name = callboard.locate(config.model)
+        options = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
+        try:
+            self.model, report = auto_class.from_pretrained(
+                name,
+                dtype=stored_dtype or self.dtype,
+                attn_implementation=config.attention,
+                output_loading_info=True,
+                **options,
+            )
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        except (OSError, ValueError) as error:
+            raise callboard.InvalidError(
+                f"cannot load the model {config.model!r}; give a name on the Hugging Face hub that this worker can "
+                f"reach, or a folder (absolute, or relative to {os.getcwd()}). {error}"
+            ) from error
+        self.untrained: list[str] = sorted(report["missing_keys"])
+        # No dropout, in training either: log-probabilities must be those of the policy that sampled.
+        self.model.eval()
+        self.max_tokens: int | None = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+
+    def blocks(self) -> list[torch.nn.Module]:
+        """Returns the model's repeated layers."""
+        names = self.model._no_split_modules or ()
+        return [module for module in self.model.modules() if type(module).__name__ in names]
+
+    def place(self, stored_dtype: torch.dtype | None = None) -> None:
+        _cast(self.model.parameters(), stored_dtype)
+        self.model.to(self.device)
+
+    def shard(self, stored_dtype: torch.dtype | None = None) -> None:
+        """Spreads the parameters over the group's ranks with FSDP2, a layer at a time."""
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+        mesh = init_device_mesh(self.device.type, (callboard.process().world_size,))
+        # Casting the inputs would round the rotary tables that the other actors keep as they are.
+        precision = MixedPrecisionPolicy(self.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        for module in (*reversed(self.blocks()), self.model):
+            _cast(module.parameters(), stored_dtype)
+            # Resharding the root too leaves the parameters sharded after a pass that has no backward.
+            fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
+        self.sharded = True
+
+    def need(self, *parts: str) -> None:
+        if missing := self._offloaded.intersection(parts):
+            raise RuntimeError(f"this call needs the {' and '.join(sorted(missing))}, offloaded earlier")
+
+    def offload(self, parts: list[str]) -> None:
+        self._offloaded.update(parts)
+        if "weights" in parts:
+            self.model.to("cpu")
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def onload(self, parts: list[str]) -> None:
+        if "weights" in parts:
+            self.model.to(self.device)
+        self._offloaded.difference_update(parts)
+
+    def assign(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        """Overwrites every parameter."""
+        parameters = dict(self.model.named_parameters(remove_duplicate=False))
+        waiting = {id(parameter): name for name, parameter in parameters.items()}
+        advice = "give this model and its trainer the same config.model"
+        for name, value in weights:
+            parameter = parameters.get(name)
+            if parameter is None or parameter.shape != value.shape:
+                raise callboard.InvalidError(f"the model has no weight {name} of shape {list(value.shape)}; {advice}")
+            parameter.data.copy_(value)
+            waiting.pop(id(parameter), None)
+        if waiting:
+            raise callboard.InvalidError(f"the weight {next(iter(waiting.values()))} did not arrive; {advice}")
+
+
+def _cast(parameters: Iterable[torch.nn.Parameter], dtype: torch.dtype | None) -> None:
+    """Unlike Module.to, this leaves buffers as they are."""
+    for parameter in parameters:
+        if dtype is not None and parameter.dtype != dtype:
+            parameter.data = parameter.data.to(dtype)

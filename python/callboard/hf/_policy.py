@@ -1,0 +1,69 @@
+"""The actor that samples responses."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import callboard
+
+from .._objective import at_least
+from ._base import Tokens, TokenValues
+from ._lm import CausalLM
+
+
+@dataclasses.dataclass
+class SamplingArgs:
+    max_new_tokens: int = 256
+    temperature: float = 1.0
+    """0 takes the likeliest token."""
+    top_k: int = 0
+    top_p: float = 1.0
+    chat: bool = False
+    """Treats a plain prompt as a user's message. Prompts that are messages always get the chat template."""
+    system_prompt: str = ""
+    """Goes before prompts that have no system message, and implies chat."""
+    template_args: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further variables for the chat template, such as enable_thinking."""
+    micro_batch_tokens: int = 32768
+
+    def __post_init__(self) -> None:
+        at_least(1, self, "max_new_tokens")
+        at_least(0, self, "temperature", "top_k", "micro_batch_tokens")
+        if not 0 < self.top_p <= 1:
+            raise ValueError(f"top_p is {self.top_p}; it must be above 0 and at most 1")
+
+
+class Samples(NamedTuple):
+    response: list[str]
+    prompt_tokens: Tokens
+    response_tokens: Tokens
+    log_probs: TokenValues
+    truncated: list[bool]
+
+
+@dataclasses.dataclass
+class Policy(CausalLM):
+    """Samples from a causal language model, with the weights of a trainer or with its own."""
+
+    def setup(self) -> None:
+        from transformers import AutoModelForCausalLM
+
+        from ._network import Network
+        from ._sampling import Sampler
+
+        self._network = Network(self, AutoModelForCausalLM)
+        self._network.place()
+        self._sampler = Sampler(self._network)
+
+    @callboard.method
+    def generate(self, prompt: list[str | list[dict[str, Any]]], *, args: SamplingArgs) -> Samples:
+        """Samples a response to each prompt, which is text or chat messages."""
+        return self._sampler.sample(prompt, args)
+
+    def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:
+        self._network.assign((weight.name, weight.torch()) for bucket in buckets for weight in bucket)
+
+    def receive_weights(self, channel: callboard.Channel) -> None:
+        from callboard.torch import receive_weights
+
+        self._network.assign(receive_weights(channel))

@@ -1,0 +1,67 @@
+"""A trainer's weights as other models and checkpoints need them."""
+
+import os
+import warnings
+from collections.abc import Iterator
+
+import torch
+import torch.distributed.checkpoint as dcp
+
+import callboard
+from callboard.torch import full_tensor
+
+from ._network import Network
+
+# Beside the files that from_pretrained reads. The number is the format's version.
+_TRAINING_STATE = "training-state-1"
+_BASE = ".base_layer."
+
+
+def whole_weights(network: Network) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields each parameter of the plain model, gathered and with LoRA merged in. It is a collective call."""
+    for name, parameter in network.model.named_parameters():
+        if ".lora_" in name:
+            continue
+        # An offloaded shard cannot be gathered where it is.
+        value = full_tensor(parameter.to(network.device) if network.sharded else parameter)
+        if name.endswith(f"{_BASE}weight"):
+            layer = network.model.get_submodule(name.partition(_BASE)[0])
+            down, up = (full_tensor(half["default"].weight.to(value.device)) for half in (layer.lora_A, layer.lora_B))
+            change = up @ down * layer.scaling["default"]
+            value = value + (change.T if layer.fan_in_fan_out else change)
+        yield name.replace(_BASE, "."), value
+
+
+def _training_state(network: Network, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
+    state: dict[str, torch.Tensor] = {}
+    for name, parameter in network.model.named_parameters():
+        if parameter.requires_grad:
+            tensors = {"weight": parameter.detach(), **optimizer.state[parameter]}
+            state |= {f"{kind}/{name}": tensor for kind, tensor in tensors.items()}
+    return state
+
+
+def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
+    """Each rank writes its shards of the training state. Rank 0 also writes the whole model."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        dcp.save(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
+    writes = callboard.process().rank == 0
+    weights = {name: value.cpu() for name, value in whole_weights(network) if writes}
+    if writes:
+        parameters = dict(network.model.named_parameters(remove_duplicate=False))
+        buffers = {name: value for name, value in network.model.state_dict().items() if name not in parameters}
+        network.model.save_pretrained(folder, state_dict=weights | buffers)
+        network.tokenizer.save_pretrained(folder)
+
+
+def load(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is disabled")
+            dcp.load(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
+    except dcp.CheckpointException as error:
+        cause = next(iter(error.failures.values()))[0]
+        raise callboard.InvalidError(
+            f"cannot load the checkpoint {folder}: {cause}; it needs the model and lora settings that saved it"
+        ) from error

@@ -1,0 +1,226 @@
+"""Test an actor in the test's own process, without a cluster.
+
+reward = callboard.testing.build(Reward, {"tolerance": 0.1})
+result = callboard.testing.call(reward, "score", {"response": ["4"], "answer": ["4"]})
+assert result.columns["reward"] == [1.0]
+"""
+
+import contextlib
+import dataclasses
+import json
+import math
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _context, _loading
+from ._actor import Actor
+from ._actor_pb2 import Ask, Failure, Grant, Identity, Invocation, View
+from ._annotations import PYTHON, ColumnType
+from ._columns import Span, read_column, to_json, write_column
+from ._elements import STORAGE
+from ._errors import WorkerError
+from ._frames import Column, FrameReader, FrameWriter
+from ._random import seed_for
+
+__all__ = ["Result", "build", "call", "context", "group", "metric_values"]
+
+_T = TypeVar("_T")
+
+
+class _Meeting:
+    """Where the ranks of a group exchange data."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._changed = threading.Condition()
+        self._parts: list[dict[int, bytes]] = []
+        self._joined = [0] * size
+        self._gone: set[int] = set()
+
+    def exchange(self, rank: int, data: bytes) -> list[bytes]:
+        with self._changed:
+            if self._joined[rank] == len(self._parts):
+                self._parts.append({})
+            parts = self._parts[self._joined[rank]]
+            parts[rank] = data
+            self._joined[rank] += 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: len(parts) == self.size or self._gone - parts.keys())
+            if len(parts) < self.size:
+                raise WorkerError(Failure.CODE_PEER_LOST, f"rank {min(self._gone)} left before this collective call")
+            return [parts[each] for each in range(self.size)]
+
+    def leave(self, rank: int) -> None:
+        with self._changed:
+            self._gone.add(rank)
+            self._changed.notify_all()
+
+
+class _Worker:
+    def __init__(self, meeting: _Meeting, rank: int) -> None:
+        self._meeting = meeting
+        self.identity = Identity(run="test", model="test", threads=1, ranks_per_replica=1)
+        self.identity.replica = self.identity.rank = rank
+        self.identity.replicas = self.identity.world_size = meeting.size
+
+    def ask(self, ask: Ask) -> Grant:
+        if ask.port:
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                return Grant(port=listener.getsockname()[1])
+        parts = self._meeting.exchange(self.identity.rank, ask.exchange.data)
+        if dtype := ask.exchange.sum_dtype:
+            parts = [np.add.reduce([np.frombuffer(part, STORAGE[dtype]) for part in parts]).tobytes()]
+        return Grant(exchanged=parts)
+
+    def poll(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _entered(call: _context.Call) -> Iterator[_context.Call]:
+    outer = _context.threads.call, _context.lone.call
+    alone = call._worker.identity.world_size == 1
+    _context.threads.call = call
+    if alone:
+        _context.lone.call = call
+        seed_for(call)
+    try:
+        yield call
+    finally:
+        _context.threads.call = outer[0]
+        if alone:
+            _context.lone.call = outer[1]
+
+
+def context(
+    rows: int | Sequence[int] = 0,
+    *,
+    groups: Sequence[int] | None = None,
+    seed: int = 0,
+    step: int = 0,
+    total_steps: int = 0,
+    iteration: int = 0,
+    weight_version: int = 0,
+    evaluating: bool = False,
+    filler: bool = False,
+) -> contextlib.AbstractContextManager[_context.Call]:
+    """Stands in for a call, so that a method or hook can be called directly in a `with` block.
+
+    rows is a number of rows or their ids. Each is in a group of its own, unless groups says otherwise.
+    """
+    ids = range(rows) if isinstance(rows, int) else rows
+    invocation = Invocation(
+        input=View(row_ids=ids, group_ids=ids if groups is None else groups),
+        seed=seed,
+        step=step,
+        total_steps=total_steps,
+        iteration=iteration,
+        weight_version=weight_version,
+        evaluating=evaluating,
+        filler=filler,
+    )
+    outer = _context.threads.call
+    return _entered(_context.Call(outer._worker if outer else _Worker(_Meeting(1), 0), invocation))
+
+
+def group(size: int, run: Callable[[int], _T]) -> list[_T]:
+    """Calls run(rank) for each rank of a collective model, all at once, with a working all_reduce and barrier.
+
+    The ranks are threads, so torch.distributed is not set up.
+    """
+    meeting = _Meeting(size)
+
+    def run_rank(rank: int) -> _T:
+        try:
+            with _entered(_context.Call(_Worker(meeting, rank), Invocation())):
+                return run(rank)
+        finally:
+            meeting.leave(rank)
+
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(run_rank, rank) for rank in range(size)]
+    # The first cause, not the errors of the ranks that then lost their peer.
+    for future in sorted(futures, key=lambda future: isinstance(future.exception(), WorkerError)):
+        future.result()
+    return [future.result() for future in futures]
+
+
+def build(target: Any, config: Mapping[str, Any] | None = None, *, seed: int = 0) -> Any:
+    """Makes an actor of a class or a function and a model's config, as a worker would, and sets it up."""
+    built = _loading.build(target.__name__, target, json.loads(to_json(config or {})))
+    with context(seed=seed):
+        built.actor.setup()
+    return built.actor if isinstance(target, type) else built
+
+
+@dataclasses.dataclass
+class Result:
+    """What a call gave."""
+
+    columns: dict[str, list[Any]]
+    """The outputs as the next stage would find them, in plain lists."""
+    metrics: dict[str, float]
+    parents: list[int] | None
+    """For a method that expands, the position of each row's parent."""
+    value: Any
+    """The result of a method that has no outputs."""
+
+
+class _Batch:
+    """Columns that have been through a frame, so that they are typed and read-only as in a run."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self.rows = max((column.rows for column in columns.values()), default=0)
+        for name, column in columns.items():
+            if column.rows != self.rows:
+                raise ValueError(f'the column "{name}" has {column.rows} rows, and another has {self.rows}')
+        ids = np.arange(self.rows, dtype=np.uint64)
+        self._frame = FrameWriter(ids, ids, columns).to_bytes()
+
+    def names(self) -> list[str]:
+        return self._open().names()
+
+    def read(self, name: str, wanted: ColumnType) -> Any:
+        return read_column([Span(self._open().column(name), 0, 1, self.rows)], wanted)
+
+    def _open(self) -> FrameReader:
+        return FrameReader(np.frombuffer(bytearray(self._frame), np.uint8))
+
+
+def _as_data(values: Any) -> Column:
+    """Types a column as it would be if it came from a data file."""
+    whole = isinstance(values, list) and values and all(type(value) is int for value in values)
+    return write_column(np.array(values) if whole else values, ColumnType())
+
+
+def call(
+    actor: Any, method: str, columns: Mapping[str, Any], args: Mapping[str, Any] | None = None, **options: Any
+) -> Result:
+    """Runs a method of what build returned on columns and a stage's args. The options are those of context."""
+    built = _loading.describe_instance(type(actor).__name__, actor) if isinstance(actor, Actor) else actor
+    target, batch = built.method(method), _Batch({name: _as_data(values) for name, values in columns.items()})
+    with context(options.pop("rows", batch.rows), **options):
+        output = target.run(target.read_inputs(batch) | target.parse_args(to_json(args or {})), batch.rows)
+        stored = _Batch(output.columns or {})
+        plain = {name: stored.read(name, ColumnType(form=PYTHON)) for name in stored.names()}
+        return Result(plain, metric_values(), output.parents, output.value)
+
+
+def metric_values() -> dict[str, float]:
+    """Returns the metrics of the running call, reduced."""
+    reduced = {}
+    reducers: dict[str, Any] = {"sum": np.sum, "min": np.min, "max": np.max, "std": np.std, "norm": np.linalg.norm}
+    for name, (reducer, values, weights) in _context.metrics()._observed.items():
+        if reducer == "quantiles":
+            for percent in (50, 90, 99):
+                reduced[f"{name}/p{percent}"] = sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+        elif reducer != "mean":
+            reduced[name] = values[-1] if reducer == "last" else float(reducers[reducer](values))
+        elif any(weights):
+            reduced[name] = sum(v * w for v, w in zip(values, weights, strict=True) if w) / sum(weights)
+    return reduced

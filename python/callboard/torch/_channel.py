@@ -1,0 +1,132 @@
+"""Weight sync by broadcast, from the first sender to all receivers."""
+
+import contextlib
+import json
+import socket
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._actor import Channel
+from ._devices import device
+from ._runtime import TIMEOUT, open_store, split_address
+
+_BUCKET_BYTES = 32 << 20
+_ALIGNMENT = 16
+
+
+class _Connection:
+    """A process group beside the default one. It lasts while the channel's members do."""
+
+    def __init__(self, channel: Channel, earlier: "_Connection | None") -> None:
+        self.key = channel.address, channel.generation
+        self._device = device()
+        host, port = split_address(channel.address)
+        rank, size = max(channel.index - channel.senders + 1, 0), len(channel.members) - channel.senders + 1
+        # Receivers may already have reached the store of the last generation, so it must go on serving.
+        keep = rank == 0 and earlier is not None and earlier.key[0] == channel.address
+        self._store: dist.Store = earlier._store if earlier and keep else open_store(host, port, serve=rank == 0)
+        store = dist.PrefixStore(f"weights/{channel.generation}", self._store)
+        if self._device.type == "cuda":
+            self._group = dist.ProcessGroupNCCL(store, rank, size)
+        else:
+            options = dist.ProcessGroupGloo._Options()
+            options._devices = [dist.ProcessGroupGloo.create_device(hostname=_own_address_towards(host, port))]
+            options._timeout = TIMEOUT
+            self._group = dist.ProcessGroupGloo(store, rank, size, options)
+
+    def send(self, header: list[Any], pieces: list[torch.Tensor]) -> None:
+        encoded = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
+        body = pieces[0] if len(pieces) == 1 else torch.cat(pieces or [encoded[:0]])
+        for tensor in (torch.tensor([len(encoded), len(body)]), encoded, body):
+            self._broadcast(tensor.to(self._device))
+
+    def receive(self) -> tuple[list[Any], torch.Tensor]:
+        sizes = self._broadcast(torch.empty(2, dtype=torch.int64, device=self._device)).tolist()
+        encoded, body = [self._broadcast(torch.empty(size, dtype=torch.uint8, device=self._device)) for size in sizes]
+        return json.loads(encoded.cpu().numpy().tobytes()), body
+
+    def _broadcast(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.numel():
+            self._group.broadcast([tensor], dist.BroadcastOptions()).wait()
+        return tensor
+
+    def hang_up(self) -> None:
+        """Closes the group's sockets, so that the other members fail instead of waiting."""
+        self.key = self.key[0], -1
+        with contextlib.suppress(AttributeError):
+            self._group.abort()
+        del self._group
+
+
+# By the receiving model, as a trainer may serve several.
+_connections: dict[str, _Connection] = {}
+
+
+@contextlib.contextmanager
+def _connected(channel: Channel) -> Iterator[_Connection]:
+    receiver = channel.members[-1].model
+    connection = _connections.get(receiver)
+    if connection is None or connection.key != (channel.address, channel.generation):
+        connection = _connections[receiver] = _Connection(channel, connection)
+    try:
+        yield connection
+    except BaseException:
+        connection.hang_up()
+        raise
+
+
+def _own_address_towards(host: str, port: int) -> str:
+    family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(address)  # picks the route, and sends nothing
+        return probe.getsockname()[0]
+
+
+def send_weights(channel: Channel, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+    """Broadcasts named tensors in buckets, by NCCL on GPUs and else by gloo. Call it from the send_weights hook.
+
+    Only the first sender's tensors travel. The others run through theirs, as gathering is itself a collective.
+    """
+    if channel.index != 0:
+        for _ in weights:
+            pass
+        return
+    with _connected(channel) as connection:
+        for header, pieces in _buckets(weights):
+            connection.send(header, pieces)
+        connection.send([], [])
+
+
+def _buckets(weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[list[Any], list[torch.Tensor]]]:
+    header: list[Any] = []
+    pieces: list[torch.Tensor] = []
+    size = 0
+    for name, tensor in weights:
+        raw = tensor.detach().to(device()).contiguous().reshape(-1).view(torch.uint8)
+        if header and size + len(raw) > _BUCKET_BYTES:
+            yield header, pieces
+            header, pieces, size = [], [], 0
+        header.append((name, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), size, size + len(raw)))
+        if len(raw) > _BUCKET_BYTES:
+            yield header, [raw]
+            header, pieces, size = [], [], 0
+            continue
+        # Padding copies it too, and the tensor may change once the next is asked for.
+        pieces.append(torch.cat([raw, raw.new_zeros(-len(raw) % _ALIGNMENT)]))
+        size += len(pieces[-1])
+    if header:
+        yield header, pieces
+
+
+def receive_weights(channel: Channel) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields what send_weights sends, on this process's device. Call it from the receive_weights hook."""
+    with _connected(channel) as connection:
+        while True:
+            header, body = connection.receive()
+            if not header:
+                return
+            for name, dtype, shape, start, end in header:
+                yield name, body[start:end].view(getattr(torch, dtype)).reshape(shape)

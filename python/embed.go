@@ -1,0 +1,10 @@
+// Package python holds the source of the Python SDK. Workers carry it, so that
+// a Python actor needs nothing installed but NumPy and protobuf.
+package python
+
+import "embed"
+
+// Source is the callboard package, and the script that starts an actor.
+//
+//go:embed callboard_actor.py callboard/*.py callboard/*/*.py
+var Source embed.FS
