@@ -13,6 +13,7 @@ import (
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/metricsreduce"
 )
@@ -61,6 +62,9 @@ func (c *hostedCall) run(ctx context.Context) (failure *wire.Failure) {
 	}
 	if ctx.Err() != nil {
 		return wire.AsFailure(err, wire.Cancelled)
+	}
+	if files.IsFull(err) {
+		return wire.AsFailure(err, wire.Exhausted)
 	}
 	return wire.AsFailure(err, wire.User)
 }

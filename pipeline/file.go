@@ -32,6 +32,8 @@ type File struct {
 	Deterministic bool      `yaml:"deterministic"`
 	Retries       Retries   `yaml:"retries"`
 	Setup         []Command `yaml:"setup"`
+	// Priority puts the run ahead of waiting runs with a lower one.
+	Priority int `yaml:"priority,omitempty"`
 	// Dir is the actors' working folder, by default the folder of the file.
 	Dir string `yaml:"workdir,path"`
 
@@ -78,17 +80,27 @@ type Model struct {
 	Python    string    `yaml:"python,program"`
 	Resources Resources `yaml:"resources,omitempty"`
 	// On keeps the model on workers that have all of these labels.
-	On           map[string]string `yaml:"on"`
-	StartTimeout time.Duration     `yaml:"start_timeout"`
+	On map[string]string `yaml:"on"`
+	// Colocate names a set of models that take turns on the same GPUs.
+	Colocate string `yaml:"colocate,omitempty"`
+	// Spread puts replicas on different workers where it can, instead of packing them.
+	Spread bool `yaml:"spread,omitempty"`
+	// SeeGroupDevices shows each rank all the GPUs that its group has on its worker.
+	SeeGroupDevices bool          `yaml:"see_group_devices,omitempty"`
+	StartTimeout    time.Duration `yaml:"start_timeout"`
 }
 
 // Resources is what each rank of a model reserves.
 type Resources struct {
 	// GPUs is a whole number, or a fraction below 1.
-	GPUs float64 `yaml:"gpus,omitempty"`
-	CPUs float64 `yaml:"cpus,omitempty"`
+	GPUs float64 `yaml:"gpus,omitempty" json:"gpus,omitempty"`
+	CPUs float64 `yaml:"cpus,omitempty" json:"cpus,omitempty"`
 	// Memory is in bytes; the file gives a size such as 16GiB.
-	Memory int64 `yaml:"memory,omitempty,bytes"`
+	Memory int64 `yaml:"memory,omitempty,bytes" json:"memory,omitempty"`
+	// GPUMemory is the least memory needed on each GPU.
+	GPUMemory int64 `yaml:"gpu_memory,omitempty,bytes" json:"gpu_memory,omitempty"`
+	// GPUModel must be part of each GPU's model name, as h100 is of NVIDIA H100 PCIe.
+	GPUModel string `yaml:"gpu_model,omitempty" json:"gpu_model,omitempty"`
 }
 
 // Stage is one call in the flow.
@@ -120,22 +132,22 @@ func (s Stage) Target() (model, method string) {
 
 // Checkpoint says when training state is saved. The last step is always saved.
 type Checkpoint struct {
-	EverySteps int `yaml:"every_steps"`
-	Keep       int `yaml:"keep"`
+	EverySteps int `yaml:"every_steps" json:"every_steps"`
+	Keep       int `yaml:"keep" json:"keep"`
 }
 
 // Retries bounds how often a run recovers without getting further than before.
 type Retries struct {
 	// Infrastructure counts dead processes, lost workers and missed deadlines.
-	Infrastructure int `yaml:"infrastructure"`
+	Infrastructure int `yaml:"infrastructure" json:"infrastructure"`
 	// User counts errors that an actor's own code returns.
-	User int `yaml:"user"`
+	User int `yaml:"user" json:"user"`
 }
 
 // Command is a shell command that prepares workers before the actors start.
 type Command struct {
-	Run     string            `yaml:"run,required"`
-	On      map[string]string `yaml:"on"`
-	Retries int               `yaml:"retries"`
-	Timeout time.Duration     `yaml:"timeout"`
+	Run     string            `yaml:"run,required" json:"run"`
+	On      map[string]string `yaml:"on" json:"on,omitempty"`
+	Retries int               `yaml:"retries" json:"retries"`
+	Timeout time.Duration     `yaml:"timeout" json:"timeout"`
 }

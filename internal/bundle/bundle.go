@@ -19,6 +19,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/callboard/callboard/internal/files"
 )
 
 const (
@@ -33,23 +35,25 @@ const (
 
 // Builder collects the files to ship. Its zero value is empty.
 type Builder struct {
-	files map[string]bool
-	// Skipped lists the files left out for their size.
+	// Secrets are never shipped: a file that holds one is left out.
+	Secrets [][]byte
+	paths   map[string]bool
+	// Skipped lists the files left out for their size or for a secret.
 	Skipped []string
 }
 
 // AddFile ships a file of any size.
 func (b *Builder) AddFile(path string) {
-	if b.files == nil {
-		b.files = make(map[string]bool)
+	if b.paths == nil {
+		b.paths = make(map[string]bool)
 	}
-	b.files[path] = true
+	b.paths[path] = true
 }
 
 // AddSmall ships a file, or the files below a folder, but for those over
 // [MaxFileBytes]. It leaves out hidden files, caches, environments and run folders.
 func (b *Builder) AddSmall(root string) error {
-	var files, total int64
+	var count, total int64
 	return filepath.WalkDir(followLink(root), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -62,18 +66,23 @@ func (b *Builder) AddSmall(root string) error {
 		info, _ := os.Stat(path) // a dangling link has none
 		switch {
 		case hidden || info == nil || !info.Mode().IsRegular():
-		case info.Size() > MaxFileBytes:
+		case info.Size() > MaxFileBytes || b.holdsSecret(path):
 			b.Skipped = append(b.Skipped, path)
 		default:
 			b.AddFile(path)
-			files, total = files+1, total+info.Size()
+			count, total = count+1, total+info.Size()
 		}
-		if files > maxFolderFiles || total > maxFolderBytes {
+		if count > maxFolderFiles || total > maxFolderBytes {
 			return fmt.Errorf("%s is over the limit of %d files or %s that are shipped to workers; move the pipeline and its code to a folder of their own",
 				root, maxFolderFiles, humanize.IBytes(maxFolderBytes))
 		}
 		return nil
 	})
+}
+
+func (b *Builder) holdsSecret(path string) bool {
+	content, _ := os.ReadFile(path) // Pack reports a file that cannot be read
+	return slices.ContainsFunc(b.Secrets, func(secret []byte) bool { return len(secret) > 0 && bytes.Contains(content, secret) })
 }
 
 // followLink makes a walk enter root even if that is a link to a folder.
@@ -86,17 +95,36 @@ func followLink(root string) string {
 
 func isGenerated(dir string) bool {
 	return slices.Contains([]string{"__pycache__", "node_modules"}, filepath.Base(dir)) ||
-		slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", "events.jsonl"}, func(marker string) bool {
+		slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", ".callboard", files.LockName}, func(marker string) bool {
 			_, err := os.Lstat(filepath.Join(dir, marker))
 			return err == nil
 		})
+}
+
+// AddActor ships an actor's code, if that is a file on this machine. A Python
+// file brings the modules and packages beside it.
+func (b *Builder) AddActor(kind, path string) error {
+	if info, _ := os.Stat(path); !filepath.IsAbs(path) || info == nil || info.IsDir() {
+		return nil
+	}
+	if b.AddFile(path); kind != "python" {
+		return nil
+	}
+	siblings, err := os.ReadDir(filepath.Dir(path))
+	for _, sibling := range siblings {
+		module := filepath.Join(filepath.Dir(path), sibling.Name())
+		if _, notPackage := os.Stat(filepath.Join(module, "__init__.py")); notPackage == nil || filepath.Ext(module) == ".py" {
+			err = errors.Join(err, b.AddSmall(module))
+		}
+	}
+	return err
 }
 
 // Pack returns the archive and its name. The same files give the same bytes.
 func (b *Builder) Pack() (archive []byte, name string, err error) {
 	var buffer bytes.Buffer
 	writer := tar.NewWriter(&buffer)
-	for _, path := range slices.Sorted(maps.Keys(b.files)) {
+	for _, path := range slices.Sorted(maps.Keys(b.paths)) {
 		if err := pack(writer, path, MaxBytes-int64(buffer.Len())); err != nil {
 			return nil, "", err
 		}

@@ -1,19 +1,22 @@
 package bundle
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
-
-	"google.golang.org/grpc"
 
 	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// Send uploads an archive. A receiver that has it already ends the stream early.
-func Send(stream grpc.ClientStreamingClient[rpc.BundleChunk, rpc.BundleStored], first *rpc.BundleChunk, archive []byte) error {
-	err := stream.Send(first)
+// Upload sends an archive to the leader, which ends the stream early if it has it already.
+func Upload(ctx context.Context, head rpc.HeadClient, name string, archive []byte) error {
+	stream, err := head.PutBundle(ctx)
+	if err != nil {
+		return err
+	}
+	err = stream.Send(&rpc.BundleChunk{Sha256: name})
 	for piece := range slices.Chunk(archive, link.ChunkBytes) {
 		if err == nil {
 			err = stream.Send(&rpc.BundleChunk{Data: piece})
@@ -25,29 +28,26 @@ func Send(stream grpc.ClientStreamingClient[rpc.BundleChunk, rpc.BundleStored], 
 	return err
 }
 
-// Receive passes an upload's first message and its archive to store.
-func Receive(stream grpc.ClientStreamingServer[rpc.BundleChunk, rpc.BundleStored], store func(first *rpc.BundleChunk, archive io.Reader) error) error {
-	first, err := stream.Recv()
+// Download passes an archive from the leader to use.
+func Download(ctx context.Context, head rpc.HeadClient, name string, use func(io.Reader) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := head.GetBundle(ctx, &rpc.BundleChunk{Sha256: name})
 	if err != nil {
 		return err
 	}
-	if err := CheckName(first.Sha256); err != nil {
-		return err
-	}
-	if err := store(first, &streamReader{next: stream.Recv}); err != nil {
-		return err
-	}
-	return stream.SendAndClose(&rpc.BundleStored{})
+	return use(&Reader{Next: stream.Recv})
 }
 
-type streamReader struct {
-	next   func() (*rpc.BundleChunk, error)
+// Reader reads the data of a stream of chunks.
+type Reader struct {
+	Next   func() (*rpc.BundleChunk, error)
 	unread []byte
 }
 
-func (r *streamReader) Read(into []byte) (int, error) {
+func (r *Reader) Read(into []byte) (int, error) {
 	for len(r.unread) == 0 {
-		chunk, err := r.next()
+		chunk, err := r.Next()
 		if err != nil {
 			return 0, err
 		}

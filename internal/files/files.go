@@ -39,12 +39,15 @@ func Replace(path, scratch string, write func(io.Writer) error) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
+// LockName is the file that LockDir leaves in a folder.
+const LockName = ".callboard-lock"
+
 // LockDir creates a folder if need be, and keeps other processes from locking it until the file is closed.
 func LockDir(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, 0o644)
+	file, err := os.OpenFile(filepath.Join(dir, LockName), os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
 		return nil, err
 	}

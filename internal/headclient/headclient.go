@@ -28,6 +28,9 @@ var (
 	ErrNoQuorum    = errors.New("the heads have no leader")
 )
 
+// Election is patience enough for the heads to replace a leader.
+const Election = 10 * time.Second
+
 const (
 	probeTimeout = time.Second
 	// reprobeAfter cuts a round short once a head has answered, so that a frozen one holds nobody up.
@@ -68,10 +71,24 @@ func (c *Client) Learn(heads []string) {
 }
 
 // Call runs call on the leader. If there is none or it goes away, Call tries
-// again for as long as patience allows, so call must be safe to repeat.
+// again for as long as patience allows (0 is for ever), so call must be safe to repeat.
 func (c *Client) Call(ctx context.Context, patience time.Duration, call func(rpc.HeadClient) error) error {
-	policy := retry.Policy{Patience: patience, Delay: 20 * time.Millisecond, MaxDelay: 150 * time.Millisecond, Retryable: IsTransient}
-	return policy.Do(ctx, func() error { return c.Once(ctx, call) })
+	// A long call that loses its leader gets the whole of patience to find the next.
+	var searchingSince time.Time
+	policy := retry.Policy{Delay: 20 * time.Millisecond, MaxDelay: 150 * time.Millisecond, Retryable: func(err error) bool {
+		return IsTransient(err) && (patience == 0 || time.Since(searchingSince) < patience)
+	}}
+	return policy.Do(ctx, func() error {
+		began := time.Now()
+		err := c.Once(ctx, call)
+		if searchingSince.IsZero() {
+			searchingSince = began
+		}
+		if time.Since(began) > 2*probeTimeout {
+			searchingSince = time.Now()
+		}
+		return err
+	})
 }
 
 // Once runs call on the leader at most once.

@@ -11,13 +11,14 @@ import (
 	"github.com/sourcegraph/conc"
 	"google.golang.org/grpc"
 
+	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // Run sends the outbox's requests on one session and passes on the replies,
 // until the session breaks or ctx ends.
-func Run(ctx context.Context, conn grpc.ClientConnInterface, outbox *Outbox[*rpc.Request], onReply func(*rpc.Reply)) error {
+func Run(ctx context.Context, conn grpc.ClientConnInterface, outbox *queue.Queue[*rpc.Request], onReply func(*rpc.Reply)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var sending conc.WaitGroup
 	defer sending.Wait()
@@ -28,7 +29,7 @@ func Run(ctx context.Context, conn grpc.ClientConnInterface, outbox *Outbox[*rpc
 	}
 	sending.Go(func() {
 		// A failed send ends the stream, and Recv then has the reason.
-		_ = outbox.Drain(ctx, func(requests []*rpc.Request) error { return stream.Send(&rpc.Requests{Requests: requests}) })
+		_ = Drain(ctx, outbox, func(requests []*rpc.Request) error { return stream.Send(&rpc.Requests{Requests: requests}) })
 	})
 	for {
 		replies, err := stream.Recv()
@@ -48,14 +49,14 @@ type Reliable struct {
 	running conc.WaitGroup
 
 	mu      sync.Mutex
-	outbox  *Outbox[*rpc.Request]
+	outbox  *queue.Queue[*rpc.Request]
 	pending map[uint64]*rpc.Request
 }
 
 // Open starts a reliable link over the connections that connect returns.
 func Open(connect func() grpc.ClientConnInterface, onReply func(*rpc.Reply)) *Reliable {
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Reliable{cancel: cancel, outbox: NewOutbox[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
+	r := &Reliable{cancel: cancel, outbox: queue.New[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
 	r.running.Go(func() {
 		// The head decides when a worker is lost, and then closes the link.
 		_ = retry.Policy{Delay: 10 * time.Millisecond, MaxDelay: 250 * time.Millisecond}.Do(ctx, func() error {
@@ -77,10 +78,10 @@ func (r *Reliable) Send(request *rpc.Request) {
 	r.outbox.Add(request)
 }
 
-func (r *Reliable) requeue() *Outbox[*rpc.Request] {
+func (r *Reliable) requeue() *queue.Queue[*rpc.Request] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.outbox = NewOutbox[*rpc.Request]()
+	r.outbox = queue.New[*rpc.Request]()
 	for _, request := range slices.SortedFunc(maps.Values(r.pending), func(a, b *rpc.Request) int { return cmp.Compare(a.Id, b.Id) }) {
 		r.outbox.Add(request)
 	}

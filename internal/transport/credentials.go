@@ -19,9 +19,9 @@ import (
 // TokenEnv is the environment variable that holds the cluster token.
 const TokenEnv = "CALLBOARD_TOKEN"
 
-// MinTokenLength is the shortest token that a server accepts. Anyone who sees
+// minTokenLength is the shortest token that a server accepts. Anyone who sees
 // a certificate can guess at its token offline.
-const MinTokenLength = 16
+const minTokenLength = 16
 
 // memberName is the name in every certificate that a token gives rise to.
 const memberName = "member.callboard.invalid"
@@ -88,8 +88,8 @@ func sign(template, parent *x509.Certificate, key, parentKey ed25519.PrivateKey)
 	return x509.ParseCertificate(der)
 }
 
-// FromFiles loads an operator's own authority, certificate and key, all in PEM.
-func FromFiles(authorityFile, certificateFile, keyFile string) (*Credentials, error) {
+// fromFiles loads an operator's own authority, certificate and key, all in PEM.
+func fromFiles(authorityFile, certificateFile, keyFile string) (*Credentials, error) {
 	certificate, err := tls.LoadX509KeyPair(certificateFile, keyFile)
 	if err != nil {
 		return nil, fmt.Errorf("loading %s and %s: %w", certificateFile, keyFile, err)

@@ -18,3 +18,10 @@ const (
 // MaxInline is the largest frame that travels inside a message. Up to about
 // this size, copying costs less than asking for a segment.
 const MaxInline = 4 << 10
+
+// The parts of an actor that can be offloaded.
+const (
+	WeightsPart   = "weights"
+	OptimizerPart = "optimizer"
+	CachePart     = "cache"
+)

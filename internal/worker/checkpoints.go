@@ -30,7 +30,9 @@ func diskFailure(err error) *wire.Failure {
 func checksum(ctx context.Context, order *rpc.Checksum) (*rpc.FileSums, error) {
 	sums := &rpc.FileSums{}
 	err := filepath.WalkDir(order.Dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || ctx.Err() != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // the manifest tells whether it is missed
+		} else if err != nil || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
 		name, _ := filepath.Rel(order.Dir, path)

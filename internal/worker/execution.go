@@ -71,7 +71,9 @@ func (e *execution) resolve(ctx context.Context) ([]*store.Object, error) {
 	if err != nil || len(remote) == 0 {
 		return inputs, err
 	}
-	narrow(invocation.Input, remote)
+	for i, selection := range invocation.Input.Narrow(func(frame int) bool { return remote[frame] != nil }) {
+		remote[i].Columns, remote[i].Rows = selection.Columns, selection.Rows
+	}
 	fetches := pool.New().WithMaxGoroutines(maxParallelFetches).WithContext(ctx).WithCancelOnError().WithFirstError()
 	for i := range inputs {
 		if request := remote[i]; request != nil {
@@ -82,52 +84,4 @@ func (e *execution) resolve(ctx context.Context) ([]*store.Object, error) {
 		}
 	}
 	return inputs, fetches.Wait()
-}
-
-// narrow asks only for the rows and columns that the view reads of each remote
-// frame, and points its spans at those rows' places in the copy.
-func narrow(view *wire.View, remote map[int]*rpc.FetchRequest) {
-	for _, column := range view.GetColumns() {
-		for span := range slices.Chunk(column.Spans, wire.SpanFields) {
-			if request := remote[int(span[0])]; request != nil {
-				if !slices.Contains(request.Columns, column.StoredName) {
-					request.Columns = append(request.Columns, column.StoredName)
-				}
-				for n := range span[3] {
-					request.Rows = append(request.Rows, span[1]+n*span[2])
-				}
-			}
-		}
-	}
-	for _, request := range remote {
-		slices.Sort(request.Columns)
-		slices.Sort(request.Rows)
-		request.Rows = slices.Compact(request.Rows)
-	}
-	for _, column := range view.GetColumns() {
-		var spans []uint32
-		for span := range slices.Chunk(column.Spans, wire.SpanFields) {
-			request := remote[int(span[0])]
-			if request == nil {
-				spans = append(spans, span...)
-				continue
-			}
-			for n := range span[3] {
-				row, _ := slices.BinarySearch(request.Rows, span[1]+n*span[2])
-				spans = appendRow(spans, span[0], uint32(row))
-			}
-		}
-		column.Spans = spans
-	}
-}
-
-// appendRow adds a row to the last span if it is the next in its frame.
-func appendRow(spans []uint32, frame, row uint32) []uint32 {
-	if len(spans) > 0 {
-		if last := spans[len(spans)-wire.SpanFields:]; last[0] == frame && last[2] == 1 && last[1]+last[3] == row {
-			last[3]++
-			return spans
-		}
-	}
-	return append(spans, frame, row, 1, 1)
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -177,14 +176,8 @@ func (w *Worker) Fetch(request *rpc.FetchRequest, stream rpc.Worker_FetchServer)
 
 func selection(object *store.Object, request *rpc.FetchRequest) (batching.Frame, error) {
 	batch, err := object.Batch()
-	if err == nil {
-		batch, err = batch.Select(request.Columns...)
-	}
 	if err != nil {
 		return batching.Frame{}, err
 	}
-	if len(request.Rows) > 0 && int(slices.Max(request.Rows)) >= batch.Len() {
-		return batching.Frame{}, fmt.Errorf("the frame has only %d rows", batch.Len())
-	}
-	return batch.Take(wire.Ints(request.Rows)).Frame()
+	return wire.Selection{Columns: request.Columns, Rows: request.Rows}.Of(batch)
 }

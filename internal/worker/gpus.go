@@ -5,15 +5,13 @@ import (
 	"strconv"
 	"strings"
 
-	"go.uber.org/zap"
-
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // gpus is the node's GPUs, as the cluster and the actors see them.
 type gpus struct{ simulated int }
 
-func openGPUs(simulate int, _ *zap.Logger) *gpus { return &gpus{simulated: simulate} }
+func openGPUs(config Config) *gpus { return &gpus{simulated: config.SimulateGPUs} }
 
 // report returns the GPUs and the scores of their links, row by row.
 func (g *gpus) report() (devices []*rpc.GPU, links []int32) {

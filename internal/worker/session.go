@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/link"
+	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -18,7 +19,7 @@ import (
 type session struct {
 	life   *life
 	ctx    context.Context
-	outbox *link.Outbox[*rpc.Reply]
+	outbox *queue.Queue[*rpc.Reply]
 
 	mu sync.Mutex
 	// calls is nil once the session has ended.
@@ -39,7 +40,7 @@ func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	defer context.AfterFunc(life.ctx, cancel)()
-	s := &session{life: life, ctx: ctx, outbox: link.NewOutbox[*rpc.Reply](), calls: map[uint64]*driverCall{}}
+	s := &session{life: life, ctx: ctx, outbox: queue.New[*rpc.Reply](), calls: map[uint64]*driverCall{}}
 	go func() {
 		defer cancel()
 		defer s.close()
@@ -53,7 +54,7 @@ func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 			}
 		}
 	}()
-	err := s.outbox.Drain(ctx, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) })
+	err := link.Drain(ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) })
 	return status.Errorf(codes.Unavailable, "the session has ended: %v", err)
 }
 

@@ -38,6 +38,8 @@ type Config struct {
 	// StoreSize is the store's budget in bytes, by default 30% of Memory.
 	StoreSize    int64
 	SimulateGPUs int
+	// HideGPUs keeps the machine's real GPUs from the cluster.
+	HideGPUs bool
 
 	Credentials *transport.Credentials `json:"-"`
 	Logger      *zap.Logger            `json:"-"`
@@ -61,10 +63,10 @@ type Worker struct {
 	workspaces workspaces
 	exchanges  exchange.Table
 
-	life    atomic.Pointer[life]
-	stop    context.CancelFunc
-	running conc.WaitGroup
-	failed  chan error
+	life             atomic.Pointer[life]
+	stop             context.CancelFunc
+	serving, beating conc.WaitGroup
+	failed           chan error
 }
 
 // Start opens the worker's port and begins to look for the cluster.
@@ -91,7 +93,7 @@ func Start(config Config) (_ *Worker, err error) {
 		return nil, errors.Join(err, w.dataLock.Close())
 	}
 	w.stop = stop
-	w.gpus = openGPUs(config.SimulateGPUs, w.log)
+	w.gpus = openGPUs(config)
 	w.peers = transport.NewPool(config.Credentials.Dial)
 	w.heads = headclient.New(config.Heads, w.peers)
 	w.life.Store(newLife(w))
@@ -100,8 +102,8 @@ func Start(config Config) (_ *Worker, err error) {
 	rpc.RegisterWorkerServer(w.server, w)
 	grpc_health_v1.RegisterHealthServer(w.server, w.health)
 	w.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	w.running.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
-	w.running.Go(func() { w.heartbeat(ctx) })
+	w.serving.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
+	w.beating.Go(func() { w.heartbeat(ctx) })
 	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
 	return w, nil
 }
@@ -121,17 +123,26 @@ func (w *Worker) Leave(ctx context.Context) error {
 	if len(w.life.Load().runIDs()) > 0 {
 		patience = 0 // worth waiting out an election for
 	}
-	return w.heads.Call(ctx, patience, func(head rpc.HeadClient) error {
-		_, err := head.Drain(ctx, &rpc.DrainRequest{Node: w.address, Leave: true})
+	drain := func(leave bool) error {
+		return w.heads.Call(ctx, patience, func(head rpc.HeadClient) error {
+			_, err := head.Drain(ctx, &rpc.DrainRequest{Node: w.address, Leave: leave})
+			return err
+		})
+	}
+	if err := drain(false); err != nil {
 		return err
-	})
+	}
+	w.stop() // or the next heartbeat would join again
+	w.beating.Wait()
+	return drain(true)
 }
 
 // Close kills all actors and waits until they are gone.
 func (w *Worker) Close() {
 	w.stop()
 	w.server.Stop()
-	w.running.Wait()
+	w.serving.Wait()
+	w.beating.Wait()
 	w.life.Load().end()
 	w.port.Close()
 	w.peers.Close()

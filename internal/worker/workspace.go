@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/callboard/callboard/internal/bundle"
+	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -58,7 +59,7 @@ func (s *workspaces) prepare(ctx context.Context, request *rpc.Workspace) (works
 	var space workspace
 	if name := request.GetBundle(); name != "" {
 		var err error
-		if space.root, err = s.unpack(name, func() (io.ReadCloser, error) { return os.Open(request.BundleFile) }); err != nil {
+		if space.root, err = s.unpack(name, request.BundleFile); err != nil {
 			return workspace{}, fmt.Errorf("unpacking the shipped files on %s: %w", s.worker.address, err)
 		}
 	}
@@ -96,38 +97,33 @@ func (s *workspaces) runSetup(ctx context.Context, request *rpc.Workspace, dir s
 	return nil
 }
 
-// unpack returns the folder of a bundle, and opens its archive only if this node lacks it.
-func (s *workspaces) unpack(name string, open func() (io.ReadCloser, error)) (string, error) {
+// unpack returns the folder of a bundle. It reads the archive from file, or else from the leader, only if this node lacks it.
+func (s *workspaces) unpack(name, file string) (string, error) {
 	if err := bundle.CheckName(name); err != nil {
 		return "", err
 	}
 	dir := filepath.Join(s.worker.config.DataDir, "bundles", name[:32])
+	fill := func(archive io.Reader) error {
+		partial := dir + ".partial"
+		defer os.RemoveAll(partial)
+		if err := errors.Join(os.RemoveAll(partial), os.MkdirAll(partial, 0o755)); err != nil {
+			return err
+		}
+		if err := bundle.Unpack(archive, name, partial); err != nil {
+			return err
+		}
+		return os.Rename(partial, dir)
+	}
 	_, err, _ := s.inFlight.Do("bundle "+name, func() (any, error) {
 		if exists(dir) {
 			return nil, nil
 		}
-		archive, err := open()
-		if err != nil {
-			return nil, err
+		if archive, err := os.Open(file); err == nil {
+			defer archive.Close()
+			return nil, fill(archive)
 		}
-		defer archive.Close()
-		partial := dir + ".partial"
-		defer os.RemoveAll(partial)
-		if err := errors.Join(os.RemoveAll(partial), os.MkdirAll(partial, 0o755)); err != nil {
-			return nil, err
-		}
-		if err := bundle.Unpack(archive, name, partial); err != nil {
-			return nil, err
-		}
-		return nil, os.Rename(partial, dir)
+		ctx := s.worker.life.Load().ctx
+		return nil, s.worker.heads.Call(ctx, headclient.Election, func(head rpc.HeadClient) error { return bundle.Download(ctx, head, name, fill) })
 	})
 	return dir, err
-}
-
-// PutBundle implements the gRPC service.
-func (w *Worker) PutBundle(stream rpc.Worker_PutBundleServer) error {
-	return bundle.Receive(stream, func(first *rpc.BundleChunk, archive io.Reader) error {
-		_, err := w.workspaces.unpack(first.Sha256, func() (io.ReadCloser, error) { return io.NopCloser(archive), nil })
-		return err
-	})
 }

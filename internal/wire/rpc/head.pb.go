@@ -60,7 +60,9 @@ func (*Done) Descriptor() ([]byte, []int) {
 }
 
 type LeaderRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A path to look for, to find out whether this head shares some storage.
+	Witness       string `protobuf:"bytes,1,opt,name=witness,proto3" json:"witness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,6 +97,13 @@ func (*LeaderRequest) Descriptor() ([]byte, []int) {
 	return file_callboard_v1_head_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *LeaderRequest) GetWitness() string {
+	if x != nil {
+		return x.Witness
+	}
+	return ""
+}
+
 type Leadership struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty while there is no leader.
@@ -102,6 +111,7 @@ type Leadership struct {
 	Heads  []string `protobuf:"bytes,2,rep,name=heads,proto3" json:"heads,omitempty"`
 	// The head that answers is the leader, and is ready to serve.
 	Leading       bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
+	SeesWitness   bool `protobuf:"varint,4,opt,name=sees_witness,json=seesWitness,proto3" json:"sees_witness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -153,6 +163,13 @@ func (x *Leadership) GetHeads() []string {
 func (x *Leadership) GetLeading() bool {
 	if x != nil {
 		return x.Leading
+	}
+	return false
+}
+
+func (x *Leadership) GetSeesWitness() bool {
+	if x != nil {
+		return x.SeesWitness
 	}
 	return false
 }
@@ -773,6 +790,7 @@ type RunStatus struct {
 	Invalid       bool              `protobuf:"varint,10,opt,name=invalid,proto3" json:"invalid,omitempty"`
 	WeightsSha256 map[string]string `protobuf:"bytes,11,rep,name=weights_sha256,json=weightsSha256,proto3" json:"weights_sha256,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Checkpoint    int64             `protobuf:"varint,12,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Ended         bool              `protobuf:"varint,13,opt,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -891,6 +909,66 @@ func (x *RunStatus) GetCheckpoint() int64 {
 	return 0
 }
 
+func (x *RunStatus) GetEnded() bool {
+	if x != nil {
+		return x.Ended
+	}
+	return false
+}
+
+type BundleChunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The archive's SHA-256, in the first message alone.
+	Sha256        string `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BundleChunk) Reset() {
+	*x = BundleChunk{}
+	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BundleChunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BundleChunk) ProtoMessage() {}
+
+func (x *BundleChunk) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BundleChunk.ProtoReflect.Descriptor instead.
+func (*BundleChunk) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *BundleChunk) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *BundleChunk) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type SubmitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Makes a repeated request start one run.
@@ -915,7 +993,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1005,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1018,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SubmitRequest) GetKey() string {
@@ -1038,7 +1116,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1128,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1141,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SubmitResponse) GetRun() string {
@@ -1091,7 +1169,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1181,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1194,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchRequest) GetRun() string {
@@ -1145,7 +1223,7 @@ type RunUpdate struct {
 
 func (x *RunUpdate) Reset() {
 	*x = RunUpdate{}
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1235,7 @@ func (x *RunUpdate) String() string {
 func (*RunUpdate) ProtoMessage() {}
 
 func (x *RunUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1248,7 @@ func (x *RunUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunUpdate.ProtoReflect.Descriptor instead.
 func (*RunUpdate) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RunUpdate) GetStatus() *RunStatus {
@@ -1205,7 +1283,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1295,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1308,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StopRequest) GetRun() string {
@@ -1262,7 +1340,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1352,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1365,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogsRequest) GetRun() string {
@@ -1342,7 +1420,7 @@ type LogChunk struct {
 
 func (x *LogChunk) Reset() {
 	*x = LogChunk{}
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1432,7 @@ func (x *LogChunk) String() string {
 func (*LogChunk) ProtoMessage() {}
 
 func (x *LogChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1445,7 @@ func (x *LogChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogChunk.ProtoReflect.Descriptor instead.
 func (*LogChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LogChunk) GetName() string {
@@ -1393,7 +1471,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1483,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1496,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExecResponse) GetResults() []*CommandResult {
@@ -1439,7 +1517,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1529,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1542,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DrainRequest) GetNode() string {
@@ -1491,7 +1569,7 @@ type ChangeHeadsRequest struct {
 
 func (x *ChangeHeadsRequest) Reset() {
 	*x = ChangeHeadsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1581,7 @@ func (x *ChangeHeadsRequest) String() string {
 func (*ChangeHeadsRequest) ProtoMessage() {}
 
 func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1594,7 @@ func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHeadsRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHeadsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ChangeHeadsRequest) GetAdd() string {
@@ -1551,7 +1629,7 @@ type SpawnRequest struct {
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1641,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1654,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SpawnRequest) GetKey() string {
@@ -1644,7 +1722,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1734,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1747,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SpawnResponse) GetRun() string {
@@ -1682,15 +1760,17 @@ func (x *SpawnResponse) GetRun() string {
 type LocateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of the two.
-	Run           string `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
-	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Run  string `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// An actor that was found dead. The answer waits for its successor.
+	Dead          *ActorID `protobuf:"bytes,3,opt,name=dead,proto3" json:"dead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1782,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1795,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LocateRequest) GetRun() string {
@@ -1732,6 +1812,13 @@ func (x *LocateRequest) GetName() string {
 	return ""
 }
 
+func (x *LocateRequest) GetDead() *ActorID {
+	if x != nil {
+		return x.Dead
+	}
+	return nil
+}
+
 type LocateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -1745,7 +1832,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1844,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1857,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LocateResponse) GetRun() string {
@@ -1810,7 +1897,7 @@ type KeepAliveRequest struct {
 
 func (x *KeepAliveRequest) Reset() {
 	*x = KeepAliveRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +1909,7 @@ func (x *KeepAliveRequest) String() string {
 func (*KeepAliveRequest) ProtoMessage() {}
 
 func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +1922,7 @@ func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepAliveRequest.ProtoReflect.Descriptor instead.
 func (*KeepAliveRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *KeepAliveRequest) GetOwner() string {
@@ -1850,13 +1937,15 @@ var File_callboard_v1_head_proto protoreflect.FileDescriptor
 const file_callboard_v1_head_proto_rawDesc = "" +
 	"\n" +
 	"\x17callboard/v1/head.proto\x12\fcallboard.v1\x1a\x19callboard/v1/worker.proto\"\x06\n" +
-	"\x04Done\"\x0f\n" +
-	"\rLeaderRequest\"T\n" +
+	"\x04Done\")\n" +
+	"\rLeaderRequest\x12\x18\n" +
+	"\awitness\x18\x01 \x01(\tR\awitness\"w\n" +
 	"\n" +
 	"Leadership\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
 	"\x05heads\x18\x02 \x03(\tR\x05heads\x12\x18\n" +
-	"\aleading\x18\x03 \x01(\bR\aleading\"\xc9\x03\n" +
+	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
+	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\"\xc9\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +
@@ -1913,7 +2002,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\x9a\x03\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xb0\x03\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1929,10 +2018,14 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x0eweights_sha256\x18\v \x03(\v2*.callboard.v1.RunStatus.WeightsSha256EntryR\rweightsSha256\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\f \x01(\x03R\n" +
-	"checkpoint\x1a@\n" +
+	"checkpoint\x12\x14\n" +
+	"\x05ended\x18\r \x01(\bR\x05ended\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x87\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
+	"\vBundleChunk\x12\x16\n" +
+	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\x87\x03\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2001,25 +2094,27 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x04seed\x18\a \x01(\x06R\x04seed\x12!\n" +
 	"\fmax_restarts\x18\b \x01(\x05R\vmaxRestarts\"!\n" +
 	"\rSpawnResponse\x12\x10\n" +
-	"\x03run\x18\x01 \x01(\tR\x03run\"5\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\"`\n" +
 	"\rLocateRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x7f\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
+	"\x04dead\x18\x03 \x01(\v2\x15.callboard.v1.ActorIDR\x04dead\"\x7f\n" +
 	"\x0eLocateResponse\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\fR\x05model\x12\x12\n" +
 	"\x04seed\x18\x03 \x01(\x06R\x04seed\x121\n" +
 	"\x06actors\x18\x04 \x03(\v2\x19.callboard.v1.ActorStatusR\x06actors\"(\n" +
 	"\x10KeepAliveRequest\x12\x14\n" +
-	"\x05owner\x18\x01 \x01(\tR\x05owner2\x9a\a\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner2\xdc\a\n" +
 	"\x04Head\x12?\n" +
 	"\x06Leader\x12\x1b.callboard.v1.LeaderRequest\x1a\x18.callboard.v1.Leadership\x12L\n" +
 	"\tHeartbeat\x12\x1e.callboard.v1.HeartbeatRequest\x1a\x1f.callboard.v1.HeartbeatResponse\x12C\n" +
-	"\x06Status\x12\x1b.callboard.v1.StatusRequest\x1a\x1c.callboard.v1.StatusResponse\x12D\n" +
-	"\tPutBundle\x12\x19.callboard.v1.BundleChunk\x1a\x1a.callboard.v1.BundleStored(\x01\x12C\n" +
+	"\x06Status\x12\x1b.callboard.v1.StatusRequest\x1a\x1c.callboard.v1.StatusResponse\x12<\n" +
+	"\tPutBundle\x12\x19.callboard.v1.BundleChunk\x1a\x12.callboard.v1.Done(\x01\x12C\n" +
+	"\tGetBundle\x12\x19.callboard.v1.BundleChunk\x1a\x19.callboard.v1.BundleChunk0\x01\x12C\n" +
 	"\x06Submit\x12\x1b.callboard.v1.SubmitRequest\x1a\x1c.callboard.v1.SubmitResponse\x12>\n" +
-	"\x05Watch\x12\x1a.callboard.v1.WatchRequest\x1a\x17.callboard.v1.RunUpdate0\x01\x125\n" +
-	"\x04Stop\x12\x19.callboard.v1.StopRequest\x1a\x12.callboard.v1.Done\x12;\n" +
+	"\x05Watch\x12\x1a.callboard.v1.WatchRequest\x1a\x17.callboard.v1.RunUpdate0\x01\x12:\n" +
+	"\x04Stop\x12\x19.callboard.v1.StopRequest\x1a\x17.callboard.v1.RunStatus\x12;\n" +
 	"\x04Logs\x12\x19.callboard.v1.LogsRequest\x1a\x16.callboard.v1.LogChunk0\x01\x129\n" +
 	"\x04Exec\x12\x15.callboard.v1.Command\x1a\x1a.callboard.v1.ExecResponse\x127\n" +
 	"\x05Drain\x12\x1a.callboard.v1.DrainRequest\x1a\x12.callboard.v1.Done\x12C\n" +
@@ -2040,7 +2135,7 @@ func file_callboard_v1_head_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_head_proto_rawDescData
 }
 
-var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_callboard_v1_head_proto_goTypes = []any{
 	(*Done)(nil),               // 0: callboard.v1.Done
 	(*LeaderRequest)(nil),      // 1: callboard.v1.LeaderRequest
@@ -2054,79 +2149,81 @@ var file_callboard_v1_head_proto_goTypes = []any{
 	(*WorkerStatus)(nil),       // 9: callboard.v1.WorkerStatus
 	(*ActorStatus)(nil),        // 10: callboard.v1.ActorStatus
 	(*RunStatus)(nil),          // 11: callboard.v1.RunStatus
-	(*SubmitRequest)(nil),      // 12: callboard.v1.SubmitRequest
-	(*SubmitResponse)(nil),     // 13: callboard.v1.SubmitResponse
-	(*WatchRequest)(nil),       // 14: callboard.v1.WatchRequest
-	(*RunUpdate)(nil),          // 15: callboard.v1.RunUpdate
-	(*StopRequest)(nil),        // 16: callboard.v1.StopRequest
-	(*LogsRequest)(nil),        // 17: callboard.v1.LogsRequest
-	(*LogChunk)(nil),           // 18: callboard.v1.LogChunk
-	(*ExecResponse)(nil),       // 19: callboard.v1.ExecResponse
-	(*DrainRequest)(nil),       // 20: callboard.v1.DrainRequest
-	(*ChangeHeadsRequest)(nil), // 21: callboard.v1.ChangeHeadsRequest
-	(*SpawnRequest)(nil),       // 22: callboard.v1.SpawnRequest
-	(*SpawnResponse)(nil),      // 23: callboard.v1.SpawnResponse
-	(*LocateRequest)(nil),      // 24: callboard.v1.LocateRequest
-	(*LocateResponse)(nil),     // 25: callboard.v1.LocateResponse
-	(*KeepAliveRequest)(nil),   // 26: callboard.v1.KeepAliveRequest
-	nil,                        // 27: callboard.v1.HeartbeatRequest.LabelsEntry
-	nil,                        // 28: callboard.v1.RunStatus.WeightsSha256Entry
-	nil,                        // 29: callboard.v1.SubmitRequest.BinariesEntry
-	nil,                        // 30: callboard.v1.LogsRequest.OffsetsEntry
-	(*ActorID)(nil),            // 31: callboard.v1.ActorID
-	(*CommandResult)(nil),      // 32: callboard.v1.CommandResult
-	(*BundleChunk)(nil),        // 33: callboard.v1.BundleChunk
+	(*BundleChunk)(nil),        // 12: callboard.v1.BundleChunk
+	(*SubmitRequest)(nil),      // 13: callboard.v1.SubmitRequest
+	(*SubmitResponse)(nil),     // 14: callboard.v1.SubmitResponse
+	(*WatchRequest)(nil),       // 15: callboard.v1.WatchRequest
+	(*RunUpdate)(nil),          // 16: callboard.v1.RunUpdate
+	(*StopRequest)(nil),        // 17: callboard.v1.StopRequest
+	(*LogsRequest)(nil),        // 18: callboard.v1.LogsRequest
+	(*LogChunk)(nil),           // 19: callboard.v1.LogChunk
+	(*ExecResponse)(nil),       // 20: callboard.v1.ExecResponse
+	(*DrainRequest)(nil),       // 21: callboard.v1.DrainRequest
+	(*ChangeHeadsRequest)(nil), // 22: callboard.v1.ChangeHeadsRequest
+	(*SpawnRequest)(nil),       // 23: callboard.v1.SpawnRequest
+	(*SpawnResponse)(nil),      // 24: callboard.v1.SpawnResponse
+	(*LocateRequest)(nil),      // 25: callboard.v1.LocateRequest
+	(*LocateResponse)(nil),     // 26: callboard.v1.LocateResponse
+	(*KeepAliveRequest)(nil),   // 27: callboard.v1.KeepAliveRequest
+	nil,                        // 28: callboard.v1.HeartbeatRequest.LabelsEntry
+	nil,                        // 29: callboard.v1.RunStatus.WeightsSha256Entry
+	nil,                        // 30: callboard.v1.SubmitRequest.BinariesEntry
+	nil,                        // 31: callboard.v1.LogsRequest.OffsetsEntry
+	(*ActorID)(nil),            // 32: callboard.v1.ActorID
+	(*CommandResult)(nil),      // 33: callboard.v1.CommandResult
 	(*Command)(nil),            // 34: callboard.v1.Command
-	(*BundleStored)(nil),       // 35: callboard.v1.BundleStored
 }
 var file_callboard_v1_head_proto_depIdxs = []int32{
-	27, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
+	28, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
 	4,  // 1: callboard.v1.HeartbeatRequest.gpus:type_name -> callboard.v1.GPU
 	8,  // 2: callboard.v1.StatusResponse.heads:type_name -> callboard.v1.HeadStatus
 	9,  // 3: callboard.v1.StatusResponse.workers:type_name -> callboard.v1.WorkerStatus
 	10, // 4: callboard.v1.StatusResponse.actors:type_name -> callboard.v1.ActorStatus
 	11, // 5: callboard.v1.StatusResponse.runs:type_name -> callboard.v1.RunStatus
 	3,  // 6: callboard.v1.WorkerStatus.report:type_name -> callboard.v1.HeartbeatRequest
-	31, // 7: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
-	28, // 8: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
-	29, // 9: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
+	32, // 7: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
+	29, // 8: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
+	30, // 9: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
 	11, // 10: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
-	30, // 11: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
-	32, // 12: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
-	10, // 13: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
-	1,  // 14: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
-	3,  // 15: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
-	6,  // 16: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
-	33, // 17: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
-	12, // 18: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
-	14, // 19: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
-	16, // 20: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
-	17, // 21: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
-	34, // 22: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
-	20, // 23: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
-	21, // 24: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
-	22, // 25: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
-	24, // 26: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
-	26, // 27: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
-	2,  // 28: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
-	5,  // 29: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
-	7,  // 30: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
-	35, // 31: callboard.v1.Head.PutBundle:output_type -> callboard.v1.BundleStored
-	13, // 32: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
-	15, // 33: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
-	0,  // 34: callboard.v1.Head.Stop:output_type -> callboard.v1.Done
-	18, // 35: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
-	19, // 36: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
-	0,  // 37: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
-	0,  // 38: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
-	23, // 39: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
-	25, // 40: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
-	0,  // 41: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
-	28, // [28:42] is the sub-list for method output_type
-	14, // [14:28] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	31, // 11: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
+	33, // 12: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
+	32, // 13: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
+	10, // 14: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
+	1,  // 15: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
+	3,  // 16: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
+	6,  // 17: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
+	12, // 18: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
+	12, // 19: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
+	13, // 20: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
+	15, // 21: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
+	17, // 22: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
+	18, // 23: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
+	34, // 24: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
+	21, // 25: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
+	22, // 26: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
+	23, // 27: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
+	25, // 28: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
+	27, // 29: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
+	2,  // 30: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
+	5,  // 31: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
+	7,  // 32: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
+	0,  // 33: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
+	12, // 34: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
+	14, // 35: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
+	16, // 36: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
+	11, // 37: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
+	19, // 38: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
+	20, // 39: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
+	0,  // 40: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
+	0,  // 41: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
+	24, // 42: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
+	26, // 43: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
+	0,  // 44: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
+	30, // [30:45] is the sub-list for method output_type
+	15, // [15:30] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_head_proto_init() }
@@ -2136,14 +2233,14 @@ func file_callboard_v1_head_proto_init() {
 	}
 	file_callboard_v1_worker_proto_init()
 	file_callboard_v1_head_proto_msgTypes[4].OneofWrappers = []any{}
-	file_callboard_v1_head_proto_msgTypes[17].OneofWrappers = []any{}
+	file_callboard_v1_head_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_head_proto_rawDesc), len(file_callboard_v1_head_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Head_Heartbeat_FullMethodName   = "/callboard.v1.Head/Heartbeat"
 	Head_Status_FullMethodName      = "/callboard.v1.Head/Status"
 	Head_PutBundle_FullMethodName   = "/callboard.v1.Head/PutBundle"
+	Head_GetBundle_FullMethodName   = "/callboard.v1.Head/GetBundle"
 	Head_Submit_FullMethodName      = "/callboard.v1.Head/Submit"
 	Head_Watch_FullMethodName       = "/callboard.v1.Head/Watch"
 	Head_Stop_FullMethodName        = "/callboard.v1.Head/Stop"
@@ -45,13 +46,15 @@ type HeadClient interface {
 	// Heartbeat registers a worker and keeps it alive.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
-	// PutBundle stores a pipeline's code in its run folder.
-	PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, BundleStored], error)
+	// PutBundle takes the code that a Submit or Spawn will name, and GetBundle gives it to workers.
+	PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, Done], error)
+	GetBundle(ctx context.Context, in *BundleChunk, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BundleChunk], error)
 	// Submit checks a pipeline and, unless told only to check, starts it.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error)
 	// Watch streams a run's progress until it ends.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunUpdate], error)
-	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*Done, error)
+	// Stop returns once the run has ended.
+	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*RunStatus, error)
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogChunk], error)
 	Exec(ctx context.Context, in *Command, opts ...grpc.CallOption) (*ExecResponse, error)
 	// Drain returns once the node runs no actor.
@@ -102,18 +105,37 @@ func (c *headClient) Status(ctx context.Context, in *StatusRequest, opts ...grpc
 	return out, nil
 }
 
-func (c *headClient) PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, BundleStored], error) {
+func (c *headClient) PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[0], Head_PutBundle_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[BundleChunk, BundleStored]{ClientStream: stream}
+	x := &grpc.GenericClientStream[BundleChunk, Done]{ClientStream: stream}
 	return x, nil
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Head_PutBundleClient = grpc.ClientStreamingClient[BundleChunk, BundleStored]
+type Head_PutBundleClient = grpc.ClientStreamingClient[BundleChunk, Done]
+
+func (c *headClient) GetBundle(ctx context.Context, in *BundleChunk, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BundleChunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[1], Head_GetBundle_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BundleChunk, BundleChunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Head_GetBundleClient = grpc.ServerStreamingClient[BundleChunk]
 
 func (c *headClient) Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -127,7 +149,7 @@ func (c *headClient) Submit(ctx context.Context, in *SubmitRequest, opts ...grpc
 
 func (c *headClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunUpdate], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[1], Head_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[2], Head_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -144,9 +166,9 @@ func (c *headClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.C
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Head_WatchClient = grpc.ServerStreamingClient[RunUpdate]
 
-func (c *headClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*Done, error) {
+func (c *headClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*RunStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(Done)
+	out := new(RunStatus)
 	err := c.cc.Invoke(ctx, Head_Stop_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -156,7 +178,7 @@ func (c *headClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.Cal
 
 func (c *headClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogChunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[2], Head_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Head_ServiceDesc.Streams[3], Head_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -241,13 +263,15 @@ type HeadServer interface {
 	// Heartbeat registers a worker and keeps it alive.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// PutBundle stores a pipeline's code in its run folder.
-	PutBundle(grpc.ClientStreamingServer[BundleChunk, BundleStored]) error
+	// PutBundle takes the code that a Submit or Spawn will name, and GetBundle gives it to workers.
+	PutBundle(grpc.ClientStreamingServer[BundleChunk, Done]) error
+	GetBundle(*BundleChunk, grpc.ServerStreamingServer[BundleChunk]) error
 	// Submit checks a pipeline and, unless told only to check, starts it.
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
 	// Watch streams a run's progress until it ends.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[RunUpdate]) error
-	Stop(context.Context, *StopRequest) (*Done, error)
+	// Stop returns once the run has ended.
+	Stop(context.Context, *StopRequest) (*RunStatus, error)
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogChunk]) error
 	Exec(context.Context, *Command) (*ExecResponse, error)
 	// Drain returns once the node runs no actor.
@@ -277,8 +301,11 @@ func (UnimplementedHeadServer) Heartbeat(context.Context, *HeartbeatRequest) (*H
 func (UnimplementedHeadServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Status not implemented")
 }
-func (UnimplementedHeadServer) PutBundle(grpc.ClientStreamingServer[BundleChunk, BundleStored]) error {
+func (UnimplementedHeadServer) PutBundle(grpc.ClientStreamingServer[BundleChunk, Done]) error {
 	return status.Errorf(codes.Unimplemented, "method PutBundle not implemented")
+}
+func (UnimplementedHeadServer) GetBundle(*BundleChunk, grpc.ServerStreamingServer[BundleChunk]) error {
+	return status.Errorf(codes.Unimplemented, "method GetBundle not implemented")
 }
 func (UnimplementedHeadServer) Submit(context.Context, *SubmitRequest) (*SubmitResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Submit not implemented")
@@ -286,7 +313,7 @@ func (UnimplementedHeadServer) Submit(context.Context, *SubmitRequest) (*SubmitR
 func (UnimplementedHeadServer) Watch(*WatchRequest, grpc.ServerStreamingServer[RunUpdate]) error {
 	return status.Errorf(codes.Unimplemented, "method Watch not implemented")
 }
-func (UnimplementedHeadServer) Stop(context.Context, *StopRequest) (*Done, error) {
+func (UnimplementedHeadServer) Stop(context.Context, *StopRequest) (*RunStatus, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Stop not implemented")
 }
 func (UnimplementedHeadServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogChunk]) error {
@@ -386,11 +413,22 @@ func _Head_Status_Handler(srv interface{}, ctx context.Context, dec func(interfa
 }
 
 func _Head_PutBundle_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(HeadServer).PutBundle(&grpc.GenericServerStream[BundleChunk, BundleStored]{ServerStream: stream})
+	return srv.(HeadServer).PutBundle(&grpc.GenericServerStream[BundleChunk, Done]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Head_PutBundleServer = grpc.ClientStreamingServer[BundleChunk, BundleStored]
+type Head_PutBundleServer = grpc.ClientStreamingServer[BundleChunk, Done]
+
+func _Head_GetBundle_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BundleChunk)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HeadServer).GetBundle(m, &grpc.GenericServerStream[BundleChunk, BundleChunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Head_GetBundleServer = grpc.ServerStreamingServer[BundleChunk]
 
 func _Head_Submit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SubmitRequest)
@@ -615,6 +653,11 @@ var Head_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "PutBundle",
 			Handler:       _Head_PutBundle_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "GetBundle",
+			Handler:       _Head_GetBundle_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "Watch",

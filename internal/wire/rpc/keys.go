@@ -91,3 +91,13 @@ func (c *Command) Selects(labels map[string]string) bool {
 	}
 	return true
 }
+
+// Relays returns a node's ancestors, nearest first, in a binary tree of sorted
+// nodes that all need the same frames. Only the root fetches from their origin.
+func Relays(sorted []string, node string) (via []string) {
+	for at, _ := slices.BinarySearch(sorted, node); at > 0; {
+		at = (at - 1) / 2
+		via = append(via, sorted[at])
+	}
+	return via
+}

@@ -134,6 +134,7 @@ type Request struct {
 	//	*Request_Checksum
 	//	*Request_AwaitExit
 	//	*Request_EndRun
+	//	*Request_AwaitIdle
 	//	*Request_Put
 	//	*Request_Cancel
 	//	*Request_Release
@@ -295,6 +296,15 @@ func (x *Request) GetEndRun() bool {
 	return false
 }
 
+func (x *Request) GetAwaitIdle() *ActorID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_AwaitIdle); ok {
+			return x.AwaitIdle
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetPut() *Put {
 	if x != nil {
 		if x, ok := x.Order.(*Request_Put); ok {
@@ -366,6 +376,11 @@ type Request_EndRun struct {
 	EndRun bool `protobuf:"varint,14,opt,name=end_run,json=endRun,proto3,oneof"`
 }
 
+type Request_AwaitIdle struct {
+	// Answered once the last call that the actor has accepted is over.
+	AwaitIdle *ActorID `protobuf:"bytes,18,opt,name=await_idle,json=awaitIdle,proto3,oneof"`
+}
+
 type Request_Put struct {
 	// From drivers alone. Cancel and release name a call, and are not answered.
 	Put *Put `protobuf:"bytes,15,opt,name=put,proto3,oneof"`
@@ -396,6 +411,8 @@ func (*Request_Checksum) isRequest_Order() {}
 func (*Request_AwaitExit) isRequest_Order() {}
 
 func (*Request_EndRun) isRequest_Order() {}
+
+func (*Request_AwaitIdle) isRequest_Order() {}
 
 func (*Request_Put) isRequest_Order() {}
 
@@ -821,7 +838,8 @@ type HeldActor struct {
 	StateVersion int64          `protobuf:"varint,4,opt,name=state_version,json=stateVersion,proto3" json:"state_version,omitempty"`
 	Weights      *WeightVersion `protobuf:"bytes,5,opt,name=weights,proto3" json:"weights,omitempty"`
 	// The last call has not finished.
-	Busy          bool `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
+	Busy          bool     `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
+	Offloaded     []string `protobuf:"bytes,7,rep,name=offloaded,proto3" json:"offloaded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -898,13 +916,21 @@ func (x *HeldActor) GetBusy() bool {
 	return false
 }
 
+func (x *HeldActor) GetOffloaded() []string {
+	if x != nil {
+		return x.Offloaded
+	}
+	return nil
+}
+
 // Workspace is the files and commands that a run needs on a worker.
 type Workspace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set-up commands run once for each key.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Dir string `protobuf:"bytes,2,opt,name=dir,proto3" json:"dir,omitempty"`
-	// The SHA-256 of the shipped files' archive, and where on shared storage it is.
+	// The SHA-256 of the shipped files' archive, and where on shared storage it
+	// is. A worker that does not find it there asks the leader.
 	Bundle     string     `protobuf:"bytes,3,opt,name=bundle,proto3" json:"bundle,omitempty"`
 	BundleFile string     `protobuf:"bytes,4,opt,name=bundle_file,json=bundleFile,proto3" json:"bundle_file,omitempty"`
 	Setup      []*Command `protobuf:"bytes,5,rep,name=setup,proto3" json:"setup,omitempty"`
@@ -2509,103 +2535,6 @@ func (x *CommandResult) GetStderr() []byte {
 	return nil
 }
 
-type BundleChunk struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first message: the archive's SHA-256, and for a head the run folder.
-	Sha256        string `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
-	Out           string `protobuf:"bytes,2,opt,name=out,proto3" json:"out,omitempty"`
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *BundleChunk) Reset() {
-	*x = BundleChunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *BundleChunk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*BundleChunk) ProtoMessage() {}
-
-func (x *BundleChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use BundleChunk.ProtoReflect.Descriptor instead.
-func (*BundleChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
-}
-
-func (x *BundleChunk) GetSha256() string {
-	if x != nil {
-		return x.Sha256
-	}
-	return ""
-}
-
-func (x *BundleChunk) GetOut() string {
-	if x != nil {
-		return x.Out
-	}
-	return ""
-}
-
-func (x *BundleChunk) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
-type BundleStored struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *BundleStored) Reset() {
-	*x = BundleStored{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *BundleStored) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*BundleStored) ProtoMessage() {}
-
-func (x *BundleStored) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use BundleStored.ProtoReflect.Descriptor instead.
-func (*BundleStored) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
-}
-
 var File_callboard_v1_worker_proto protoreflect.FileDescriptor
 
 const file_callboard_v1_worker_proto_rawDesc = "" +
@@ -2614,7 +2543,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xe0\x04\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x98\x05\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -2632,7 +2561,9 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bchecksum\x18\f \x01(\v2\x16.callboard.v1.ChecksumH\x00R\bchecksum\x126\n" +
 	"\n" +
 	"await_exit\x18\r \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitExit\x12\x19\n" +
-	"\aend_run\x18\x0e \x01(\bH\x00R\x06endRun\x12%\n" +
+	"\aend_run\x18\x0e \x01(\bH\x00R\x06endRun\x126\n" +
+	"\n" +
+	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
 	"\x06cancel\x18\x10 \x01(\x04H\x00R\x06cancel\x12\x1a\n" +
 	"\arelease\x18\x11 \x01(\x04H\x00R\areleaseB\a\n" +
@@ -2664,14 +2595,15 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x06actors\x18\x02 \x03(\v2\x17.callboard.v1.HeldActorR\x06actors\"]\n" +
 	"\bHeldCall\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
-	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"\xe8\x01\n" +
+	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"\x86\x02\n" +
 	"\tHeldActor\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x1a\n" +
 	"\baccepted\x18\x02 \x01(\x04R\baccepted\x12(\n" +
 	"\x04last\x18\x03 \x01(\v2\x14.callboard.v1.CallIDR\x04last\x12#\n" +
 	"\rstate_version\x18\x04 \x01(\x03R\fstateVersion\x125\n" +
 	"\aweights\x18\x05 \x01(\v2\x1b.callboard.v1.WeightVersionR\aweights\x12\x12\n" +
-	"\x04busy\x18\x06 \x01(\bR\x04busy\"\xaf\x01\n" +
+	"\x04busy\x18\x06 \x01(\bR\x04busy\x12\x1c\n" +
+	"\toffloaded\x18\a \x03(\tR\toffloaded\"\xaf\x01\n" +
 	"\tWorkspace\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x16\n" +
@@ -2818,20 +2750,14 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06stdout\x18\x05 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x06 \x01(\fR\x06stderr\"K\n" +
-	"\vBundleChunk\x12\x16\n" +
-	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x10\n" +
-	"\x03out\x18\x02 \x01(\tR\x03out\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\x0e\n" +
-	"\fBundleStored2\xd4\x03\n" +
+	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\x8e\x03\n" +
 	"\x06Worker\x12<\n" +
 	"\aSession\x12\x16.callboard.v1.Requests\x1a\x15.callboard.v1.Replies(\x010\x01\x12:\n" +
 	"\x05Fetch\x12\x1a.callboard.v1.FetchRequest\x1a\x13.callboard.v1.Chunk0\x01\x12I\n" +
 	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x12@\n" +
 	"\x05Probe\x12\x1a.callboard.v1.ProbeRequest\x1a\x1b.callboard.v1.ProbeResponse\x12A\n" +
 	"\aPrepare\x12\x17.callboard.v1.Workspace\x1a\x1d.callboard.v1.PrepareResponse\x12:\n" +
-	"\x04Exec\x12\x15.callboard.v1.Command\x1a\x1b.callboard.v1.CommandResult\x12D\n" +
-	"\tPutBundle\x12\x19.callboard.v1.BundleChunk\x1a\x1a.callboard.v1.BundleStored(\x01B6Z4github.com/callboard/callboard/internal/wire/rpcb\x06proto3"
+	"\x04Exec\x12\x15.callboard.v1.Command\x1a\x1b.callboard.v1.CommandResultB6Z4github.com/callboard/callboard/internal/wire/rpcb\x06proto3"
 
 var (
 	file_callboard_v1_worker_proto_rawDescOnce sync.Once
@@ -2845,7 +2771,7 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_callboard_v1_worker_proto_goTypes = []any{
 	(*Requests)(nil),          // 0: callboard.v1.Requests
 	(*Replies)(nil),           // 1: callboard.v1.Replies
@@ -2878,19 +2804,17 @@ var file_callboard_v1_worker_proto_goTypes = []any{
 	(*ProbeResponse)(nil),     // 28: callboard.v1.ProbeResponse
 	(*Command)(nil),           // 29: callboard.v1.Command
 	(*CommandResult)(nil),     // 30: callboard.v1.CommandResult
-	(*BundleChunk)(nil),       // 31: callboard.v1.BundleChunk
-	(*BundleStored)(nil),      // 32: callboard.v1.BundleStored
-	nil,                       // 33: callboard.v1.Program.EnvEntry
-	nil,                       // 34: callboard.v1.Call.SummarizeEntry
-	nil,                       // 35: callboard.v1.Result.DigestsEntry
-	nil,                       // 36: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 37: callboard.v1.Failure
-	(*wire.Identity)(nil),     // 38: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 39: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 40: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 41: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 42: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 43: callboard.v1.Contribution
+	nil,                       // 31: callboard.v1.Program.EnvEntry
+	nil,                       // 32: callboard.v1.Call.SummarizeEntry
+	nil,                       // 33: callboard.v1.Result.DigestsEntry
+	nil,                       // 34: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 35: callboard.v1.Failure
+	(*wire.Identity)(nil),     // 36: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 37: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 38: callboard.v1.Invocation
+	(*wire.Frame)(nil),        // 39: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 40: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 41: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	2,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
@@ -2901,66 +2825,65 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	4,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
 	20, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
 	4,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
-	19, // 8: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	37, // 9: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	6,  // 10: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	16, // 11: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	21, // 12: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	4,  // 13: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	7,  // 14: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	8,  // 15: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	13, // 16: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	4,  // 17: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	4,  // 18: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	13, // 19: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	14, // 20: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	29, // 21: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	37, // 22: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	33, // 23: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	9,  // 24: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	4,  // 25: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	11, // 26: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	38, // 27: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	39, // 28: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	13, // 29: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	4,  // 30: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	40, // 31: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	14, // 32: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	34, // 33: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	17, // 34: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	35, // 35: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	41, // 36: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	18, // 37: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	42, // 38: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	24, // 39: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	22, // 40: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	41, // 41: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	43, // 42: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	37, // 43: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	11, // 44: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	38, // 45: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	40, // 46: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	37, // 47: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	36, // 48: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 49: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
-	23, // 50: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	25, // 51: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	27, // 52: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	9,  // 53: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	29, // 54: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	31, // 55: callboard.v1.Worker.PutBundle:input_type -> callboard.v1.BundleChunk
+	4,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
+	19, // 9: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	35, // 10: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	6,  // 11: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	16, // 12: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	21, // 13: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	4,  // 14: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	7,  // 15: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	8,  // 16: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	13, // 17: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	4,  // 18: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	4,  // 19: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	13, // 20: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	14, // 21: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	29, // 22: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	35, // 23: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	31, // 24: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	9,  // 25: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	4,  // 26: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	11, // 27: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	36, // 28: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	37, // 29: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	13, // 30: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	4,  // 31: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	38, // 32: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	14, // 33: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	32, // 34: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	17, // 35: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	33, // 36: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	39, // 37: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	18, // 38: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	40, // 39: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	24, // 40: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	22, // 41: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	39, // 42: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	41, // 43: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	35, // 44: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	11, // 45: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	36, // 46: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	38, // 47: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	35, // 48: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	34, // 49: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 50: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
+	23, // 51: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	25, // 52: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	27, // 53: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	9,  // 54: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	29, // 55: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
 	1,  // 56: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
 	24, // 57: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
 	26, // 58: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
 	28, // 59: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
 	10, // 60: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
 	30, // 61: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	32, // 62: callboard.v1.Worker.PutBundle:output_type -> callboard.v1.BundleStored
-	56, // [56:63] is the sub-list for method output_type
-	49, // [49:56] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	56, // [56:62] is the sub-list for method output_type
+	50, // [50:56] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -2978,6 +2901,7 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_Checksum)(nil),
 		(*Request_AwaitExit)(nil),
 		(*Request_EndRun)(nil),
+		(*Request_AwaitIdle)(nil),
 		(*Request_Put)(nil),
 		(*Request_Cancel)(nil),
 		(*Request_Release)(nil),
@@ -2998,7 +2922,7 @@ func file_callboard_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

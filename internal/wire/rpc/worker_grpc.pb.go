@@ -21,13 +21,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Worker_Session_FullMethodName   = "/callboard.v1.Worker/Session"
-	Worker_Fetch_FullMethodName     = "/callboard.v1.Worker/Fetch"
-	Worker_Exchange_FullMethodName  = "/callboard.v1.Worker/Exchange"
-	Worker_Probe_FullMethodName     = "/callboard.v1.Worker/Probe"
-	Worker_Prepare_FullMethodName   = "/callboard.v1.Worker/Prepare"
-	Worker_Exec_FullMethodName      = "/callboard.v1.Worker/Exec"
-	Worker_PutBundle_FullMethodName = "/callboard.v1.Worker/PutBundle"
+	Worker_Session_FullMethodName  = "/callboard.v1.Worker/Session"
+	Worker_Fetch_FullMethodName    = "/callboard.v1.Worker/Fetch"
+	Worker_Exchange_FullMethodName = "/callboard.v1.Worker/Exchange"
+	Worker_Probe_FullMethodName    = "/callboard.v1.Worker/Probe"
+	Worker_Prepare_FullMethodName  = "/callboard.v1.Worker/Prepare"
+	Worker_Exec_FullMethodName     = "/callboard.v1.Worker/Exec"
 )
 
 // WorkerClient is the client API for Worker service.
@@ -46,8 +45,6 @@ type WorkerClient interface {
 	Prepare(ctx context.Context, in *Workspace, opts ...grpc.CallOption) (*PrepareResponse, error)
 	// Exec runs a shell command, with its retries.
 	Exec(ctx context.Context, in *Command, opts ...grpc.CallOption) (*CommandResult, error)
-	// PutBundle stores code that a driver ships.
-	PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, BundleStored], error)
 }
 
 type workerClient struct {
@@ -130,19 +127,6 @@ func (c *workerClient) Exec(ctx context.Context, in *Command, opts ...grpc.CallO
 	return out, nil
 }
 
-func (c *workerClient) PutBundle(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[BundleChunk, BundleStored], error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[2], Worker_PutBundle_FullMethodName, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	x := &grpc.GenericClientStream[BundleChunk, BundleStored]{ClientStream: stream}
-	return x, nil
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Worker_PutBundleClient = grpc.ClientStreamingClient[BundleChunk, BundleStored]
-
 // WorkerServer is the server API for Worker service.
 // All implementations must embed UnimplementedWorkerServer
 // for forward compatibility.
@@ -159,8 +143,6 @@ type WorkerServer interface {
 	Prepare(context.Context, *Workspace) (*PrepareResponse, error)
 	// Exec runs a shell command, with its retries.
 	Exec(context.Context, *Command) (*CommandResult, error)
-	// PutBundle stores code that a driver ships.
-	PutBundle(grpc.ClientStreamingServer[BundleChunk, BundleStored]) error
 	mustEmbedUnimplementedWorkerServer()
 }
 
@@ -188,9 +170,6 @@ func (UnimplementedWorkerServer) Prepare(context.Context, *Workspace) (*PrepareR
 }
 func (UnimplementedWorkerServer) Exec(context.Context, *Command) (*CommandResult, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Exec not implemented")
-}
-func (UnimplementedWorkerServer) PutBundle(grpc.ClientStreamingServer[BundleChunk, BundleStored]) error {
-	return status.Errorf(codes.Unimplemented, "method PutBundle not implemented")
 }
 func (UnimplementedWorkerServer) mustEmbedUnimplementedWorkerServer() {}
 func (UnimplementedWorkerServer) testEmbeddedByValue()                {}
@@ -303,13 +282,6 @@ func _Worker_Exec_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Worker_PutBundle_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(WorkerServer).PutBundle(&grpc.GenericServerStream[BundleChunk, BundleStored]{ServerStream: stream})
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Worker_PutBundleServer = grpc.ClientStreamingServer[BundleChunk, BundleStored]
-
 // Worker_ServiceDesc is the grpc.ServiceDesc for Worker service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -345,11 +317,6 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Fetch",
 			Handler:       _Worker_Fetch_Handler,
 			ServerStreams: true,
-		},
-		{
-			StreamName:    "PutBundle",
-			Handler:       _Worker_PutBundle_Handler,
-			ClientStreams: true,
 		},
 	},
 	Metadata: "callboard/v1/worker.proto",

@@ -24,6 +24,7 @@ type Actor struct {
 	importing *Call
 	// lastSetting is the id of the newest request that set its weights.
 	lastSetting uint64
+	offloaded   []string
 	accepted    uint64
 	last        *Call
 }
@@ -58,6 +59,14 @@ func (l *Ledger) awaitExit(id *rpc.ActorID, answer Answer) {
 		answer(&rpc.Reply{Failure: failure})
 	} else {
 		actor.endWaiters = append(actor.endWaiters, answer)
+	}
+}
+
+func (l *Ledger) awaitIdle(id *rpc.ActorID, answer Answer) {
+	if actor, failure := l.Find(id); failure != nil || actor.last == nil || actor.last.finished {
+		answer(&rpc.Reply{Failure: failure})
+	} else {
+		actor.last.join(answer)
 	}
 }
 

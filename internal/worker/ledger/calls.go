@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -104,13 +105,27 @@ func (l *Ledger) importWeights(id uint64, call *Call, answer Answer) {
 func (l *Ledger) execute(call *Call, answer Answer) {
 	call.join(answer)
 	if actor := call.Actor; actor != nil {
-		actor.accepted, actor.last = actor.accepted+1, call
-		actor.applying = actor.applying || call.Request.Mutates
-		if setsWeights(call.Request) {
-			actor.weights, actor.importing = nil, call
-		}
+		actor.accept(call)
 	}
 	l.machine.Execute(call)
+}
+
+func (a *Actor) accept(call *Call) {
+	a.accepted, a.last = a.accepted+1, call
+	a.applying = a.applying || call.Request.Mutates
+	parts := call.Request.Invocation.GetParts()
+	others := slices.DeleteFunc(slices.Clone(a.offloaded), func(part string) bool { return slices.Contains(parts, part) })
+	switch call.Request.Invocation.GetOperation() {
+	case wire.Operation_OPERATION_IMPORT_WEIGHTS, wire.Operation_OPERATION_RECEIVE_WEIGHTS:
+		a.weights, a.importing = nil, call
+	case wire.Operation_OPERATION_ONLOAD:
+		a.offloaded = others
+	case wire.Operation_OPERATION_OFFLOAD:
+		a.offloaded = slices.Concat(others, parts)
+		if slices.Contains(parts, wire.WeightsPart) { // the actor is free to discard them
+			a.weights, a.importing = nil, nil
+		}
+	}
 }
 
 // Finished notes a call's outcome. A failure is never kept as a result.
@@ -130,9 +145,14 @@ func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure)
 	}
 }
 
+// spoilsOnFailure reports whether a failure leaves the actor's state unknown, or its group out of step.
+func (c *Call) spoilsOnFailure() bool {
+	return c.Request.Mutates || c.Request.GroupTag != 0 || len(c.Request.Invocation.GetParts()) > 0
+}
+
 func (a *Actor) settle(call *Call, failure *wire.Failure) {
-	if failure != nil && (call.Request.Mutates || call.Request.GroupTag != 0) {
-		a.spoiled = cmp.Or(a.spoiled, failure)
+	if failure != nil && call.spoilsOnFailure() {
+		a.spoiled = cmp.Or(a.spoiled, spoiledBy(failure))
 	}
 	if call.Request.Mutates {
 		a.applying = false
@@ -148,6 +168,14 @@ func (a *Actor) settle(call *Call, failure *wire.Failure) {
 	}
 }
 
+// spoiledBy returns the refusal for later calls. A passing cause must not make the damage look passing too.
+func spoiledBy(failure *wire.Failure) *wire.Failure {
+	if slices.Contains([]wire.Failure_Code{wire.User, wire.Invalid, wire.Exhausted}, failure.Code) {
+		return failure
+	}
+	return wire.Failf(wire.WrongVersion, "an earlier call left its state unknown: %s", failure.Message)
+}
+
 // drop forgets calls. One that still runs is freed when it finishes.
 func (l *Ledger) drop(unwanted func(*Call) bool) {
 	for _, call := range l.sortedCalls() {
@@ -157,7 +185,7 @@ func (l *Ledger) drop(unwanted func(*Call) bool) {
 		delete(l.calls, call.Request.Id.Key())
 		if call.finished {
 			l.machine.Free(call)
-		} else if call.Request.GroupTag == 0 { // cancelling one rank would put its group out of step
+		} else if !call.spoilsOnFailure() {
 			l.machine.Cancel(call)
 		}
 	}

@@ -62,6 +62,8 @@ func (l *Ledger) Handle(request *rpc.Request, answer Answer) {
 		l.start(order.Start, answer)
 	case *rpc.Request_AwaitExit:
 		l.awaitExit(order.AwaitExit, answer)
+	case *rpc.Request_AwaitIdle:
+		l.awaitIdle(order.AwaitIdle, answer)
 	case *rpc.Request_Call:
 		l.call(request.Id, order.Call, answer)
 	case *rpc.Request_Committed:
@@ -122,7 +124,7 @@ func (l *Ledger) holdings() *rpc.Holdings {
 		holdings.Calls = append(holdings.Calls, &rpc.HeldCall{Id: call.Request.Id, Actor: call.Request.Actor})
 	}
 	for _, actor := range l.sortedActors() {
-		held := &rpc.HeldActor{Id: actor.Start.Actor, Accepted: actor.accepted, StateVersion: actor.stateVersion, Weights: actor.weights}
+		held := &rpc.HeldActor{Id: actor.Start.Actor, Accepted: actor.accepted, StateVersion: actor.stateVersion, Weights: actor.weights, Offloaded: actor.offloaded}
 		if actor.applying {
 			held.StateVersion++
 		}

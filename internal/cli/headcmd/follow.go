@@ -1,0 +1,85 @@
+package headcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/progress"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+const (
+	// leaderSilence is several of the pulses that a leader sends on a quiet stream.
+	leaderSilence = 3 * time.Second
+	// followPatience is how long a follower waits for the heads to come back.
+	followPatience = 5 * time.Minute
+)
+
+// follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
+func follow(ctx context.Context, heads *headclient.Client, run string) error {
+	printer := progress.New(os.Stderr)
+	var last *rpc.RunStatus
+	watch := func(head rpc.HeadClient) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		frozen := time.AfterFunc(leaderSilence, cancel)
+		defer frozen.Stop()
+		stream, err := head.Watch(ctx, &rpc.WatchRequest{Run: run, AfterEvent: printer.LastEvent()})
+		for err == nil && !last.GetEnded() {
+			var update *rpc.RunUpdate
+			if update, err = stream.Recv(); err == nil && frozen.Stop() {
+				last = update.Status
+				printer.Show(update)
+				frozen.Reset(leaderSilence)
+			}
+		}
+		if err != nil && !frozen.Stop() {
+			return status.Error(codes.Unavailable, "it has gone silent")
+		}
+		return err
+	}
+	err := heads.Call(ctx, headclient.Election, watch)
+	if headclient.IsTransient(err) && ctx.Err() == nil {
+		fmt.Fprintf(os.Stderr, "%v; the run waits for them, and this command does for %s\n", err, followPatience)
+		err = heads.Call(ctx, followPatience, watch)
+	}
+	if err != nil {
+		return err
+	}
+	return report(last)
+}
+
+func report(run *rpc.RunStatus) error {
+	if run.State != state.Succeeded {
+		message := strings.TrimSpace(fmt.Sprintf("the run %s after step %d: %s\n%s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked"), run.Detail))
+		if run.Invalid {
+			return cli.Usage(errors.New(message))
+		}
+		return cli.ExitError{Code: cli.Failed, Err: errors.New(message)}
+	}
+	fmt.Printf("succeeded: %d steps in %s\n", run.Step, run.Out)
+	for _, model := range slices.Sorted(maps.Keys(run.WeightsSha256)) {
+		fmt.Printf("weights_sha256 %s %s\n", model, run.WeightsSha256[model])
+	}
+	return nil
+}
+
+func pastTense(outcome string) string {
+	if outcome == state.Cancelled {
+		return "was cancelled"
+	}
+	return outcome
+}

@@ -1,0 +1,131 @@
+// Package headcmd is the head's command line.
+package headcmd
+
+import (
+	"context"
+	"fmt"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/head"
+	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/quickstart"
+	"github.com/callboard/callboard/internal/transport"
+)
+
+// Command returns the head's command, with all of its subcommands.
+func Command() *cobra.Command {
+	root := &cobra.Command{Short: "Run RL-from-feedback pipelines, on this machine or on a cluster"}
+	cobra.EnableCommandSorting = false
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand()}},
+		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
+		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// example returns command lines for --help, under the name that the program was called by.
+func example(lines ...string) (text string) {
+	for i, line := range lines {
+		if i > 0 {
+			text += "\n"
+		}
+		text += "  " + cli.Name() + " " + line
+	}
+	return text
+}
+
+func initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "init DIR", Short: "Write the quickstart pipeline and its data into a folder", Args: cobra.ExactArgs(1), Example: example("init demo"),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := quickstart.Write(args[0]); err != nil {
+				return cli.Usage(err)
+			}
+			fmt.Printf("wrote %s and its data; train with:\n%s\n", filepath.Join(args[0], "quickstart.yaml"), example("run "+filepath.Join(args[0], "quickstart.yaml")))
+			return nil
+		},
+	}
+}
+
+func tokenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "token", Short: "Print a new cluster token", Args: cobra.NoArgs,
+		Long: "Print a new cluster token. Whoever has it can run code on the cluster.",
+		Run:  func(*cobra.Command, []string) { fmt.Println(transport.NewToken()) },
+	}
+}
+
+func serveCommand() *cobra.Command {
+	var config head.Config
+	var access transport.Access
+	cmd := &cobra.Command{
+		Use: "serve --listen ADDR --data-dir DIR", Short: "Run one of a cluster's heads", Args: cobra.NoArgs,
+		Example: example(
+			"serve --listen :7401 --data-dir /var/lib/callboard --peers head1:7401,head2:7401,head3:7401",
+			"serve --listen :7401 --data-dir /var/lib/callboard --join head1:7401"),
+	}
+	flags := cmd.Flags()
+	logger := cli.LoggerFlag(flags)
+	cli.AccessFlags(flags, &access)
+	flags.StringVar(&config.Listen, "listen", "", "`ADDR` of the head's one port")
+	flags.StringVar(&config.Advertise, "advertise", "", "`ADDR` that others reach it by (default: its entry in --peers, --listen, or this machine's address)")
+	flags.StringVar(&config.DataDir, "data-dir", "", "local `DIR` for the raft log")
+	flags.StringSliceVar(&config.Peers, "peers", nil, "`ADDRS` of all of a new cluster's heads, this one included")
+	flags.StringSliceVar(&config.Join, "join", nil, "`ADDRS` of a running cluster's heads, to add this one or replace the one at its address")
+	flags.DurationVar(&config.LostAfter, "lost-after", head.DefaultLostAfter, "how long a worker may be silent")
+	for _, name := range []string{"listen", "data-dir"} {
+		_ = cmd.MarkFlagRequired(name) // fails only for an unknown flag
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if len(config.Peers) > 0 && len(config.Join) > 0 {
+			return cli.Usagef("--peers forms a new cluster and --join enters a running one; give one of them")
+		}
+		if config.LostAfter < head.MinLostAfter {
+			return cli.Usagef("--lost-after is at least %s", head.MinLostAfter)
+		}
+		for _, list := range []*[]string{&config.Peers, &config.Join} {
+			if len(*list) > 0 && err == nil {
+				*list, err = headclient.ParseAddresses(*list)
+			}
+		}
+		if err == nil {
+			config.Credentials, err = access.Load(true)
+		}
+		if err != nil {
+			return cli.Usage(err)
+		}
+		config.Logger = logger()
+		return serve(cmd.Context(), config)
+	}
+	return cmd
+}
+
+func serve(ctx context.Context, config head.Config) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	h, err := head.Start(ctx, config)
+	if err != nil {
+		return cli.Usage(err)
+	}
+	defer h.Close()
+	if err := h.Join(ctx); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}

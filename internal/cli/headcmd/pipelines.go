@@ -1,0 +1,232 @@
+package headcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/embedded"
+	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+var errInterrupted = errors.New("interrupted")
+
+func setFlag(cmd *cobra.Command) *[]string {
+	return cmd.Flags().StringArray("set", nil, "override a key of the file, as in models.policy.replicas=4 (`KEY=VALUE`); repeat for more")
+}
+
+func embeddedFlags(cmd *cobra.Command) *embedded.Options {
+	var options embedded.Options
+	cmd.Flags().IntVar(&options.Workers, "workers", 1, "start `N` workers on this machine")
+	cmd.Flags().IntVar(&options.SimulateGPUs, "simulate-gpus", 0, "give each worker `N` simulated GPUs in place of real ones")
+	cmd.Flags().Var((*cli.Size)(&options.StoreSize), "store-size", "each worker's shared memory for batches and weights (default: 30% of the memory)")
+	return &options
+}
+
+func startEmbedded(ctx context.Context, options *embedded.Options) (*embedded.Cluster, error) {
+	if options.Workers < 1 || options.Workers > embedded.MaxWorkers {
+		return nil, cli.Usagef("--workers is from 1 to %d, not %d", embedded.MaxWorkers, options.Workers)
+	}
+	if err := cli.CheckSimulatedGPUs(options.SimulateGPUs); err != nil {
+		return nil, err
+	}
+	return embedded.Start(ctx, *options)
+}
+
+// withSubmission runs use under a context that ends on a signal.
+func withSubmission(cmd *cobra.Command, path string, sets []string, use func(context.Context, *submission) error) error {
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	s, err := newSubmission(ctx, path, sets)
+	if err == nil {
+		defer s.close()
+		err = use(ctx, s)
+	}
+	if _, explained := errors.AsType[cli.ExitError](err); err != nil && ctx.Err() != nil && (!explained || s == nil) {
+		return errInterrupted
+	}
+	return err
+}
+
+func (s *submission) sendTo(ctx context.Context, cluster *remote) (*headclient.Client, *rpc.SubmitResponse, error) {
+	heads, err := cluster.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	secret, err := cluster.access.Secret()
+	if err == nil {
+		err = s.pack(secret)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	response, err := s.send(ctx, heads)
+	return heads, response, err
+}
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "check FILE", Short: "Validate a pipeline and its data, and print its plan", Args: cobra.ExactArgs(1),
+		Long: `Validate a pipeline and its data, and print its plan. It takes no GPU, loads no
+model and runs no set-up command. With --head it checks against that cluster.`,
+		Example: example("check quickstart.yaml", "check grpo.yaml --workers 2 --simulate-gpus 8"),
+	}
+	sets, local, cluster := setFlag(cmd), embeddedFlags(cmd), remoteFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
+			var response *rpc.SubmitResponse
+			s.request.CheckOnly, s.request.Local = true, !cmd.Flags().Changed("head")
+			if s.request.Local {
+				var here *embedded.Cluster
+				if here, err = startEmbedded(ctx, local); err != nil {
+					return err
+				}
+				defer here.Close()
+				response, err = s.send(ctx, here.Heads)
+			} else {
+				_, response, err = s.sendTo(ctx, cluster)
+			}
+			fmt.Print(response.GetPlan())
+			return err
+		})
+	}
+	return cmd
+}
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "run FILE", Short: "Run a pipeline on a cluster that is embedded in this command", Args: cobra.ExactArgs(1),
+		Long: `Run a pipeline on a cluster that is embedded in this command.
+
+Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
+		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume"),
+	}
+	sets, local := setFlag(cmd), embeddedFlags(cmd)
+	out := cmd.Flags().String("out", "", "the run's `DIR` (default: runs/NAME-TIME)")
+	resume := cmd.Flags().Bool("resume", false, "continue from the last checkpoint in --out")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *resume && *out == "" {
+			return cli.Usagef("--resume needs --out, to know which run to continue")
+		}
+		signals := make(chan os.Signal, 2)
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
+			if *out == "" {
+				*out = defaultOut(s.file.Name)
+			}
+			s.request.Resume, s.request.Local = *resume, true
+			if s.request.Out, err = filepath.Abs(*out); err != nil {
+				return err
+			}
+			return runHere(ctx, s, local, signals)
+		})
+	}
+	return cmd
+}
+
+func defaultOut(name string) string {
+	base := filepath.Join("runs", regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(name, "-")+time.Now().Format("-20060102-150405"))
+	out := base
+	for n := 2; ; n++ {
+		if _, err := os.Stat(out); err != nil {
+			return out
+		}
+		out = fmt.Sprintf("%s-%d", base, n)
+	}
+}
+
+func runHere(ctx context.Context, s *submission, options *embedded.Options, signals <-chan os.Signal) error {
+	out := s.request.Out
+	// Another local run has a cluster of its own, which cannot know of this one.
+	lock, err := files.LockDir(runfolder.LockDir(out))
+	if err != nil {
+		return cli.Usagef("--out: %w", err)
+	}
+	defer runfolder.RemoveIfUnused(out)
+	defer lock.Close()
+	defer os.Remove(lock.Name())
+	here, err := startEmbedded(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer here.Close()
+	response, err := s.send(ctx, here.Heads)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "writing to %s\n", out)
+
+	// From here on a signal ends the run in good order, and this command follows it to its end.
+	ctx, done := context.WithCancel(context.WithoutCancel(ctx))
+	defer done()
+	go stopOnSignals(ctx, here.Heads, response.Run, signals)
+	return follow(ctx, here.Heads, response.Run)
+}
+
+func stopOnSignals(ctx context.Context, heads *headclient.Client, run string, signals <-chan os.Signal) {
+	for first := true; ; first = false {
+		select {
+		case <-ctx.Done():
+			return
+		case received := <-signals:
+			request := &rpc.StopRequest{Run: run, Checkpoint: first && received == syscall.SIGTERM}
+			if request.Checkpoint {
+				fmt.Fprintln(os.Stderr, "saving a checkpoint before stopping; another signal stops at once")
+			}
+			go func() {
+				_ = heads.Call(ctx, 0, func(head rpc.HeadClient) error { // follow reports how the run ends
+					_, err := head.Stop(ctx, request)
+					return err
+				})
+			}()
+		}
+	}
+}
+
+func submitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "submit FILE --out DIR", Short: "Run a pipeline on a cluster, and follow it", Args: cobra.ExactArgs(1),
+		Long: `Run a pipeline on a cluster, and follow it. Its code and small files are shipped
+to the workers. The run outlives this command; with --resume, it is followed again.`,
+		Example: example("submit grpo.yaml --out /shared/runs/first", "submit grpo.yaml --out /shared/runs/first --resume --detach"),
+	}
+	sets, cluster := setFlag(cmd), remoteFlags(cmd)
+	out := cmd.Flags().String("out", "", "the run's `DIR`, on storage that all heads and workers see")
+	resume := cmd.Flags().Bool("resume", false, "continue from the last checkpoint in --out")
+	detach := cmd.Flags().Bool("detach", false, "print the run's id and exit")
+	_ = cmd.MarkFlagRequired("out") // fails only for an unknown flag
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
+			s.request.Resume = *resume
+			if s.request.Out, err = filepath.Abs(*out); err != nil {
+				return err
+			}
+			heads, response, err := s.sendTo(ctx, cluster)
+			if err != nil {
+				return err
+			}
+			if *detach {
+				fmt.Println(response.Run)
+				return nil
+			}
+			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)
+			if err = follow(ctx, heads, response.Run); ctx.Err() != nil {
+				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s cancel %s'", cli.Name(), response.Run)}
+			}
+			return err
+		})
+	}
+	return cmd
+}

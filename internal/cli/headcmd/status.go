@@ -1,0 +1,169 @@
+package headcmd
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/cli"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status", Short: "Show a cluster's heads, workers, actors and runs", Args: cobra.NoArgs,
+		Long: `Show a cluster's heads, workers, actors and runs.
+
+It exits with 0 if the cluster is healthy, 1 if it is degraded or has no quorum,
+and 3 if it is unreachable or refuses the token.`,
+		Example: example("status --head head1:7401", "status --json --wait 1m"),
+	}
+	remote := remoteFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	wait := cmd.Flags().Duration("wait", 0, "wait this long for the cluster to be healthy")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := probe(cmd.Context(), remote, *wait)
+		if err == nil && *asJSON {
+			err = printJSON(status)
+		} else if err == nil {
+			printStatus(status)
+		}
+		if err != nil || status.State == cluster.Healthy {
+			return err
+		}
+		return exitFor(status, nil)
+	}
+	return cmd
+}
+
+func probe(ctx context.Context, r *remote, wait time.Duration) (cluster.Status, error) {
+	options, err := r.options()
+	if err != nil {
+		return cluster.Status{}, err
+	}
+	for deadline := time.Now().Add(wait); ; time.Sleep(100 * time.Millisecond) {
+		status, err := cluster.Probe(ctx, options)
+		if err != nil || status.State == cluster.Healthy || status.State == cluster.Refused || time.Now().After(deadline) {
+			return status, cli.Usage(err)
+		}
+	}
+}
+
+func exitFor(status cluster.Status, err error) error {
+	if status.State == cluster.Degraded || status.State == cluster.NoQuorum {
+		return cli.ExitError{Code: cli.Failed, Err: err}
+	}
+	return cli.ExitError{Code: cli.Unreachable, Err: err}
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// printTable prints rows under a header. A cell's control characters become spaces, so that users' text stays text.
+func printTable(header string, rows [][]any) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, strings.ReplaceAll(header, " ", "\t"))
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(strings.Join(strings.FieldsFunc(fmt.Sprint(cell), unicode.IsControl), " "), "-")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush()
+}
+
+func printSection(header string, rows [][]any) {
+	if len(rows) > 0 {
+		fmt.Println()
+		printTable(header, rows)
+	}
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+func printStatus(status cluster.Status) {
+	var heads, workers, gpus, actors [][]any
+	reachable := 0
+	for _, head := range status.Heads {
+		role := "unreachable"
+		if head.Reachable {
+			role, reachable = map[bool]string{true: "leader", false: "follower"}[head.Leader], reachable+1
+		}
+		heads = append(heads, []any{head.Addr, role})
+	}
+	fmt.Printf("%s: %d of %d heads answer (a quorum is %d), with %d workers\n", status.State, reachable, len(heads), len(heads)/2+1, len(status.Workers))
+	for _, problem := range status.Problems {
+		fmt.Println("  " + problem)
+	}
+	for _, w := range status.Workers {
+		var labels []string
+		for _, key := range slices.Sorted(maps.Keys(w.Labels)) {
+			labels = append(labels, key+"="+w.Labels[key])
+		}
+		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreBudget), strings.Join(labels, ",")})
+		for _, gpu := range w.GPUs {
+			gpus = append(gpus, gpuRow(w.Addr, gpu))
+		}
+	}
+	for _, a := range status.Actors {
+		var pid any = a.PID
+		if a.PID == 0 {
+			pid = "starting"
+		}
+		actors = append(actors, []any{a.Run, a.Model, a.Replica, a.Rank, pid, a.Worker, strings.Trim(fmt.Sprint(a.GPUs), "[]")})
+	}
+	printSection("HEAD ROLE", heads)
+	printSection("WORKER STATE CPUS MEMORY GPUS STORE LABELS", workers)
+	printSection("WORKER GPU MODEL MEMORY BUSY OWNERS", gpus)
+	printSection("RUN MODEL REPLICA RANK PID WORKER GPUS", actors)
+	const shownRuns = 10
+	if len(status.Runs) > 0 {
+		fmt.Println()
+		oldest := len(status.Runs) - shownRuns
+		printRuns(slices.DeleteFunc(status.Runs, func(run cluster.RunStatus) bool {
+			oldest--
+			return oldest >= 0 && !slices.Contains([]string{"waiting", "running", "stopping"}, run.State)
+		}))
+	}
+}
+
+func gpuRow(worker string, gpu cluster.GPUStatus) []any {
+	memory, busy, owners := size(gpu.Memory), "", strings.Join(gpu.Owners, " ")
+	if gpu.MemoryUsed != nil {
+		memory = size(*gpu.MemoryUsed) + " of " + memory
+	}
+	if gpu.Utilization != nil {
+		busy = fmt.Sprintf("%d%%", *gpu.Utilization)
+	}
+	if gpu.Unhealthy != "" {
+		owners = "cordoned: " + gpu.Unhealthy
+	}
+	return []any{worker, gpu.Index, gpu.Model, memory, busy, owners}
+}
+
+func printRuns(runs []cluster.RunStatus) {
+	var rows [][]any
+	for _, run := range runs {
+		step := ""
+		if run.Steps > 0 {
+			step = fmt.Sprintf("%d/%d", run.Step, run.Steps)
+		}
+		rows = append(rows, []any{run.ID, run.Name, run.State, step, run.Out, run.Reason})
+	}
+	printTable("RUN NAME STATE STEP OUT REASON", rows)
+}

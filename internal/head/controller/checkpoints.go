@@ -1,0 +1,163 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// saving is a checkpoint of the committed step on its way: models save, workers
+// hash the files, the manifest is written, and raft commits it.
+type saving struct {
+	state.Checkpoint
+	models   map[string]*op
+	archives map[string]*op
+	sums     checksums
+	sealed   bool
+}
+
+func (s *saving) hasSaved(t *trainer) bool {
+	return s != nil && s.Step == t.version && s.models[t.model.Name].finished
+}
+
+// owesCheckpoint reports whether the run must save a step, and has not yet.
+func (c *Controller) owesCheckpoint(step int64) bool {
+	every := int64(c.plan.Checkpoint.EverySteps)
+	return step > c.run.Saved() && step >= c.run.Step && c.plan.CanCheckpoint() &&
+		(step == c.lastStep() || every > 0 && step%every == 0)
+}
+
+func (c *Controller) checkpoint() {
+	if c.proposed > c.run.Step && c.owesCheckpoint(c.proposed) {
+		for _, t := range c.trainers { // a save follows the commit, so a swap now would be wasted
+			c.claim(c.groupOf(t), &t.hashing, allParts, nil)
+		}
+	}
+	if !c.owesCheckpoint(c.run.Step) {
+		return
+	}
+	if c.saving == nil || c.saving.Step != c.run.Step {
+		c.saving = c.planCheckpoint()
+		if err := c.world.PrepareCheckpoint(c.saving.Checkpoint); err != nil {
+			c.failCheckpoint(err)
+			return
+		}
+	}
+	s, written := c.saving, true
+	for _, t := range c.trainers {
+		written = c.save(s, t) && written
+	}
+	if s.sealed || !written || !c.summed(&s.sums, s.Name) {
+		return
+	}
+	s.sealed = true
+	if err := c.world.SealCheckpoint(s.Checkpoint, s.sums.files); err != nil {
+		c.failCheckpoint(err)
+		return
+	}
+	c.propose(state.Command{Checkpointed: &s.Checkpoint})
+}
+
+func (c *Controller) failCheckpoint(err error) {
+	c.failRun(state.Cause{Message: fmt.Sprintf("cannot save step %d: %v; earlier checkpoints are whole, so mend that and use --resume", c.run.Step, err)})
+}
+
+func (c *Controller) planCheckpoint() *saving {
+	step := c.run.Step
+	s := &saving{models: map[string]*op{}, archives: map[string]*op{}, Checkpoint: state.Checkpoint{
+		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, Models: map[string]state.SavedModel{},
+	}}
+	for _, t := range c.trainers {
+		saved := state.SavedModel{Replicas: t.model.Replicas, Ranks: t.model.Ranks, OldestWeights: step}
+		if t.publishes {
+			saved.OldestWeights = c.versionFor(t.model.Name, step+1)
+		}
+		s.Models[t.model.Name], s.models[t.model.Name] = saved, &op{}
+	}
+	return s
+}
+
+// save has a trainer write its state, and its worker the older weights that later steps sample from.
+func (c *Controller) save(s *saving, t *trainer) (written bool) {
+	name, g := t.model.Name, c.groupOf(t)
+	j := &job{op: s.models[name], what: fmt.Sprintf("saving step %d", s.Step), done: func([]*rpc.Reply) {}}
+	c.readState(t, j, s.Step, "save", allParts, func() *rpc.Call {
+		return &rpc.Call{KeepUntil: s.Step + 1, Invocation: &wire.Invocation{
+			Operation: wire.Operation_OPERATION_SAVE, Checkpoint: c.modelCheckpoint(s.Checkpoint, name, s.Models[name]),
+		}}
+	})
+	written = j.op.finished
+	for version := s.Models[name].OldestWeights; version < s.Step; version++ {
+		dir := runfolder.WeightsDir(c.run.Spec.Out, s.Name, name, version)
+		s.archives[dir] = cmp.Or(s.archives[dir], &op{})
+		if p := t.published[version]; p.available() && g.phase == ready && c.due(s.archives[dir]) {
+			c.issue(archiveJob(s.archives[dir], g.slots[0].Node, "writing "+dir, func([]*rpc.Reply) {}, &rpc.Call{
+				Id: &rpc.CallID{Step: s.Step, Stage: "write " + name, Iteration: version}, KeepUntil: s.Step + 1, Archive: dir,
+				Invocation: &wire.Invocation{Frames: p.frames},
+			}))
+		}
+		written = written && s.archives[dir].finished
+	}
+	return written
+}
+
+func (c *Controller) modelCheckpoint(of state.Checkpoint, model string, saved state.SavedModel) *wire.Checkpoint {
+	return &wire.Checkpoint{
+		Dir: runfolder.ModelDir(c.run.Spec.Out, of.Name, model), Step: of.Step, Replicas: int32(saved.Replicas), RanksPerReplica: int32(saved.Ranks),
+	}
+}
+
+// checksums is a checkpoint's files as the training models' workers see them, each hashing a share.
+type checksums struct {
+	op
+	files []*rpc.FileSum
+	// checked means that they were found to match the manifest.
+	checked bool
+}
+
+func (c *Controller) summed(sums *checksums, checkpoint string) bool {
+	var nodes []string
+	for _, t := range c.trainers {
+		g := c.groupOf(t)
+		if !c.reachable(g) {
+			return false
+		}
+		for _, slot := range g.slots {
+			nodes = append(nodes, slot.Node)
+		}
+	}
+	if len(nodes) == 0 || !c.due(&sums.op) {
+		return len(nodes) == 0 || sums.finished
+	}
+	dir := runfolder.CheckpointDir(c.run.Spec.Out, checkpoint)
+	j := &job{op: &sums.op, what: "hashing " + dir, kind: "checksum", deadline: hookDeadline, done: func(replies []*rpc.Reply) {
+		for _, reply := range replies {
+			sums.files = append(sums.files, reply.GetSums().GetFiles()...)
+		}
+		slices.SortFunc(sums.files, func(a, b *rpc.FileSum) int { return cmp.Compare(a.Path, b.Path) })
+	}}
+	for share, node := range nodes {
+		j.addFor(node, &rpc.Request{Order: &rpc.Request_Checksum{Checksum: &rpc.Checksum{Dir: dir, Share: int32(share), Shares: int32(len(nodes))}}})
+	}
+	c.issue(j)
+	return false
+}
+
+// baseVerified reports whether the checkpoint that this attempt starts from is whole.
+func (c *Controller) baseVerified() bool {
+	base := c.run.Base
+	c.verification = cmp.Or(c.verification, &checksums{checked: base.Name == ""})
+	if v := c.verification; !v.checked && !c.halted && c.summed(v, base.Name) {
+		if err := c.world.VerifyCheckpoint(base, v.files); err != nil {
+			c.proposeAndHalt(state.Command{Damaged: &state.Cause{Message: err.Error()}})
+		} else {
+			v.checked = true
+		}
+	}
+	return c.verification.checked
+}

@@ -1,0 +1,225 @@
+// Package controller drives one run. It knows no algorithm and does no I/O: it
+// takes the replicated state, workers' replies and the time, and acts through a [World].
+//
+// It keeps nothing that it cannot work out again. After any loss, and on a new
+// leader, it fences the workers, asks what they hold, and issues every call since
+// the last committed step anew. Workers answer those that they have seen with
+// their first results.
+package controller
+
+import (
+	"time"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// World is all that a controller can do. No method may call back into it.
+type World interface {
+	// Send delivers a request at least once, until Hangup.
+	Send(node string, request *rpc.Request)
+	// Hangup abandons all requests that are still unanswered.
+	Hangup()
+	// Propose applies commands to the replicated state in order, for as long as this head leads.
+	Propose(state.Command)
+
+	// PrepareCheckpoint makes the folders that models save into.
+	PrepareCheckpoint(state.Checkpoint) error
+	// SealCheckpoint writes the manifest that makes a checkpoint complete.
+	SealCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	// VerifyCheckpoint compares files with the manifest, and sets a damaged checkpoint aside.
+	VerifyCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	// Conclude is called once the run's outcome is decided and its workers hold nothing of it.
+	Conclude()
+}
+
+// Controller is not safe for concurrent use.
+type Controller struct {
+	world World
+	term  uint64
+	id    string
+
+	now, wake time.Time
+	cluster   *state.State
+	run       *state.Run
+	plan      *pipeline.Plan
+	lastID    uint64
+	// longest is the slowest answer so far to each kind of job, which tells the watchdog what is usual.
+	longest map[string]time.Duration
+	warned  map[string]bool
+	// rosterChanges counts changes to what Actors returns.
+	rosterChanges int
+
+	*epoch
+}
+
+// epoch is what the controller has learned and begun since it last took stock.
+type epoch struct {
+	recoveries int64
+	ending     bool
+	// halted is set once a proposal will end this epoch.
+	halted  bool
+	onReply map[uint64]func(*rpc.Reply)
+	jobs    []*job
+
+	stock
+	groups  []*group
+	byModel map[string][]*group
+	relays  map[string][]string
+
+	trainers []*trainer
+	steps    []*step
+	// proposed is the last step whose commit was proposed, and announced the last that workers were told of.
+	proposed, announced int64
+	// pauseAt is the step after which the run stops or moves, or -1.
+	pauseAt      int64
+	saving       *saving
+	verification *checksums
+}
+
+// New returns the controller of a run, for a leader in the given term.
+func New(world World, term uint64, run string) *Controller {
+	return &Controller{world: world, term: term, id: run, longest: map[string]time.Duration{}, warned: map[string]bool{}}
+}
+
+// Step takes in the current state and any replies, and does all that can be
+// done. It returns when to call it again even if nothing happens, or the zero time.
+func (c *Controller) Step(now time.Time, cluster *state.State, replies []*rpc.Reply) (wake time.Time) {
+	c.now, c.wake = now, time.Time{}
+	c.observe(cluster)
+	for _, reply := range replies {
+		if handle := c.onReply[reply.Id]; handle != nil && !c.halted {
+			delete(c.onReply, reply.Id)
+			handle(reply)
+		}
+	}
+	if !c.ending && c.unanswered == 0 {
+		c.advance()
+	}
+	return c.wake
+}
+
+func (c *Controller) observe(cluster *state.State) {
+	previous := c.run
+	c.cluster, c.run = cluster, cluster.Runs[c.id]
+	c.plan = c.run.Spec.Plan
+	ending := c.run.Outcome != nil
+	switch {
+	case c.epoch == nil || c.recoveries != c.run.Recoveries || c.ending != ending:
+		c.beginEpoch(ending)
+	case !ending && c.run != previous:
+		c.followGroups()
+	}
+}
+
+func (c *Controller) beginEpoch(ending bool) {
+	c.world.Hangup()
+	c.epoch = &epoch{
+		recoveries: c.run.Recoveries, ending: ending, onReply: map[uint64]func(*rpc.Reply){},
+		proposed: c.run.Step, announced: -1, pauseAt: -1,
+	}
+	c.rosterChanges++
+	if ending {
+		c.cleanUp()
+		return
+	}
+	c.followGroups()
+	for i := range c.plan.Models {
+		if model := &c.plan.Models[i]; model.Trains {
+			c.trainers = append(c.trainers, newTrainer(c.plan, model, c.run.Step))
+		}
+	}
+	c.takeStock()
+}
+
+// advance goes through its phases in order of precedence, which matters where models compete for a GPU.
+func (c *Controller) advance() {
+	for _, g := range c.groups {
+		g.reservedFor = nil
+	}
+	phases := []func(){c.watchJobs, c.considerPause, c.startGroups}
+	if !c.run.Spec.Spawned() {
+		phases = append(phases, c.advanceSteps, c.checkpoint, c.publishWeights, c.dispatchTasks, c.finish)
+	}
+	for _, phase := range append(phases, c.resolveBrokenCalls) {
+		if !c.halted {
+			phase()
+		}
+	}
+}
+
+// reached reports whether a time has come, and otherwise asks to be woken then.
+func (c *Controller) reached(at time.Time) bool {
+	if !c.now.Before(at) {
+		return true
+	}
+	if c.wake.IsZero() || at.Before(c.wake) {
+		c.wake = at
+	}
+	return false
+}
+
+// send issues a request. Its reply goes to handle, which may be nil.
+func (c *Controller) send(node string, request *rpc.Request, handle func(*rpc.Reply)) {
+	c.lastID++
+	request.Id, request.Run, request.Term, request.Attempt = c.lastID, c.id, c.term, c.run.Attempt
+	request.Incarnation = c.cluster.Nodes[node].Incarnation
+	if handle != nil {
+		c.onReply[request.Id] = handle
+	}
+	c.world.Send(node, request)
+}
+
+func (c *Controller) propose(command state.Command) {
+	command.Run, command.Attempt = c.id, c.run.Attempt
+	c.world.Propose(command)
+}
+
+// proposeAndHalt makes a proposal that begins a new epoch, and does nothing more until it has.
+func (c *Controller) proposeAndHalt(command state.Command) {
+	if !c.halted {
+		c.halted = true
+		c.propose(command)
+	}
+}
+
+func (c *Controller) failRun(cause state.Cause) {
+	c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause}})
+}
+
+func (c *Controller) note(kind string, cause state.Cause) {
+	c.propose(state.Command{Note: &state.Event{Kind: kind, Cause: cause}})
+}
+
+func (c *Controller) warnOnce(topic, message string) {
+	if !c.warned[topic] {
+		c.warned[topic] = true
+		c.note(state.EventWarning, state.Cause{Message: message})
+	}
+}
+
+func (c *Controller) liveNodes() (nodes []string) {
+	for _, node := range c.run.Nodes {
+		if c.cluster.Nodes[node].Alive() {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+// cleanUp has every worker drop the run, so that its GPUs are really free when it is seen to end.
+func (c *Controller) cleanUp() {
+	nodes := c.liveNodes()
+	left := len(nodes)
+	for _, node := range nodes {
+		c.send(node, &rpc.Request{Order: &rpc.Request_EndRun{EndRun: true}}, func(*rpc.Reply) {
+			if left--; left == 0 {
+				c.world.Conclude()
+			}
+		})
+	}
+	if left == 0 {
+		c.world.Conclude()
+	}
+}

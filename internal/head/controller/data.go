@@ -1,0 +1,84 @@
+package controller
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// draw is the prompts of one step.
+type draw struct {
+	records []int64
+	groups  []batching.GroupID
+	// cursor counts the prompts drawn by the whole run, these included.
+	cursor int64
+}
+
+// drawPrompts returns the prompts that follow a cursor. They depend on nothing else, so any leader draws the same.
+func drawPrompts(plan *pipeline.Plan, cursor int64) draw {
+	data := plan.Data
+	d := draw{cursor: cursor + data.PromptsPerStep}
+	if data.OnePass {
+		d.cursor = min(d.cursor, data.Records)
+	}
+	for at := cursor; at < d.cursor; at++ {
+		epoch, record := at/data.Records, at%data.Records
+		if data.Shuffle {
+			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("shuffle"), uint64(epoch)))
+		}
+		d.records, d.groups = append(d.records, record), append(d.groups, batching.PromptGroup(epoch, record))
+	}
+	return d
+}
+
+// shuffle returns element i of a keyed permutation of n, in constant memory: a
+// Feistel network over the next power of four, walked until it lands below n.
+func shuffle(i, n int64, key uint64) int64 {
+	const rounds = 6
+	half := (bits.Len64(uint64(n-1)) + 1) / 2
+	mask := uint64(1)<<half - 1
+	for x := uint64(i); ; {
+		left, right := x>>half, x&mask
+		for round := range uint64(rounds) {
+			left, right = right, left^seed.Mix(key, round, right)&mask
+		}
+		if x = left<<half | right; x < uint64(n) {
+			return int64(x)
+		}
+	}
+}
+
+// samples returns a row for each sample of each prompt, and which prompt that is.
+func (d draw) samples(perPrompt int) (rows batching.Rows, prompts []int) {
+	for prompt, group := range d.groups {
+		for sample := range perPrompt {
+			rows.IDs, rows.Groups, prompts = append(rows.IDs, group.Sample(sample)), append(rows.Groups, group), append(prompts, prompt)
+		}
+	}
+	return rows, prompts
+}
+
+// describe names rows by their records in the data, counted from 1 as an editor counts lines.
+func (d draw) describe(rows batching.Rows) string {
+	const maxNamed = 5
+	groups := rows.ByGroup()
+	var names []string
+	for _, members := range groups[:min(len(groups), maxNamed)] {
+		names = append(names, fmt.Sprint(d.records[slices.Index(d.groups, rows.Groups[members[0]])]+1))
+	}
+	text := strings.Join(names, ", ")
+	switch {
+	case rows.Len() == 1:
+		return "a row from data record " + text
+	case len(groups) == 1:
+		return fmt.Sprintf("%d rows from data record %s", rows.Len(), text)
+	case len(groups) > maxNamed:
+		text += fmt.Sprintf(" and %d more", len(groups)-maxNamed)
+	}
+	return fmt.Sprintf("%d rows from data records %s", rows.Len(), text)
+}

@@ -1,0 +1,46 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/callboard/callboard/internal/head/state"
+)
+
+// considerPause picks the step after which the run stops, or leaves draining
+// nodes: the last whose update may have begun. So no step is lost.
+func (c *Controller) considerPause() {
+	if c.pauseAt >= 0 || !c.run.Stopping && !c.onDrainingNode() {
+		return
+	}
+	c.pauseAt = c.proposed
+	for _, t := range c.trainers {
+		c.pauseAt = max(c.pauseAt, t.furthest)
+	}
+	if c.run.Spec.Spawned() {
+		c.completePause()
+	}
+}
+
+func (c *Controller) onDrainingNode() bool {
+	draining := func(node string) bool {
+		return c.cluster.Nodes[node].Alive() && c.cluster.Nodes[node].State == state.Draining
+	}
+	return slices.ContainsFunc(c.run.Nodes, draining) && slices.ContainsFunc(c.run.Groups, func(g state.Group) bool {
+		return g.On(func(slot state.Slot) bool { return draining(slot.Node) })
+	})
+}
+
+func (c *Controller) completePause() {
+	saved := c.run.Step == c.pauseAt && !c.owesCheckpoint(c.pauseAt)
+	// A model without a place cannot finish the step, and may never get one.
+	stuck := c.run.Step < c.pauseAt && c.run.Waiting != "" && len(c.jobs) == 0 && c.proposed == c.run.Step
+	switch {
+	case c.pauseAt < 0 || !saved && !stuck:
+	case c.run.Stopping:
+		message := fmt.Sprintf("the run is saved up to step %d; continue it with --resume", c.run.Saved())
+		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Stopped, Cause: state.Cause{Message: message}}})
+	default:
+		c.proposeAndHalt(state.Command{Move: true})
+	}
+}

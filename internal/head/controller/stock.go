@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// stock is what the workers held when they were fenced.
+type stock struct {
+	// fenced has the nodes that were asked, and is true for those that have answered.
+	fenced map[string]bool
+	// unanswered counts the first fences of the epoch. Nothing else happens until it is 0.
+	unanswered int
+	heldCalls  map[rpc.CallKey]*rpc.ActorID
+	heldActors map[rpc.Slot]*rpc.HeldActor
+}
+
+func (c *Controller) takeStock() {
+	c.stock = stock{fenced: map[string]bool{}, heldCalls: map[rpc.CallKey]*rpc.ActorID{}, heldActors: map[rpc.Slot]*rpc.HeldActor{}}
+	nodes := c.liveNodes()
+	c.unanswered = len(nodes)
+	c.fence(nodes, func(holdings *rpc.Holdings) {
+		for _, call := range holdings.Calls {
+			c.heldCalls[call.Id.Key()] = call.Actor
+		}
+		for _, actor := range holdings.Actors {
+			c.heldActors[actor.Id.Slot()] = actor
+		}
+		if c.unanswered--; c.unanswered == 0 {
+			for _, g := range c.groups {
+				c.adopt(g)
+			}
+		}
+	})
+}
+
+func (c *Controller) fence(nodes []string, then func(*rpc.Holdings)) {
+	keep := make(map[string][]*rpc.ActorID)
+	for _, g := range c.groups {
+		for rank, slot := range g.slots {
+			keep[slot.Node] = append(keep[slot.Node], g.actor(rank))
+		}
+	}
+	lost := slices.DeleteFunc(slices.Clone(c.run.Nodes), func(node string) bool { return c.cluster.Nodes[node].Alive() })
+	for _, node := range nodes {
+		c.fenced[node] = false
+		c.send(node, &rpc.Request{Order: &rpc.Request_Fence{Fence: &rpc.Fence{Keep: keep[node], LostNodes: lost}}}, func(reply *rpc.Reply) {
+			// A refusal means that the worker has restarted or this head is deposed. Either soon ends the epoch.
+			if holdings := reply.GetHoldings(); holdings != nil {
+				c.fenced[node] = true
+				then(holdings)
+			}
+		})
+	}
+}
+
+// reachable reports whether all of the group's nodes are fenced, and fences those that are new to the run.
+func (c *Controller) reachable(g *group) bool {
+	for _, slot := range g.slots {
+		if _, asked := c.fenced[slot.Node]; !asked {
+			c.fence([]string{slot.Node}, func(*rpc.Holdings) {})
+		}
+	}
+	return len(g.slots) > 0 && !slices.ContainsFunc(g.slots, func(slot state.Slot) bool { return !c.fenced[slot.Node] })
+}
+
+// adopt takes over a group's live processes as they are.
+func (c *Controller) adopt(g *group) {
+	var ranks []*rpc.HeldActor
+	for rank := range g.slots {
+		if held := c.heldActors[g.actor(rank).Slot()]; held.GetId() != nil && held.Id.Generation == g.generation {
+			ranks = append(ranks, held)
+		}
+	}
+	if g.adopted = len(ranks) > 0 && len(ranks) == len(g.slots); !g.adopted {
+		return
+	}
+	furthest := slices.MaxFunc(ranks, func(a, b *rpc.HeldActor) int { return int(a.Accepted) - int(b.Accepted) })
+	g.weights, g.offloaded, g.lastHeld = furthest.Weights, furthest.Offloaded, furthest.Last.Key()
+	g.lastHeld.Rank = 0
+	for rank, held := range ranks {
+		g.broken = g.broken || held.Accepted != furthest.Accepted
+		if !held.Weights.Equal(g.weights) {
+			g.weights = nil
+		}
+		if held.Busy {
+			g.busyRanks++
+			g.busySince = c.now
+			c.send(g.slots[rank].Node, &rpc.Request{Order: &rpc.Request_AwaitIdle{AwaitIdle: held.Id}}, func(*rpc.Reply) { g.busyRanks-- })
+		}
+	}
+	if t := c.trainer(g.model.Name); t != nil {
+		t.furthest = max(t.furthest, furthest.StateVersion)
+	}
+}
+
+// holds reports whether every rank of the group had accepted this call before the epoch began.
+func (c *Controller) holds(g *group, key rpc.CallKey) bool {
+	for rank := range g.slots {
+		key.Rank = int32(rank)
+		if holder, held := c.heldCalls[key]; !held || holder.Slot() != g.actor(rank).Slot() {
+			return false
+		}
+	}
+	return g.adopted
+}
+
+// resolveBrokenCalls restarts a group that an earlier leader left in a call
+// which this one will not make again. Its ranks would wait for each other for ever.
+func (c *Controller) resolveBrokenCalls() {
+	idle := len(c.jobs) == 0 && c.proposed == c.run.Step
+	for _, g := range c.groups {
+		switch {
+		case g.phase != ready:
+		case g.broken && idle:
+			c.fault([]*group{g}, state.Infrastructure, state.Cause{Message: c.nameOf(g) + " was left in a call that only some of its ranks received"})
+		case g.busyRanks > 0 && g.inFlight == 0 && c.reached(g.busySince.Add(c.deadlineOf(g.lastHeld.Stage))):
+			c.fault([]*group{g}, state.Infrastructure, causeOf(wire.Failf(wire.Deadline, "it is still busy with %s of step %d, past its deadline", g.lastHeld.Stage, g.lastHeld.Step), c.nameOf(g)))
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package controller
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// publication is one version of a trainer's weights in the stores.
+type publication struct {
+	op
+	frames []*wire.Frame
+}
+
+func (p *publication) available() bool { return p != nil && p.finished }
+
+func (p *publication) take(replies []*rpc.Reply) {
+	for _, reply := range replies {
+		for _, stored := range reply.GetResult().GetFrames() {
+			p.frames = append(p.frames, stored.Frame)
+		}
+	}
+}
+
+// versionFor returns the version of a trainer's weights that a step samples from.
+func (c *Controller) versionFor(trainer string, step int64) int64 {
+	// The floor is 0, or what a checkpoint made under a lower staleness has.
+	return max(step-1-c.plan.MaxStaleness, c.run.Base.Models[trainer].OldestWeights)
+}
+
+// lastUse returns the last step that samples from a version.
+func (c *Controller) lastUse(version int64) int64 { return version + 1 + c.plan.MaxStaleness }
+
+// weightsFor returns the weights that a model needs for a step, or nil if it keeps its own.
+func (c *Controller) weightsFor(model *pipeline.PlannedModel, step int64) *rpc.WeightVersion {
+	if model.WeightsFrom == "" {
+		return nil
+	}
+	return &rpc.WeightVersion{Model: model.WeightsFrom, Attempt: c.run.Attempt, Step: c.versionFor(model.WeightsFrom, step)}
+}
+
+// publishWeights puts every version that a step still needs into the stores.
+func (c *Controller) publishWeights() {
+	for _, t := range c.trainers {
+		if !t.publishes {
+			continue
+		}
+		oldest := c.versionFor(t.model.Name, c.run.Step+1)
+		maps.DeleteFunc(t.published, func(version int64, _ *publication) bool { return version < oldest })
+		for version := oldest; version <= min(t.version, c.plan.Steps-1); version++ {
+			if t.published[version] == nil {
+				t.published[version] = &publication{}
+			}
+			if p := t.published[version]; p.running || p.finished {
+				continue
+			} else if version < c.run.Base.Step {
+				c.readArchive(t, version, p)
+			} else {
+				c.export(t, version, p)
+			}
+		}
+	}
+}
+
+func (c *Controller) export(t *trainer, version int64, p *publication) {
+	j := &job{op: &p.op, what: fmt.Sprintf("exporting its weights of step %d", version), done: p.take}
+	c.readState(t, j, version, "export", weightsOnly, func() *rpc.Call {
+		return &rpc.Call{KeepUntil: c.lastUse(version), Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_EXPORT_WEIGHTS}}
+	})
+}
+
+// readArchive brings back a version that is older than the state in the checkpoint.
+func (c *Controller) readArchive(t *trainer, version int64, p *publication) {
+	if g := c.groupOf(t); g.phase == ready && c.due(&p.op) {
+		dir := runfolder.WeightsDir(c.run.Spec.Out, c.run.Base.Name, t.model.Name, version)
+		c.issue(archiveJob(&p.op, g.slots[0].Node, "reading "+dir, p.take, &rpc.Call{
+			Id: &rpc.CallID{Step: version, Stage: "read " + t.model.Name}, KeepUntil: c.lastUse(version), Archive: dir,
+		}))
+	}
+}
+
+func archiveJob(o *op, node, what string, done func([]*rpc.Reply), call *rpc.Call) *job {
+	j := &job{op: o, what: what, kind: "archive", deadline: hookDeadline, done: done}
+	j.addFor(node, &rpc.Request{Order: &rpc.Request_Call{Call: call}})
+	return j
+}
+
+// hasWeights reports whether the group holds a version, and otherwise works towards it.
+func (c *Controller) hasWeights(g *group, want *rpc.WeightVersion) bool {
+	switch {
+	case want == nil || want.Equal(g.weights):
+		return true
+	case g.model.OwnChannel:
+		c.syncByChannel(g.model, want)
+	default:
+		c.importWeights(g, want)
+	}
+	return false
+}
+
+func (c *Controller) importWeights(g *group, want *rpc.WeightVersion) {
+	p := c.trainer(want.Model).published[want.Step]
+	key := keyFor(g, want.Step, "import "+g.model.Name, seed.Mix(0, uint64(want.Attempt)))
+	if !p.available() || !c.due(&g.importing) || !c.inHand(g, key) && !c.claim(g, &g.importing, weightsOnly, nil) || g.inFlight > 0 || !c.accepts(g, key) {
+		return
+	}
+	g.weights = nil
+	j := &job{op: &g.importing, what: "importing " + want.Describe(), done: func([]*rpc.Reply) { g.weights, g.importing = want, op{} }}
+	c.addCall(j, g, key, func(rank int) *rpc.Call {
+		return &rpc.Call{
+			KeepUntil: c.lastUse(want.Step), Weights: want, Via: c.relaysTo(g.slots[rank].Node, want.Model),
+			Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_IMPORT_WEIGHTS, Frames: p.frames, Step: want.Step, WeightVersion: want.Step},
+		}
+	})
+	c.issue(j)
+}
+
+// relaysTo returns the way by which a node pulls a trainer's weights, through the others that need them.
+func (c *Controller) relaysTo(node, trainer string) []string {
+	if c.relays[trainer] == nil {
+		nodes := make(map[string]bool)
+		for _, g := range c.groups {
+			for _, slot := range g.slots {
+				if g.model.WeightsFrom == trainer {
+					nodes[slot.Node] = true
+				}
+			}
+		}
+		if c.relays == nil {
+			c.relays = make(map[string][]string)
+		}
+		c.relays[trainer] = slices.Sorted(maps.Keys(nodes))
+	}
+	return rpc.Relays(c.relays[trainer], node)
+}

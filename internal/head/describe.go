@@ -1,0 +1,115 @@
+package head
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sourcegraph/conc/iter"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/internal/head/controller"
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
+)
+
+const maxParallelProbes = 8
+
+// compile has workers describe the actors and the data, since only they need be able to run them.
+func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, out string) (*pipeline.Plan, error) {
+	workspace := controller.Workspace(runSpec)
+	type described struct {
+		actor spec.Actor
+		err   error
+	}
+	results := iter.Mapper[pipeline.Model, described]{MaxGoroutines: maxParallelProbes}.Map(file.Models, func(model *pipeline.Model) (d described) {
+		d.actor, d.err = l.describe(ctx, file, model, workspace)
+		return d
+	})
+	facts := pipeline.Facts{Actors: map[string]spec.Actor{}, RowsFile: runfolder.RowsFile(out)}
+	var errs []error
+	for i, result := range results {
+		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)
+	}
+	facts.Inspect = func(reader pipeline.PlannedModel) (data pipeline.Dataset, err error) {
+		response, err := l.probe(ctx, &reader, workspace, nil, &wire.Invocation{Method: "inspect"})
+		if err != nil {
+			return data, err
+		}
+		if response.Failure != nil {
+			return data, withDetail(response.Failure, response.Failure.Detail) // it names the data file and line itself
+		}
+		return data, json.Unmarshal(response.Value, &data)
+	}
+
+	var plan *pipeline.Plan
+	err := errors.Join(errs...)
+	if err == nil {
+		plan, err = file.Compile(facts)
+	}
+	if _, ours := status.FromError(err); !ours {
+		return nil, invalid(err)
+	}
+	return plan, err
+}
+
+func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipeline.Model, workspace *rpc.Workspace) (actor spec.Actor, err error) {
+	var stages []*wire.StageArgs
+	var flow []int
+	for i, stage := range file.Flow {
+		if target, method := stage.Target(); target == model.Name {
+			stages, flow = append(stages, &wire.StageArgs{Method: method, Args: stage.ArgsJSON()}), append(flow, i)
+		}
+	}
+	planned := model.Planned()
+	response, err := l.probe(ctx, &planned, workspace, stages, nil)
+	if err != nil {
+		return actor, err
+	}
+	if failure := response.Failure; failure != nil {
+		return actor, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, flow), "%s: %s", model.Name, failure.Message), failure.Detail)
+	}
+	return actor, json.Unmarshal(response.Description, &actor)
+}
+
+// keyInFile turns the key of a setting, as an actor names it, into its key in the pipeline file.
+func keyInFile(key, model string, flow []int) string {
+	if rest, isArg := strings.CutPrefix(key, "stages."); isArg {
+		number, arg, _ := strings.Cut(rest, ".")
+		if n, err := strconv.Atoi(number); err == nil && n >= 0 && n < len(flow) {
+			return fmt.Sprintf("flow.%d.args.%s", flow[n], arg)
+		}
+	}
+	if key == "" {
+		key = "actor"
+	}
+	return "models." + model + "." + key
+}
+
+// probe runs an actor briefly on a worker like those that it will be placed on.
+func (l *leader) probe(ctx context.Context, model *pipeline.PlannedModel, workspace *rpc.Workspace, stages []*wire.StageArgs, then *wire.Invocation) (*rpc.ProbeResponse, error) {
+	request := &rpc.ProbeRequest{Program: controller.Program(model, workspace), Identity: controller.Identity(model), Then: then, TimeoutMs: model.StartTimeout.Milliseconds()}
+	request.Identity.Stages = stages
+	labels := &rpc.Command{On: model.On}
+	last := errors.New("none is ready")
+	for _, node := range slices.DeleteFunc(readyNodes(l.state()), func(node *state.Node) bool {
+		return !labels.Selects(node.Labels) || model.Resources.GPUs > 0 && len(node.GPUs) == 0
+	}) {
+		response, err := rpc.NewWorkerClient(l.peers.Conn(node.Address)).Probe(ctx, request)
+		if err == nil {
+			return response, nil
+		}
+		last = err
+	}
+	// A client tries again on this code, which gives restarted workers the time to register.
+	return nil, status.Errorf(codes.Unavailable, "no worker could describe %s: %v", model.Name, last)
+}

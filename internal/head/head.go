@@ -1,0 +1,180 @@
+// Package head is the replicated control plane. Every head holds the raft state
+// and serves the API. The leader also watches workers, places runs and drives them.
+package head
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"github.com/sourcegraph/conc"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// How long a worker may be silent.
+const (
+	DefaultLostAfter = 3 * time.Second
+	MinLostAfter     = 300 * time.Millisecond
+)
+
+// Config is what a head is started with.
+type Config struct {
+	Listen, Advertise string
+	DataDir           string
+	// Peers lists all of a new cluster's voters, this one included, and Join the
+	// heads of a running one. Neither matters once DataDir holds a cluster.
+	Peers, Join []string
+	LostAfter   time.Duration
+	Credentials *transport.Credentials
+	Logger      *zap.Logger
+	// Intercept, if set, stands between controllers and workers, so that a test can repeat or hold back requests.
+	Intercept func(request *rpc.Request, deliver func(*rpc.Request))
+}
+
+// Head is a running head.
+type Head struct {
+	rpc.UnimplementedHeadServer
+
+	config  Config
+	address string
+	log     *zap.Logger
+	port    *transport.Port
+	server  *grpc.Server
+	peers   *transport.Pool
+	machine *machine
+	raft    *raft.Raft
+	// fresh means that the data folder was empty.
+	fresh bool
+	// leader is nil unless this head leads and has caught up.
+	leader atomic.Pointer[leader]
+
+	running conc.WaitGroup
+	// closers run in reverse order.
+	closers []func()
+}
+
+// Start opens the head's port and data folder, and takes part in elections.
+func Start(ctx context.Context, config Config) (_ *Head, err error) {
+	config.LostAfter = cmp.Or(config.LostAfter, DefaultLostAfter)
+	h := &Head{config: config, log: config.Logger, machine: newMachine(), peers: transport.NewPool(config.Credentials.Dial)}
+	h.closers = append(h.closers, h.peers.Close)
+	defer func() {
+		if err != nil {
+			h.Close()
+		}
+	}()
+	lock, err := files.LockDir(config.DataDir)
+	if err != nil {
+		return nil, fmt.Errorf("--data-dir: %w", err)
+	}
+	h.closers = append(h.closers, func() { _ = lock.Close() })
+	if h.port, err = transport.Listen(config.Listen, config.Credentials, true); err != nil {
+		return nil, fmt.Errorf("--listen: %w", err)
+	}
+	h.closers = append(h.closers, h.port.Close)
+	if h.address, err = h.ownAddress(ctx); err != nil {
+		return nil, err
+	}
+	if h.fresh, err = h.openRaft(); err != nil {
+		return nil, err
+	}
+
+	h.server = transport.NewServer()
+	rpc.RegisterHeadServer(h.server, h)
+	grpc_health_v1.RegisterHealthServer(h.server, health.NewServer())
+	lifetime, stop := context.WithCancel(context.Background())
+	h.running.Go(func() { _ = h.server.Serve(h.port.GRPC()) }) // ends when Close does
+	h.running.Go(func() { h.followLeadership(lifetime) })
+	h.closers = append(h.closers, func() {
+		stop()
+		_ = h.raft.Shutdown().Error() // fails the proposals that handlers are waiting for
+		h.server.Stop()
+		h.running.Wait()
+	})
+	h.log.Info("head started", zap.String("address", h.address))
+	return h, nil
+}
+
+// ownAddress prefers the entry of --peers that names this machine, since raft knows a head by that.
+func (h *Head) ownAddress(ctx context.Context) (string, error) {
+	peers := h.config.Peers
+	if at := slices.IndexFunc(peers, func(peer string) bool { return transport.IsLocal(ctx, peer, h.port.Addr()) }); at >= 0 && h.config.Advertise == "" {
+		return peers[at], nil
+	}
+	address, err := transport.Advertise(ctx, h.config.Advertise, h.port.Addr(), slices.Concat(peers, h.config.Join))
+	if err == nil && len(peers) > 0 && !slices.Contains(peers, address) {
+		err = fmt.Errorf("--peers does not list this head (%s); add it, or say with --advertise which entry it is", address)
+	}
+	return address, err
+}
+
+// Address returns the address that others reach the head by.
+func (h *Head) Address() string { return h.address }
+
+// Services returns the gRPC services on the head's port.
+func (h *Head) Services() map[string]grpc.ServiceInfo { return h.server.GetServiceInfo() }
+
+// Close stops the head. Runs go on under the next leader.
+func (h *Head) Close() {
+	for _, closer := range slices.Backward(h.closers) {
+		closer()
+	}
+	h.closers = nil
+}
+
+var errNotLeader = status.Error(codes.Unavailable, "this head is not the leader")
+
+func (h *Head) leading() (*leader, error) {
+	if l := h.leader.Load(); l != nil {
+		return l, nil
+	}
+	return nil, errNotLeader
+}
+
+// Leader implements the gRPC service.
+func (h *Head) Leader(_ context.Context, request *rpc.LeaderRequest) (*rpc.Leadership, error) {
+	leader, _ := h.raft.LeaderWithID()
+	_, err := os.Stat(request.Witness)
+	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Leading: h.leader.Load() != nil, SeesWitness: err == nil}, nil
+}
+
+// followLeadership runs a leader for as long as raft says that this head is one.
+func (h *Head) followLeadership(ctx context.Context) {
+	var term conc.WaitGroup
+	stop := func() {}
+	for {
+		leads := false
+		select {
+		case <-ctx.Done():
+		case leads = <-h.raft.LeaderCh(): // may skip changes, so each one starts over
+		}
+		stop()
+		term.Wait()
+		if ctx.Err() != nil {
+			return
+		}
+		if leads {
+			termCtx, cancel := context.WithCancel(ctx)
+			stop = cancel
+			term.Go(func() {
+				if err := h.lead(termCtx); err != nil {
+					h.log.Warn("could not take the lead", zap.Error(err))
+				}
+			})
+		}
+	}
+}

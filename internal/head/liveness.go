@@ -1,0 +1,168 @@
+package head
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+const (
+	// heartbeatsPerTimeout is how many in a row a worker must miss.
+	heartbeatsPerTimeout = 6
+	// driverTimeouts is how many times longer than a worker a driver may be silent.
+	driverTimeouts = 3
+)
+
+// liveness is when workers and drivers were last heard from. It stays out of raft.
+type liveness struct {
+	mu      sync.Mutex
+	workers map[string]sighting
+	drivers map[string]time.Time
+}
+
+type sighting struct {
+	at     time.Time
+	report *rpc.HeartbeatRequest
+}
+
+// Heartbeat implements the gRPC service.
+func (h *Head) Heartbeat(_ context.Context, report *rpc.HeartbeatRequest) (*rpc.HeartbeatResponse, error) {
+	l, err := h.leading()
+	if err != nil {
+		return nil, err
+	}
+	if report.Protocol != wire.Protocol {
+		return nil, status.Errorf(codes.FailedPrecondition, "the worker speaks protocol %d and the head %d; run one release on both", report.Protocol, wire.Protocol)
+	}
+	cluster := l.state()
+	response := &rpc.HeartbeatResponse{
+		Cluster: cluster.Cluster, Heads: h.members(), IntervalMs: h.config.LostAfter.Milliseconds() / heartbeatsPerTimeout,
+		Reset_: writtenOff(cluster, report),
+		EndedRuns: slices.DeleteFunc(slices.Clone(report.Runs), func(id string) bool {
+			return cluster.Runs[id] != nil && !cluster.Runs[id].Ended
+		}),
+	}
+	if response.Reset_ || len(response.EndedRuns) > 0 {
+		// A deposed leader's state is old, and must not cost a worker its actors.
+		if err := l.confirm(); err != nil || response.Reset_ {
+			return response, err
+		}
+	}
+	l.liveness.mu.Lock()
+	l.liveness.workers[report.Address] = sighting{at: time.Now(), report: report}
+	l.liveness.mu.Unlock()
+
+	node, known := nodeOf(report), cluster.Nodes[report.Address]
+	if known != nil {
+		node.State = known.State
+	}
+	if !reflect.DeepEqual(node, known) {
+		l.log.Info("a worker joins or has changed", zap.String("worker", node.Address), zap.Int("gpus", len(node.GPUs)))
+		err = l.apply(state.Command{NodeUp: node})
+	}
+	return response, err
+}
+
+// writtenOff reports whether the worker may hold actors or results that the cluster has replaced.
+func writtenOff(cluster *state.State, report *rpc.HeartbeatRequest) bool {
+	switch known := cluster.Nodes[report.Address]; {
+	case report.Cluster != "" && report.Cluster != cluster.Cluster:
+		return true
+	case known != nil && known.Incarnation == report.Incarnation:
+		return !known.Alive()
+	case known.Alive() && known.Incarnation > report.Incarnation:
+		return true // a late heartbeat from before a restart
+	}
+	return len(report.Runs) > 0
+}
+
+func nodeOf(report *rpc.HeartbeatRequest) *state.Node {
+	node := &state.Node{Address: report.Address, Incarnation: report.Incarnation, CPUs: report.Cpus, Memory: report.Memory, Links: wire.Ints(report.GpuLinks)}
+	if len(report.Labels) > 0 {
+		node.Labels = report.Labels
+	}
+	for _, gpu := range report.Gpus {
+		node.GPUs = append(node.GPUs, state.GPU{UUID: gpu.Uuid, Model: gpu.Model, Memory: gpu.Memory, Simulated: gpu.Simulated, Unhealthy: gpu.Unhealthy})
+	}
+	return node
+}
+
+// KeepAlive implements the gRPC service.
+func (h *Head) KeepAlive(_ context.Context, request *rpc.KeepAliveRequest) (*rpc.Done, error) {
+	l, err := h.leading()
+	if err != nil {
+		return nil, err
+	}
+	l.liveness.sawDriver(request.Owner)
+	return &rpc.Done{}, nil
+}
+
+func (v *liveness) sawDriver(owner string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.drivers[owner] = time.Now()
+}
+
+// watchLiveness gives up on workers and drivers that have gone silent.
+func (l *leader) watchLiveness() {
+	timeout := l.config.LostAfter
+	// Silence counts only while this head could have heard. Workers also need a moment to find a new leader.
+	listeningSince := l.since.Add(timeout / 2)
+	for {
+		slept := time.Now()
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-time.After(timeout / 30):
+		}
+		if time.Since(slept) > timeout/3 {
+			listeningSince = time.Now()
+		}
+		for _, command := range l.liveness.overdue(l.state(), listeningSince, timeout) {
+			if down := command.NodeDown; down != nil {
+				l.log.Warn("a worker is lost", zap.String("worker", down.Address))
+				l.peers.Drop(down.Address)
+			}
+			if l.apply(command) != nil {
+				return
+			}
+		}
+	}
+}
+
+func (v *liveness) overdue(cluster *state.State, listeningSince time.Time, timeout time.Duration) (commands []state.Command) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	silent := func(last time.Time, limit time.Duration) bool {
+		return min(time.Since(last), time.Since(listeningSince)) > limit
+	}
+	for _, node := range cluster.Nodes {
+		if node.Alive() && silent(v.workers[node.Address].at, timeout) {
+			commands = append(commands, state.Command{NodeDown: &state.NodeDown{
+				Address: node.Address, Incarnation: node.Incarnation, State: state.Lost, Reason: fmt.Sprintf("it sent no heartbeat for %s", timeout),
+			}})
+		}
+	}
+	for _, run := range cluster.Runs {
+		if owner := run.Spec.Owner; owner != "" && run.Outcome == nil && silent(v.drivers[owner], driverTimeouts*timeout) {
+			commands = append(commands, state.Command{Run: run.ID, Decide: &state.Outcome{State: state.Cancelled, Cause: state.Cause{Message: "its driver is gone"}}})
+		}
+	}
+	for owner, last := range v.drivers {
+		if silent(last, driverTimeouts*timeout) {
+			delete(v.drivers, owner)
+		}
+	}
+	return commands
+}

@@ -1,0 +1,115 @@
+package head
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapio"
+
+	"github.com/callboard/callboard/internal/transport"
+)
+
+const (
+	electionTimeout = 500 * time.Millisecond
+	// raftIOTimeout bounds one exchange with a peer.
+	raftIOTimeout = 2 * time.Second
+	keptSnapshots = 2
+	// The log is cut at this length, and this much of it stays for followers that lag.
+	snapshotEntries = 1024
+)
+
+// openRaft starts raft on the data folder, and reports whether that was empty.
+func (h *Head) openRaft() (fresh bool, err error) {
+	logger := hclog.New(&hclog.LoggerOptions{Name: "raft", Level: hclog.Info, DisableTime: true, Output: &zapio.Writer{Log: h.log, Level: zap.DebugLevel}})
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger, config.ShutdownOnRemove = raft.ServerID(h.address), logger, false
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout+time.Millisecond, electionTimeout+time.Millisecond, electionTimeout
+	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = snapshotEntries, snapshotEntries, 5*time.Second
+
+	store, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(h.config.DataDir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: time.Second}})
+	if err != nil {
+		return false, fmt.Errorf("opening the raft log in %s: %w", h.config.DataDir, err)
+	}
+	h.closers = append(h.closers, func() { _ = store.Close() })
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(h.config.DataDir, keptSnapshots, logger)
+	if err != nil {
+		return false, err
+	}
+	known, err := raft.HasExistingState(store, store, snapshots)
+	if err != nil {
+		return false, err
+	}
+	if err := h.claimDataDir(store); err != nil {
+		return false, err
+	}
+	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: raftStream{Listener: h.port.Raft(), address: h.address, credentials: h.config.Credentials}, MaxPool: 3, Timeout: raftIOTimeout, Logger: logger,
+	})
+	h.closers = append(h.closers, func() { _ = network.Close() })
+	if !known && len(h.config.Join) == 0 {
+		if err := raft.BootstrapCluster(config, store, store, snapshots, network, h.firstVoters()); err != nil {
+			return false, fmt.Errorf("forming a cluster: %w", err)
+		}
+	}
+	if h.raft, err = raft.NewRaft(config, h.machine, store, store, snapshots, network); err != nil {
+		return false, fmt.Errorf("starting raft in %s: %w", h.config.DataDir, err)
+	}
+	if slices.Equal(h.members(), []string{h.address}) {
+		h.running.Go(h.electAtOnce)
+	}
+	return !known, nil
+}
+
+// electAtOnce spares a lone voter the wait for a leader that cannot exist. Lowering the timeout fires raft's timer.
+func (h *Head) electAtOnce() {
+	config := h.raft.ReloadableConfig()
+	config.HeartbeatTimeout = electionTimeout
+	_ = h.raft.ReloadConfig(config) // at worst the election comes at its usual time
+}
+
+// claimDataDir refuses a folder that another head has voted from, since raft knows a head by its address.
+func (h *Head) claimDataDir(store raft.StableStore) error {
+	key := []byte("callboard.address")
+	owner, _ := store.Get(key) // missing in a new folder
+	if len(owner) > 0 && string(owner) != h.address {
+		return fmt.Errorf("%s belongs to the head at %s, and this one is %s; keep that address (--advertise), or join with an empty folder (--join)",
+			h.config.DataDir, owner, h.address)
+	}
+	return store.Set(key, []byte(h.address))
+}
+
+func (h *Head) firstVoters() (voters raft.Configuration) {
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(append([]string{h.address}, h.config.Peers...)))) {
+		voters.Servers = append(voters.Servers, raft.Server{ID: raft.ServerID(address), Address: raft.ServerAddress(address)})
+	}
+	return voters
+}
+
+// raftStream carries raft over the head's one port.
+type raftStream struct {
+	net.Listener
+	address     string
+	credentials *transport.Credentials
+}
+
+func (s raftStream) Addr() net.Addr { return advertised(s.address) }
+
+func (s raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return s.credentials.DialRaft(ctx, string(address))
+}
+
+type advertised string
+
+func (advertised) Network() string  { return "tcp" }
+func (a advertised) String() string { return string(a) }

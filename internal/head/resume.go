@@ -1,0 +1,71 @@
+package head
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// planResume makes a submission continue the run in its folder, if there is one.
+func planResume(submit *state.Submit) error {
+	spec := submit.Spec
+	past, err := runfolder.ReadPast(spec.Out)
+	if past == nil {
+		return err
+	}
+	submit.Checkpoints, submit.Attempt, submit.LastEvent = past.Checkpoints, past.NextAttempt, past.LastEvent
+	note := func(kind, message string) {
+		submit.Notes = append(submit.Notes, state.Event{Kind: kind, Cause: state.Cause{Message: message}})
+	}
+	for _, damage := range past.Damaged {
+		note(state.EventWarning, damage.Error())
+	}
+	from := "the start, since it has no checkpoint"
+	if n := len(past.Checkpoints); n > 0 {
+		newest := past.Checkpoints[n-1]
+		if err := checkLoadable(spec.Plan, newest); err != nil {
+			return fmt.Errorf("cannot resume from %s: %w", runfolder.CheckpointDir(spec.Out, newest.Name), err)
+		}
+		if data := spec.Plan.Data; data.OnePass { // the size of a step may have changed
+			spec.Plan.Steps = newest.Step + (max(data.Records-newest.Cursor, 0)+data.PromptsPerStep-1)/data.PromptsPerStep
+		}
+		from = fmt.Sprintf("step %d", newest.Step)
+	}
+	note(state.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, configChanges(spec.Out, past.Config, []byte(spec.Config))))
+	return nil
+}
+
+func checkLoadable(plan *pipeline.Plan, checkpoint state.Checkpoint) error {
+	if checkpoint.Step > plan.Steps && !plan.Data.OnePass {
+		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.Steps)
+	}
+	for _, model := range plan.Models {
+		saved, ok := checkpoint.Models[model.Name]
+		switch {
+		case !model.Trains:
+		case !ok:
+			return fmt.Errorf("it has nothing for %s; a resumed run must train the same models, and save rows only if it did before", model.Name)
+		case (saved.Replicas != model.Replicas || saved.Ranks != model.Ranks) && !model.Actor.LoadsAnyLayout:
+			return fmt.Errorf("%s saved it with %d replicas of %d ranks, and its actor does not declare that it loads another layout; go back to those numbers",
+				model.Name, saved.Replicas, saved.Ranks)
+		}
+	}
+	return nil
+}
+
+func configChanges(out string, before, after []byte) string {
+	var parsed [2]*pipeline.File
+	for i, text := range [][]byte{before, after} {
+		var err error
+		if parsed[i], err = pipeline.Parse(pipeline.Source{Path: runfolder.ConfigFile(out), Name: "config.yaml", Text: text}); err != nil {
+			return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
+		}
+	}
+	if changes := pipeline.Diff(parsed[0], parsed[1]); len(changes) > 0 {
+		return "changed: " + strings.Join(changes, ", ")
+	}
+	return "the config is unchanged"
+}

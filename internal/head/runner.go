@@ -1,0 +1,169 @@
+package head
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sourcegraph/conc"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/callboard/callboard/internal/head/controller"
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/link"
+	"github.com/callboard/callboard/internal/queue"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// runner is the loop around one run's controller, and that controller's world.
+type runner struct {
+	leader *leader
+	id     string
+	// Folder is nil for a driver's actors, and if it could not be opened.
+	*runfolder.Folder
+	links     map[string]*link.Reliable
+	replies   *queue.Queue[*rpc.Reply]
+	proposals *queue.Queue[state.Command]
+	concluded bool
+}
+
+func newRunner(l *leader, id string) *runner {
+	return &runner{
+		leader: l, id: id, links: map[string]*link.Reliable{},
+		replies: queue.New[*rpc.Reply](), proposals: queue.New[state.Command](),
+	}
+}
+
+// drive runs the controller until the run has ended, or else the term has.
+func (r *runner) drive(inherited bool) {
+	l := r.leader
+	stop := make(chan struct{})
+	var proposing conc.WaitGroup
+	proposing.Go(func() { r.proposeInOrder(stop) })
+	defer proposing.Wait()
+	defer close(stop)
+	defer l.dropRoster(r.id)
+	defer r.Hangup()
+	defer r.closeFolder()
+	if inherited {
+		r.Propose(state.Command{Run: r.id, Note: &state.Event{Kind: state.EventLeader, Cause: state.Cause{Message: "the head at " + l.address + " leads now, and adopts the run"}}})
+	}
+
+	control := controller.New(r, l.term, r.id)
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for roster, logged := 0, l.state().Runs[r.id].LastEvent; ; {
+		cluster, changed := l.machine.get()
+		run := cluster.Runs[r.id]
+		if run == nil || run.Ended {
+			return
+		}
+		logged = r.logEvents(run, logged)
+		if err := r.syncFolder(run); errors.Is(err, runfolder.ErrSuperseded) {
+			return
+		} else if err != nil && run.Outcome == nil {
+			cause := state.Cause{Message: fmt.Sprintf("cannot write to the run folder: %v; its checkpoints are whole, so mend that and use --resume", err)}
+			if l.apply(state.Command{Run: r.id, Decide: &state.Outcome{State: state.Failed, Cause: cause}}) != nil {
+				return
+			}
+			continue
+		}
+		if wake := control.Step(time.Now(), cluster, r.replies.Take()); !wake.IsZero() {
+			timer.Reset(time.Until(wake))
+		}
+		if actors, version := control.Actors(roster); version != roster {
+			roster = version
+			l.roster(r.id).set(actors)
+		}
+		if r.concluded {
+			r.conclude(run)
+			return
+		}
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-changed:
+		case <-r.replies.Ready():
+		case <-timer.C:
+		}
+	}
+}
+
+func (r *runner) logEvents(run *state.Run, logged int64) int64 {
+	for _, event := range eventsAfter(run, logged) {
+		r.leader.log.Info(event.Message, zap.String("run", r.id), zap.String("event", event.Kind), zap.Int64("step", event.Step))
+	}
+	return run.LastEvent
+}
+
+func eventsAfter(run *state.Run, seq int64) []state.Event {
+	known := int64(len(run.Events))
+	return run.Events[min(max(known-(run.LastEvent-seq), 0), known):]
+}
+
+func (r *runner) syncFolder(run *state.Run) (err error) {
+	switch {
+	case run.Spec.Out == "":
+	case r.Folder == nil:
+		r.Folder, err = runfolder.Open(run, r.leader.term)
+	default:
+		err = r.Sync(run)
+	}
+	return err
+}
+
+func (r *runner) closeFolder() {
+	if r.Folder != nil {
+		r.Close()
+	}
+}
+
+// conclude writes the summary before the run is seen to end, so that whoever waits for it finds the file.
+func (r *runner) conclude(run *state.Run) {
+	if r.Folder != nil {
+		if err := r.Finish(run); err != nil {
+			warning := &state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: "cannot finish the run folder: " + err.Error()}}
+			_ = r.leader.apply(state.Command{Run: r.id, Note: warning})
+		}
+	}
+	_ = r.leader.apply(state.Command{Run: r.id, End: true}) // or else the next leader concludes again
+}
+
+func (r *runner) proposeInOrder(stop <-chan struct{}) {
+	for {
+		select {
+		case <-stop:
+			return
+		case <-r.proposals.Ready():
+		}
+		for _, command := range r.proposals.Take() {
+			if r.leader.apply(command) != nil {
+				return
+			}
+		}
+	}
+}
+
+func (r *runner) Propose(command state.Command) { r.proposals.Add(command) }
+
+func (r *runner) Conclude() { r.concluded = true }
+
+func (r *runner) Send(node string, request *rpc.Request) {
+	if r.links[node] == nil {
+		r.links[node] = link.Open(func() grpc.ClientConnInterface { return r.leader.peers.Conn(node) }, r.replies.Add)
+	}
+	if intercept := r.leader.config.Intercept; intercept != nil {
+		intercept(request, r.links[node].Send)
+	} else {
+		r.links[node].Send(request)
+	}
+}
+
+func (r *runner) Hangup() {
+	for node, open := range r.links {
+		open.Close()
+		delete(r.links, node)
+	}
+}

@@ -1,0 +1,119 @@
+package head
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// pulse is the longest that a stream stays silent, so that a client can tell a frozen leader from a quiet run.
+const pulse = 500 * time.Millisecond
+
+// findRun takes an id, or else the name of a pipeline, for its newest run.
+func findRun(cluster *state.State, name string) (*state.Run, error) {
+	if run := cluster.Runs[name]; run != nil {
+		return run, nil
+	}
+	if run := cluster.FindRun(func(r *state.Run) bool { return r.Spec.Plan.Name == name }); run != nil {
+		return run, nil
+	}
+	if len(cluster.Runs) == 0 {
+		return nil, status.Errorf(codes.NotFound, "there is no run %q; the cluster has had none", name)
+	}
+	return nil, status.Errorf(codes.NotFound, "there is no run %q; %s", name, suggest.Hint(name, slices.Sorted(maps.Keys(cluster.Runs))))
+}
+
+func runStatus(run *state.Run) *rpc.RunStatus {
+	s := &rpc.RunStatus{
+		Id: run.ID, Name: run.Spec.Plan.Name, State: run.State(), Step: run.Step, Steps: run.Spec.Plan.Steps,
+		Attempt: run.Attempt, Out: run.Spec.Out, Reason: run.Waiting, Checkpoint: run.Saved(), Ended: run.Ended,
+	}
+	if outcome := run.Outcome; outcome != nil {
+		s.Reason, s.Detail, s.Invalid, s.WeightsSha256 = outcome.Message, outcome.Detail, outcome.Invalid, outcome.WeightsSHA256
+	}
+	return s
+}
+
+// Watch implements the gRPC service.
+func (h *Head) Watch(request *rpc.WatchRequest, stream rpc.Head_WatchServer) error {
+	l, err := h.leading()
+	if err != nil {
+		return err
+	}
+	var sent *state.Run
+	for seen := request.AfterEvent; ; {
+		cluster, changed := l.machine.get()
+		run, err := findRun(cluster, request.Run)
+		if err != nil {
+			return err
+		}
+		if run != sent {
+			err = stream.Send(updateSince(run, sent, seen))
+			sent, seen = run, run.LastEvent
+		}
+		if err != nil || run.Ended {
+			return err
+		}
+		quiet, cancel := context.WithTimeout(stream.Context(), pulse)
+		err = l.sleep(quiet, changed)
+		cancel()
+		if status.Code(err) == codes.DeadlineExceeded && stream.Context().Err() == nil {
+			err = stream.Send(&rpc.RunUpdate{Status: runStatus(run)})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func updateSince(run, sent *state.Run, seenEvent int64) *rpc.RunUpdate {
+	update := &rpc.RunUpdate{Status: runStatus(run)}
+	lines := run.Metrics
+	if sent != nil && sent.Attempt == run.Attempt {
+		lines = lines[max(int64(len(lines))-(run.Step-sent.Step), 0):]
+	}
+	for _, line := range lines {
+		update.Metrics = append(update.Metrics, line)
+	}
+	for _, event := range eventsAfter(run, seenEvent) {
+		line, _ := json.Marshal(event) // cannot fail for plain fields
+		update.Events = append(update.Events, line)
+	}
+	return update
+}
+
+// Stop implements the gRPC service. It returns once the run has ended.
+func (h *Head) Stop(ctx context.Context, request *rpc.StopRequest) (*rpc.RunStatus, error) {
+	l, err := h.leading()
+	if err != nil {
+		return nil, err
+	}
+	run, err := findRun(l.state(), request.Run)
+	if err != nil {
+		return nil, err
+	}
+	command := state.Command{Run: run.ID, Stop: true}
+	if !request.Checkpoint {
+		command = state.Command{Run: run.ID, Decide: &state.Outcome{State: state.Cancelled}}
+	}
+	if err := l.apply(command); err != nil {
+		return nil, err
+	}
+	err = l.await(ctx, func(cluster *state.State) (_ bool, err error) {
+		run, err = findRun(cluster, run.ID)
+		return err == nil && run.Ended, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return runStatus(run), nil
+}

@@ -1,0 +1,155 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const maxDetailBytes = 16 << 10
+
+func (r change) apply(c Command) {
+	switch {
+	case c.Note != nil:
+		r.record(c.Note.Kind, c.Note.Cause)
+	case c.End:
+		r.end()
+	case r.Outcome != nil:
+	case c.Decide != nil:
+		r.decide(*c.Decide)
+	case c.Stop:
+		r.Stopping = true
+	case c.Attempt != r.Attempt:
+	case c.Place != nil:
+		r.place(c.Place)
+	case c.Wait != nil:
+		r.wait(c.Wait)
+	case c.Commit != nil:
+		r.commit(c.Commit)
+	case c.Checkpointed != nil:
+		r.checkpointed(*c.Checkpointed)
+	case c.Damaged != nil:
+		r.record(EventWarning, *c.Damaged)
+		r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved Checkpoint) bool { return saved.Name == r.Base.Name })
+		r.rollBack()
+	case c.Fault != nil:
+		r.fault(c.Fault)
+	case c.Move:
+		r.move()
+	}
+}
+
+func (r change) record(kind string, cause Cause) {
+	r.LastEvent++
+	event := Event{Seq: r.LastEvent, Time: r.now, Kind: kind, Step: r.Step, Attempt: r.Attempt, Cause: cause.bounded()}
+	r.Events = appendRecent(r.Events, event, recentEvents)
+}
+
+func (r change) recordf(kind, format string, args ...any) {
+	r.record(kind, Cause{Message: fmt.Sprintf(format, args...)})
+}
+
+func (c Cause) bounded() Cause {
+	for _, text := range []*string{&c.Message, &c.Detail} {
+		if len(*text) > maxDetailBytes {
+			*text = strings.ToValidUTF8((*text)[:maxDetailBytes/2]+"\n[...]\n"+(*text)[len(*text)-maxDetailBytes/2:], "")
+		}
+	}
+	return c
+}
+
+// appendRecent leaves the old slice's elements as they are, since earlier states share them.
+func appendRecent[T any](recent []T, next T, limit int) []T {
+	return append(slices.Clip(recent[max(len(recent)+1-limit, 0):]), next)
+}
+
+func (r change) decide(outcome Outcome) {
+	outcome.Cause = outcome.bounded()
+	r.Outcome = &outcome
+	r.state.Layout++
+	cause := Cause{Message: outcome.State, Detail: outcome.Detail}
+	if outcome.Message != "" {
+		cause.Message += ": " + outcome.Message
+	}
+	r.record(EventEnded, cause)
+}
+
+func (r change) end() {
+	if r.Outcome != nil {
+		r.Ended, r.Groups, r.Waiting = true, nil, ""
+		r.Metrics = slices.Clone(r.Metrics[max(len(r.Metrics)-1, 0):]) // the folder has the rest by now
+		r.state.Layout++
+	}
+}
+
+func (r change) place(place *Place) {
+	for index, slots := range place.Slots {
+		if len(r.Groups[index].Slots) > 0 || slices.ContainsFunc(slots, func(slot Slot) bool { return !r.state.usable(slot) }) {
+			return // decided on a cluster that has changed since, so the scheduler will look again
+		}
+	}
+	var places []string
+	for _, index := range slices.Sorted(maps.Keys(place.Slots)) {
+		group := &r.Groups[index]
+		group.Slots = place.Slots[index]
+		var nodes []string
+		for _, slot := range group.Slots {
+			if !slices.Contains(r.Nodes, slot.Node) {
+				r.Nodes = append(slices.Clip(r.Nodes), slot.Node)
+			}
+			nodes = append(nodes, slot.Node)
+		}
+		places = append(places, r.Name(group)+" on "+strings.Join(slices.Compact(nodes), ", "))
+	}
+	r.Waiting = ""
+	r.recordf(EventPlaced, "%s", strings.Join(places, "; "))
+}
+
+func (s *State) usable(slot Slot) bool {
+	node := s.Nodes[slot.Node]
+	return node != nil && node.State == Ready &&
+		!slices.ContainsFunc(slot.GPUs, func(index int) bool { return index >= len(node.GPUs) || node.GPUs[index].Unhealthy != "" })
+}
+
+func (r change) wait(wait *Wait) {
+	if wait.Reason != r.Waiting {
+		r.Waiting = wait.Reason
+		r.recordf(EventWaiting, "%s", wait.Reason)
+	}
+	if wait.Yield {
+		r.unplace(func(Slot) bool { return true })
+	}
+}
+
+func (r change) commit(commit *Commit) {
+	if commit.Step != r.Step+1 {
+		return
+	}
+	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, RecentSteps)
+	if r.Step <= r.Furthest {
+		return
+	}
+	r.Furthest, r.Failures = r.Step, Failures{}
+	for i := range r.Groups {
+		if r.Groups[i].Failures.First != nil && !slices.Contains(commit.Down, i) {
+			r.Groups[i].Failures = Failures{}
+		}
+	}
+}
+
+func (r change) checkpointed(saved Checkpoint) {
+	if saved.Step <= r.Saved() {
+		return
+	}
+	r.Checkpoints = appendRecent(r.Checkpoints, saved, max(r.Spec.Plan.Checkpoint.Keep, 1))
+	r.recordf(EventCheckpoint, "saved checkpoints/%s", saved.Name)
+}
+
+// Saved returns the step of the newest checkpoint.
+func (r *Run) Saved() int64 {
+	if len(r.Checkpoints) == 0 {
+		return 0
+	}
+	return r.Checkpoints[len(r.Checkpoints)-1].Step
+}

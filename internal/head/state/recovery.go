@@ -1,0 +1,135 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+func (r change) trains(group *Group) bool { return r.Spec.Plan.Model(group.Model).Trains }
+
+// fault restarts what failed. If that held training state, the whole run goes back.
+func (r change) fault(fault *Fault) {
+	failed := slices.DeleteFunc(slices.Clone(fault.Groups), func(f FailedGroup) bool { return r.Groups[f.Index].Generation != f.Generation })
+	budget := &r.Failures
+	if len(failed) > 0 {
+		budget = &r.Groups[failed[0].Index].Failures
+	} else if len(fault.Groups) > 0 {
+		return // dealt with already
+	}
+	if !r.charge(budget, fault.Blame, fault.Cause) {
+		return
+	}
+	rollBack := false
+	for _, f := range failed {
+		if group := &r.Groups[f.Index]; r.trains(group) {
+			rollBack = true
+		} else {
+			group.Generation++
+			r.recordf(EventRestart, "restarting %s", r.Name(group))
+		}
+	}
+	if rollBack {
+		r.rollBack()
+	} else if len(failed) == 0 {
+		r.Recoveries++
+	}
+}
+
+// charge records a failure, and ends the run with the first cause if the budget is spent.
+func (r change) charge(budget *Failures, blame Blame, cause Cause) (goOn bool) {
+	r.record(EventFailure, cause)
+	if blame == Nobody {
+		return true
+	}
+	cause = cause.bounded()
+	budget.First = cmp.Or(budget.First, &cause)
+	count, limit := &budget.Infrastructure, r.Spec.Plan.Retries.Infrastructure
+	if blame == User {
+		count, limit = &budget.User, r.Spec.Plan.Retries.User
+	}
+	if *count++; *count <= limit {
+		return true
+	}
+	first := *budget.First
+	if limit > 0 {
+		first.Message += GaveUp(*count, blame, limit)
+	}
+	if cause.Message != budget.First.Message {
+		first.Detail = strings.TrimSpace(first.Detail + "\n\nThe last failure: " + cause.Message)
+	}
+	r.decide(Outcome{State: Failed, Cause: first})
+	return false
+}
+
+// GaveUp ends the message of a failure that has spent its budget.
+func GaveUp(failures int, blame Blame, limit int) string {
+	return fmt.Sprintf(" (gave up after %d failures without progress; retries.%s is %d)", failures, blame, limit)
+}
+
+// lose takes away the places that match, as one failure.
+func (r change) lose(matches func(Slot) bool, why string) {
+	var names []string
+	for i := range r.Groups {
+		if r.Groups[i].On(matches) {
+			names = append(names, r.Name(&r.Groups[i]))
+		}
+	}
+	if r.charge(&r.Failures, Infrastructure, Cause{Message: why + "; it held " + strings.Join(names, ", ")}) {
+		r.unplace(matches)
+	}
+}
+
+// move takes the run's groups off draining nodes. The controller has saved a checkpoint first.
+func (r change) move() {
+	draining := func(slot Slot) bool { return r.state.Nodes[slot.Node].State == Draining }
+	if !slices.ContainsFunc(r.Groups, func(g Group) bool { return g.On(draining) }) {
+		return
+	}
+	if r.Spec.Spawned() {
+		r.lose(draining, "a worker is being drained") // a driver's actors have no checkpoint
+		return
+	}
+	r.recordf(EventMoved, "leaving the draining workers after step %d", r.Step)
+	r.unplace(draining)
+}
+
+// unplace sends the groups that match back to the scheduler.
+func (r change) unplace(matches func(Slot) bool) {
+	rollBack := false
+	for i := range r.Groups {
+		if group := &r.Groups[i]; group.On(matches) {
+			group.Slots, group.Generation = nil, group.Generation+1
+			rollBack = rollBack || r.trains(group)
+		}
+	}
+	r.Recoveries++
+	r.state.Layout++
+	if rollBack {
+		r.rollBack()
+	}
+}
+
+// rollBack starts a new attempt from the newest checkpoint, with new processes for all training models.
+func (r change) rollBack() {
+	from := r.Step
+	r.Attempt++
+	r.Recoveries++
+	r.rewind()
+	r.Metrics = r.Metrics[:max(len(r.Metrics)-int(from-r.Step), 0)]
+	for i := range r.Groups {
+		if r.trains(&r.Groups[i]) {
+			r.Groups[i].Generation++
+		}
+	}
+	r.recordf(EventRollback, "restarting the training models from step %d, so %d steps are done again", r.Step, from-r.Step)
+}
+
+func (r change) rewind() {
+	r.Base = Checkpoint{}
+	if len(r.Checkpoints) > 0 {
+		r.Base = r.Checkpoints[len(r.Checkpoints)-1]
+	}
+	r.Step, r.Cursor = r.Base.Step, r.Base.Cursor
+}

@@ -1,0 +1,101 @@
+// Package state is what the heads replicate through raft: all that a new leader
+// needs to carry on. Applying a command is a pure function, and a State is
+// never changed once made, so readers need no lock.
+package state
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Version is the format of commands and snapshots.
+const Version = 1
+
+// State is the cluster.
+type State struct {
+	Version int `json:"version"`
+	// Cluster tells this cluster from an earlier one with the same token.
+	Cluster string           `json:"cluster"`
+	Nodes   map[string]*Node `json:"nodes"`
+	Runs    map[string]*Run  `json:"runs"`
+	LastRun int              `json:"last_run"`
+	// Layout rises with every change that may let a run be placed, or need it to be.
+	Layout int64 `json:"layout"`
+}
+
+// New returns the state of a cluster that has just been formed.
+func New() *State {
+	return &State{Version: Version, Nodes: map[string]*Node{}, Runs: map[string]*Run{}}
+}
+
+// Decode reads a snapshot.
+func Decode(snapshot []byte) (*State, error) {
+	s := New()
+	if err := json.Unmarshal(snapshot, s); err != nil {
+		return nil, err
+	}
+	if s.Version != Version {
+		return nil, fmt.Errorf("the snapshot has format %d, and this release reads %d; upgrade this head", s.Version, Version)
+	}
+	return s, nil
+}
+
+// SortedRuns returns the runs in the order of their submission.
+func (s *State) SortedRuns() []*Run {
+	return slices.SortedFunc(maps.Values(s.Runs), func(a, b *Run) int { return cmp.Compare(a.Number, b.Number) })
+}
+
+// SortedNodes returns the nodes by address.
+func (s *State) SortedNodes() []*Node {
+	return slices.SortedFunc(maps.Values(s.Nodes), func(a, b *Node) int { return cmp.Compare(a.Address, b.Address) })
+}
+
+// FindRun returns the newest run that matches, or nil.
+func (s *State) FindRun(matches func(*Run) bool) (found *Run) {
+	for _, run := range s.Runs {
+		if matches(run) && (found == nil || run.Number > found.Number) {
+			found = run
+		}
+	}
+	return found
+}
+
+// NodeState says what a worker may be used for.
+type NodeState string
+
+// The states of a node.
+const (
+	Ready NodeState = "ready"
+	// Draining nodes keep their actors until the next checkpoint, and get no new ones.
+	Draining NodeState = "draining"
+	Lost     NodeState = "lost"
+)
+
+// Node is a worker.
+type Node struct {
+	Address     string            `json:"address"`
+	Incarnation uint64            `json:"incarnation"`
+	State       NodeState         `json:"state"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	CPUs        float64           `json:"cpus"`
+	Memory      int64             `json:"memory"`
+	GPUs        []GPU             `json:"gpus,omitempty"`
+	// Links scores each pair of GPUs, row by row.
+	Links []int `json:"links,omitempty"`
+}
+
+// Alive reports whether the node exists and is not lost.
+func (n *Node) Alive() bool { return n != nil && n.State != Lost }
+
+// GPU is one device of a node.
+type GPU struct {
+	UUID      string `json:"uuid"`
+	Model     string `json:"model"`
+	Memory    int64  `json:"memory"`
+	Simulated bool   `json:"simulated,omitempty"`
+	// Unhealthy is why it is cordoned, or empty.
+	Unhealthy string `json:"unhealthy,omitempty"`
+}

@@ -1,0 +1,53 @@
+package head
+
+import (
+	"context"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// Status implements the gRPC service.
+func (h *Head) Status(ctx context.Context, _ *rpc.StatusRequest) (*rpc.StatusResponse, error) {
+	l, err := h.leading()
+	if err != nil {
+		return nil, err
+	}
+	response := &rpc.StatusResponse{}
+	heads := h.members()
+	for i, answer := range h.askHeads(ctx, heads, &rpc.LeaderRequest{}) {
+		response.Heads = append(response.Heads, &rpc.HeadStatus{Address: heads[i], Leader: heads[i] == h.address, Reachable: answer != nil})
+	}
+	if err := l.confirm(); err != nil {
+		return nil, err
+	}
+	cluster := l.state()
+	for _, node := range cluster.SortedNodes() {
+		response.Workers = append(response.Workers, l.workerStatus(node))
+	}
+	for _, run := range cluster.SortedRuns() {
+		response.Runs = append(response.Runs, runStatus(run))
+		if run.Outcome == nil {
+			actors, _ := l.roster(run.ID).get()
+			response.Actors = append(response.Actors, actors...)
+		}
+	}
+	return response, nil
+}
+
+func (l *leader) workerStatus(node *state.Node) *rpc.WorkerStatus {
+	l.liveness.mu.Lock()
+	defer l.liveness.mu.Unlock()
+	if report := l.liveness.workers[node.Address].report; report.GetIncarnation() == node.Incarnation {
+		return &rpc.WorkerStatus{State: string(node.State), Report: report}
+	}
+	// A new leader vouches for no worker that it has not heard from.
+	worker := &rpc.WorkerStatus{State: "unconfirmed", Report: &rpc.HeartbeatRequest{Address: node.Address, Labels: node.Labels, Cpus: node.CPUs, Memory: node.Memory}}
+	if !node.Alive() {
+		worker.State = string(node.State)
+	}
+	for _, gpu := range node.GPUs {
+		worker.Report.Gpus = append(worker.Report.Gpus, &rpc.GPU{Uuid: gpu.UUID, Model: gpu.Model, Memory: gpu.Memory, Simulated: gpu.Simulated, Unhealthy: gpu.Unhealthy})
+	}
+	return worker
+}

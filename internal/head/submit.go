@@ -1,0 +1,201 @@
+package head
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/sourcegraph/conc/pool"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/callboard/callboard/internal/head/controller"
+	"github.com/callboard/callboard/internal/head/placement"
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
+)
+
+func invalid(err error) error { return status.Error(codes.InvalidArgument, wire.Text(err.Error())) }
+
+func invalidf(format string, args ...any) error { return invalid(fmt.Errorf(format, args...)) }
+
+// Submit implements the gRPC service. Cheap checks come before slow ones, and none takes a GPU.
+func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.SubmitResponse, err error) {
+	l, err := h.leading()
+	if err != nil {
+		return nil, err
+	}
+	file, err := pipeline.Parse(pipeline.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, WorkDir: request.WorkDir})
+	if err != nil {
+		return nil, invalid(err)
+	}
+	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &pipeline.Plan{Dir: file.Dir}}
+	if !request.CheckOnly {
+		spec.Out, spec.Plan.Setup = request.Out, file.Setup
+		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
+			return &rpc.SubmitResponse{Run: runID(run)}, err
+		}
+	}
+	var models []pipeline.PlannedModel
+	for i := range file.Models {
+		if actor := &file.Models[i].Actor; actor.Kind == "go" {
+			actor.Kind, actor.Path = "exec", request.Binaries[actor.Path]
+		}
+		models = append(models, file.Models[i].Planned())
+	}
+	if err := l.checkFits(ctx, models, request.Local); err != nil {
+		return nil, err
+	}
+	if spec.Out != "" {
+		defer func() {
+			if err != nil {
+				runfolder.RemoveIfUnused(spec.Out)
+			}
+		}()
+		if err := l.prepareWorkers(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	if spec.Plan, err = l.compile(ctx, file, spec, request.Out); err != nil {
+		return nil, err
+	}
+	cluster := l.state()
+	text := spec.Plan.String() + "\n" + placement.Describe(cluster, placement.Preview(cluster, spec.Plan.Models, spec.Plan.Priority))
+	if request.CheckOnly {
+		return &rpc.SubmitResponse{Plan: text}, nil
+	}
+	run, err := l.start(spec, request.Resume)
+	return &rpc.SubmitResponse{Run: runID(run), Plan: text}, err
+}
+
+func runID(run *state.Run) string {
+	if run == nil {
+		return ""
+	}
+	return run.ID
+}
+
+// checkOut returns the run to follow instead, if this one is going already.
+func (l *leader) checkOut(spec *state.Spec, resume bool) (*state.Run, error) {
+	cluster := l.state()
+	if run := cluster.FindRun(func(r *state.Run) bool { return r.Spec.Key == spec.Key }); run != nil {
+		return run, nil
+	}
+	live := cluster.FindRun(func(r *state.Run) bool { return !r.Ended && spec.ClashesWith(r.Spec) })
+	switch {
+	case !filepath.IsAbs(spec.Out):
+		return nil, invalidf("the run folder %q is not an absolute path", spec.Out)
+	case live != nil && resume && live.Outcome == nil && live.Spec.Config == spec.Config:
+		return live, nil
+	case live != nil:
+		return nil, invalidf("run %s (%s) is still using %s; wait for it or cancel it, or choose another --out", live.ID, live.State(), spec.Out)
+	}
+	if name := runfolder.Occupied(spec.Out); name != "" && (!resume || !runfolder.HoldsRun(spec.Out)) {
+		return nil, invalidf("%s already holds %s; choose another --out, or add --resume if that is a run to continue", spec.Out, name)
+	}
+	return nil, nil
+}
+
+// checkFits refuses what could not be placed even on an empty cluster.
+func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel, local bool) error {
+	// Workers that were started with the cluster get a moment to join it.
+	waiting, cancel := context.WithTimeout(ctx, l.config.LostAfter)
+	defer cancel()
+	if err := l.await(waiting, func(cluster *state.State) (bool, error) { return len(readyNodes(cluster)) > 0, nil }); errors.Is(err, errNotLeader) {
+		return err
+	} else if err != nil {
+		return invalidf("the cluster has no worker that is ready; start one with `worker --head %s`", l.address)
+	}
+	cluster := l.state()
+	decision := placement.Preview(cluster, models, 0)
+	if !decision.Never {
+		return nil
+	}
+	hasGPUs := slices.ContainsFunc(cluster.SortedNodes(), func(node *state.Node) bool { return len(node.GPUs) > 0 })
+	switch wantsGPUs := slices.ContainsFunc(models, func(m pipeline.PlannedModel) bool { return m.Resources.GPUs > 0 }); {
+	case wantsGPUs && !hasGPUs && local:
+		return invalidf("%s; this machine has no GPUs, so add --simulate-gpus N to try the placement on simulated ones", decision.Reason)
+	case wantsGPUs && !hasGPUs:
+		return invalidf("%s; no worker has GPUs (a worker started with --simulate-gpus N offers simulated ones)", decision.Reason)
+	}
+	return invalidf("%s", decision.Reason)
+}
+
+func readyNodes(cluster *state.State) []*state.Node {
+	return slices.DeleteFunc(cluster.SortedNodes(), func(node *state.Node) bool { return node.State != state.Ready })
+}
+
+// prepareWorkers makes sure that every head and worker sees the run folder, and runs the set-up commands.
+func (l *leader) prepareWorkers(ctx context.Context, spec *state.Spec) error {
+	if err := runfolder.Claim(spec.Out); err != nil {
+		return invalidf("--out: the head at %s cannot write there: %v", l.address, err)
+	}
+	heads := l.members()
+	for i, answer := range l.askHeads(ctx, heads, &rpc.LeaderRequest{Witness: runfolder.Witness(spec.Out)}) {
+		if answer != nil && !answer.SeesWitness {
+			return invalidf("the head at %s does not see %s; put --out on storage that all heads and workers mount at one path", heads[i], spec.Out)
+		}
+	}
+	workspace := controller.Workspace(spec)
+	if len(workspace.Setup) == 0 {
+		workspace.Bundle = "" // only the workers that get actors need it
+	}
+	workers := pool.New().WithContext(ctx).WithCancelOnError().WithFirstError()
+	for _, node := range readyNodes(l.state()) {
+		workers.Go(func(ctx context.Context) error {
+			// One that does not answer is about to be lost, and is checked again if it gets an actor.
+			response, _ := rpc.NewWorkerClient(l.peers.Conn(node.Address)).Prepare(ctx, workspace)
+			return failureStatus(response.GetFailure())
+		})
+	}
+	return workers.Wait()
+}
+
+func failureStatus(failure *wire.Failure) error {
+	switch {
+	case failure == nil:
+		return nil
+	case failure.Code == wire.Invalid:
+		return invalid(withDetail(failure, failure.Detail))
+	}
+	return status.Error(codes.Aborted, withDetail(failure, failure.Detail).Error())
+}
+
+func withDetail(err error, detail string) error {
+	if detail == "" {
+		return err
+	}
+	return fmt.Errorf("%w\n%s", err, detail)
+}
+
+func (l *leader) start(spec *state.Spec, resume bool) (*state.Run, error) {
+	submit := &state.Submit{Spec: spec}
+	if resume {
+		if err := planResume(submit); err != nil {
+			return nil, invalid(err)
+		}
+	}
+	if len(submit.Notes) == 0 {
+		submit.Notes = []state.Event{{Kind: state.EventStarted, Cause: state.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}
+	}
+	if err := l.keepBundle(spec); err != nil {
+		return nil, err
+	}
+	return l.register(submit)
+}
+
+func (l *leader) register(submit *state.Submit) (*state.Run, error) {
+	if err := l.apply(state.Command{Submit: submit}); err != nil {
+		return nil, err
+	}
+	run := l.state().FindRun(func(r *state.Run) bool { return r.Spec.Key == submit.Spec.Key })
+	if run == nil {
+		return nil, status.Errorf(codes.AlreadyExists, "%s%s is in use by another run", submit.Spec.Out, submit.Spec.Name)
+	}
+	return run, nil
+}

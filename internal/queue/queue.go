@@ -1,0 +1,37 @@
+// Package queue hands items from many goroutines to one, in batches.
+package queue
+
+import "sync"
+
+// Queue never blocks those who add, so they must bound what they have in flight.
+type Queue[T any] struct {
+	mu    sync.Mutex
+	items []T
+	ready chan struct{}
+}
+
+// New returns an empty queue.
+func New[T any]() *Queue[T] { return &Queue[T]{ready: make(chan struct{}, 1)} }
+
+// Add appends an item.
+func (q *Queue[T]) Add(item T) {
+	q.mu.Lock()
+	q.items = append(q.items, item)
+	q.mu.Unlock()
+	select {
+	case q.ready <- struct{}{}:
+	default:
+	}
+}
+
+// Ready yields when there may be items to take.
+func (q *Queue[T]) Ready() <-chan struct{} { return q.ready }
+
+// Take removes and returns all items, in order.
+func (q *Queue[T]) Take() []T {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	items := q.items
+	q.items = nil
+	return items
+}

@@ -1,0 +1,158 @@
+package runfolder
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// manifest is manifest.json. A checkpoint is complete once it has one.
+type manifest struct {
+	Version int `json:"version"`
+	state.Checkpoint
+	Files []fileSum `json:"files"`
+	// Check guards the fields above.
+	Check string `json:"check"`
+}
+
+type fileSum struct {
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+func (m manifest) check() string {
+	m.Check = ""
+	text, _ := json.Marshal(m) // cannot fail for plain fields
+	return fmt.Sprintf("%016x", seed.Text(string(text)))
+}
+
+var errNewerFormat = errors.New("upgrade Callboard")
+
+func readManifest(out, name string) (m manifest, err error) {
+	text, err := os.ReadFile(filepath.Join(CheckpointDir(out, name), manifestFile))
+	if err == nil {
+		err = json.Unmarshal(text, &m)
+	}
+	switch {
+	case err != nil:
+		return m, fmt.Errorf("its manifest is unreadable: %w", err)
+	case m.Version > Version:
+		return m, fmt.Errorf("the checkpoint %s has format %d, and this release reads %d; %w", CheckpointDir(out, name), m.Version, Version, errNewerFormat)
+	case m.Check != m.check() || m.Name != name:
+		return m, errors.New("its manifest fails its checksum")
+	}
+	return m, nil
+}
+
+// PrepareCheckpoint makes the folders that models save into.
+func (f *Folder) PrepareCheckpoint(saved state.Checkpoint) error {
+	if _, err := os.Stat(f.own); err != nil {
+		return errors.Join(ErrSuperseded, err)
+	}
+	err := os.MkdirAll(CheckpointDir(f.out, saved.Name), 0o755)
+	for model := range saved.Models {
+		err = errors.Join(err, os.MkdirAll(ModelDir(f.out, saved.Name, model), 0o755))
+	}
+	return err
+}
+
+// SealCheckpoint writes the manifest, once the metrics up to its step are on disk.
+func (f *Folder) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
+	if err := errors.Join(f.metrics.flush(), f.events.flush()); err != nil {
+		return err
+	}
+	m := manifest{Version: Version, Checkpoint: saved, Files: []fileSum{}}
+	for _, sum := range sums {
+		if sum.Path != manifestFile { // an earlier leader may have got this far
+			m.Files = append(m.Files, fileSum{Path: sum.Path, Size: sum.Size, SHA256: sum.Sha256})
+		}
+	}
+	m.Check = m.check()
+	return f.writeJSON(filepath.Join(CheckpointDir(f.out, saved.Name), manifestFile), m)
+}
+
+// VerifyCheckpoint compares files with the manifest. It names a damaged checkpoint, and sets it aside.
+func (f *Folder) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
+	m, err := readManifest(f.out, saved.Name)
+	found := make(map[string]*rpc.FileSum, len(sums))
+	for _, sum := range sums {
+		found[sum.Path] = sum
+	}
+	for _, want := range m.Files {
+		switch have := found[want.Path]; {
+		case err != nil:
+		case have == nil:
+			err = fmt.Errorf("%s is missing", want.Path)
+		case have.Size != want.Size:
+			err = fmt.Errorf("%s has %d bytes instead of %d", want.Path, have.Size, want.Size)
+		case have.Sha256 != want.SHA256:
+			err = fmt.Errorf("%s fails its checksum", want.Path)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	_ = f.setAside(saved.Name) // it is out of use either way
+	return damaged(f.out, saved.Name, err)
+}
+
+func damaged(out, name string, why error) error {
+	return fmt.Errorf("the checkpoint %s is damaged: %w; the run falls back to the one before, and keeps it as %s", CheckpointDir(out, name), why, name+damagedSuffix)
+}
+
+func (f *Folder) setAside(name string) error {
+	moved, err := f.moveAside(CheckpointDir(f.out, name))
+	if err != nil {
+		return err
+	}
+	return os.Rename(moved, CheckpointDir(f.out, name+damagedSuffix))
+}
+
+// listCheckpoints returns the step and attempt of every checkpoint folder, complete or not.
+func listCheckpoints(out string) ([]state.Checkpoint, error) {
+	entries, err := os.ReadDir(filepath.Join(out, checkpointsDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var found []state.Checkpoint
+	for _, entry := range entries {
+		c := state.Checkpoint{Name: entry.Name()}
+		_, err := fmt.Sscanf(c.Name, "step-%d-attempt-%d", &c.Step, &c.Attempt)
+		if err == nil && strings.TrimSuffix(c.Name, damagedSuffix) == CheckpointName(c.Step, c.Attempt) {
+			found = append(found, c)
+		}
+	}
+	return found, nil
+}
+
+// pruneCheckpoints removes all but the committed checkpoints and one that is being written.
+func (f *Folder) pruneCheckpoints(run *state.Run) error {
+	found, err := listCheckpoints(f.out)
+	for _, c := range found {
+		committed := slices.ContainsFunc(run.Checkpoints, func(kept state.Checkpoint) bool { return kept.Name == c.Name })
+		if committed || c.Attempt == run.Attempt && c.Step > run.Saved() || strings.HasSuffix(c.Name, damagedSuffix) {
+			continue
+		}
+		if _, unreadable := readManifest(f.out, c.Name); unreadable != nil && !errors.Is(unreadable, fs.ErrNotExist) {
+			err = errors.Join(err, f.setAside(c.Name))
+		} else {
+			err = errors.Join(err, f.discard(CheckpointDir(f.out, c.Name)))
+		}
+	}
+	if link := filepath.Join(f.out, finalLink); err == nil && run.Outcome == nil {
+		if _, missing := os.Readlink(link); missing == nil {
+			err = f.discard(link) // the run has been resumed past it
+		}
+	}
+	return err
+}

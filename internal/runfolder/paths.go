@@ -1,0 +1,65 @@
+// Package runfolder reads and writes a run's folder.
+//
+// Files have no fencing of their own, and a paused leader may wake up. So a
+// leader renames and deletes only by way of a folder named for its term, which
+// its successor removes first, and the successor replaces the files that are appended to.
+package runfolder
+
+import (
+	"fmt"
+	"path/filepath"
+)
+
+// Version is the format of the folder, of summary.json and of checkpoint manifests.
+const Version = 1
+
+const (
+	configFile   = "config.yaml"
+	metricsFile  = "metrics.jsonl"
+	eventsFile   = "events.jsonl"
+	summaryFile  = "summary.json"
+	manifestFile = "manifest.json"
+	finalLink    = "final"
+
+	checkpointsDir = "checkpoints"
+	privateDir     = ".callboard"
+	checkpointName = "step-%08d-attempt-%d"
+	damagedSuffix  = ".damaged"
+)
+
+// LogDir returns the folder of the actors' logs, or "" without a run folder.
+func LogDir(out string) string {
+	if out == "" {
+		return ""
+	}
+	return filepath.Join(out, "logs")
+}
+
+// RowsFile returns where a pipeline saves its rows.
+func RowsFile(out string) string { return filepath.Join(out, "rows.jsonl") }
+
+// Witness returns a path that exists once a head has claimed the folder. A worker that cannot see it does not share the storage.
+func Witness(out string) string { return filepath.Join(out, privateDir, "leaders") }
+
+// LockDir returns the folder whose lock a local run holds.
+func LockDir(out string) string { return filepath.Join(out, privateDir) }
+
+// BundleFile returns where shipped code is kept, for workers that join later.
+func BundleFile(out, name string) string { return filepath.Join(out, privateDir, "code", name+".tar") }
+
+// CheckpointName returns a checkpoint's folder name. With the attempt in it, a
+// stale trainer can never write into a current checkpoint.
+func CheckpointName(step, attempt int64) string { return fmt.Sprintf(checkpointName, step, attempt) }
+
+// CheckpointDir returns a checkpoint's folder.
+func CheckpointDir(out, name string) string { return filepath.Join(out, checkpointsDir, name) }
+
+// ModelDir returns the folder that a model saves into.
+func ModelDir(out, checkpoint, model string) string {
+	return filepath.Join(CheckpointDir(out, checkpoint), model)
+}
+
+// WeightsDir returns the folder for an older version of a model's weights. No model's name has a dot.
+func WeightsDir(out, checkpoint, model string, version int64) string {
+	return filepath.Join(CheckpointDir(out, checkpoint), fmt.Sprintf("%s.weights-%d", model, version))
+}
