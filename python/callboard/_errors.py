@@ -1,5 +1,6 @@
 """The SDK's exceptions, and how any exception becomes a failure on the wire."""
 
+import errno
 import os
 import re
 import sys
@@ -73,6 +74,8 @@ def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
         code, message = Failure.CODE_INVALID, f"{message}; {install_advice(error.name)}"
     elif type(error).__name__ == "DistNetworkError" or _LOST_PEER.search(message[:_MAX_MESSAGE_CHARS]):
         code = Failure.CODE_PEER_LOST
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        code = Failure.CODE_EXHAUSTED
     elif isinstance(error, ValueError) and "read-only" in message:
         message += " (inputs are read-only: copy a column before changing it)"
     message = message[:_MAX_MESSAGE_CHARS] + "".join(f" ({note})" for note in getattr(error, "__notes__", ()))

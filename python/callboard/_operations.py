@@ -57,14 +57,15 @@ class Operations:
             raise WorkerError(wire.Failure.CODE_INTERNAL, "a call came before the actor was built")
         elif operation == wire.OPERATION_SETUP:
             self._set_up(self.built, call)
-        else:
-            # A driver's calls have no seed, and calls that overlap share the global generators.
-            if alone and invocation.seed:
+        elif operation == wire.OPERATION_METHOD:
+            # Seeding costs more than a driver's call with plain values, which is never replayed.
+            # Calls that overlap share the global generators, so seeding them would repeat nothing.
+            if alone and invocation.HasField("input"):
                 seed_for(call)
-            if operation == wire.OPERATION_METHOD:
-                self._run_method(self.built, call, outcome, leased)
-            else:
-                self._run_hook(self.built, call, outcome, leased)
+            self._run_method(self.built, call, outcome, leased)
+        else:
+            seed_for(call)
+            self._run_hook(self.built, call, outcome, leased)
 
     def close(self) -> None:
         if self.built is not None and self._is_set_up:
@@ -103,6 +104,7 @@ class Operations:
         seed_for(call)
         built.actor.setup()
         self._is_set_up = True
+        seed_for(call, self._link.identity.replica)
 
     def _inputs(self, call: Call, leased: Leased) -> Inputs:
         return Inputs(self._link.segments, call._invocation, leased)

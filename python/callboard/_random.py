@@ -75,12 +75,12 @@ def seeded(seed: int | None = None, *, per_rank: bool = False) -> Iterator[None]
         yield
 
 
-def seed_for(call: Call) -> None:
+def seed_for(call: Call, *others: int) -> None:
     """Seeds the global generators, so that a replay repeats itself.
 
     The first row takes part, or replicas that hold samples of one prompt would all draw the same.
     """
-    _seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *call._invocation.input.row_ids[:1]))
+    _seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *call._invocation.input.row_ids[:1], *others))
 
 
 def _seed_globals(seed: int) -> None:
