@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -28,7 +30,8 @@ func resultReply(result *rpc.Result, failure *wire.Failure) *rpc.Reply {
 }
 
 func (l *Ledger) call(id uint64, request *rpc.Call, answer Answer) {
-	if known := l.calls[request.Id.Key()]; known != nil {
+	// A call that is sent to another actor while it still runs has been given up on. Joining it would share its fate.
+	if known := l.calls[request.Id.Key()]; known != nil && (known.finished || proto.Equal(known.Request.Actor, request.Actor)) {
 		known.join(answer)
 		return
 	}
