@@ -13,8 +13,11 @@ func TestImportRegistersEveryActor(t *testing.T) {
 		"data-reader":         {"inspect", "read"},
 		"final-number-reward": {"score"},
 		"match-reward":        {"score"},
+		"openai":              {"chat", "generate", "judge"},
 		"row-writer":          {"write"},
+		"sglang":              {"chat", "generate", "judge"},
 		"tiny-lm":             {"generate", "log_probs", "train"},
+		"vllm":                {"chat", "generate", "judge"},
 	} {
 		actor, err := dispatch.Lookup(name)
 		if err != nil {

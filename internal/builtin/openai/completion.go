@@ -1,0 +1,174 @@
+package openai
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Sampling is the args that all methods share.
+type Sampling struct {
+	MaxNewTokens      int
+	Temperature, TopP float64
+	Stop              []string
+	// SystemPrompt goes before prompts that have no system message.
+	SystemPrompt string
+	// Extra adds fields to each request, or removes those that it sets to null.
+	Extra map[string]any
+}
+
+// SetDefaults samples from the model's own distribution.
+func (s *Sampling) SetDefaults() { s.MaxNewTokens, s.Temperature, s.TopP = 256, 1, 1 }
+
+// Validate refuses what no server accepts, and what would change the form of the answer.
+func (s *Sampling) Validate() error {
+	switch {
+	case s.MaxNewTokens < 1:
+		return fmt.Errorf("max_new_tokens is %d; it must be at least 1", s.MaxNewTokens)
+	case s.Temperature < 0:
+		return fmt.Errorf("temperature is %v; it must be at least 0", s.Temperature)
+	case s.TopP <= 0 || s.TopP > 1:
+		return fmt.Errorf("top_p is %v; it must be above 0 and at most 1", s.TopP)
+	}
+	for _, field := range []string{"prompt", "messages", "stream", "n", "echo"} {
+		if _, set := s.Extra[field]; set {
+			return fmt.Errorf("extra cannot set %s: each row is one request with one whole answer", field)
+		}
+	}
+	return nil
+}
+
+// question is one request: messages, or else text to continue.
+type question struct {
+	text     string
+	messages []json.RawMessage
+	// seed has 31 bits, since some servers keep no more and take all ones for "random".
+	seed     int32
+	logProbs bool
+}
+
+func message(role, content string) json.RawMessage {
+	encoded, _ := json.Marshal(map[string]string{"role": role, "content": content}) // strings always encode
+	return encoded
+}
+
+func hasRole(message json.RawMessage, roles ...string) bool {
+	var fields struct{ Role string }
+	return json.Unmarshal(message, &fields) == nil && slices.Contains(roles, fields.Role)
+}
+
+func (m *Model) request(q question, s Sampling) (path string, fields map[string]any) {
+	fields = map[string]any{"model": m.Name, "max_tokens": s.MaxNewTokens, "temperature": s.Temperature, "top_p": s.TopP, "seed": q.seed}
+	if len(s.Stop) > 0 {
+		fields["stop"] = s.Stop
+	}
+	var logProbs any = true
+	if q.messages == nil {
+		// Here it counts alternatives, and some servers take 0 for no log-probabilities at all.
+		path, fields["prompt"], logProbs = "/completions", q.text, 1
+	} else {
+		if s.SystemPrompt != "" && !hasRole(q.messages[0], "system", "developer") {
+			q.messages = append([]json.RawMessage{message("system", s.SystemPrompt)}, q.messages...)
+		}
+		path, fields["messages"] = "/chat/completions", q.messages
+	}
+	if q.logProbs {
+		if fields["logprobs"] = logProbs; m.forTraining {
+			fields["return_token_ids"] = true
+		}
+	}
+	maps.Copy(fields, s.Extra)
+	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
+	return path, fields
+}
+
+// completion is the answer of either endpoint. Servers differ in where they put token ids.
+type completion struct {
+	PromptTokenIDs []int32 `json:"prompt_token_ids"` // vLLM's chat
+	Choices        []struct {
+		Text         *string
+		Message      *struct{ Content string }
+		FinishReason string `json:"finish_reason"`
+
+		PromptTokenIDs   []int32 `json:"prompt_token_ids"`
+		TokenIDs         []int32 `json:"token_ids"`
+		ResponseTokenIDs []int32 `json:"response_token_ids"` // SGLang's chat
+		LogProbs         struct {
+			TokenLogProbs []*float32 `json:"token_logprobs"`
+			Content       []struct {
+				ID      *int32 // llama.cpp
+				LogProb *float32
+			}
+		}
+	}
+	Error json.RawMessage
+}
+
+// sample is one row's response. What the server did not give is empty.
+type sample struct {
+	text                 string
+	truncated            bool
+	promptTokens, tokens []int32
+	logProbs             []float32
+}
+
+func (m *Model) complete(ctx context.Context, q question, s Sampling) (sample, error) {
+	path, fields := m.request(q, s)
+	var answer completion
+	if err := m.client.post(ctx, path, fields, &answer); err != nil {
+		return sample{}, err
+	}
+	if len(answer.Choices) == 0 && answer.Error != nil {
+		return sample{}, fmt.Errorf("the server answered with the error %s", m.client.quote(string(answer.Error)))
+	}
+	return answer.sample()
+}
+
+func (c *completion) sample() (s sample, _ error) {
+	if len(c.Choices) != 1 {
+		return s, fmt.Errorf("the server's answer has %d choices, not one", len(c.Choices))
+	}
+	choice := c.Choices[0]
+	switch {
+	case slices.Contains([]string{"abort", "error", "content_filter"}, choice.FinishReason):
+		return s, fmt.Errorf("the server gave up on the response, with the finish_reason %s", choice.FinishReason)
+	case choice.Message != nil:
+		s.text = choice.Message.Content
+	case choice.Text != nil:
+		s.text = *choice.Text
+	default:
+		return s, errors.New("the server's answer has neither a message nor text")
+	}
+	s.truncated = choice.FinishReason == "length"
+
+	var ids []int32
+	logProbs := choice.LogProbs.TokenLogProbs
+	for _, token := range choice.LogProbs.Content {
+		if logProbs = append(logProbs, token.LogProb); token.ID != nil {
+			ids = append(ids, *token.ID)
+		}
+	}
+	for _, value := range logProbs {
+		if value == nil {
+			return s, errors.New("the server gave null as a token's log-probability")
+		}
+		s.logProbs = append(s.logProbs, *value)
+	}
+	s.promptTokens, s.tokens = firstGiven(choice.PromptTokenIDs, c.PromptTokenIDs), firstGiven(choice.TokenIDs, choice.ResponseTokenIDs, ids)
+	if len(s.tokens) > 0 && len(s.logProbs) > 0 && len(s.tokens) != len(s.logProbs) {
+		return s, fmt.Errorf("the server gave %d token ids but %d log-probabilities", len(s.tokens), len(s.logProbs))
+	}
+	return s, nil
+}
+
+func firstGiven(lists ...[]int32) []int32 {
+	for _, list := range lists {
+		if len(list) > 0 {
+			return list
+		}
+	}
+	return nil
+}
