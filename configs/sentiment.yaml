@@ -3,7 +3,7 @@
 version: 1
 name: sentiment
 seed: 7
-steps: 20
+steps: 16
 data: {path: data/openings.jsonl, prompts_per_step: 8, samples_per_prompt: 4}
 models:
   policy:
@@ -19,7 +19,7 @@ models:
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 3e-5}
+    config: {model: *model, learning_rate: 6e-5}
     replicas: 2
     trains: true
 flow:
@@ -28,4 +28,4 @@ flow:
   - {call: reward.score}
   - {call: advantage.grpo}
   - {call: trainer.train, route: balance, args: {kl_weight: 0.05}}
-checkpoint: {every_steps: 20, keep: 1}
+checkpoint: {every_steps: 16, keep: 1}

@@ -369,17 +369,17 @@ func init() {
 						{Name: "total", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
 					},
 				},
-				NewArgs: func() any { return new(typedArgs) },
+				NewArgs: func() any { return new(Scaling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
-					in, err := codecOfTypedIn.Decode(call.Input, nil)
+					in, err := codecOfTerms.Decode(call.Input, nil)
 					if err != nil {
 						return err
 					}
-					out, err := self.(*Subject).Typed(ctx, in, *call.Args.(*typedArgs))
+					out, err := self.(*Subject).Typed(ctx, in, *call.Args.(*Scaling))
 					if err != nil {
 						return err
 					}
-					codecOfTypedOut.Write(&call.Output, out)
+					codecOfTotals.Write(&call.Output, out)
 					return nil
 				},
 			},
@@ -400,78 +400,78 @@ func init() {
 	})
 }
 
-var codecOfCounts = dispatch.Codec[counts]{
-	Read: func(r *dispatch.Reader) (v counts) {
+var codecOfCounts = dispatch.Codec[Counts]{
+	Read: func(r *dispatch.Reader) (v Counts) {
 		v.N = dispatch.Read(r, "n", batching.AsScalars[int64])
 		return v
 	},
-	Write: func(w *dispatch.Writer, v counts) {
+	Write: func(w *dispatch.Writer, v Counts) {
 		w.Set("n", batching.FromScalars(v.N))
 	},
 }
 
-var codecOfViews = dispatch.Codec[views]{
-	Read: func(r *dispatch.Reader) (v views) {
+var codecOfViews = dispatch.Codec[Views]{
+	Read: func(r *dispatch.Reader) (v Views) {
 		v.Total = dispatch.Read(r, "total", batching.AsScalars[int64])
 		v.Version = dispatch.Read(r, "version", batching.AsScalars[int64])
 		return v
 	},
-	Write: func(w *dispatch.Writer, v views) {
+	Write: func(w *dispatch.Writer, v Views) {
 		w.Set("total", batching.FromScalars(v.Total))
 		w.Set("version", batching.FromScalars(v.Version))
 	},
 }
 
-var codecOfNumbers = dispatch.Codec[numbers]{
-	Read: func(r *dispatch.Reader) (v numbers) {
+var codecOfNumbers = dispatch.Codec[Numbers]{
+	Read: func(r *dispatch.Reader) (v Numbers) {
 		v.X = dispatch.Read(r, "x", batching.AsScalars[float32])
 		return v
 	},
-	Write: func(w *dispatch.Writer, v numbers) {
+	Write: func(w *dispatch.Writer, v Numbers) {
 		w.Set("x", batching.FromScalars(v.X))
 	},
 }
 
-var codecOfPlaces = dispatch.Codec[places]{
-	Read: func(r *dispatch.Reader) (v places) {
+var codecOfPlaces = dispatch.Codec[Places]{
+	Read: func(r *dispatch.Reader) (v Places) {
 		v.Place = dispatch.Read(r, "place", batching.AsStrings)
 		return v
 	},
-	Write: func(w *dispatch.Writer, v places) {
+	Write: func(w *dispatch.Writer, v Places) {
 		w.Set("place", batching.FromStrings(v.Place))
 	},
 }
 
-var codecOfTexts = dispatch.Codec[texts]{
-	Read: func(r *dispatch.Reader) (v texts) {
+var codecOfTexts = dispatch.Codec[Texts]{
+	Read: func(r *dispatch.Reader) (v Texts) {
 		v.Text = dispatch.Read(r, "text", batching.AsStrings)
 		return v
 	},
-	Write: func(w *dispatch.Writer, v texts) {
+	Write: func(w *dispatch.Writer, v Texts) {
 		w.Set("text", batching.FromStrings(v.Text))
 	},
 }
 
-var codecOfWords = dispatch.Codec[words]{
-	Read: func(r *dispatch.Reader) (v words) {
+var codecOfWords = dispatch.Codec[Words]{
+	Read: func(r *dispatch.Reader) (v Words) {
 		v.Word = dispatch.Read(r, "word", batching.AsStrings)
 		v.Parent = r.Parents
 		return v
 	},
-	Write: func(w *dispatch.Writer, v words) {
+	Write: func(w *dispatch.Writer, v Words) {
 		w.Set("word", batching.FromStrings(v.Word))
 		w.Parents = v.Parent
 	},
 }
 
-var codecOfTypedIn = dispatch.Codec[typedIn]{
-	Read: func(r *dispatch.Reader) (v typedIn) {
+var codecOfTerms = dispatch.Codec[Terms]{
+	Read: func(r *dispatch.Reader) (v Terms) {
 		v.Text = dispatch.Read(r, "text", batching.AsStrings)
 		v.Tokens = dispatch.Read(r, "tokens", batching.AsRagged[int32])
 		v.Bonus = dispatch.ReadOptional(r, "bonus", batching.AsScalars[float64])
 		return v
 	},
-	Write: func(w *dispatch.Writer, v typedIn) {
+	Write: func(w *dispatch.Writer, v Terms) {
 		w.Set("text", batching.FromStrings(v.Text))
 		w.Set("tokens", batching.FromRagged(v.Tokens))
 		if v.Bonus != nil {
@@ -480,13 +480,13 @@ var codecOfTypedIn = dispatch.Codec[typedIn]{
 	},
 }
 
-var codecOfTypedOut = dispatch.Codec[typedOut]{
-	Read: func(r *dispatch.Reader) (v typedOut) {
+var codecOfTotals = dispatch.Codec[Totals]{
+	Read: func(r *dispatch.Reader) (v Totals) {
 		v.Label = dispatch.Read(r, "label", batching.AsStrings)
 		v.Total = dispatch.Read(r, "total", batching.AsScalars[float64])
 		return v
 	},
-	Write: func(w *dispatch.Writer, v typedOut) {
+	Write: func(w *dispatch.Writer, v Totals) {
 		w.Set("label", batching.FromStrings(v.Label))
 		w.Set("total", batching.FromScalars(v.Total))
 	},

@@ -15,6 +15,7 @@ import (
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/cluster/local"
+	"github.com/callboard/callboard/internal/e2e/harness"
 )
 
 type columns = map[string]batching.Column
@@ -235,7 +236,7 @@ func TestARunningCallSeesItsCancellation(t *testing.T) {
 	onBothHosts(t, func(t *testing.T, h host) {
 		g, started := h.subject(t, cluster.SpawnOptions{}), filepath.Join(t.TempDir(), "started")
 		call := cluster.CallValue[struct{}](patient(t), g, "linger", cluster.Request{Values: []any{started}})
-		await(t, "the call runs", func() bool { _, err := os.Stat(started); return err == nil })
+		harness.Await(t, "the call to run", func() bool { _, err := os.Stat(started); return err == nil })
 		call.Cancel()
 		equal(t, "cancellations", must(callValue[int](t, g, "cancelled")), 1)
 	})

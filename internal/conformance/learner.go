@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -35,12 +36,14 @@ func (*Learner) Close(context.Context) error {
 	return nil
 }
 
-type counts struct{ N []int64 }
+// Counts is what a Learner reads.
+type Counts struct{ N []int64 }
 
-type views struct{ Total, Version []int64 }
+// Views is what Look writes.
+type Views struct{ Total, Version []int64 }
 
 // Look returns the parameter and its version for each row.
-func (l *Learner) Look(ctx context.Context, in counts) (out views, _ error) {
+func (l *Learner) Look(ctx context.Context, in Counts) (out Views, _ error) {
 	for range in.N {
 		out.Total, out.Version = append(out.Total, l.total), append(out.Version, int64(actor.Current(ctx).WeightVersion))
 	}
@@ -50,7 +53,7 @@ func (l *Learner) Look(ctx context.Context, in counts) (out views, _ error) {
 // Train adds up all replicas' rows.
 //
 //callboard:method mutates
-func (l *Learner) Train(ctx context.Context, in counts) error {
+func (l *Learner) Train(ctx context.Context, in Counts) error {
 	sum := []int64{0}
 	for _, n := range in.N {
 		if !actor.Current(ctx).Filler {
@@ -63,12 +66,12 @@ func (l *Learner) Train(ctx context.Context, in counts) error {
 }
 
 // Refuse finds fault with the data.
-func (*Learner) Refuse(context.Context, counts) error {
+func (*Learner) Refuse(context.Context, Counts) error {
 	return actor.Invalid(errors.New("these rows are wrong"))
 }
 
 // Stall never returns.
-func (*Learner) Stall(context.Context, counts) error {
+func (*Learner) Stall(context.Context, Counts) error {
 	time.Sleep(time.Hour)
 	return nil
 }
@@ -119,6 +122,21 @@ func (l *Learner) ImportWeights(_ context.Context, buckets iter.Seq[[]actor.Weig
 		}
 	}
 	l.total = int64(sum / 2)
+	return nil
+}
+
+// Offload discards the parameter, unless it is being trained.
+func (l *Learner) Offload(ctx context.Context, parts []actor.Part) error {
+	fmt.Println("hook: offload", len(parts), parts[0])
+	if !actor.Self(ctx).Trains && slices.Contains(parts, actor.Weights) {
+		l.total = -1
+	}
+	return nil
+}
+
+// Onload prints.
+func (*Learner) Onload(_ context.Context, parts []actor.Part) error {
+	fmt.Println("hook: onload", len(parts), parts[0])
 	return nil
 }
 

@@ -1,76 +1,80 @@
 package conformance
 
 import (
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/callboard/callboard/internal/e2e/harness"
 )
 
-func scoreWith(ref string) []string { return []string{"--set", "models.reward.actor=python:" + ref} }
+const rewardActor = "models.reward.actor=python:"
+
+var score, rewards = harness.Config("score.yaml"), testdata("rewards.py")
 
 func TestPlainFunctionsScore(t *testing.T) {
+	e := harness.NewFast(t)
 	for _, style := range []string{"columns", "verl", "trl"} {
-		t.Run(style, func(t *testing.T) {
-			r := runPipeline(t, 0, "configs/score.yaml", scoreWith("internal/conformance/testdata/rewards.py:"+style)...)
-			equal(t, "rewards", r.series("rows.jsonl", "reward"), []float64{1, 0, 1, 0, 0, 1, 0, 0})
-			switch style {
-			case "columns":
-				mentions(t, r.read("logs/reward*"), "scoring 84\n", "scoring 0.75\n")
-			case "verl":
-				mentions(t, r.read("metrics.jsonl"), `"reward/length"`)
-			}
-		})
+		run := e.Run(style, score, "--set", rewardActor+rewards+":"+style)
+		equal(t, style, series(run, "rows.jsonl", "reward"), []float64{1, 0, 1, 0, 0, 1, 0, 0})
 	}
+	mentions(t, logsOf(e.Folder("columns"), "reward"), "scoring 84\n", "scoring 0.75\n")
+	mentions(t, e.Folder("verl").Read("metrics.jsonl"), `"reward/length"`)
 }
 
 func TestAFunctionInAModuleReadsMappedColumns(t *testing.T) {
-	r := runPipeline(t, 0, "configs/score.yaml", append(scoreWith("rewards:verl"),
-		"--set", "models.reward.env.PYTHONPATH="+testdata(""), "--set", "flow.0.inputs.answer=response")...)
-	equal(t, "rewards", r.series("rows.jsonl", "reward"), []float64{1, 1, 1, 1, 1, 1, 1, 1})
+	overrides := harness.Sets(rewardActor+"rewards:verl", "models.reward.env.PYTHONPATH="+testdata(""), "flow.0.inputs.answer=response")
+	equal(t, "rewards", series(harness.NewFast(t).Run("out", score, overrides...), "rows.jsonl", "reward"), []float64{1, 1, 1, 1, 1, 1, 1, 1})
+}
+
+func TestAFileImportsItsNeighboursAndItsPackage(t *testing.T) {
+	e := harness.NewFast(t)
+	e.Write("kit/__init__.py", "")
+	e.Write("kit/rates.py", "BONUS = 2\n")
+	e.Write("kit/base.py", "BASE = 1\n")
+	e.Write("kit/random.py", "import base\nfrom .rates import BONUS\n\ndef f(response): return base.BASE + BONUS\n")
+	equal(t, "reward", series(e.Run("out", score, "--set", rewardActor+"kit/random.py:f"), "metrics.jsonl", "reward/mean"), []float64{3})
 }
 
 func TestAnExceptionReachesTheUser(t *testing.T) {
-	r := runPipeline(t, 1, "configs/score.yaml", append(scoreWith(testdata("rewards.py:broken")), "--set", "models.reward.replicas=1")...)
-	mentions(t, r.output, "reward", "replica 0", "rows", "ValueError: could not convert string to float",
+	told := failure(harness.NewFast(t), 1, score, rewardActor+rewards+":broken", "models.reward.replicas=1")
+	mentions(t, told, "reward", "replica 0", "rows", "ValueError: could not convert string to float",
 		"Traceback (most recent call last)", `rewards.py", line`, "in broken", "in parse", "in the row with response='50 / 4")
 }
 
 func TestWhatIsMissingSaysHowToFixIt(t *testing.T) {
-	dir := t.TempDir()
-	write := func(name, content string) string {
-		must(0, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
-		return filepath.Join(dir, name)
-	}
-	must(exec.Command(os.Getenv("CALLBOARD_PYTHON"), "-m", "venv", "--without-pip", filepath.Join(dir, "bare")).Output())
-	under := func(python string) []string {
-		return append(scoreWith(testdata("rewards.py:verl")), "--set", "models.reward.python="+python)
-	}
-	for name, c := range map[string]struct{ flags, want []string }{
-		"interpreter": {under("python-that-is-not-there"), []string{`interpreter "python-that-is-not-there"`, "CALLBOARD_PYTHON"}},
-		"numpy":       {under(filepath.Join(dir, "bare/bin/python")), []string{"No module named 'numpy'", "bare/bin/python -m pip install numpy"}},
-		"package":     {scoreWith(write("needy.py", "import absent_package\n") + ":f"), []string{"-m pip install absent_package", `needy.py", line 1`}},
-		"file":        {scoreWith(filepath.Join(dir, "absent.py:f")), []string{"absent.py"}},
-		"module":      {scoreWith("absent.module:f"), []string{"there is no module absent.module", "install it"}},
-		"function":    {scoreWith(testdata("rewards.py:colums")), []string{`did you mean "columns"?`}},
-		"syntax":      {scoreWith(write("typo.py", "\ndef f(:\n") + ":f"), []string{"SyntaxError", "line 2"}},
-		"column":      {scoreWith(write("json.py", "def f(respnse): ...\n") + ":f"), []string{"respnse", `did you mean "response"?`}},
-		"config":      {append(scoreWith(testdata("rewards.py:verl")), "--set", "models.reward.config.x=1"), []string{`unknown key "x"`}},
+	e := harness.NewFast(t)
+	e.Start(harness.Python(), "-m", "venv", "--without-pip", "bare").Expect(0)
+	e.Write("needy.py", "import absent_package\n")
+	e.Write("typo.py", "\ndef f(:\n")
+	e.Write("json.py", "def f(respnse): ...\n")
+	for _, c := range []struct {
+		actor, override string
+		want            []string
+	}{
+		{rewards + ":verl", "python=python-that-is-not-there", []string{`interpreter "python-that-is-not-there"`, "CALLBOARD_PYTHON"}},
+		{rewards + ":verl", "python=bare/bin/python", []string{"No module named 'numpy'", "bare/bin/python -m pip install numpy"}},
+		{rewards + ":verl", "config.x=1", []string{`unknown key "x"`}},
+		{rewards + ":colums", "", []string{`did you mean "columns"?`}},
+		{"needy.py:f", "", []string{"-m pip install absent_package", `needy.py", line 1`}},
+		{"absent.py:f", "", []string{"absent.py"}},
+		{"absent.module:f", "", []string{"there is no module absent.module", "install it"}},
+		{"typo.py:f", "", []string{"SyntaxError", "line 2"}},
+		{"json.py:f", "", []string{"respnse", `did you mean "response"?`}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := runHead(t, append([]string{"check", "configs/score.yaml"}, c.flags...)...)
-			equal(t, "exit code", r.code, 2)
-			mentions(t, r.output, c.want...)
-		})
+		args := []string{"check", score, "--set", rewardActor + c.actor}
+		if c.override != "" {
+			args = append(args, "--set", "models.reward."+c.override)
+		}
+		mentions(t, e.Head(2, args...).Stderr, c.want...)
 	}
 }
 
 func TestTheExampleLearnsTheSameOnAnyReplicas(t *testing.T) {
-	const example = "examples/python/pipeline.yaml"
-	first := runPipeline(t, 0, example)
-	if rewards := first.series("metrics.jsonl", "reward/mean"); rewards[0] > 0.3 || rewards[len(rewards)-1] < 0.9 {
-		t.Errorf("the reward went from %v to %v", rewards[0], rewards[len(rewards)-1])
+	e, example := harness.NewFast(t), filepath.Join(harness.Root(), "examples/python/pipeline.yaml")
+	first := e.Run("first", example)
+	if means := series(first, "metrics.jsonl", "reward/mean"); means[0] > 0.3 || means[len(means)-1] < 0.9 {
+		t.Errorf("the reward went from %v to %v", means[0], means[len(means)-1])
 	}
-	second := runPipeline(t, 0, example, "--workers", "2", "--set", "models.policy.replicas=3", "--set", "models.reward.replicas=1")
-	equal(t, "digest", second.digest(), first.digest())
+	others := append(harness.Sets("models.policy.replicas=3", "models.reward.replicas=1"), "--workers", "2")
+	e.Run("second", example, others...).RequireWeights(first.Weights())
 }

@@ -30,21 +30,24 @@ type Subject struct {
 // Echo returns its input.
 func (*Subject) Echo(_ context.Context, in *batching.Batch) (*batching.Batch, error) { return in, nil }
 
-type typedIn struct {
+// Terms is what Typed reads.
+type Terms struct {
 	Text   []string
 	Tokens [][]int32
 	Bonus  []float64 `callboard:",optional"`
 }
 
-type typedOut struct {
+// Totals is what Typed writes.
+type Totals struct {
 	Label []string
 	Total []float64
 }
 
-type typedArgs struct{ Scale float64 }
+// Scaling is the args of Typed.
+type Scaling struct{ Scale float64 }
 
 // Typed converts its inputs, and uses config and args.
-func (s *Subject) Typed(_ context.Context, in typedIn, args typedArgs) (out typedOut, _ error) {
+func (s *Subject) Typed(_ context.Context, in Terms, args Scaling) (out Totals, _ error) {
 	for row, text := range in.Text {
 		var total float64
 		for _, token := range in.Tokens[row] {
@@ -58,15 +61,17 @@ func (s *Subject) Typed(_ context.Context, in typedIn, args typedArgs) (out type
 	return out, nil
 }
 
-type texts struct{ Text []string }
+// Texts is what Split reads.
+type Texts struct{ Text []string }
 
-type words struct {
+// Words is what Split writes.
+type Words struct {
 	Parent []int `callboard:",parent"`
 	Word   []string
 }
 
 // Split makes a row of each word.
-func (*Subject) Split(_ context.Context, in texts) (out words, _ error) {
+func (*Subject) Split(_ context.Context, in Texts) (out Words, _ error) {
 	for row, text := range in.Text {
 		for word := range strings.FieldsSeq(text) {
 			out.Parent, out.Word = append(out.Parent, row), append(out.Word, word)
@@ -92,10 +97,11 @@ func (*Subject) Where(ctx context.Context) (map[string]int, error) {
 	}, err
 }
 
-type numbers struct{ X []float32 }
+// Numbers is one column x.
+type Numbers struct{ X []float32 }
 
 // Observe records x with every reducer.
-func (*Subject) Observe(ctx context.Context, in numbers) error {
+func (*Subject) Observe(ctx context.Context, in Numbers) error {
 	metrics := actor.Metrics(ctx)
 	for _, x := range in.X {
 		value := float64(x)
@@ -113,7 +119,7 @@ func (*Subject) Observe(ctx context.Context, in numbers) error {
 }
 
 // Draw returns the first number of each row's stream.
-func (*Subject) Draw(ctx context.Context, in numbers) (out numbers, _ error) {
+func (*Subject) Draw(ctx context.Context, in Numbers) (out Numbers, _ error) {
 	for row := range in.X {
 		out.X = append(out.X, actor.RowRand(ctx, row).Float32())
 	}
@@ -130,16 +136,17 @@ func (*Subject) Reduce(ctx context.Context, n int) ([]float64, error) {
 	return []float64{values[0], values[n-1]}, err
 }
 
-type places struct{ Place []string }
+// Places is what Plan writes.
+type Places struct{ Place []string }
 
 // Plan says where in the mini-batches each row comes, given x as its length.
-func (*Subject) Plan(ctx context.Context, in numbers) (places, error) {
+func (*Subject) Plan(ctx context.Context, in Numbers) (Places, error) {
 	var sizes []actor.RowSize
 	for _, x := range in.X {
 		sizes = append(sizes, actor.RowSize{Tokens: int(x), LossTokens: int(x) - 1})
 	}
 	batches, err := actor.MiniBatches(ctx, sizes, actor.Schedule{Epochs: 2, MiniBatchRows: 8, MicroBatchRows: 3, MicroBatchTokens: 30})
-	out := places{make([]string, len(sizes))}
+	out := Places{make([]string, len(sizes))}
 	for i, batch := range batches {
 		for j, micro := range batch.Micro {
 			for k, row := range micro.Rows {
@@ -153,7 +160,7 @@ func (*Subject) Plan(ctx context.Context, in numbers) (places, error) {
 }
 
 // Keep holds on to its input.
-func (s *Subject) Keep(ctx context.Context, in numbers) error {
+func (s *Subject) Keep(ctx context.Context, in Numbers) error {
 	s.kept, s.release = in.X[1:], actor.Retain(ctx)
 	return nil
 }
@@ -168,7 +175,7 @@ func (s *Subject) Drop(context.Context) (sum float64, _ error) {
 }
 
 // Scribble writes to its input.
-func (*Subject) Scribble(_ context.Context, in numbers) error {
+func (*Subject) Scribble(_ context.Context, in Numbers) error {
 	in.X[0] = 0
 	return nil
 }
@@ -176,7 +183,7 @@ func (*Subject) Scribble(_ context.Context, in numbers) error {
 // Fail fails in the way named.
 func (*Subject) Fail(_ context.Context, how string) error {
 	if how == "exit" {
-		fmt.Fprintln(os.Stderr, "last words")
+		fmt.Fprintln(os.Stderr, "last Words")
 		os.Exit(3)
 	}
 	return errors.New("asked to fail")
@@ -205,7 +212,7 @@ func (p *Pair) Setup(context.Context) error {
 }
 
 // Meet returns its input once another call is running too.
-func (p *Pair) Meet(_ context.Context, in numbers) (numbers, error) {
+func (p *Pair) Meet(_ context.Context, in Numbers) (Numbers, error) {
 	select {
 	case p.other <- struct{}{}:
 	case <-p.other:

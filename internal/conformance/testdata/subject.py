@@ -179,6 +179,14 @@ class Learner(callboard.Actor):
     def import_weights(self, buckets):
         self.total = int(sum(weight.numpy().flat[-1] for bucket in buckets for weight in bucket) / 2)
 
+    def offload(self, parts):
+        print("hook: offload", len(parts), parts[0])
+        if not callboard.process().trains and "weights" in parts:
+            self.total = -1
+
+    def onload(self, parts):
+        print("hook: onload", len(parts), parts[0])
+
     def send_weights(self, channel):
         print("hook: send", channel.index, channel.senders, len(channel.members), channel.members[channel.index].model)
         if channel.index == 0:

@@ -130,7 +130,7 @@ class Learner:
         if self._replicated is None:
             # Looking for unused parameters also stops DDP from regrouping its buckets after the first
             # update, which would make a restarted group add gradients in another order.
-            warnings.filterwarnings("ignore", "find_unused_parameters")
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self._replicated = DistributedDataParallel(
                 self.network.model,
                 init_sync=False,

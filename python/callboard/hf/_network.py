@@ -1,5 +1,6 @@
 """A loaded model, and where it lives."""
 
+import logging
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -24,6 +25,7 @@ class Network:
         self._offloaded: set[str] = set()
 
         transformers.logging.disable_progress_bar()
+        logging.getLogger("httpx").setLevel(logging.WARNING)
         name = callboard.locate(config.model)
         options = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
         try:

@@ -1,8 +1,10 @@
 """A trainer's weights as other models and checkpoints need them."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -53,6 +55,9 @@ def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> Non
         buffers = {name: value for name, value in network.model.state_dict().items() if name not in parameters}
         network.model.save_pretrained(folder, state_dict=weights | buffers)
         network.tokenizer.save_pretrained(folder)
+        # safetensors makes its files private, and a worker often runs as another user than the one who submits.
+        for file in Path(folder).glob("*.safetensors"):
+            shutil.copymode(Path(folder, "config.json"), file)
 
 
 def load(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:

@@ -79,7 +79,7 @@ def head(tmp_path_factory):
     binary = tmp_path_factory.mktemp("bin") / "head"
     subprocess.run(["go", "build", "-o", binary, "./cmd/head"], cwd=ROOT, check=True)
 
-    def run(pipeline, *flags, records=None):
+    def run(pipeline, *flags, records=None, out=None):
         folder = tmp_path_factory.mktemp("run")
         if records:
             (folder / "data.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
@@ -87,8 +87,8 @@ def head(tmp_path_factory):
             (folder / "pipeline.yaml").write_text(json.dumps({"version": 1, "seed": 7, **pipeline, "data": data}))
             pipeline = folder / "pipeline.yaml"
         env = os.environ | {"CALLBOARD_PYTHON": sys.executable}
-        command = [binary, "run", ROOT / pipeline, "--out", folder / "out", *flags]
-        subprocess.run(command, env=env, check=True, timeout=600)
-        return Run(folder / "out")
+        out = out or folder / "out"
+        subprocess.run([binary, "run", ROOT / pipeline, "--out", out, *flags], env=env, check=True, timeout=600)
+        return Run(out)
 
     return run

@@ -1,0 +1,169 @@
+"""The torch actors in real runs, with a process for each rank."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+# AdamW would hide a wrongly scaled gradient. With an epsilon above the gradient's elements, it does not.
+LEARNING = {"learning_rate": 0.5, "epsilon": 1.0, "max_grad_norm": 0}
+TRAIN_ARGS = {"micro_batch_tokens": 16, "kl_weight": 0.1}
+
+
+def actor(name, model, config=None, **layout):
+    return {"actor": f"python:callboard.hf:{name}", "config": {"model": model, **(config or {})}, **layout}
+
+
+def experience():
+    """Returns rows of unlike lengths. Steps of 5 leave the last with one, so that a rank has none."""
+    rng = random.Random(1)
+    return [
+        {
+            "prompt_tokens": [rng.randrange(1, 31) for _ in range(rng.randint(1, 5))],
+            "response_tokens": [rng.randrange(31) for _ in range(length)],
+            "log_probs": [rng.uniform(-4, -3) for _ in range(length)],
+            "ref_log_probs": [rng.uniform(-4, -3) for _ in range(length)],
+            "advantage": rng.uniform(-1, 1),
+        }
+        for length in (12, 9, 1, 2, 3, 1, 1, 2, 11, 14, 6)
+    ]
+
+
+def training(**trainers):
+    return {
+        "data": {"prompts_per_step": 5, "shuffle": False},
+        "models": trainers,
+        "flow": [{"call": f"{name}.train", "args": TRAIN_ARGS} for name in trainers],
+    }
+
+
+def trainer(model, strategy="ddp", **layout):
+    return actor("Trainer", model, LEARNING | {"strategy": strategy}, trains=True, **layout)
+
+
+@pytest.fixture(scope="module")
+def layouts(head, llama):
+    trainers = {
+        "one": trainer(llama),
+        "ddp": trainer(llama, replicas=2),
+        "fsdp": trainer(llama, "fsdp", replicas=2),
+        "ranks": trainer(llama, "fsdp", ranks=2),
+    }
+    return head(training(**trainers), records=experience())
+
+
+@pytest.mark.parametrize("name", ["ddp", "fsdp", "ranks"])
+def test_two_ranks_make_the_update_of_one(layouts, llama, name):
+    assert len(layouts.series("step")) == 3
+    for metric in ("loss", "grad_norm", "kl", "clip_fraction"):
+        assert layouts.series(f"{name}/{metric}") == pytest.approx(layouts.series(f"one/{metric}"), rel=1e-4)
+    torch.testing.assert_close(layouts.weights(name), layouts.weights("one"), atol=1e-5, rtol=0)
+    start = transformers.AutoModelForCausalLM.from_pretrained(llama).state_dict()
+    assert all((tensor - start[key]).abs().max() > 1e-3 for key, tensor in layouts.weights(name).items())
+
+
+def test_sharded_state_loads_in_its_own_layout_and_in_another(head, layouts, llama):
+    pipeline = training(fsdp=trainer(llama, "fsdp", replicas=2), other=trainer(llama, "fsdp", replicas=2))
+    run = head(pipeline, "--set", "steps=1", records=experience())
+    assert len(list((run.folder / "final/fsdp/training-state-1").glob("*.distcp"))) == 2
+    head(
+        run.folder.parent / "pipeline.yaml",
+        "--resume",
+        "--set",
+        "models.other.replicas=1",
+        out=run.folder,
+    )
+    torch.testing.assert_close(run.weights("fsdp"), layouts.weights("fsdp"), atol=0, rtol=0)
+    torch.testing.assert_close(run.weights("other"), layouts.weights("fsdp"), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "config"),
+    [
+        ("gpt2", {"strategy": "ddp"}),
+        ("llama", {"strategy": "fsdp"}),
+        ("gpt2", {"strategy": "fsdp", "lora": {"rank": 2}, "gradient_checkpointing": True}),
+    ],
+    ids=["ddp", "fsdp", "fsdp-lora"],
+)
+def test_after_a_sync_the_policy_agrees_with_the_trainer(head, request, model, config):
+    model = request.getfixturevalue(model)
+    models = {
+        "store": actor("Policy", model, weights_from="trainer"),
+        "channel": actor("Policy", model, weights_from="trainer", sync="channel", replicas=2),
+        "trainer": actor("Trainer", model, {"learning_rate": 0.02} | config, trains=True, replicas=2),
+    }
+    flow = [
+        {"call": "store.generate", "args": {"max_new_tokens": 8}},
+        {"call": "channel.log_probs", "outputs": {"log_probs": "by_channel"}},
+        {"call": "trainer.log_probs", "outputs": {"log_probs": "by_trainer"}, "args": {"micro_batch_tokens": 1}},
+        {"call": "trainer.train"},
+    ]
+    records = [{"prompt": "ab" * (1 + i % 3), "advantage": i % 3 - 0.8} for i in range(9)]
+    run = head({"data": {"prompts_per_step": 3}, "models": models, "flow": flow, "save_rows": True}, records=records)
+
+    rows, start = run.lines("rows.jsonl"), transformers.AutoModelForCausalLM.from_pretrained(model)
+    assert len(rows) == 9
+    for i, row in enumerate(rows):
+        assert row["log_probs"] == pytest.approx(row["by_trainer"], abs=1e-4)
+        assert row["by_channel"] == pytest.approx(row["by_trainer"], abs=1e-4)
+        prompt, response = row["prompt_tokens"], row["response_tokens"]
+        logits = start(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 : -1]
+        untrained = logits.log_softmax(-1)[range(len(response)), response].tolist()
+        assert (row["log_probs"] == pytest.approx(untrained, abs=1e-3)) == (i < 3)
+
+
+def test_models_take_turns_on_simulated_gpus(head, layouts, llama):
+    shared = {"colocate": "gpus", "resources": {"gpus": 1}, "replicas": 2}
+    pipeline = training(fsdp=trainer(llama, "fsdp", **shared))
+    pipeline["models"]["policy"] = actor("Policy", llama, weights_from="fsdp", **shared)
+    pipeline["models"]["reference"] = actor("Reference", llama, {"strategy": "fsdp"}, collective=True, **shared)
+    pipeline["flow"] = [
+        {"call": "policy.log_probs", "outputs": {"log_probs": "now"}},
+        {"call": "reference.log_probs", "outputs": {"log_probs": "at_first"}},
+        *pipeline["flow"],
+    ]
+    run = head(pipeline | {"save_rows": True}, "--simulate-gpus", "2", records=experience())
+    torch.testing.assert_close(run.weights("fsdp"), layouts.weights("fsdp"), atol=0, rtol=0)
+    unchanged = [np.allclose(row["now"], row["at_first"], atol=1e-4) for row in run.lines("rows.jsonl")]
+    assert unchanged == [True] * 5 + [False] * 6
+
+
+def test_a_users_actor_finds_torch_set_up(head):
+    plain = {"actor": f"python:{Path(__file__).parent}/plain_actor.py:Plain", "replicas": 2, "collective": True}
+    pipeline = {
+        "data": {"prompts_per_step": 2000},
+        "models": {"plain": plain | {"resources": {"cpus": 0.5}}},
+        "flow": [{"call": "plain.compute"}],
+        "save_rows": True,
+    }
+    first, second = (head(pipeline, records=[{"x": i} for i in range(2000)]).lines("rows.jsonl") for _ in range(2))
+    assert first == second
+    assert [row["x"] for row in first] == list(range(2000))
+    loopback = "0100007F"
+    assert {(row["total"], row["threads"], row["listening"]) for row in first} == {(sum(range(2000)), 1, loopback)}
+    assert first[0]["noise"] != first[1000]["noise"]
+
+
+def settings(**values):
+    return [part for key, value in values.items() for part in ("--set", f"{key}={value}")]
+
+
+def on_models(model):
+    return settings(steps=2, **{f"models.{name}.config.model": model for name in ("policy", "reference", "trainer")})
+
+
+def test_the_sentiment_config_runs(head, gpt2, classifier):
+    reward = settings(**{"models.reward.config.model": classifier, "models.reward.config.label": "good"})
+    run = head("configs/sentiment.yaml", *on_models(gpt2), *reward)
+    assert all(0 < mean < 1 for mean in run.series("reward/mean"))
+    assert run.series("trainer/kl")[1] > 0 and run.weights("trainer")
+
+
+def test_the_gsm8k_config_runs_on_simulated_gpus(head, llama):
+    smaller = settings(**{"data.prompts_per_step": 2, "data.samples_per_prompt": 2, "flow.0.args.max_new_tokens": 8})
+    run = head("configs/gsm8k.yaml", "--simulate-gpus", "4", *on_models(llama), *smaller)
+    assert run.series("trainer/approx_kl") == pytest.approx([0, 0], abs=1e-4) and run.weights("trainer")
