@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"slices"
@@ -17,47 +18,106 @@ type channel struct {
 	op
 	generation uint64
 	lease      *portLease
-	// repeats counts the finished syncs of version, since a replica may need one again.
+}
+
+// sync is one use of a channel.
+type sync struct {
+	model *pipeline.PlannedModel
+	// members are the trainer and then the replicas that take part.
+	members []*group
 	version int64
-	repeats uint64
+	// serial tells it from other syncs of that version, since a replica may need one again.
+	serial int64
+}
+
+func syncStage(model *pipeline.PlannedModel) string { return "sync " + model.Name }
+
+// planSync returns a sync with those of the model's replicas that match.
+func (c *Controller) planSync(model *pipeline.PlannedModel, version, serial int64, takesPart func(*group) bool) sync {
+	s := sync{model: model, version: version, serial: serial, members: []*group{c.byModel[model.WeightsFrom][0]}}
+	for _, g := range c.byModel[model.Name] {
+		if takesPart(g) {
+			s.members = append(s.members, g)
+		}
+	}
+	return s
+}
+
+func (s sync) roster() (digest uint64) {
+	for _, g := range s.members {
+		digest = seed.Mix(digest, uint64(g.index), uint64(g.generation))
+	}
+	return digest
+}
+
+func (s sync) key(g *group) rpc.CallKey {
+	return rpc.CallKey{Step: s.version, Stage: syncStage(s.model), Iteration: s.serial, Rows: seed.Mix(s.roster(), uint64(s.serial), uint64(g.index))}
+}
+
+// channelFor returns the sync's channel, which begins a new generation when the members change.
+func (c *Controller) channelFor(s sync) *channel {
+	t := c.trainer(s.model.WeightsFrom)
+	ch := cmp.Or(t.channels[s.model.Name], &channel{})
+	if generation := seed.Mix(seed.Text(c.run.Spec.Key), s.roster()); ch.generation != generation && !ch.running {
+		ch.generation, ch.lease = generation, &portLease{}
+	}
+	t.channels[s.model.Name] = ch
+	return ch
+}
+
+func (ch *channel) portName(s sync) string {
+	return fmt.Sprintf("sync/%s/%x", s.model.Name, ch.generation)
 }
 
 // syncByChannel has the trainer and all of the model's live replicas run their hooks together.
-func (c *Controller) syncByChannel(model *pipeline.PlannedModel, want *rpc.WeightVersion) {
-	t := c.trainer(want.Model)
-	if t.channels[model.Name] == nil {
-		t.channels[model.Name] = &channel{}
-	}
-	ch, sender := t.channels[model.Name], c.groupOf(t)
-	members := append([]*group{sender}, slices.DeleteFunc(slices.Clone(c.byModel[model.Name]), func(g *group) bool { return !g.expected() })...)
-	if t.version != want.Step || !c.due(&ch.op) || len(members) == 1 || slices.ContainsFunc(members, func(g *group) bool { return g.phase != ready }) {
+func (c *Controller) syncByChannel(model *pipeline.PlannedModel, version int64) {
+	s := c.planSync(model, version, int64(c.unique()), (*group).expected)
+	if c.trainer(model.WeightsFrom).version != version || len(s.members) == 1 || slices.ContainsFunc(s.members, func(g *group) bool { return g.phase != ready }) {
 		return
 	}
-	generation := seed.Text(c.run.Spec.Key)
-	for _, g := range members {
-		generation = seed.Mix(generation, uint64(g.index), uint64(g.generation))
+	ch := c.channelFor(s)
+	if !c.due(&ch.op) {
+		return
 	}
-	if ch.lease == nil || ch.generation != generation {
-		ch.generation, ch.lease = generation, &portLease{}
-	}
-	if ch.version != want.Step {
-		ch.version, ch.repeats = want.Step, 0
-	}
-	keyOf := func(g *group) rpc.CallKey {
-		return keyFor(g, want.Step, "sync "+model.Name, seed.Mix(generation, ch.repeats, uint64(g.index)))
-	}
-	prepared := c.leased(ch.lease, sender.slots[0].Node, fmt.Sprintf("sync/%s/%x", model.Name, generation))
-	for _, g := range members {
-		placed := c.inHand(g, keyOf(g)) || c.claim(g, &ch.op, weightsOnly, members)
-		prepared = prepared && placed && g.inFlight == 0 && c.accepts(g, keyOf(g))
-	}
-	if prepared {
-		c.issueSync(ch, members, keyOf, want)
+	leased := c.leased(ch.lease, s.members[0].slots[0].Node, ch.portName(s))
+	if c.claim(&ch.op, weightsOnly, s.members...) && leased && !slices.ContainsFunc(s.members, func(g *group) bool { return !g.idle() }) {
+		c.issueSync(ch, s)
 	}
 }
 
-func (c *Controller) issueSync(ch *channel, members []*group, keyOf func(*group) rpc.CallKey, want *rpc.WeightVersion) {
-	sender := members[0]
+// resumeSync deals with a sync that an adopted group is in. It reports false if that can never finish.
+func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
+	held := g.lastHeld
+	accepted := func(member *group) bool {
+		for key, holder := range c.heldCalls {
+			if key.Stage == held.Stage && key.Iteration == held.Iteration && holder.Slot() == member.actor(int(key.Rank)).Slot() {
+				return true
+			}
+		}
+		return false
+	}
+	for _, takesPart := range []func(*group) bool{accepted, (*group).expected} {
+		s := c.planSync(model, held.Step, held.Iteration, takesPart)
+		if s.key(g) != held || !accepted(g) {
+			continue
+		}
+		if ch := c.channelFor(s); !ch.lease.running && slices.ContainsFunc(s.members, func(member *group) bool { return !c.holds(member, s.key(member)) }) {
+			// The members are as the earlier leader prepared them, and this job keeps other work off them.
+			j := &job{op: &ch.lease.op, what: "leasing a port", groups: s.members, done: func(replies []*rpc.Reply) {
+				ch.lease.port = replies[0].GetPort()
+				c.issueSync(ch, s)
+			}}
+			j.addFor(s.members[0].slots[0].Node, &rpc.Request{Order: &rpc.Request_LeasePort{LeasePort: ch.portName(s)}})
+			c.issue(j)
+		}
+		return true
+	}
+	return false
+}
+
+func (c *Controller) issueSync(ch *channel, s sync) {
+	members, sender, want := s.members, s.members[0], c.weightsFor(s.model, s.version+1)
+	sender.hasTurn = false
 	host, _, _ := net.SplitHostPort(sender.slots[0].Node)
 	var roster []*wire.Member
 	oneNode := true
@@ -75,10 +135,10 @@ func (c *Controller) issueSync(ch *channel, members []*group, keyOf func(*group)
 		for _, g := range members[1:] {
 			g.weights = want
 		}
-		ch.op, ch.repeats = op{}, ch.repeats+1
+		ch.op = op{}
 	}}
 	for _, g := range members {
-		c.addCall(j, g, keyOf(g), func(int) *rpc.Call {
+		c.addCall(j, g, s.key(g), func(int) *rpc.Call {
 			call := &rpc.Call{KeepUntil: want.Step + 1, Invocation: &wire.Invocation{
 				Operation: wire.Operation_OPERATION_SEND_WEIGHTS, Step: want.Step, WeightVersion: want.Step,
 				Channel: &wire.Channel{

@@ -35,7 +35,7 @@ func (c *Controller) owesCheckpoint(step int64) bool {
 func (c *Controller) checkpoint() {
 	if c.proposed > c.run.Step && c.owesCheckpoint(c.proposed) {
 		for _, t := range c.trainers { // a save follows the commit, so a swap now would be wasted
-			c.claim(c.groupOf(t), &t.hashing, allParts, nil)
+			c.claim(&t.hashing, allParts, c.groupOf(t))
 		}
 	}
 	if !c.owesCheckpoint(c.run.Step) {

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -39,64 +38,100 @@ func findRivals(groups []*group) {
 	}
 }
 
-// claim reports whether the group has these parts on its GPUs and its rivals
-// have none, and otherwise works towards that. Partners in a sync keep their weights.
-func (c *Controller) claim(g *group, work *op, parts []string, partners []*group) bool {
-	if g.model.Colocate == "" {
+// claim reports whether the groups have these parts on their GPUs and their rivals
+// have none, and otherwise works towards that. Several groups are the partners in a sync.
+func (c *Controller) claim(work *op, parts []string, groups ...*group) bool {
+	if !slices.ContainsFunc(groups, func(g *group) bool { return g.model.Colocate != "" }) {
 		return true
 	}
-	if g.phase != ready || !c.evictRivals(g, work, partners) || g.moving.running {
+	if slices.ContainsFunc(groups, func(g *group) bool { return g.phase != ready }) || !c.evictRivals(work, groups...) {
 		return false
 	}
-	missing := slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return !slices.Contains(g.offloaded, part) })
-	if len(missing) > 0 {
-		c.move(g, wire.Operation_OPERATION_ONLOAD, missing)
+	claimed := true
+	for _, g := range groups {
+		missing := slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return !slices.Contains(g.offloaded, part) })
+		if len(missing) > 0 {
+			c.move(g, wire.Operation_OPERATION_ONLOAD, missing)
+		}
+		claimed = claimed && len(missing) == 0 && !g.moving.running
 	}
-	return len(missing) == 0
+	for _, g := range groups {
+		g.hasTurn = g.hasTurn || !claimed
+	}
+	return claimed
 }
 
 // evictRivals also reserves them for the rest of this pass, so that work of
 // lower precedence cannot take the GPU back before this work has had its turn.
-func (c *Controller) evictRivals(g *group, work *op, partners []*group) (cleared bool) {
-	if g.reservedFor != nil && g.reservedFor != work && !slices.Contains(partners, g) {
+func (c *Controller) evictRivals(work *op, groups ...*group) (cleared bool) {
+	inTheWay := func(rival *group) bool { return rival.hasTurn && !slices.Contains(groups, rival) }
+	if slices.ContainsFunc(groups, func(g *group) bool {
+		return g.reservedFor != nil && g.reservedFor != work || slices.ContainsFunc(g.rivals, inTheWay)
+	}) {
 		return false
 	}
 	cleared = true
-	for _, rival := range g.rivals {
-		if rival.reservedFor == nil {
-			rival.reservedFor = work
-		}
-		excess := slices.DeleteFunc(slices.Clone(allParts), func(part string) bool {
-			return slices.Contains(rival.offloaded, part) || part == wire.WeightsPart && slices.Contains(partners, rival)
-		})
-		switch {
-		case rival.phase == unstarted && !rival.adopted:
-		case rival.phase != ready || rival.moving.running || rival.busyRanks > 0:
-			cleared = false
-		case len(excess) > 0:
-			cleared = false
-			c.move(rival, wire.Operation_OPERATION_OFFLOAD, excess)
+	for _, g := range groups {
+		g.wanted = true
+		for _, rival := range g.rivals {
+			cleared = c.evict(rival, work, slices.Contains(groups, rival)) && cleared
 		}
 	}
 	return cleared
 }
 
-func (c *Controller) move(g *group, operation wire.Operation, parts []string) {
-	if !g.idle() {
-		return
+// evict reports whether a group is off its GPUs, and otherwise works towards that. A partner keeps its weights there.
+func (c *Controller) evict(g *group, work *op, partner bool) (gone bool) {
+	if g.reservedFor == nil {
+		g.reservedFor = work
 	}
-	name, after := "onload", slices.DeleteFunc(slices.Clone(g.offloaded), func(part string) bool { return slices.Contains(parts, part) })
+	if g.phase != ready || g.moving.running || g.busyRanks > 0 {
+		return g.phase == unstarted && !g.adopted
+	}
+	excess := slices.DeleteFunc(slices.Clone(allParts), func(part string) bool {
+		return slices.Contains(g.offloaded, part) || partner && part == wire.WeightsPart
+	})
+	if len(excess) > 0 {
+		c.move(g, wire.Operation_OPERATION_OFFLOAD, excess)
+	}
+	return len(excess) == 0
+}
+
+// endUnwantedTurns frees the GPUs of groups whose work has gone elsewhere, or is no longer due.
+func (c *Controller) endUnwantedTurns() (ended bool) {
+	for _, g := range c.groups {
+		if g.hasTurn && !g.wanted && g.inFlight == 0 {
+			g.hasTurn, ended = false, true
+		}
+		g.wanted, g.reservedFor = false, nil
+	}
+	return ended
+}
+
+func moveStage(g *group, operation wire.Operation) string {
 	if operation == wire.Operation_OPERATION_OFFLOAD {
-		name, after = "offload", append(after, parts...)
+		return "offload " + g.model.Name
+	}
+	return "onload " + g.model.Name
+}
+
+func (c *Controller) move(g *group, operation wire.Operation, parts []string) {
+	if g.idle() {
+		c.issueMove(g, keyFor(g, c.run.Step, moveStage(g, operation), c.unique()), operation, parts)
+	}
+}
+
+func (c *Controller) issueMove(g *group, key rpc.CallKey, operation wire.Operation, parts []string) {
+	verb, after := "onloading", slices.DeleteFunc(slices.Clone(g.offloaded), func(part string) bool { return slices.Contains(parts, part) })
+	if operation == wire.Operation_OPERATION_OFFLOAD {
+		verb, after = "offloading", append(after, parts...)
 		if slices.Contains(parts, wire.WeightsPart) {
 			g.weights = nil
 		}
 	}
-	j := &job{op: &g.moving, what: name + "ing its " + strings.Join(parts, " and "), spoils: true, done: func([]*rpc.Reply) { g.offloaded = after }}
-	// A move is never the same as an earlier one, so its id is new each time.
-	key := keyFor(g, c.run.Step, name+" "+g.model.Name, seed.Mix(c.term, c.lastID))
+	j := &job{op: &g.moving, what: verb + " its " + strings.Join(parts, " and "), spoils: true, done: func([]*rpc.Reply) { g.offloaded = after }}
 	c.addCall(j, g, key, func(int) *rpc.Call {
-		return &rpc.Call{KeepUntil: c.run.Step + c.plan.MaxStaleness + 3, Invocation: &wire.Invocation{Operation: operation, Parts: parts, Step: c.run.Step}}
+		return &rpc.Call{KeepUntil: key.Step + c.plan.MaxStaleness + 3, Invocation: &wire.Invocation{Operation: operation, Parts: parts, Step: key.Step}}
 	})
 	c.issue(j)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
 )
@@ -135,9 +136,6 @@ func (c *Controller) beginEpoch(ending bool) {
 
 // advance goes through its phases in order of precedence, which matters where models compete for a GPU.
 func (c *Controller) advance() {
-	for _, g := range c.groups {
-		g.reservedFor = nil
-	}
 	phases := []func(){c.watchJobs, c.considerPause, c.startGroups}
 	if !c.run.Spec.Spawned() {
 		phases = append(phases, c.advanceSteps, c.checkpoint, c.publishWeights, c.dispatchTasks, c.finish)
@@ -146,6 +144,9 @@ func (c *Controller) advance() {
 		if !c.halted {
 			phase()
 		}
+	}
+	if c.endUnwantedTurns() {
+		c.advance()
 	}
 }
 
@@ -170,6 +171,9 @@ func (c *Controller) send(node string, request *rpc.Request, handle func(*rpc.Re
 	}
 	c.world.Send(node, request)
 }
+
+// unique returns a number for the id of a call that is never the same as an earlier one.
+func (c *Controller) unique() uint64 { return seed.Mix(c.term, c.lastID) }
 
 func (c *Controller) propose(command state.Command) {
 	command.Run, command.Attempt = c.id, c.run.Attempt

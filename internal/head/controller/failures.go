@@ -136,7 +136,7 @@ func (c *Controller) retryUserError(o *op, cause state.Cause) {
 
 func (c *Controller) retryDisturbance(o *op, cause state.Cause) {
 	if o.disturbances++; o.disturbances >= disturbanceBackoff.Tries {
-		c.proposeAndHalt(state.Command{Fault: &state.Fault{Blame: state.Infrastructure, Cause: cause}})
+		c.proposeAndHalt(state.Command{Fault: &state.Fault{Blame: state.Infrastructure, Cause: cause, Recoveries: c.recoveries}})
 		return
 	}
 	o.notBefore = c.now.Add(disturbanceBackoff.Wait(o.disturbances))

@@ -51,9 +51,13 @@ type group struct {
 	busySince time.Time
 
 	// rivals take turns with it on a GPU.
-	rivals      []*group
-	offloaded   []string
-	moving      op
+	rivals    []*group
+	offloaded []string
+	moving    op
+	// hasTurn keeps it there from an onload until the call that this was for.
+	hasTurn bool
+	// These two last for one pass: some work has asked for it, or for its absence.
+	wanted      bool
 	reservedFor *op
 }
 
@@ -110,7 +114,7 @@ func (c *Controller) startGroups() {
 		switch {
 		case g.phase != unstarted || !c.reachable(g):
 		case !g.adopted && g.model.Trains && !c.baseVerified():
-		case !g.adopted && !c.evictRivals(g, &g.start, nil):
+		case !g.adopted && !c.evictRivals(&g.start, g):
 		case len(g.slots) > 1 && !c.leased(&g.masterPort, g.slots[0].Node, fmt.Sprintf("%s/%d/%d", g.model.Name, g.replica, g.generation)):
 		case g.adopted || c.due(&g.start):
 			if crowding == nil {

@@ -17,6 +17,9 @@ func (c *Controller) considerPause() {
 	for _, t := range c.trainers {
 		c.pauseAt = max(c.pauseAt, t.furthest)
 	}
+	for _, g := range c.groups {
+		c.pauseAt = max(c.pauseAt, c.stepToMend(g))
+	}
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}
@@ -34,13 +37,19 @@ func (c *Controller) onDrainingNode() bool {
 func (c *Controller) completePause() {
 	saved := c.run.Step == c.pauseAt && !c.owesCheckpoint(c.pauseAt)
 	// A model without a place cannot finish the step, and may never get one.
-	stuck := c.run.Step < c.pauseAt && c.run.Waiting != "" && len(c.jobs) == 0 && c.proposed == c.run.Step
+	stuck := c.run.Step < c.pauseAt && c.run.Waiting != "" && c.quiet()
 	switch {
 	case c.pauseAt < 0 || !saved && !stuck:
 	case c.run.Stopping:
 		message := fmt.Sprintf("the run is saved up to step %d; continue it with --resume", c.run.Saved())
 		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Stopped, Cause: state.Cause{Message: message}}})
-	default:
+	case !c.callsWouldBreak():
 		c.proposeAndHalt(state.Command{Move: true})
 	}
+}
+
+// callsWouldBreak reports whether a group is in a call that a new epoch could leave it stuck or spoiled in.
+func (c *Controller) callsWouldBreak() bool {
+	return slices.ContainsFunc(c.jobs, func(j *job) bool { return !j.over && j.spoils && j.orders[0].request.GetCall() != nil }) ||
+		slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase != down && len(g.slots) > 1 && g.busyRanks > 0 })
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -32,6 +31,9 @@ func (c *Controller) takeStock() {
 		if c.unanswered--; c.unanswered == 0 {
 			for _, g := range c.groups {
 				c.adopt(g)
+			}
+			for _, g := range c.groups {
+				c.resumeHook(g)
 			}
 		}
 	})
@@ -75,7 +77,8 @@ func (c *Controller) adopt(g *group) {
 			ranks = append(ranks, held)
 		}
 	}
-	if g.adopted = len(ranks) > 0 && len(ranks) == len(g.slots); !g.adopted {
+	// Ranks are missing only if a leader fell while it started them.
+	if g.adopted = len(ranks) > 0; !g.adopted || len(ranks) < len(g.slots) {
 		return
 	}
 	furthest := slices.MaxFunc(ranks, func(a, b *rpc.HeldActor) int { return int(a.Accepted) - int(b.Accepted) })
@@ -106,19 +109,4 @@ func (c *Controller) holds(g *group, key rpc.CallKey) bool {
 		}
 	}
 	return g.adopted
-}
-
-// resolveBrokenCalls restarts a group that an earlier leader left in a call
-// which this one will not make again. Its ranks would wait for each other for ever.
-func (c *Controller) resolveBrokenCalls() {
-	idle := len(c.jobs) == 0 && c.proposed == c.run.Step
-	for _, g := range c.groups {
-		switch {
-		case g.phase != ready:
-		case g.broken && idle:
-			c.fault([]*group{g}, state.Infrastructure, state.Cause{Message: c.nameOf(g) + " was left in a call that only some of its ranks received"})
-		case g.busyRanks > 0 && g.inFlight == 0 && c.reached(g.busySince.Add(c.deadlineOf(g.lastHeld.Stage))):
-			c.fault([]*group{g}, state.Infrastructure, causeOf(wire.Failf(wire.Deadline, "it is still busy with %s of step %d, past its deadline", g.lastHeld.Stage, g.lastHeld.Step), c.nameOf(g)))
-		}
-	}
 }

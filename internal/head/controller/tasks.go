@@ -99,9 +99,10 @@ func (c *Controller) dispatch(t *task) {
 	}
 	st, key := t.stage, run.key(g)
 	weights := c.weightsFor(g.model, st.step.number)
-	if !c.inHand(g, key) && (!c.hasWeights(g, weights) || !c.claim(g, &t.op, allParts, nil)) || !c.accepts(g, key) {
+	if !c.inHand(g, key) && (!c.hasWeights(g, weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
 		return
 	}
+	g.hasTurn = false
 	j := &job{op: &t.op, what: fmt.Sprintf("running %s of step %d", st.Name, st.step.number)}
 	c.addCall(j, g, key, func(rank int) *rpc.Call { return c.callFor(run, run.shards[rank/g.model.Ranks], weights) })
 	if st.index > 0 {

@@ -80,9 +80,10 @@ func (c *Controller) stateAllows(st *stage) bool {
 func (c *Controller) readState(t *trainer, j *job, version int64, name string, parts []string, build func() *rpc.Call) {
 	g := c.groupOf(t)
 	key := keyFor(g, version, name+" "+t.model.Name, 0)
-	if !c.due(j.op) || !c.inHand(g, key) && !c.claim(g, j.op, parts, nil) || !c.accepts(g, key) {
+	if !c.due(j.op) || !c.inHand(g, key) && !c.claim(j.op, parts, g) || !c.accepts(g, key) {
 		return
 	}
+	g.hasTurn = false
 	c.addCall(j, g, key, func(int) *rpc.Call {
 		call := build()
 		call.StateVersion, call.Invocation.Step, call.Invocation.WeightVersion = &version, version, version

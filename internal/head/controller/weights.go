@@ -97,17 +97,19 @@ func (c *Controller) hasWeights(g *group, want *rpc.WeightVersion) bool {
 	case want == nil || want.Equal(g.weights):
 		return true
 	case g.model.OwnChannel:
-		c.syncByChannel(g.model, want)
+		c.syncByChannel(g.model, want.Step)
 	default:
 		c.importWeights(g, want)
 	}
 	return false
 }
 
+func importStage(model *pipeline.PlannedModel) string { return "import " + model.Name }
+
 func (c *Controller) importWeights(g *group, want *rpc.WeightVersion) {
 	p := c.trainer(want.Model).published[want.Step]
-	key := keyFor(g, want.Step, "import "+g.model.Name, seed.Mix(0, uint64(want.Attempt)))
-	if !p.available() || !c.due(&g.importing) || !c.inHand(g, key) && !c.claim(g, &g.importing, weightsOnly, nil) || g.inFlight > 0 || !c.accepts(g, key) {
+	key := keyFor(g, want.Step, importStage(g.model), seed.Mix(0, uint64(want.Attempt)))
+	if !p.available() || !c.due(&g.importing) || !c.inHand(g, key) && !c.claim(&g.importing, weightsOnly, g) || g.inFlight > 0 || !c.accepts(g, key) {
 		return
 	}
 	g.weights = nil

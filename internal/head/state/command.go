@@ -100,6 +100,8 @@ type Fault struct {
 	Groups []FailedGroup `json:"groups,omitempty"`
 	Blame  Blame         `json:"blame"`
 	Cause  Cause         `json:"cause"`
+	// Recoveries is the run's count when it happened. Without groups, a later recovery has dealt with it.
+	Recoveries int64 `json:"recoveries,omitempty"`
 }
 
 // FailedGroup is one generation of a group.

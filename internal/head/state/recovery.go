@@ -15,24 +15,26 @@ func (r change) fault(fault *Fault) {
 	budget := &r.Failures
 	if len(failed) > 0 {
 		budget = &r.Groups[failed[0].Index].Failures
-	} else if len(fault.Groups) > 0 {
+	} else if len(fault.Groups) > 0 || fault.Recoveries != r.Recoveries {
 		return // dealt with already
 	}
 	if !r.charge(budget, fault.Blame, fault.Cause) {
 		return
 	}
-	rollBack := false
+	rollBack, takeStock := false, len(failed) == 0
 	for _, f := range failed {
 		if group := &r.Groups[f.Index]; r.trains(group) {
 			rollBack = true
 		} else {
 			group.Generation++
+			// Only a fence stops its surviving ranks before another model needs their GPUs.
+			takeStock = takeStock || r.Spec.Plan.Model(group.Model).Colocate != ""
 			r.recordf(EventRestart, "restarting %s", r.Name(group))
 		}
 	}
 	if rollBack {
 		r.rollBack()
-	} else if len(failed) == 0 {
+	} else if takeStock {
 		r.Recoveries++
 	}
 }

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"slices"
+
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -22,7 +24,7 @@ type Actor struct {
 	// weights is nil while an import is under way.
 	weights   *rpc.WeightVersion
 	importing *Call
-	// lastSetting is the id of the newest request that set its weights.
+	// lastSetting is the id of the newest request that set its weights or moved its parts.
 	lastSetting uint64
 	offloaded   []string
 	accepted    uint64
@@ -86,9 +88,23 @@ func (l *Ledger) Find(id *rpc.ActorID) (*Actor, *wire.Failure) {
 
 func (l *Ledger) remove(actor *Actor) {
 	delete(l.actors, actor.Start.Actor.Slot())
-	if actor.exit == nil {
-		l.machine.Stop(actor)
+	if actor.exit != nil {
+		return
 	}
+	if len(actor.Start.Identity.GetGpus()) > 0 {
+		l.leavingGPUs = append(l.leavingGPUs, actor)
+	}
+	l.machine.Stop(actor)
+}
+
+// whenGPUsAreFree waits for the stopped actors that may still hold GPU memory.
+func (l *Ledger) whenGPUsAreFree(then func()) {
+	if len(l.leavingGPUs) == 0 {
+		then()
+		return
+	}
+	actor := l.leavingGPUs[0]
+	actor.endWaiters = append(actor.endWaiters, func(*rpc.Reply) { l.whenGPUsAreFree(then) })
 }
 
 // Ready notes that an actor is set up.
@@ -100,6 +116,7 @@ func (l *Ledger) Ready(actor *Actor, pid int32) {
 // Exited notes that an actor's process has ended, or could not start, and why.
 func (l *Ledger) Exited(actor *Actor, cause *wire.Failure) {
 	actor.exit = cause
+	l.leavingGPUs = slices.DeleteFunc(l.leavingGPUs, func(other *Actor) bool { return other == actor })
 	answerAll(&actor.startWaiters, actor.startReply)
 	answerAll(&actor.endWaiters, actor.startReply)
 }

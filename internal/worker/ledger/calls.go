@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -29,19 +30,26 @@ func resultReply(result *rpc.Result, failure *wire.Failure) *rpc.Reply {
 	return &rpc.Reply{Answer: &rpc.Reply_Result{Result: cmp.Or(result, &rpc.Result{})}}
 }
 
-func (l *Ledger) call(id uint64, request *rpc.Call, answer Answer) {
-	// A call that is sent to another actor while it still runs has been given up on. Joining it would share its fate.
-	if known := l.calls[request.Id.Key()]; known != nil && (known.finished || proto.Equal(known.Request.Actor, request.Actor)) {
-		known.join(answer)
+func (l *Ledger) call(delivery *rpc.Request, answer Answer) {
+	request := delivery.GetCall()
+	if known := l.calls[request.Id.Key()]; known != nil {
+		known.join(func(reply *rpc.Reply) {
+			// Another actor's result will do, but its failure says nothing of this one.
+			if reply.Failure != nil && !proto.Equal(known.Request.Actor, request.Actor) {
+				l.Handle(delivery, answer)
+			} else {
+				answer(reply)
+			}
+		})
 		return
 	}
 	call := &Call{Request: request, serial: l.nextSerial()}
-	failure := l.admit(call)
+	failure := l.admit(delivery.Id, call)
 	switch {
 	case failure != nil:
 		answer(resultReply(nil, failure))
 	case request.Invocation.GetOperation() == wire.Operation_OPERATION_IMPORT_WEIGHTS:
-		l.importWeights(id, call, answer)
+		l.importWeights(call, answer)
 	default:
 		l.calls[request.Id.Key()] = call
 		l.execute(call, answer)
@@ -57,7 +65,7 @@ func (c *Call) join(answer Answer) {
 }
 
 // admit finds the call's actor, and makes sure that it is at the versions that the call names.
-func (l *Ledger) admit(call *Call) (failure *wire.Failure) {
+func (l *Ledger) admit(id uint64, call *Call) (failure *wire.Failure) {
 	request := call.Request
 	if request.KeepUntil <= l.committed {
 		return wire.Failf(wire.Stale, "step %d is committed already", request.KeepUntil)
@@ -68,17 +76,31 @@ func (l *Ledger) admit(call *Call) (failure *wire.Failure) {
 	if call.Actor, failure = l.Find(request.Actor); failure != nil {
 		return failure
 	}
+	moves := len(request.Invocation.GetParts()) > 0
 	switch actor := call.Actor; {
+	case id < actor.lastSetting:
+		return wire.Failf(wire.Stale, "a later import, sync or move has overtaken this call")
 	case actor.spoiled != nil:
 		return actor.spoiled
+	case !moves && actor.lacksPartsFor(request):
+		return wire.Failf(wire.WrongVersion, "%s has offloaded its %s", request.Actor.Slot(), strings.Join(actor.offloaded, " and "))
 	case request.StateVersion != nil && actor.applying:
 		return wire.Failf(wire.WrongVersion, "%s is already being updated from step %d", request.Actor.Slot(), actor.stateVersion)
 	case request.StateVersion != nil && *request.StateVersion != actor.stateVersion:
 		return wire.Failf(wire.WrongVersion, "%s has its state of step %d, not of step %d", request.Actor.Slot(), actor.stateVersion, *request.StateVersion)
 	case request.Weights != nil && !setsWeights(request) && !request.Weights.Equal(actor.weights):
 		return wire.Failf(wire.WrongVersion, "%s holds %s, not %s", request.Actor.Slot(), actor.weights.Describe(), request.Weights.Describe())
+	case moves || setsWeights(request):
+		actor.lastSetting = id
 	}
 	return nil
+}
+
+func (a *Actor) lacksPartsFor(request *rpc.Call) bool {
+	if operation := request.Invocation.GetOperation(); operation == wire.Operation_OPERATION_METHOD || operation == wire.Operation_OPERATION_SAVE {
+		return len(a.offloaded) > 0
+	}
+	return slices.Contains(a.offloaded, wire.WeightsPart)
 }
 
 func setsWeights(request *rpc.Call) bool {
@@ -88,13 +110,8 @@ func setsWeights(request *rpc.Call) bool {
 
 // importWeights goes by what the actor holds, not by earlier results: a replay
 // may need a version again that a later one has replaced.
-func (l *Ledger) importWeights(id uint64, call *Call, answer Answer) {
+func (l *Ledger) importWeights(call *Call, answer Answer) {
 	actor := call.Actor
-	if id < actor.lastSetting {
-		answer(resultReply(nil, wire.Failf(wire.Stale, "a later import has overtaken this one")))
-		return
-	}
-	actor.lastSetting = id
 	switch {
 	case call.Request.Weights.Equal(actor.weights):
 		answer(resultReply(nil, nil))
@@ -137,12 +154,11 @@ func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure)
 	if call.Actor != nil {
 		call.Actor.settle(call, failure)
 	}
-	answerAll(&call.waiters, func() *rpc.Reply { return resultReply(result, failure) })
-
 	key := call.Request.Id.Key()
 	if l.calls[key] == call && failure != nil {
 		delete(l.calls, key)
 	}
+	answerAll(&call.waiters, func() *rpc.Reply { return resultReply(result, failure) })
 	if l.calls[key] != call {
 		l.machine.Free(call)
 	}

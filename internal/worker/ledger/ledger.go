@@ -40,6 +40,7 @@ type Ledger struct {
 	ended       bool
 	actors      map[rpc.Slot]*Actor
 	calls       map[rpc.CallKey]*Call
+	leavingGPUs []*Actor
 	lastSerial  uint64
 }
 
@@ -57,7 +58,8 @@ func (l *Ledger) Handle(request *rpc.Request, answer Answer) {
 	switch order := request.Order.(type) {
 	case *rpc.Request_Fence:
 		l.applyFence(request)
-		answer(&rpc.Reply{Answer: &rpc.Reply_Holdings{Holdings: l.holdings()}})
+		// The head takes the answer to mean that it can give those GPUs to a colocated model.
+		l.whenGPUsAreFree(func() { answer(&rpc.Reply{Answer: &rpc.Reply_Holdings{Holdings: l.holdings()}}) })
 	case *rpc.Request_Start:
 		l.start(order.Start, answer)
 	case *rpc.Request_AwaitExit:
@@ -65,7 +67,7 @@ func (l *Ledger) Handle(request *rpc.Request, answer Answer) {
 	case *rpc.Request_AwaitIdle:
 		l.awaitIdle(order.AwaitIdle, answer)
 	case *rpc.Request_Call:
-		l.call(request.Id, order.Call, answer)
+		l.call(request, answer)
 	case *rpc.Request_Committed:
 		l.committed = max(l.committed, order.Committed)
 		l.drop(func(call *Call) bool { return call.Request.KeepUntil <= l.committed })

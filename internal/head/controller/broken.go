@@ -1,0 +1,80 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// An epoch may end while a call is on its way, so that only some ranks get it.
+// They wait for the others. Most such calls are made again in the ordinary course of the next epoch.
+
+// resumeHook completes the kinds of call that would not be: moves and syncs.
+func (c *Controller) resumeHook(g *group) {
+	if !g.broken && g.busyRanks == 0 {
+		return
+	}
+	for i := range c.plan.Models {
+		if model := &c.plan.Models[i]; g.lastHeld.Stage == syncStage(model) && !c.resumeSync(g, model) {
+			g.broken = true
+		}
+	}
+	for _, operation := range []wire.Operation{wire.Operation_OPERATION_ONLOAD, wire.Operation_OPERATION_OFFLOAD} {
+		if g.broken && g.lastHeld.Stage == moveStage(g, operation) {
+			c.resumeMove(g, operation)
+		}
+	}
+}
+
+// resumeMove tells what was to move from how the ranks differ.
+func (c *Controller) resumeMove(g *group, operation wire.Operation) {
+	var parts []string
+	held, key := false, g.lastHeld
+	for rank := range g.slots {
+		key.Rank = int32(rank)
+		held = held || c.heldCalls[key] != nil
+		offloaded := c.heldActors[g.actor(rank).Slot()].Offloaded
+		for _, part := range allParts {
+			if slices.Contains(offloaded, part) != slices.Contains(g.offloaded, part) && !slices.Contains(parts, part) {
+				parts = append(parts, part)
+			}
+		}
+	}
+	if held { // or else it has failed, or belongs to an earlier attempt
+		c.issueMove(g, g.lastHeld, operation, parts)
+	}
+}
+
+// stepToMend returns a step whose work includes the group's broken call, or 0.
+func (c *Controller) stepToMend(g *group) int64 {
+	switch {
+	case !g.broken:
+	case g.lastHeld.Stage == importStage(g.model):
+		return min(c.lastUse(g.lastHeld.Step), c.plan.Steps)
+	case slices.ContainsFunc(c.plan.Stages, func(st pipeline.PlannedStage) bool { return st.Name == g.lastHeld.Stage }):
+		return g.lastHeld.Step
+	}
+	return 0
+}
+
+// quiet reports whether nothing is under way that could lead to another call.
+func (c *Controller) quiet() bool {
+	return len(c.jobs) == 0 && c.proposed == c.run.Step && c.wake.IsZero() &&
+		!slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == ready && g.busyRanks > 0 && !g.broken })
+}
+
+// resolveBrokenCalls restarts a group that is left in a call which this epoch will not make again.
+func (c *Controller) resolveBrokenCalls() {
+	quiet := c.quiet()
+	for _, g := range c.groups {
+		switch {
+		case g.phase != ready:
+		case g.broken && quiet:
+			c.fault([]*group{g}, state.Infrastructure, state.Cause{Message: c.nameOf(g) + " was left in a call that only some of its ranks received"})
+		case g.busyRanks > 0 && g.inFlight == 0 && c.reached(g.busySince.Add(c.deadlineOf(g.lastHeld.Stage))):
+			c.fault([]*group{g}, state.Infrastructure, causeOf(wire.Failf(wire.Deadline, "it is still busy with %s of step %d, past its deadline", g.lastHeld.Stage, g.lastHeld.Step), c.nameOf(g)))
+		}
+	}
+}
