@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -26,6 +28,17 @@ func (c *Controller) resumeHook(g *group) {
 			c.resumeMove(g, operation)
 		}
 	}
+}
+
+// awaitIdle follows a call from before the epoch. If it has spoiled one rank, the others may never return from it.
+func (c *Controller) awaitIdle(g *group, rank int) {
+	c.send(g.slots[rank].Node, &rpc.Request{Order: &rpc.Request_AwaitIdle{AwaitIdle: g.actor(rank)}}, func(reply *rpc.Reply) {
+		g.busyRanks--
+		repeated := slices.ContainsFunc(c.jobs, func(j *job) bool { return !j.over && j.op != &g.start && slices.Contains(j.groups, g) })
+		if failure := reply.Failure; failure != nil && failure.Code != wire.Stale && g.phase != down && !repeated {
+			c.fault([]*group{g}, blameFor(failure), causeOf(failure, fmt.Sprintf("%s failed in %s of step %d", g.describeRank(rank), g.lastHeld.Stage, g.lastHeld.Step)))
+		}
+	})
 }
 
 // resumeMove tells what was to move from how the ranks differ.

@@ -101,7 +101,7 @@ func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
 		if s.key(g) != held || !accepted(g) {
 			continue
 		}
-		if ch := c.channelFor(s); !ch.lease.running && slices.ContainsFunc(s.members, func(member *group) bool { return !c.holds(member, s.key(member)) }) {
+		if ch := c.channelFor(s); !ch.lease.running {
 			// The members are as the earlier leader prepared them, and this job keeps other work off them.
 			j := &job{op: &ch.lease.op, what: "leasing a port", groups: s.members, done: func(replies []*rpc.Reply) {
 				ch.lease.port = replies[0].GetPort()
@@ -120,8 +120,10 @@ func (c *Controller) issueSync(ch *channel, s sync) {
 	sender.hasTurn = false
 	host, _, _ := net.SplitHostPort(sender.slots[0].Node)
 	var roster []*wire.Member
+	firstRank := make(map[*group]int)
 	oneNode := true
 	for _, g := range members {
+		firstRank[g] = len(roster)
 		for rank, slot := range g.slots {
 			actor := g.actor(rank)
 			roster = append(roster, &wire.Member{Model: actor.Model, Replica: actor.Replica, Rank: actor.Rank})
@@ -131,19 +133,23 @@ func (c *Controller) issueSync(ch *channel, s sync) {
 	if oneNode {
 		host = "127.0.0.1"
 	}
+	// In a sync that is resumed, some may have done their part and gone on.
+	members = slices.DeleteFunc(slices.Clone(members), func(g *group) bool { return g.lastHeld != s.key(g) && c.holds(g, s.key(g)) })
 	j := &job{op: &ch.op, what: "syncing " + want.Describe(), spoils: true, done: func([]*rpc.Reply) {
-		for _, g := range members[1:] {
-			g.weights = want
+		for _, g := range members {
+			if g != sender {
+				g.weights = want
+			}
 		}
 		ch.op = op{}
 	}}
 	for _, g := range members {
-		c.addCall(j, g, s.key(g), func(int) *rpc.Call {
+		c.addCall(j, g, s.key(g), func(rank int) *rpc.Call {
 			call := &rpc.Call{KeepUntil: want.Step + 1, Invocation: &wire.Invocation{
 				Operation: wire.Operation_OPERATION_SEND_WEIGHTS, Step: want.Step, WeightVersion: want.Step,
 				Channel: &wire.Channel{
 					Address: net.JoinHostPort(host, strconv.Itoa(int(ch.lease.port))), Generation: ch.generation,
-					Members: roster, Senders: int32(len(sender.slots)), Index: int32(len(j.orders)),
+					Members: roster, Senders: int32(len(sender.slots)), Index: int32(firstRank[g] + rank),
 				},
 			}}
 			if g == sender {

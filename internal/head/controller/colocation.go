@@ -63,19 +63,22 @@ func (c *Controller) claim(work *op, parts []string, groups ...*group) bool {
 
 // evictRivals also reserves them for the rest of this pass, so that work of
 // lower precedence cannot take the GPU back before this work has had its turn.
-func (c *Controller) evictRivals(work *op, groups ...*group) (cleared bool) {
+func (c *Controller) evictRivals(work *op, groups ...*group) bool {
 	inTheWay := func(rival *group) bool { return rival.hasTurn && !slices.Contains(groups, rival) }
 	if slices.ContainsFunc(groups, func(g *group) bool {
 		return g.reservedFor != nil && g.reservedFor != work || slices.ContainsFunc(g.rivals, inTheWay)
 	}) {
 		return false
 	}
-	cleared = true
+	cleared, begun := true, false
 	for _, g := range groups {
-		g.wanted = true
 		for _, rival := range g.rivals {
 			cleared = c.evict(rival, work, slices.Contains(groups, rival)) && cleared
+			begun = begun || rival.moving.running
 		}
+	}
+	for _, g := range groups {
+		g.wanted, g.hasTurn = true, g.hasTurn || begun
 	}
 	return cleared
 }

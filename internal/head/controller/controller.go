@@ -109,6 +109,8 @@ func (c *Controller) observe(cluster *state.State) {
 	switch {
 	case c.epoch == nil || c.recoveries != c.run.Recoveries || c.ending != ending:
 		c.beginEpoch(ending)
+	case c.run.Step > c.proposed: // a commit of the last epoch has landed in this one
+		c.beginEpoch(ending)
 	case !ending && c.run != previous:
 		c.followGroups()
 	}

@@ -84,25 +84,35 @@ func (j *job) describe(i int, verb string) string {
 	return text
 }
 
+func blameFor(failure *wire.Failure) state.Blame {
+	if failure.Code == wire.User {
+		return state.User
+	}
+	return state.Infrastructure
+}
+
 // failJob decides what a failure costs: another try, a restart, or the run.
 func (c *Controller) failJob(j *job) {
 	c.end(j)
 	code, g := j.failure.Code, j.orders[j.culprit].group
-	verb, blame := "failed", state.Infrastructure
+	verb, blame := "failed", blameFor(j.failure)
 	switch code {
 	case wire.ActorDied:
 		verb = "died"
 	case wire.Deadline:
 		verb = "hung"
-	case wire.User:
-		blame = state.User
 	}
 	cause := causeOf(j.failure, j.describe(j.culprit, verb))
 	passing := code == wire.InputLost || code == wire.PeerLost
-	if call := j.orders[j.culprit].request.GetCall(); call != nil {
+	call := j.orders[j.culprit].request.GetCall()
+	if call != nil {
 		delete(c.heldCalls, call.Id.Key())
 	}
 	switch {
+	case code == wire.Stale && call != nil && call.KeepUntil <= c.run.Step: // the steps that needed it have done without
+	case code == wire.Stale:
+		// The worker has restarted or this head is deposed. Work that is moved elsewhere now could only do harm.
+		c.startOver(cause)
 	case code == wire.Invalid || code == wire.Exhausted:
 		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid}})
 	case g != nil && (j.spoils || code == wire.ActorDied || code == wire.Deadline || g.model.Trains && !passing):
@@ -136,10 +146,15 @@ func (c *Controller) retryUserError(o *op, cause state.Cause) {
 
 func (c *Controller) retryDisturbance(o *op, cause state.Cause) {
 	if o.disturbances++; o.disturbances >= disturbanceBackoff.Tries {
-		c.proposeAndHalt(state.Command{Fault: &state.Fault{Blame: state.Infrastructure, Cause: cause, Recoveries: c.recoveries}})
+		c.startOver(cause)
 		return
 	}
 	o.notBefore = c.now.Add(disturbanceBackoff.Wait(o.disturbances))
+}
+
+// startOver has the controller take stock again, and restarts nothing.
+func (c *Controller) startOver(cause state.Cause) {
+	c.proposeAndHalt(state.Command{Fault: &state.Fault{Blame: state.Infrastructure, Cause: cause, Recoveries: c.recoveries}})
 }
 
 // fault has the groups restarted. The first takes the blame.

@@ -54,7 +54,7 @@ type group struct {
 	rivals    []*group
 	offloaded []string
 	moving    op
-	// hasTurn keeps it there from an onload until the call that this was for.
+	// hasTurn keeps it there from the first move until the call that this was for.
 	hasTurn bool
 	// These two last for one pass: some work has asked for it, or for its absence.
 	wanted      bool

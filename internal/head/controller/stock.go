@@ -84,15 +84,16 @@ func (c *Controller) adopt(g *group) {
 	furthest := slices.MaxFunc(ranks, func(a, b *rpc.HeldActor) int { return int(a.Accepted) - int(b.Accepted) })
 	g.weights, g.offloaded, g.lastHeld = furthest.Weights, furthest.Offloaded, furthest.Last.Key()
 	g.lastHeld.Rank = 0
-	for rank, held := range ranks {
+	for _, held := range ranks {
 		g.broken = g.broken || held.Accepted != furthest.Accepted
 		if !held.Weights.Equal(g.weights) {
 			g.weights = nil
 		}
-		if held.Busy {
-			g.busyRanks++
-			g.busySince = c.now
-			c.send(g.slots[rank].Node, &rpc.Request{Order: &rpc.Request_AwaitIdle{AwaitIdle: held.Id}}, func(*rpc.Reply) { g.busyRanks-- })
+	}
+	if slices.ContainsFunc(ranks, (*rpc.HeldActor).GetBusy) {
+		g.busyRanks, g.busySince = len(ranks), c.now
+		for rank := range ranks {
+			c.awaitIdle(g, rank)
 		}
 	}
 	if t := c.trainer(g.model.Name); t != nil {

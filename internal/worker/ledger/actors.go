@@ -64,11 +64,15 @@ func (l *Ledger) awaitExit(id *rpc.ActorID, answer Answer) {
 	}
 }
 
+// awaitIdle answers with a failure only if the actor can take no more calls.
 func (l *Ledger) awaitIdle(id *rpc.ActorID, answer Answer) {
-	if actor, failure := l.Find(id); failure != nil || actor.last == nil || actor.last.finished {
+	switch actor, failure := l.Find(id); {
+	case failure != nil:
 		answer(&rpc.Reply{Failure: failure})
-	} else {
-		actor.last.join(answer)
+	case actor.last == nil:
+		answer(&rpc.Reply{})
+	default:
+		actor.last.join(func(*rpc.Reply) { answer(&rpc.Reply{Failure: actor.spoiled}) })
 	}
 }
 

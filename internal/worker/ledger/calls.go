@@ -166,7 +166,7 @@ func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure)
 
 // spoilsOnFailure reports whether a failure leaves the actor's state unknown, or its group out of step.
 func (c *Call) spoilsOnFailure() bool {
-	return c.Request.Mutates || c.Request.GroupTag != 0 || len(c.Request.Invocation.GetParts()) > 0
+	return c.Request.Mutates || c.Request.GroupTag != 0 || len(c.Request.Invocation.GetParts()) > 0 || c.Request.Invocation.GetChannel() != nil
 }
 
 func (a *Actor) settle(call *Call, failure *wire.Failure) {
