@@ -16,6 +16,8 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    staticcheck:
+      dot-import-whitelist: [github.com/callboard/callboard/internal/e2e/harness]
     misspell:
       ignore-rules: [cancelled]
   exclusions:
@@ -25,6 +27,10 @@ linters:
       - path: _test\.go
         linters: [revive]
         text: "^(exported|package-comments):"
+      # End-to-end tests read as scripts with the harness's verbs unqualified.
+      - path: internal/e2e/.*_test\.go
+        linters: [revive]
+        text: "^dot-imports:"
 formatters:
   enable: [gofmt, goimports]
   settings:

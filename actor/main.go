@@ -3,8 +3,6 @@ package actor
 import (
 	"fmt"
 	"os"
-	"os/signal"
-	"runtime/pprof"
 	"syscall"
 
 	"github.com/callboard/callboard/internal/wire"
@@ -43,14 +41,4 @@ func serveInherited() error {
 		return fmt.Errorf("opening the socket to the worker: %w", err)
 	}
 	return newHost(socket.New(conn)).serve()
-}
-
-func dumpStacksOnSignal(to *os.File) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGUSR1)
-	go func() {
-		for range signals {
-			_ = pprof.Lookup("goroutine").WriteTo(to, 2)
-		}
-	}()
 }

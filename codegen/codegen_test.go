@@ -56,7 +56,7 @@ func goTool(t *testing.T, dir string, args ...string) {
 func TestGeneratedCodeWorks(t *testing.T) {
 	dir := userModule(t)
 	ok(t, os.CopyFS(dir, os.DirFS("testdata/features")))
-	ok(t, codegen.Generate(t.Context(), dir, codegen.Options{NoClient: true}))
+	ok(t, codegen.Generate(t.Context(), dir, codegen.Options{}))
 	goTool(t, dir, "vet")
 	goTool(t, dir, "test")
 }

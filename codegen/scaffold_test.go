@@ -16,7 +16,7 @@ func TestANewActorRuns(t *testing.T) {
 	dir := filepath.Join(module, "judge")
 	const actorgen = "github.com/callboard/callboard/cmd/actorgen"
 	for range 2 {
-		goTool(t, module, "run", actorgen, "new", "-client=false", "judge", "Judge")
+		goTool(t, module, "run", actorgen, "new", "judge", "Judge")
 	}
 	goTool(t, module, "run", actorgen, "new", "-method", "LogProbs", "judge/main.go")
 	goTool(t, module, "generate", "./...")

@@ -53,6 +53,7 @@ func (h *Head) Join(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--join: %w", headclient.Plain(err))
 	}
+	h.log.Info("joined the cluster")
 	return nil
 }
 

@@ -37,16 +37,16 @@ type driverCall struct {
 // Session implements the gRPC service.
 func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 	life := w.life.Load()
-	ctx, cancel := context.WithCancel(stream.Context())
-	defer cancel()
-	defer context.AfterFunc(life.ctx, cancel)()
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(life.ctx, func() { cancel(status.Error(codes.Unavailable, "the worker has dropped all that it held")) })()
 	s := &session{life: life, ctx: ctx, outbox: queue.New[*rpc.Reply](), calls: map[uint64]*driverCall{}}
 	go func() {
-		defer cancel()
 		defer s.close()
 		for {
 			requests, err := stream.Recv()
 			if err != nil {
+				cancel(err)
 				return
 			}
 			for _, request := range requests.Requests {
@@ -54,8 +54,8 @@ func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 			}
 		}
 	}()
-	err := link.Drain(ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) })
-	return status.Errorf(codes.Unavailable, "the session has ended: %v", err)
+	cancel(link.Drain(ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) }))
+	return context.Cause(ctx)
 }
 
 func (s *session) handle(request *rpc.Request) {

@@ -165,3 +165,19 @@ func lockBuilds(dir string) (*os.File, error) {
 	}
 	return lock, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)
 }
+
+// AwaitLog waits until the command has logged some text.
+func (p *Process) AwaitLog(text string) {
+	p.env.T.Helper()
+	Await(p.env.T, fmt.Sprintf("%q from %s", text, p.name), func() bool { return strings.Contains(p.Stderr(), text) })
+}
+
+// AwaitAddress returns the address that a head or worker logs when it starts.
+func (p *Process) AwaitAddress() string {
+	p.env.T.Helper()
+	const key = `"address": "`
+	p.AwaitLog(key)
+	_, rest, _ := strings.Cut(p.Stderr(), key)
+	address, _, _ := strings.Cut(rest, `"`)
+	return address
+}
