@@ -62,6 +62,8 @@ type WorkerStatus struct {
 	StoreUsed   int64             `json:"store_used"`
 	StoreBudget int64             `json:"store_budget"`
 	GPUs        []GPUStatus       `json:"gpus,omitempty"`
+	// GPUNotes says why it has no GPUs, or what it cannot tell of them.
+	GPUNotes []string `json:"gpu_notes,omitempty"`
 }
 
 // GPUStatus is one GPU. What it does not report is nil.
@@ -78,6 +80,17 @@ type GPUStatus struct {
 	Unhealthy string `json:"unhealthy,omitempty"`
 	// Owners are the ranks that it is given to, as RUN/MODEL/REPLICA/RANK.
 	Owners []string `json:"owners,omitempty"`
+	// Processes are all that compute on it, whoever has started them.
+	Processes []GPUProcess `json:"processes,omitempty"`
+}
+
+// GPUProcess is a process that computes on a GPU.
+type GPUProcess struct {
+	PID int `json:"pid"`
+	// Memory is in bytes, or nil if the driver does not tell.
+	Memory *int64 `json:"memory"`
+	// ActorPID is the PID of the actor that is this process or has started it, or else 0.
+	ActorPID int `json:"actor_pid,omitempty"`
 }
 
 // ActorStatus is one rank.
@@ -90,6 +103,8 @@ type ActorStatus struct {
 	PID    int    `json:"pid"`
 	Worker string `json:"worker"`
 	GPUs   []int  `json:"gpus,omitempty"`
+	// GPUMemory is the bytes that it and its child processes hold, over all GPUs. It is nil if none are known.
+	GPUMemory *int64 `json:"gpu_memory,omitempty"`
 }
 
 // RunStatus is a pipeline run, or a group that a driver has spawned.
@@ -172,6 +187,7 @@ func (s *Status) fill(response *rpc.StatusResponse) {
 	for _, worker := range response.Workers {
 		report := worker.Report
 		w := WorkerStatus{Addr: report.Address, State: worker.State, Labels: report.Labels, CPUs: report.Cpus, Memory: report.Memory, StoreUsed: report.StoreUsed, StoreBudget: report.StoreBudget}
+		w.GPUNotes = report.GpuNotes
 		if w.State != "ready" && w.State != "draining" {
 			s.problem("the worker %s is %s", w.Addr, w.State)
 		}
@@ -179,6 +195,7 @@ func (s *Status) fill(response *rpc.StatusResponse) {
 			w.GPUs = append(w.GPUs, GPUStatus{
 				Index: i, UUID: gpu.Uuid, Model: gpu.Model, Simulated: gpu.Simulated, Memory: gpu.Memory,
 				MemoryUsed: gpu.MemoryUsed, Utilization: gpu.Utilization, Unhealthy: gpu.Unhealthy, Owners: owners[device{w.Addr, i}],
+				Processes: gpuProcesses(gpu),
 			})
 			if gpu.Unhealthy != "" {
 				s.problem("GPU %d on %s is cordoned: %s", i, w.Addr, gpu.Unhealthy)
@@ -186,10 +203,40 @@ func (s *Status) fill(response *rpc.StatusResponse) {
 		}
 		s.Workers = append(s.Workers, w)
 	}
+	s.addUpGPUMemory()
 	for _, run := range response.Runs {
 		s.Runs = append(s.Runs, RunStatus{
 			ID: run.Id, Name: run.Name, State: run.State, Step: int(run.Step), Steps: int(run.Steps),
 			Checkpoint: int(run.Checkpoint), Attempt: int(run.Attempt), Out: run.Out, Reason: run.Reason,
 		})
+	}
+}
+
+func gpuProcesses(gpu *rpc.GPU) (processes []GPUProcess) {
+	for _, process := range gpu.Processes {
+		processes = append(processes, GPUProcess{PID: int(process.Pid), Memory: process.Memory, ActorPID: int(process.ActorPid)})
+	}
+	return processes
+}
+
+func (s *Status) addUpGPUMemory() {
+	type actor struct {
+		worker string
+		pid    int
+	}
+	held := make(map[actor]int64)
+	for _, w := range s.Workers {
+		for _, gpu := range w.GPUs {
+			for _, process := range gpu.Processes {
+				if process.ActorPID != 0 && process.Memory != nil {
+					held[actor{w.Addr, process.ActorPID}] += *process.Memory
+				}
+			}
+		}
+	}
+	for i, a := range s.Actors {
+		if memory, ok := held[actor{a.Worker, a.PID}]; ok {
+			s.Actors[i].GPUMemory = &memory
+		}
 	}
 }

@@ -70,7 +70,7 @@ func (w *Worker) beat(ctx context.Context, cluster string) (response *rpc.Heartb
 		Address: w.address, Incarnation: life.incarnation, Cluster: cluster, Protocol: wire.Protocol,
 		Labels: w.config.Labels, Cpus: w.config.CPUs, Memory: w.config.Memory, Runs: life.runIDs(),
 	}
-	report.Gpus, report.GpuLinks = w.gpus.report()
+	w.gpus.report(report)
 	report.StoreUsed, report.StoreBudget = life.store.Usage()
 	err = w.heads.Once(ctx, func(head rpc.HeadClient) error {
 		ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)

@@ -75,6 +75,7 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	if p.child, err = supervise.Start(spec); err != nil {
 		return nil, wire.AsFailure(err, wire.Invalid)
 	}
+	l.gpus.track(p.child)
 	go p.receive()
 	return p, nil
 }

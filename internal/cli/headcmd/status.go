@@ -97,7 +97,7 @@ func printSection(header string, rows [][]any) {
 func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func printStatus(status cluster.Status) {
-	var heads, workers, gpus, actors [][]any
+	var heads, workers, notes, gpus, actors [][]any
 	reachable := 0
 	for _, head := range status.Heads {
 		role := "unreachable"
@@ -116,6 +116,9 @@ func printStatus(status cluster.Status) {
 			labels = append(labels, key+"="+w.Labels[key])
 		}
 		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreBudget), strings.Join(labels, ",")})
+		for _, note := range w.GPUNotes {
+			notes = append(notes, []any{w.Addr, note})
+		}
 		for _, gpu := range w.GPUs {
 			gpus = append(gpus, gpuRow(w.Addr, gpu))
 		}
@@ -125,12 +128,17 @@ func printStatus(status cluster.Status) {
 		if a.PID == 0 {
 			pid = "starting"
 		}
-		actors = append(actors, []any{a.Run, a.Model, a.Replica, a.Rank, pid, a.Worker, strings.Trim(fmt.Sprint(a.GPUs), "[]")})
+		held := ""
+		if a.GPUMemory != nil {
+			held = size(*a.GPUMemory)
+		}
+		actors = append(actors, []any{a.Run, a.Model, a.Replica, a.Rank, pid, a.Worker, strings.Trim(fmt.Sprint(a.GPUs), "[]"), held})
 	}
 	printSection("HEAD ROLE", heads)
 	printSection("WORKER STATE CPUS MEMORY GPUS STORE LABELS", workers)
+	printSection("WORKER NOTE", notes)
 	printSection("WORKER GPU MODEL MEMORY BUSY OWNERS", gpus)
-	printSection("RUN MODEL REPLICA RANK PID WORKER GPUS", actors)
+	printSection("RUN MODEL REPLICA RANK PID WORKER GPUS GPU-MEMORY", actors)
 	const shownRuns = 10
 	if len(status.Runs) > 0 {
 		fmt.Println()
@@ -149,6 +157,12 @@ func gpuRow(worker string, gpu cluster.GPUStatus) []any {
 	}
 	if gpu.Utilization != nil {
 		busy = fmt.Sprintf("%d%%", *gpu.Utilization)
+	}
+	// What others hold on a GPU is a common cause of running out of memory.
+	for _, process := range gpu.Processes {
+		if process.ActorPID == 0 && process.Memory != nil {
+			owners = strings.TrimSpace(fmt.Sprintf("%s (pid %d holds %s)", owners, process.PID, size(*process.Memory)))
+		}
 	}
 	if gpu.Unhealthy != "" {
 		owners = "cordoned: " + gpu.Unhealthy

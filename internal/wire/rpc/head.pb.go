@@ -188,10 +188,12 @@ type HeartbeatRequest struct {
 	// The score of the link between each pair of GPUs, row by row.
 	GpuLinks []int32 `protobuf:"varint,8,rep,packed,name=gpu_links,json=gpuLinks,proto3" json:"gpu_links,omitempty"`
 	// The runs that hold anything here.
-	Runs          []string `protobuf:"bytes,9,rep,name=runs,proto3" json:"runs,omitempty"`
-	StoreUsed     int64    `protobuf:"varint,10,opt,name=store_used,json=storeUsed,proto3" json:"store_used,omitempty"`
-	StoreBudget   int64    `protobuf:"varint,11,opt,name=store_budget,json=storeBudget,proto3" json:"store_budget,omitempty"`
-	Protocol      uint32   `protobuf:"varint,12,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Runs        []string `protobuf:"bytes,9,rep,name=runs,proto3" json:"runs,omitempty"`
+	StoreUsed   int64    `protobuf:"varint,10,opt,name=store_used,json=storeUsed,proto3" json:"store_used,omitempty"`
+	StoreBudget int64    `protobuf:"varint,11,opt,name=store_budget,json=storeBudget,proto3" json:"store_budget,omitempty"`
+	Protocol    uint32   `protobuf:"varint,12,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Why the node has no GPUs, or what it cannot tell of them.
+	GpuNotes      []string `protobuf:"bytes,13,rep,name=gpu_notes,json=gpuNotes,proto3" json:"gpu_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +312,13 @@ func (x *HeartbeatRequest) GetProtocol() uint32 {
 	return 0
 }
 
+func (x *HeartbeatRequest) GetGpuNotes() []string {
+	if x != nil {
+		return x.GpuNotes
+	}
+	return nil
+}
+
 type GPU struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Uuid      string                 `protobuf:"bytes,1,opt,name=uuid,proto3" json:"uuid,omitempty"`
@@ -317,9 +326,10 @@ type GPU struct {
 	Memory    int64                  `protobuf:"varint,3,opt,name=memory,proto3" json:"memory,omitempty"`
 	Simulated bool                   `protobuf:"varint,4,opt,name=simulated,proto3" json:"simulated,omitempty"`
 	// Why it may not be used, or empty.
-	Unhealthy     string `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
-	MemoryUsed    *int64 `protobuf:"varint,6,opt,name=memory_used,json=memoryUsed,proto3,oneof" json:"memory_used,omitempty"`
-	Utilization   *int32 `protobuf:"varint,7,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	Unhealthy     string        `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	MemoryUsed    *int64        `protobuf:"varint,6,opt,name=memory_used,json=memoryUsed,proto3,oneof" json:"memory_used,omitempty"`
+	Utilization   *int32        `protobuf:"varint,7,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	Processes     []*GPUProcess `protobuf:"bytes,8,rep,name=processes,proto3" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +413,74 @@ func (x *GPU) GetUtilization() int32 {
 	return 0
 }
 
+func (x *GPU) GetProcesses() []*GPUProcess {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
+type GPUProcess struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Pid    int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Memory *int64                 `protobuf:"varint,2,opt,name=memory,proto3,oneof" json:"memory,omitempty"`
+	// The actor that is this process or has started it, or 0.
+	ActorPid      int32 `protobuf:"varint,3,opt,name=actor_pid,json=actorPid,proto3" json:"actor_pid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPUProcess) Reset() {
+	*x = GPUProcess{}
+	mi := &file_callboard_v1_head_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPUProcess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPUProcess) ProtoMessage() {}
+
+func (x *GPUProcess) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_head_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPUProcess.ProtoReflect.Descriptor instead.
+func (*GPUProcess) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GPUProcess) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *GPUProcess) GetMemory() int64 {
+	if x != nil && x.Memory != nil {
+		return *x.Memory
+	}
+	return 0
+}
+
+func (x *GPUProcess) GetActorPid() int32 {
+	if x != nil {
+		return x.ActorPid
+	}
+	return 0
+}
+
 type HeartbeatResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -417,7 +495,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[5]
+	mi := &file_callboard_v1_head_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +507,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[5]
+	mi := &file_callboard_v1_head_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +520,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{5}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HeartbeatResponse) GetCluster() string {
@@ -488,7 +566,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[6]
+	mi := &file_callboard_v1_head_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +578,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[6]
+	mi := &file_callboard_v1_head_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +591,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{6}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{7}
 }
 
 type StatusResponse struct {
@@ -528,7 +606,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[7]
+	mi := &file_callboard_v1_head_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +618,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[7]
+	mi := &file_callboard_v1_head_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +631,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StatusResponse) GetHeads() []*HeadStatus {
@@ -595,7 +673,7 @@ type HeadStatus struct {
 
 func (x *HeadStatus) Reset() {
 	*x = HeadStatus{}
-	mi := &file_callboard_v1_head_proto_msgTypes[8]
+	mi := &file_callboard_v1_head_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +685,7 @@ func (x *HeadStatus) String() string {
 func (*HeadStatus) ProtoMessage() {}
 
 func (x *HeadStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[8]
+	mi := &file_callboard_v1_head_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +698,7 @@ func (x *HeadStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeadStatus.ProtoReflect.Descriptor instead.
 func (*HeadStatus) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HeadStatus) GetAddress() string {
@@ -655,7 +733,7 @@ type WorkerStatus struct {
 
 func (x *WorkerStatus) Reset() {
 	*x = WorkerStatus{}
-	mi := &file_callboard_v1_head_proto_msgTypes[9]
+	mi := &file_callboard_v1_head_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +745,7 @@ func (x *WorkerStatus) String() string {
 func (*WorkerStatus) ProtoMessage() {}
 
 func (x *WorkerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[9]
+	mi := &file_callboard_v1_head_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +758,7 @@ func (x *WorkerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerStatus.ProtoReflect.Descriptor instead.
 func (*WorkerStatus) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WorkerStatus) GetState() string {
@@ -711,7 +789,7 @@ type ActorStatus struct {
 
 func (x *ActorStatus) Reset() {
 	*x = ActorStatus{}
-	mi := &file_callboard_v1_head_proto_msgTypes[10]
+	mi := &file_callboard_v1_head_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +801,7 @@ func (x *ActorStatus) String() string {
 func (*ActorStatus) ProtoMessage() {}
 
 func (x *ActorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[10]
+	mi := &file_callboard_v1_head_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +814,7 @@ func (x *ActorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorStatus.ProtoReflect.Descriptor instead.
 func (*ActorStatus) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ActorStatus) GetRun() string {
@@ -797,7 +875,7 @@ type RunStatus struct {
 
 func (x *RunStatus) Reset() {
 	*x = RunStatus{}
-	mi := &file_callboard_v1_head_proto_msgTypes[11]
+	mi := &file_callboard_v1_head_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +887,7 @@ func (x *RunStatus) String() string {
 func (*RunStatus) ProtoMessage() {}
 
 func (x *RunStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[11]
+	mi := &file_callboard_v1_head_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +900,7 @@ func (x *RunStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunStatus.ProtoReflect.Descriptor instead.
 func (*RunStatus) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunStatus) GetId() string {
@@ -927,7 +1005,7 @@ type BundleChunk struct {
 
 func (x *BundleChunk) Reset() {
 	*x = BundleChunk{}
-	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1017,7 @@ func (x *BundleChunk) String() string {
 func (*BundleChunk) ProtoMessage() {}
 
 func (x *BundleChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[12]
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1030,7 @@ func (x *BundleChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BundleChunk.ProtoReflect.Descriptor instead.
 func (*BundleChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BundleChunk) GetSha256() string {
@@ -993,7 +1071,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1083,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1096,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SubmitRequest) GetKey() string {
@@ -1116,7 +1194,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1206,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1219,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SubmitResponse) GetRun() string {
@@ -1169,7 +1247,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1259,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1272,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchRequest) GetRun() string {
@@ -1223,7 +1301,7 @@ type RunUpdate struct {
 
 func (x *RunUpdate) Reset() {
 	*x = RunUpdate{}
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1313,7 @@ func (x *RunUpdate) String() string {
 func (*RunUpdate) ProtoMessage() {}
 
 func (x *RunUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1326,7 @@ func (x *RunUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunUpdate.ProtoReflect.Descriptor instead.
 func (*RunUpdate) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RunUpdate) GetStatus() *RunStatus {
@@ -1283,7 +1361,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1373,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1386,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StopRequest) GetRun() string {
@@ -1340,7 +1418,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1430,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1443,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LogsRequest) GetRun() string {
@@ -1420,7 +1498,7 @@ type LogChunk struct {
 
 func (x *LogChunk) Reset() {
 	*x = LogChunk{}
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1432,7 +1510,7 @@ func (x *LogChunk) String() string {
 func (*LogChunk) ProtoMessage() {}
 
 func (x *LogChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1445,7 +1523,7 @@ func (x *LogChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogChunk.ProtoReflect.Descriptor instead.
 func (*LogChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LogChunk) GetName() string {
@@ -1471,7 +1549,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1561,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1574,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExecResponse) GetResults() []*CommandResult {
@@ -1517,7 +1595,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1607,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1620,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DrainRequest) GetNode() string {
@@ -1569,7 +1647,7 @@ type ChangeHeadsRequest struct {
 
 func (x *ChangeHeadsRequest) Reset() {
 	*x = ChangeHeadsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1659,7 @@ func (x *ChangeHeadsRequest) String() string {
 func (*ChangeHeadsRequest) ProtoMessage() {}
 
 func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1672,7 @@ func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHeadsRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHeadsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ChangeHeadsRequest) GetAdd() string {
@@ -1629,7 +1707,7 @@ type SpawnRequest struct {
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1719,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1732,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SpawnRequest) GetKey() string {
@@ -1722,7 +1800,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1812,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1825,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SpawnResponse) GetRun() string {
@@ -1770,7 +1848,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +1860,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +1873,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LocateRequest) GetRun() string {
@@ -1832,7 +1910,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1922,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1935,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LocateResponse) GetRun() string {
@@ -1897,7 +1975,7 @@ type KeepAliveRequest struct {
 
 func (x *KeepAliveRequest) Reset() {
 	*x = KeepAliveRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[27]
+	mi := &file_callboard_v1_head_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +1987,7 @@ func (x *KeepAliveRequest) String() string {
 func (*KeepAliveRequest) ProtoMessage() {}
 
 func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[27]
+	mi := &file_callboard_v1_head_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2000,7 @@ func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepAliveRequest.ProtoReflect.Descriptor instead.
 func (*KeepAliveRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *KeepAliveRequest) GetOwner() string {
@@ -1945,7 +2023,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
 	"\x05heads\x18\x02 \x03(\tR\x05heads\x12\x18\n" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
-	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\"\xc9\x03\n" +
+	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\"\xe6\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +
@@ -1960,10 +2038,11 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"store_used\x18\n" +
 	" \x01(\x03R\tstoreUsed\x12!\n" +
 	"\fstore_budget\x18\v \x01(\x03R\vstoreBudget\x12\x1a\n" +
-	"\bprotocol\x18\f \x01(\rR\bprotocol\x1a9\n" +
+	"\bprotocol\x18\f \x01(\rR\bprotocol\x12\x1b\n" +
+	"\tgpu_notes\x18\r \x03(\tR\bgpuNotes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa8\x02\n" +
 	"\x03GPU\x12\x12\n" +
 	"\x04uuid\x18\x01 \x01(\tR\x04uuid\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
@@ -1972,9 +2051,16 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\x12$\n" +
 	"\vmemory_used\x18\x06 \x01(\x03H\x00R\n" +
 	"memoryUsed\x88\x01\x01\x12%\n" +
-	"\vutilization\x18\a \x01(\x05H\x01R\vutilization\x88\x01\x01B\x0e\n" +
+	"\vutilization\x18\a \x01(\x05H\x01R\vutilization\x88\x01\x01\x126\n" +
+	"\tprocesses\x18\b \x03(\v2\x18.callboard.v1.GPUProcessR\tprocessesB\x0e\n" +
 	"\f_memory_usedB\x0e\n" +
-	"\f_utilization\"\x99\x01\n" +
+	"\f_utilization\"c\n" +
+	"\n" +
+	"GPUProcess\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1b\n" +
+	"\x06memory\x18\x02 \x01(\x03H\x00R\x06memory\x88\x01\x01\x12\x1b\n" +
+	"\tactor_pid\x18\x03 \x01(\x05R\bactorPidB\t\n" +
+	"\a_memory\"\x99\x01\n" +
 	"\x11HeartbeatResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
 	"\x05reset\x18\x02 \x01(\bR\x05reset\x12\x1d\n" +
@@ -2135,95 +2221,97 @@ func file_callboard_v1_head_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_head_proto_rawDescData
 }
 
-var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_callboard_v1_head_proto_goTypes = []any{
 	(*Done)(nil),               // 0: callboard.v1.Done
 	(*LeaderRequest)(nil),      // 1: callboard.v1.LeaderRequest
 	(*Leadership)(nil),         // 2: callboard.v1.Leadership
 	(*HeartbeatRequest)(nil),   // 3: callboard.v1.HeartbeatRequest
 	(*GPU)(nil),                // 4: callboard.v1.GPU
-	(*HeartbeatResponse)(nil),  // 5: callboard.v1.HeartbeatResponse
-	(*StatusRequest)(nil),      // 6: callboard.v1.StatusRequest
-	(*StatusResponse)(nil),     // 7: callboard.v1.StatusResponse
-	(*HeadStatus)(nil),         // 8: callboard.v1.HeadStatus
-	(*WorkerStatus)(nil),       // 9: callboard.v1.WorkerStatus
-	(*ActorStatus)(nil),        // 10: callboard.v1.ActorStatus
-	(*RunStatus)(nil),          // 11: callboard.v1.RunStatus
-	(*BundleChunk)(nil),        // 12: callboard.v1.BundleChunk
-	(*SubmitRequest)(nil),      // 13: callboard.v1.SubmitRequest
-	(*SubmitResponse)(nil),     // 14: callboard.v1.SubmitResponse
-	(*WatchRequest)(nil),       // 15: callboard.v1.WatchRequest
-	(*RunUpdate)(nil),          // 16: callboard.v1.RunUpdate
-	(*StopRequest)(nil),        // 17: callboard.v1.StopRequest
-	(*LogsRequest)(nil),        // 18: callboard.v1.LogsRequest
-	(*LogChunk)(nil),           // 19: callboard.v1.LogChunk
-	(*ExecResponse)(nil),       // 20: callboard.v1.ExecResponse
-	(*DrainRequest)(nil),       // 21: callboard.v1.DrainRequest
-	(*ChangeHeadsRequest)(nil), // 22: callboard.v1.ChangeHeadsRequest
-	(*SpawnRequest)(nil),       // 23: callboard.v1.SpawnRequest
-	(*SpawnResponse)(nil),      // 24: callboard.v1.SpawnResponse
-	(*LocateRequest)(nil),      // 25: callboard.v1.LocateRequest
-	(*LocateResponse)(nil),     // 26: callboard.v1.LocateResponse
-	(*KeepAliveRequest)(nil),   // 27: callboard.v1.KeepAliveRequest
-	nil,                        // 28: callboard.v1.HeartbeatRequest.LabelsEntry
-	nil,                        // 29: callboard.v1.RunStatus.WeightsSha256Entry
-	nil,                        // 30: callboard.v1.SubmitRequest.BinariesEntry
-	nil,                        // 31: callboard.v1.LogsRequest.OffsetsEntry
-	(*ActorID)(nil),            // 32: callboard.v1.ActorID
-	(*CommandResult)(nil),      // 33: callboard.v1.CommandResult
-	(*Command)(nil),            // 34: callboard.v1.Command
+	(*GPUProcess)(nil),         // 5: callboard.v1.GPUProcess
+	(*HeartbeatResponse)(nil),  // 6: callboard.v1.HeartbeatResponse
+	(*StatusRequest)(nil),      // 7: callboard.v1.StatusRequest
+	(*StatusResponse)(nil),     // 8: callboard.v1.StatusResponse
+	(*HeadStatus)(nil),         // 9: callboard.v1.HeadStatus
+	(*WorkerStatus)(nil),       // 10: callboard.v1.WorkerStatus
+	(*ActorStatus)(nil),        // 11: callboard.v1.ActorStatus
+	(*RunStatus)(nil),          // 12: callboard.v1.RunStatus
+	(*BundleChunk)(nil),        // 13: callboard.v1.BundleChunk
+	(*SubmitRequest)(nil),      // 14: callboard.v1.SubmitRequest
+	(*SubmitResponse)(nil),     // 15: callboard.v1.SubmitResponse
+	(*WatchRequest)(nil),       // 16: callboard.v1.WatchRequest
+	(*RunUpdate)(nil),          // 17: callboard.v1.RunUpdate
+	(*StopRequest)(nil),        // 18: callboard.v1.StopRequest
+	(*LogsRequest)(nil),        // 19: callboard.v1.LogsRequest
+	(*LogChunk)(nil),           // 20: callboard.v1.LogChunk
+	(*ExecResponse)(nil),       // 21: callboard.v1.ExecResponse
+	(*DrainRequest)(nil),       // 22: callboard.v1.DrainRequest
+	(*ChangeHeadsRequest)(nil), // 23: callboard.v1.ChangeHeadsRequest
+	(*SpawnRequest)(nil),       // 24: callboard.v1.SpawnRequest
+	(*SpawnResponse)(nil),      // 25: callboard.v1.SpawnResponse
+	(*LocateRequest)(nil),      // 26: callboard.v1.LocateRequest
+	(*LocateResponse)(nil),     // 27: callboard.v1.LocateResponse
+	(*KeepAliveRequest)(nil),   // 28: callboard.v1.KeepAliveRequest
+	nil,                        // 29: callboard.v1.HeartbeatRequest.LabelsEntry
+	nil,                        // 30: callboard.v1.RunStatus.WeightsSha256Entry
+	nil,                        // 31: callboard.v1.SubmitRequest.BinariesEntry
+	nil,                        // 32: callboard.v1.LogsRequest.OffsetsEntry
+	(*ActorID)(nil),            // 33: callboard.v1.ActorID
+	(*CommandResult)(nil),      // 34: callboard.v1.CommandResult
+	(*Command)(nil),            // 35: callboard.v1.Command
 }
 var file_callboard_v1_head_proto_depIdxs = []int32{
-	28, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
+	29, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
 	4,  // 1: callboard.v1.HeartbeatRequest.gpus:type_name -> callboard.v1.GPU
-	8,  // 2: callboard.v1.StatusResponse.heads:type_name -> callboard.v1.HeadStatus
-	9,  // 3: callboard.v1.StatusResponse.workers:type_name -> callboard.v1.WorkerStatus
-	10, // 4: callboard.v1.StatusResponse.actors:type_name -> callboard.v1.ActorStatus
-	11, // 5: callboard.v1.StatusResponse.runs:type_name -> callboard.v1.RunStatus
-	3,  // 6: callboard.v1.WorkerStatus.report:type_name -> callboard.v1.HeartbeatRequest
-	32, // 7: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
-	29, // 8: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
-	30, // 9: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
-	11, // 10: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
-	31, // 11: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
-	33, // 12: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
-	32, // 13: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
-	10, // 14: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
-	1,  // 15: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
-	3,  // 16: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
-	6,  // 17: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
-	12, // 18: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
-	12, // 19: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
-	13, // 20: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
-	15, // 21: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
-	17, // 22: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
-	18, // 23: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
-	34, // 24: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
-	21, // 25: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
-	22, // 26: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
-	23, // 27: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
-	25, // 28: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
-	27, // 29: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
-	2,  // 30: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
-	5,  // 31: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
-	7,  // 32: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
-	0,  // 33: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
-	12, // 34: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
-	14, // 35: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
-	16, // 36: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
-	11, // 37: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
-	19, // 38: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
-	20, // 39: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
-	0,  // 40: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
-	0,  // 41: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
-	24, // 42: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
-	26, // 43: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
-	0,  // 44: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
-	30, // [30:45] is the sub-list for method output_type
-	15, // [15:30] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	5,  // 2: callboard.v1.GPU.processes:type_name -> callboard.v1.GPUProcess
+	9,  // 3: callboard.v1.StatusResponse.heads:type_name -> callboard.v1.HeadStatus
+	10, // 4: callboard.v1.StatusResponse.workers:type_name -> callboard.v1.WorkerStatus
+	11, // 5: callboard.v1.StatusResponse.actors:type_name -> callboard.v1.ActorStatus
+	12, // 6: callboard.v1.StatusResponse.runs:type_name -> callboard.v1.RunStatus
+	3,  // 7: callboard.v1.WorkerStatus.report:type_name -> callboard.v1.HeartbeatRequest
+	33, // 8: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
+	30, // 9: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
+	31, // 10: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
+	12, // 11: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
+	32, // 12: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
+	34, // 13: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
+	33, // 14: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
+	11, // 15: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
+	1,  // 16: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
+	3,  // 17: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
+	7,  // 18: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
+	13, // 19: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
+	13, // 20: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
+	14, // 21: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
+	16, // 22: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
+	18, // 23: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
+	19, // 24: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
+	35, // 25: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
+	22, // 26: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
+	23, // 27: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
+	24, // 28: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
+	26, // 29: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
+	28, // 30: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
+	2,  // 31: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
+	6,  // 32: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
+	8,  // 33: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
+	0,  // 34: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
+	13, // 35: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
+	15, // 36: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
+	17, // 37: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
+	12, // 38: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
+	20, // 39: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
+	21, // 40: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
+	0,  // 41: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
+	0,  // 42: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
+	25, // 43: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
+	27, // 44: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
+	0,  // 45: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
+	31, // [31:46] is the sub-list for method output_type
+	16, // [16:31] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_head_proto_init() }
@@ -2233,14 +2321,15 @@ func file_callboard_v1_head_proto_init() {
 	}
 	file_callboard_v1_worker_proto_init()
 	file_callboard_v1_head_proto_msgTypes[4].OneofWrappers = []any{}
-	file_callboard_v1_head_proto_msgTypes[18].OneofWrappers = []any{}
+	file_callboard_v1_head_proto_msgTypes[5].OneofWrappers = []any{}
+	file_callboard_v1_head_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_head_proto_rawDesc), len(file_callboard_v1_head_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
