@@ -117,7 +117,7 @@ func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
 
 func (c *Controller) issueSync(ch *channel, s sync) {
 	members, sender, want := s.members, s.members[0], c.weightsFor(s.model, s.version+1)
-	sender.hasTurn = false
+	sender.turnFor = nil
 	host, _, _ := net.SplitHostPort(sender.slots[0].Node)
 	var roster []*wire.Member
 	firstRank := make(map[*group]int)

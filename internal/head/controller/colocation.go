@@ -55,16 +55,22 @@ func (c *Controller) claim(work *op, parts []string, groups ...*group) bool {
 		}
 		claimed = claimed && len(missing) == 0 && !g.moving.running
 	}
-	for _, g := range groups {
-		g.hasTurn = g.hasTurn || !claimed
+	if !claimed {
+		giveTurn(work, groups)
 	}
 	return claimed
+}
+
+func giveTurn(work *op, groups []*group) {
+	for _, g := range groups {
+		g.turnFor = work
+	}
 }
 
 // evictRivals also reserves them for the rest of this pass, so that work of
 // lower precedence cannot take the GPU back before this work has had its turn.
 func (c *Controller) evictRivals(work *op, groups ...*group) bool {
-	inTheWay := func(rival *group) bool { return rival.hasTurn && !slices.Contains(groups, rival) }
+	inTheWay := func(rival *group) bool { return rival.turnFor != nil && rival.turnFor != work }
 	if slices.ContainsFunc(groups, func(g *group) bool {
 		return g.reservedFor != nil && g.reservedFor != work || slices.ContainsFunc(g.rivals, inTheWay)
 	}) {
@@ -72,13 +78,14 @@ func (c *Controller) evictRivals(work *op, groups ...*group) bool {
 	}
 	cleared, begun := true, false
 	for _, g := range groups {
+		g.wanted = true
 		for _, rival := range g.rivals {
 			cleared = c.evict(rival, work, slices.Contains(groups, rival)) && cleared
 			begun = begun || rival.moving.running
 		}
 	}
-	for _, g := range groups {
-		g.wanted, g.hasTurn = true, g.hasTurn || begun
+	if begun {
+		giveTurn(work, groups)
 	}
 	return cleared
 }
@@ -103,8 +110,8 @@ func (c *Controller) evict(g *group, work *op, partner bool) (gone bool) {
 // endUnwantedTurns frees the GPUs of groups whose work has gone elsewhere, or is no longer due.
 func (c *Controller) endUnwantedTurns() (ended bool) {
 	for _, g := range c.groups {
-		if g.hasTurn && !g.wanted && g.inFlight == 0 {
-			g.hasTurn, ended = false, true
+		if g.turnFor != nil && !g.wanted && g.inFlight == 0 {
+			g.turnFor, ended = nil, true
 		}
 		g.wanted, g.reservedFor = false, nil
 	}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -116,7 +117,7 @@ func (c *Controller) failJob(j *job) {
 	case code == wire.Invalid || code == wire.Exhausted:
 		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid}})
 	case g != nil && (j.spoils || code == wire.ActorDied || code == wire.Deadline || g.model.Trains && !passing):
-		if code == wire.ActorDied && j.killed != nil && j.killed(j.failure) {
+		if code == wire.ActorDied && c.suspectJobs(g, j) {
 			blame = state.Nobody
 		}
 		others := slices.DeleteFunc(slices.Clone(j.groups), func(other *group) bool { return other == g })
@@ -133,11 +134,9 @@ func (c *Controller) failJob(j *job) {
 
 func (c *Controller) retryUserError(o *op, cause state.Cause) {
 	limit := c.plan.Retries.User
+	o.firstError = cmp.Or(o.firstError, &cause)
 	if o.userErrors++; o.userErrors > limit {
-		if limit > 0 {
-			cause.Message += state.GaveUp(o.userErrors, state.User, limit)
-		}
-		c.failRun(cause)
+		c.failRun(state.GaveUp(*o.firstError, cause, state.User, limit))
 		return
 	}
 	o.notBefore = c.now.Add(userBackoff.Wait(o.userErrors))

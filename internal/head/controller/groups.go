@@ -40,8 +40,10 @@ type group struct {
 	masterPort portLease
 	pids       []int32
 	inFlight   int
-	weights    *rpc.WeightVersion
-	importing  op
+	// alone means that its last call was a hook or a probe, which nothing may queue behind.
+	alone     bool
+	weights   *rpc.WeightVersion
+	importing op
 
 	// An adopted group may still be busy with lastHeld, which may be broken: sent to only some ranks.
 	adopted   bool
@@ -54,8 +56,8 @@ type group struct {
 	rivals    []*group
 	offloaded []string
 	moving    op
-	// hasTurn keeps it there from the first move until the call that this was for.
-	hasTurn bool
+	// turnFor is the work that moves were begun for. No rival takes the GPUs until that has been called.
+	turnFor *op
 	// These two last for one pass: some work has asked for it, or for its absence.
 	wanted      bool
 	reservedFor *op

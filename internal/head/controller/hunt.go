@@ -12,7 +12,7 @@ import (
 const deathsBeforeHunt = 2
 
 // hunt looks for the row that kills an actor, by running half of the suspects at a time.
-// Those runs' outputs are not used.
+// Each such probe has the actor to itself, and its outputs are not used.
 type hunt struct {
 	deaths int
 	// suspects are sets of rows that the method's scope keeps together, by place in the stage's input.
@@ -40,6 +40,16 @@ func (h *hunt) tried() [][]int { return h.suspects[:(len(h.suspects)+1)/2] }
 
 func (h *hunt) survived() {
 	h.suspects, h.next, h.confirmed = h.suspects[len(h.tried()):], nil, false
+}
+
+// suspectJobs puts a death down to the job that reported it, and to all that ran beside that.
+func (c *Controller) suspectJobs(g *group, reporter *job) (provoked bool) {
+	for _, j := range c.jobs {
+		if j.killed != nil && (j == reporter || !j.over && j.groups[0] == g) {
+			provoked = j.killed(reporter.failure) || provoked
+		}
+	}
+	return provoked
 }
 
 // huntKiller notes that an actor died of running t, or a probe of it. It

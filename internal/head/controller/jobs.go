@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -17,6 +18,7 @@ type op struct {
 	running, finished bool
 	notBefore         time.Time
 	userErrors        int
+	firstError        *state.Cause
 	disturbances      int
 }
 
@@ -88,6 +90,7 @@ func (c *Controller) addCall(j *job, g *group, key rpc.CallKey, build func(rank 
 	}
 	for rank := range g.slots {
 		call := build(rank)
+		g.alone = call.Invocation.Operation != wire.Operation_OPERATION_METHOD
 		call.Id, call.Actor, call.Invocation.TotalSteps = callID(key, rank), g.actor(rank), c.plan.Steps
 		if call.Invocation.Seed == 0 {
 			call.Invocation.Seed = seed.ForCall(c.plan.Seed, key.Step, key.Stage, key.Iteration)
@@ -113,7 +116,7 @@ func (c *Controller) deadlineOf(stage string) time.Duration {
 // than it serves at once, so a deadline measures work and not queueing.
 func (c *Controller) accepts(g *group, key rpc.CallKey) bool {
 	limit := 1
-	if len(g.slots) == 1 {
+	if len(g.slots) == 1 && !g.alone {
 		limit = max(g.model.Actor.Concurrency, 1)
 	}
 	return g.phase == ready && g.inFlight < limit && (g.busyRanks == 0 && !g.broken || c.inHand(g, key))

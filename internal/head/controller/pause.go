@@ -50,6 +50,8 @@ func (c *Controller) completePause() {
 
 // callsWouldBreak reports whether a group is in a call that a new epoch could leave it stuck or spoiled in.
 func (c *Controller) callsWouldBreak() bool {
-	return slices.ContainsFunc(c.jobs, func(j *job) bool { return !j.over && j.spoils && j.orders[0].request.GetCall() != nil }) ||
+	return slices.ContainsFunc(c.jobs, func(j *job) bool {
+		return !j.over && (len(j.groups) > 1 || j.spoils && j.orders[0].request.GetCall() != nil)
+	}) ||
 		slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase != down && len(g.slots) > 1 && g.busyRanks > 0 })
 }

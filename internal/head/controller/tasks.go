@@ -94,7 +94,7 @@ func (c *Controller) dispatch(t *task) {
 		run = probe
 	}
 	g := c.choose(run)
-	if g == nil {
+	if g == nil || run != t && g.inFlight > 0 {
 		return
 	}
 	st, key := t.stage, run.key(g)
@@ -102,9 +102,10 @@ func (c *Controller) dispatch(t *task) {
 	if !c.inHand(g, key) && (!c.hasWeights(g, weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
 		return
 	}
-	g.hasTurn = false
+	g.turnFor = nil
 	j := &job{op: &t.op, what: fmt.Sprintf("running %s of step %d", st.Name, st.step.number)}
 	c.addCall(j, g, key, func(rank int) *rpc.Call { return c.callFor(run, run.shards[rank/g.model.Ranks], weights) })
+	g.alone = run != t
 	if st.index > 0 {
 		j.rows = func(rank int) string { return st.step.describe(run.shards[rank/g.model.Ranks].view.Rows()) }
 	}

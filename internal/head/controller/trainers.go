@@ -83,7 +83,7 @@ func (c *Controller) readState(t *trainer, j *job, version int64, name string, p
 	if !c.due(j.op) || !c.inHand(g, key) && !c.claim(j.op, parts, g) || !c.accepts(g, key) {
 		return
 	}
-	g.hasTurn = false
+	g.turnFor = nil
 	c.addCall(j, g, key, func(int) *rpc.Call {
 		call := build()
 		call.StateVersion, call.Invocation.Step, call.Invocation.WeightVersion = &version, version, version

@@ -117,7 +117,7 @@ func (r change) wait(wait *Wait) {
 		r.Waiting = wait.Reason
 		r.recordf(EventWaiting, "%s", wait.Reason)
 	}
-	if wait.Yield {
+	if wait.Yield && slices.ContainsFunc(r.Groups, func(g Group) bool { return len(g.Slots) > 0 }) {
 		r.unplace(func(Slot) bool { return true })
 	}
 }

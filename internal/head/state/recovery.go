@@ -54,20 +54,19 @@ func (r change) charge(budget *Failures, blame Blame, cause Cause) (goOn bool) {
 	if *count++; *count <= limit {
 		return true
 	}
-	first := *budget.First
-	if limit > 0 {
-		first.Message += GaveUp(*count, blame, limit)
-	}
-	if cause.Message != budget.First.Message {
-		first.Detail = strings.TrimSpace(first.Detail + "\n\nThe last failure: " + cause.Message)
-	}
-	r.decide(Outcome{State: Failed, Cause: first})
+	r.decide(Outcome{State: Failed, Cause: GaveUp(*budget.First, cause, blame, limit)})
 	return false
 }
 
-// GaveUp ends the message of a failure that has spent its budget.
-func GaveUp(failures int, blame Blame, limit int) string {
-	return fmt.Sprintf(" (gave up after %d failures without progress; retries.%s is %d)", failures, blame, limit)
+// GaveUp returns why a run ends that has spent a budget: the first cause, since the later ones may follow from it.
+func GaveUp(first, last Cause, blame Blame, limit int) Cause {
+	if last.Message != first.Message {
+		first.Detail = strings.TrimSpace(first.Detail + "\n\nThe last failure: " + last.Message)
+	}
+	if limit > 0 {
+		first.Message += fmt.Sprintf(" (gave up after %d failures without progress; retries.%s is %d)", limit+1, blame, limit)
+	}
+	return first
 }
 
 // lose takes away the places that match, as one failure.

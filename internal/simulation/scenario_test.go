@@ -1,0 +1,144 @@
+package simulation
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/pipeline"
+)
+
+const stageDeadline = 2 * time.Minute
+
+var tokens = batching.Type{Kind: batching.Ragged, DType: batching.I64}
+
+// scenario is a pipeline and the cluster that it runs on.
+type scenario struct {
+	plan          *pipeline.Plan
+	workers, gpus int
+	// keptOneIn is how rarely the stage that expands keeps a row, or 0 if there is none.
+	keptOneIn uint64
+}
+
+// draft is a pipeline file in the making. Every method writes at most one column, which is named after it.
+type draft struct {
+	dice
+	file    pipeline.File
+	actors  map[string]spec.Actor
+	records int64
+}
+
+func newDraft(d dice) *draft {
+	return &draft{dice: d, actors: map[string]spec.Actor{}, records: int64(d.from(1, 9)), file: pipeline.File{
+		Name: "simulated", Seed: d.Uint64(), Steps: d.from(2, 5),
+		Data:       pipeline.Data{Path: "data.jsonl", PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
+		Checkpoint: pipeline.Checkpoint{EverySteps: d.from(0, 3), Keep: d.from(1, 2)},
+		Retries:    pipeline.Retries{Infrastructure: 20, User: 10},
+	}}
+}
+
+func (d *draft) model(m pipeline.Model) {
+	m.Collective, m.StartTimeout, m.Spread = m.Collective || m.Trains, stageDeadline, d.oneIn(2)
+	if m.Colocate != "" {
+		m.Resources.GPUs = 1
+	}
+	d.file.Models = append(d.file.Models, m)
+	d.actors[m.Name] = spec.Actor{Concurrency: d.from(1, 2), Hooks: []spec.Hook{
+		spec.Checkpoints, spec.ExportsWeights, spec.ImportsWeights, spec.SendsWeights, spec.ReceivesWeights, spec.Offloads,
+	}}
+}
+
+func (d *draft) stage(model string, method spec.Method, inputs ...string) {
+	method.Takes = spec.Columns
+	for _, name := range inputs {
+		method.Inputs = append(method.Inputs, spec.Column{Name: name, Type: tokens})
+	}
+	route := pick(d.dice, "split", "stride", "balance")
+	if !method.Mutates {
+		method.Returns, method.Outputs = spec.Columns, []spec.Column{{Name: method.Name, Type: tokens}}
+		if d.oneIn(12) {
+			route = "broadcast"
+		}
+	}
+	actor := d.actors[model]
+	actor.Methods = append(actor.Methods, method)
+	d.actors[model] = actor
+	d.file.Flow = append(d.file.Flow, pipeline.Stage{Call: model + "." + method.Name, Name: model + "." + method.Name, Route: route, Deadline: stageDeadline})
+}
+
+func (d *draft) compile() *pipeline.Plan {
+	plan, err := d.file.Compile(pipeline.Facts{Actors: maps.Clone(d.actors), Inspect: func(pipeline.PlannedModel) (pipeline.Dataset, error) {
+		return pipeline.Dataset{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
+	}})
+	if err != nil {
+		panic(err)
+	}
+	return plan
+}
+
+func drawScenario(seed uint64) *scenario {
+	d := newDraft(newDice(seed, 0))
+	s := &scenario{workers: d.from(1, 4)}
+	ranks := func() int { return pick(d.dice, 1, 1, 2) }
+	colocate, sync := pick(d.dice, "", "", "shared"), pick(d.dice, "store", "store", "channel")
+	if sync == "store" {
+		d.file.MaxStaleness = d.from(0, 2)
+	}
+	if d.oneIn(6) {
+		d.file.Steps = 0
+	}
+
+	d.model(pipeline.Model{Name: "policy", Replicas: d.from(1, 3), Ranks: ranks(), Collective: d.oneIn(6), WeightsFrom: "trainer", Sync: sync, Colocate: colocate})
+	d.model(pipeline.Model{Name: "trainer", Replicas: d.from(1, 2), Ranks: ranks(), Trains: true, Colocate: colocate})
+	d.model(pipeline.Model{Name: "reward", Replicas: d.from(1, 3), Ranks: 1})
+	var columns []string
+	add := func(model string, method spec.Method, inputs ...string) {
+		d.stage(model, method, inputs...)
+		columns = append(columns, method.Name)
+	}
+	add("policy", spec.Method{Name: "generate"}, "read")
+	if d.oneIn(3) {
+		s.keptOneIn = pick[uint64](d.dice, 1, 2, 4)
+		add("reward", spec.Method{Name: "expand", Expands: true}, "generate")
+	}
+	if d.oneIn(3) {
+		d.model(pipeline.Model{Name: "reference", Replicas: 2, Ranks: 1, Collective: true, Colocate: pick(d.dice, "", colocate)})
+		add("reference", spec.Method{Name: "log_probs"}, "generate")
+	}
+	if d.oneIn(5) {
+		add("policy", spec.Method{Name: "rescore"}, columns[len(columns)-1])
+	}
+	add("reward", spec.Method{Name: "score", Scope: pick(d.dice, spec.RowScope, spec.RowScope, spec.GroupScope, spec.BatchScope)}, "read", "generate")
+	trainers := []string{"trainer"}
+	if d.oneIn(4) {
+		d.model(pipeline.Model{Name: "critic", Replicas: d.from(1, 2), Ranks: 1, Trains: true, Colocate: pick(d.dice, "", colocate)})
+		trainers = append(trainers, "critic")
+	}
+	if d.oneIn(3) {
+		add(pick(d.dice, trainers...), spec.Method{Name: "before"}, "generate")
+	}
+	for _, trainer := range trainers {
+		d.stage(trainer, spec.Method{Name: "train", Mutates: true}, columns...)
+	}
+	if d.oneIn(4) {
+		d.stage(pick(d.dice, trainers...), spec.Method{Name: "after"}, "score")
+	}
+
+	s.plan = d.compile()
+	if colocate != "" {
+		widest := slices.MaxFunc(s.plan.Models, func(a, b pipeline.PlannedModel) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
+		s.gpus = (widest.Replicas*widest.Ranks+s.workers-1)/s.workers + d.from(0, 2)
+		s.gpus += s.gpus % 2 * min(s.gpus-1, 1) // a replica that fits on one node must be on one
+	}
+	return s
+}
+
+// children returns how many rows the stage that expands makes of one.
+func (s *scenario) children(row uint64) int {
+	if row%s.keptOneIn != 0 {
+		return 0
+	}
+	return 1 + int(row>>8%2)
+}
