@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/callboard/callboard/internal/e2e/harness"
@@ -33,6 +34,19 @@ func TestAFileImportsItsNeighboursAndItsPackage(t *testing.T) {
 	e.Write("kit/base.py", "BASE = 1\n")
 	e.Write("kit/random.py", "import base\nfrom .rates import BONUS\n\ndef f(response): return base.BASE + BONUS\n")
 	equal(t, "reward", series(e.Run("out", score, "--set", rewardActor+"kit/random.py:f"), "metrics.jsonl", "reward/mean"), []float64{3})
+}
+
+func TestGlobalRandomnessRepeats(t *testing.T) {
+	e := harness.NewFast(t)
+	e.Write("noisy.py", "import random, numpy\n\ndef f(response): return random.random() + numpy.random.rand() + hash(response) % 2\n")
+	noise := func(out, seed string) []float64 {
+		return series(e.Run(out, score, harness.Sets(rewardActor+"noisy.py:f", "seed="+seed)...), "rows.jsonl", "reward")
+	}
+	first := noise("first", "1")
+	equal(t, "a second run", noise("second", "1"), first)
+	if all := append(first, noise("other", "2")...); len(slices.Compact(slices.Sorted(slices.Values(all)))) != 16 {
+		t.Errorf("replicas or seeds share numbers: %v", all)
+	}
 }
 
 func TestAnExceptionReachesTheUser(t *testing.T) {

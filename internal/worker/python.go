@@ -44,7 +44,9 @@ func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, spac
 		search += string(filepath.ListSeparator) + others
 	}
 	spec.Path, spec.Args = interpreter, []string{interpreter, filepath.Join(sdk, "callboard_actor.py"), source, label}
-	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1")
+	// With random hashes, a restarted actor would go through a set of strings in another order.
+	hashSeed := cmp.Or(lookUp(spec.Env, "PYTHONHASHSEED"), "0")
+	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1", "PYTHONHASHSEED="+hashSeed)
 	return nil
 }
 

@@ -51,10 +51,10 @@ def hint(word: str, known: Iterable[str]) -> str:
     return f"choose from {', '.join(names)}" if names else "there are none"
 
 
-def install_advice(module: str) -> str:
-    package = module.partition(".")[0]
+def install_advice(*modules: str) -> str:
+    tops = [module.partition(".")[0] for module in modules]
     return (
-        f"run `{sys.executable} -m pip install {_PIP_NAMES.get(package, package)}`, "
+        f"run `{sys.executable} -m pip install {' '.join(_PIP_NAMES.get(top, top) for top in tops)}`, "
         "or name another interpreter in CALLBOARD_PYTHON or in the model's python key"
     )
 

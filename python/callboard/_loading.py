@@ -61,9 +61,10 @@ def _import_file(path: str) -> ModuleType:
     while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
         root, folder = os.path.split(root)
         package = f"{folder}.{package}".rstrip(".")
-    # The file's neighbours can be imported, as a script's can, but hide no installed module from the SDK or torch.
-    sys.path += [os.path.dirname(path), root]
+    sys.path.insert(1, root)
     if package:
+        # Last, as a package's own math.py or random.py must not hide the standard ones.
+        sys.path.append(os.path.dirname(path))
         name = f"{package}.{name}"
     elif not name.isidentifier() or name in sys.modules or getattr(importlib.util.find_spec(name), "origin", 0) != path:
         name = "_callboard_actor_file"
@@ -125,9 +126,8 @@ def build(name: str, target: Any, config: dict[str, Any]) -> Built:
 
 def describe_instance(name: str, actor: Actor) -> Built:
     """Finds the methods of an actor that has been constructed."""
-    for module in actor.requires:
-        if importlib.util.find_spec(module.partition(".")[0]) is None:
-            raise InvalidError(f"{name} needs the package {module}; {install_advice(module)}")
+    if missing := [each for each in actor.requires if importlib.util.find_spec(each.partition(".")[0]) is None]:
+        raise InvalidError(f"{name} needs {' and '.join(missing)}; {install_advice(*missing)}")
     # A method that overrides a marked one keeps its options.
     marked = {
         key: getattr(value, OPTIONS_ATTRIBUTE)

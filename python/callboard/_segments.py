@@ -1,7 +1,9 @@
 """The store's shared memory, as this process was given it."""
 
+import contextlib
 import mmap
 import os
+import resource
 
 from ._actor_pb2 import SegmentFile
 
@@ -10,6 +12,10 @@ class Segments:
     """Mappings outlast a segment's reuse, because faulting pages in costs more than copying them."""
 
     def __init__(self) -> None:
+        # Each segment and each mapping takes a descriptor, and a large model's weights come in hundreds.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._files: dict[int, tuple[int, int]] = {}
         self._mappings: dict[tuple[int, int], mmap.mmap] = {}
 

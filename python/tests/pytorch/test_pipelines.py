@@ -1,5 +1,6 @@
 """The torch actors in real runs, with a process for each rank."""
 
+import functools
 import random
 from pathlib import Path
 
@@ -80,17 +81,8 @@ def test_sharded_state_loads_in_its_own_layout_and_in_another(head, layouts, lla
     torch.testing.assert_close(run.weights("other"), layouts.weights("fsdp"), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("model", "config"),
-    [
-        ("gpt2", {"strategy": "ddp"}),
-        ("llama", {"strategy": "fsdp"}),
-        ("gpt2", {"strategy": "fsdp", "lora": {"rank": 2}, "gradient_checkpointing": True}),
-    ],
-    ids=["ddp", "fsdp", "fsdp-lora"],
-)
-def test_after_a_sync_the_policy_agrees_with_the_trainer(head, request, model, config):
-    model = request.getfixturevalue(model)
+def syncing(model, config):
+    """Returns a pipeline with a policy for each way to sync, and its records."""
     models = {
         "store": actor("Policy", model, weights_from="trainer"),
         "channel": actor("Policy", model, weights_from="trainer", sync="channel", replicas=2),
@@ -102,9 +94,30 @@ def test_after_a_sync_the_policy_agrees_with_the_trainer(head, request, model, c
         {"call": "trainer.log_probs", "outputs": {"log_probs": "by_trainer"}, "args": {"micro_batch_tokens": 1}},
         {"call": "trainer.train"},
     ]
+    pipeline = {"data": {"prompts_per_step": 3}, "models": models, "flow": flow, "checkpoint": {"every_steps": 1}}
     records = [{"prompt": "ab" * (1 + i % 3), "advantage": i % 3 - 0.8} for i in range(9)]
-    run = head({"data": {"prompts_per_step": 3}, "models": models, "flow": flow, "save_rows": True}, records=records)
+    return pipeline | {"save_rows": True}, records
 
+
+@pytest.fixture(scope="module")
+def synced(head, llama, gpt2):
+    setups = {
+        "ddp": (gpt2, {"strategy": "ddp"}),
+        "fsdp": (llama, {"strategy": "fsdp"}),
+        "fsdp-lora": (gpt2, {"strategy": "fsdp", "lora": {"rank": 2}, "gradient_checkpointing": True}),
+    }
+
+    @functools.cache
+    def run(name):
+        pipeline, records = syncing(*setups[name])
+        return head(pipeline, records=records), setups[name][0]
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["ddp", "fsdp", "fsdp-lora"])
+def test_after_a_sync_the_policy_agrees_with_the_trainer(synced, name):
+    run, model = synced(name)
     rows, start = run.lines("rows.jsonl"), transformers.AutoModelForCausalLM.from_pretrained(model)
     assert len(rows) == 9
     for i, row in enumerate(rows):
@@ -114,6 +127,17 @@ def test_after_a_sync_the_policy_agrees_with_the_trainer(head, request, model, c
         logits = start(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 : -1]
         untrained = logits.log_softmax(-1)[range(len(response)), response].tolist()
         assert (row["log_probs"] == pytest.approx(untrained, abs=1e-3)) == (i < 3)
+
+
+def test_killed_ranks_change_nothing(head, synced):
+    undisturbed, model = synced("ddp")
+    pipeline, records = syncing(model, {})
+    for name, kind in (("channel", "Policy"), ("trainer", "Trainer")):
+        pipeline["models"][name]["actor"] = f"python:{Path(__file__).parent}/mortal_actors.py:{kind}"
+    run = head(pipeline | {"retries": {"user": 0}}, records=records)
+    assert {path.stem for path in run.folder.parent.glob("*.killed")} == {"channel", "trainer"}
+    torch.testing.assert_close(run.weights("trainer"), undisturbed.weights("trainer"), atol=0, rtol=0)
+    assert run.lines("rows.jsonl") == undisturbed.lines("rows.jsonl")
 
 
 def test_models_take_turns_on_simulated_gpus(head, layouts, llama):
