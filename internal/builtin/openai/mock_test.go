@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 
@@ -21,7 +23,12 @@ import (
 	"github.com/callboard/callboard/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == engineArg {
+		log.Fatal(runEngine(os.Args[2:]))
+	}
+	goleak.VerifyTestMain(m)
+}
 
 type object = map[string]any
 
