@@ -34,16 +34,6 @@ func TestSubmitGivesTheWeightsOfALocalRun(t *testing.T) {
 	})
 }
 
-// traffic returns the bytes that a process has read and written, on sockets and files alike.
-func traffic(t *testing.T, pid int) (total int64) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
-	Must(t, err)
-	var read, written int64
-	_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d", &read, &written)
-	Must(t, err)
-	return read + written
-}
-
 const bulk = `steps: 10
 models:
   maker:   {actor: $Bulk, replicas: 2, on: {side: a}}
@@ -62,13 +52,13 @@ func TestPayloadStaysOffTheHeadAndCrossesOnce(t *testing.T) {
 		p, run := c.Submit(name, file, append(gate.Flags, Sets(append(sets, fmt.Sprint("models.maker.config.width=", width))...)...)...)
 		gate.Await()
 		c.Actors()
-		throughHead, received = -traffic(t, c.Heads[0].PID), -traffic(t, receiver.PID)
+		throughHead, received = -Traffic(t, c.Heads[0].PID), -Traffic(t, receiver.PID)
 		gate.Open()
 		p.Expect(0)
 		if got := run.Metrics()[9]["checker/bytes"]; got != float64(64*8*width) {
 			t.Fatalf("the checkers read %v bytes", got)
 		}
-		return throughHead + traffic(t, c.Heads[0].PID), received + traffic(t, receiver.PID), int64(10 * 64 * 8 * width)
+		return throughHead + Traffic(t, c.Heads[0].PID), received + Traffic(t, receiver.PID), int64(10 * 64 * 8 * width)
 	}
 	small, _, _ := measure("small", 200)
 	large, received, payload := measure("large", 20000)

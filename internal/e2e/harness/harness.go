@@ -187,3 +187,13 @@ func lastLines(text string, n int) string {
 	lines := strings.Split(text, "\n")
 	return strings.Join(lines[max(len(lines)-n, 0):], "\n")
 }
+
+// Traffic returns the bytes that a process has read and written, on sockets and files alike.
+func Traffic(t testing.TB, pid int) (total int64) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	Must(t, err)
+	var read, written int64
+	_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d", &read, &written)
+	Must(t, err)
+	return read + written
+}

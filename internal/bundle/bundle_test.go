@@ -1,0 +1,70 @@
+package bundle_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/callboard/callboard/internal/bundle"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOnlyCodeAndSmallFilesAreShipped(t *testing.T) {
+	client, worker := t.TempDir(), t.TempDir()
+	shipped := []string{"elsewhere/helper.py", "elsewhere/package/__init__.py", "elsewhere/reward.py", "project/data/small.jsonl", "project/run.sh"}
+	for _, name := range append([]string{
+		"project/.env", "project/.git/config", "project/__pycache__/x.pyc", "project/env/pyvenv.cfg", "project/runs/old/.callboard/x", "project/runs/old/rows.jsonl",
+		"project/big.bin", "project/token", "elsewhere/diary.txt", "elsewhere/other/module.py",
+	}, shipped...) {
+		check(t, os.MkdirAll(filepath.Dir(filepath.Join(client, name)), 0o755))
+		check(t, os.WriteFile(filepath.Join(client, name), []byte(name), 0o755))
+	}
+	check(t, os.Truncate(client+"/project/big.bin", bundle.MaxFileBytes+1))
+
+	builder := bundle.Builder{Secrets: [][]byte{[]byte("project/token")}}
+	check(t, builder.AddSmall(client+"/project"))
+	check(t, builder.AddActor("python", client+"/elsewhere/reward.py"))
+	archive, name, err := builder.Pack()
+	check(t, err)
+	check(t, bundle.Unpack(bytes.NewReader(archive), name, worker))
+
+	var got []string
+	check(t, filepath.WalkDir(worker, func(path string, entry fs.DirEntry, err error) error {
+		if info, _ := os.Stat(path); !entry.IsDir() && info.Mode()&0o100 != 0 {
+			got = append(got, strings.TrimPrefix(path, worker+client+"/"))
+		}
+		return err
+	}))
+	if !slices.Equal(got, shipped) || len(builder.Skipped) != 2 {
+		t.Errorf("shipped %q, and reported %q as skipped", got, builder.Skipped)
+	}
+
+	archive[bytes.LastIndex(archive, []byte("project/run.sh"))] ^= 1
+	if err := bundle.Unpack(bytes.NewReader(archive), name, t.TempDir()); err == nil || !strings.Contains(err.Error(), "checksum") {
+		t.Errorf("a damaged archive gave %v", err)
+	}
+}
+
+func TestAnArchiveStaysInsideItsFolder(t *testing.T) {
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	check(t, writer.WriteHeader(&tar.Header{Name: "../outside", Mode: 0o644}))
+	check(t, writer.Close())
+	dir := filepath.Join(t.TempDir(), "inside")
+	check(t, os.Mkdir(dir, 0o755))
+	err := bundle.Unpack(&archive, strings.Repeat("0", 64), dir)
+	if _, absent := os.Stat(dir + "/../outside"); err == nil || absent == nil {
+		t.Errorf("unpacking gave %v", err)
+	}
+}

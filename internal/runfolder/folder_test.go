@@ -1,0 +1,128 @@
+package runfolder_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/pipeline"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// runAt returns a run that remembers the metrics of its steps from first on. Each line says who wrote it.
+func runAt(out string, first, step int64, writer string) *state.Run {
+	run := &state.Run{ID: "r1", Step: step, Spec: &state.Spec{Key: "KEY", Out: out, Plan: &pipeline.Plan{}}}
+	for s := first; s <= step; s++ {
+		run.Metrics = append(run.Metrics, json.RawMessage(fmt.Sprintf(`{"step":%d,"by":%q}`, s, writer)))
+	}
+	return run
+}
+
+func open(t *testing.T, run *state.Run, term uint64) *runfolder.Folder {
+	t.Helper()
+	folder, err := runfolder.Open(run, term)
+	check(t, err)
+	t.Cleanup(folder.Close)
+	return folder
+}
+
+func requireMetrics(t *testing.T, out, want string) {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(out, "metrics.jsonl"))
+	check(t, err)
+	if got := strings.NewReplacer(`{"step":`, "", `,"by":"`, "", "\"}\n", " ").Replace(string(text)); got != want+" " {
+		t.Errorf("the metrics are %q, not %q", got, want)
+	}
+}
+
+func save(t *testing.T, folder *runfolder.Folder, step int64) state.Checkpoint {
+	t.Helper()
+	saved := state.Checkpoint{Name: runfolder.CheckpointName(step, 0), Step: step}
+	check(t, folder.PrepareCheckpoint(saved))
+	check(t, folder.SealCheckpoint(saved, nil))
+	return saved
+}
+
+func TestADeposedLeaderCannotChangeTheFolder(t *testing.T) {
+	out := t.TempDir()
+	deposed := open(t, runAt(out, 1, 2, "old"), 1)
+	torn, err := os.OpenFile(filepath.Join(out, "metrics.jsonl"), os.O_APPEND|os.O_WRONLY, 0)
+	check(t, err)
+	_, err = torn.WriteString(`{"step":3,"by`)
+	check(t, errors.Join(err, torn.Close()))
+
+	run := runAt(out, 3, 4, "new")
+	leader := open(t, run, 2)
+	run.Checkpoints = []state.Checkpoint{save(t, leader, 4)}
+	check(t, leader.Sync(run))
+
+	stale := runAt(out, 1, 5, "old")
+	_ = deposed.Sync(stale) // it may succeed, into a file that no longer has a name
+	stale.Attempt, stale.Outcome = 1, &state.Outcome{State: state.Failed}
+	_, reopenErr := runfolder.Open(stale, 1)
+	for what, err := range map[string]error{
+		"rolling back": deposed.Sync(stale), "finishing": deposed.Finish(stale), "opening late": reopenErr,
+		"sealing": deposed.SealCheckpoint(run.Checkpoints[0], nil), "preparing": deposed.PrepareCheckpoint(state.Checkpoint{Name: "x"}),
+	} {
+		if err == nil {
+			t.Errorf("%s succeeded", what)
+		}
+	}
+	requireMetrics(t, out, "1old 2old 3new 4new")
+	past, err := runfolder.ReadPast(out)
+	summary, _ := os.ReadFile(filepath.Join(out, "summary.json"))
+	if check(t, err); len(past.Checkpoints) != 1 || !strings.Contains(string(summary), "running") {
+		t.Errorf("the folder has %+v and the summary %s", past, summary)
+	}
+	check(t, leader.Sync(runAt(out, 4, 5, "new")))
+	requireMetrics(t, out, "1old 2old 3new 4new 5new")
+}
+
+func TestARollbackDropsWhatItLeavesBehind(t *testing.T) {
+	out := t.TempDir()
+	run := runAt(out, 1, 4, "first")
+	folder := open(t, run, 1)
+	committed := save(t, folder, 2)
+	run.Checkpoints = []state.Checkpoint{committed}
+	check(t, folder.Sync(run))
+	save(t, folder, 4) // its commit was overtaken by a failure
+
+	run = runAt(out, 3, 3, "again")
+	run.Attempt, run.Checkpoints = 1, []state.Checkpoint{committed}
+	check(t, folder.Sync(run))
+	requireMetrics(t, out, "1first 2first 3again")
+	past, err := runfolder.ReadPast(out)
+	if check(t, err); len(past.Checkpoints) != 1 || past.Checkpoints[0].Step != 2 {
+		t.Errorf("a resume would start from %+v", past.Checkpoints)
+	}
+}
+
+func TestManifestsAreChecked(t *testing.T) {
+	out := t.TempDir()
+	saved := save(t, open(t, runAt(out, 1, 2, ""), 1), 2)
+	path := filepath.Join(runfolder.CheckpointDir(out, saved.Name), "manifest.json")
+	original, err := os.ReadFile(path)
+	check(t, err)
+
+	check(t, os.WriteFile(path, []byte(strings.Replace(string(original), `"cursor": 0`, `"cursor": 8`, 1)), 0o644))
+	past, err := runfolder.ReadPast(out)
+	if check(t, err); len(past.Checkpoints) != 0 || len(past.Damaged) != 1 {
+		t.Errorf("a changed manifest gave %+v", past)
+	}
+	check(t, os.WriteFile(path, []byte(strings.Replace(string(original), `"version": 1`, `"version": 2`, 1)), 0o644))
+	if _, err := runfolder.ReadPast(out); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a manifest from a later release gave %v", err)
+	}
+}

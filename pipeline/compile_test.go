@@ -1,0 +1,116 @@
+package pipeline_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/pipeline"
+)
+
+func numbers(names ...string) (columns []spec.Column) {
+	for _, name := range names {
+		name, optional := strings.CutSuffix(name, "?")
+		columns = append(columns, spec.Column{Name: name, Optional: optional, Type: batching.Type{Kind: batching.Dense, DType: batching.F32}})
+	}
+	return columns
+}
+
+// toolbox is the actor of the models m and n.
+var toolbox = spec.Actor{Methods: []spec.Method{
+	{Name: "a", Takes: spec.Columns, Inputs: numbers("x"), Outputs: numbers("a")},
+	{Name: "b", Takes: spec.Columns, Inputs: numbers("a", "c?"), Outputs: numbers("b")},
+	{Name: "c", Takes: spec.Columns, Inputs: numbers("x"), Outputs: numbers("c")},
+	{Name: "grow", Takes: spec.Columns, Inputs: numbers("a"), Expands: true},
+	{Name: "train", Takes: spec.Columns, Inputs: numbers("a"), Mutates: true},
+	{Name: "all", Takes: spec.AnyColumns},
+	{Name: "text", Takes: spec.Columns, Inputs: []spec.Column{{Name: "x", Type: batching.Type{Kind: batching.String}}}},
+	{Name: "plain"},
+}}
+
+func compile(flow string, sets ...string) (*pipeline.Plan, error) {
+	text := "version: 1\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}, n: {actor: builtin:t}}\nflow:\n"
+	for stage := range strings.SplitSeq(flow, "; ") {
+		text += "  - {call: " + stage + "}\n"
+	}
+	file, err := pipeline.Parse(pipeline.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets})
+	if err != nil {
+		return nil, err
+	}
+	return file.Compile(pipeline.Facts{
+		Actors: map[string]spec.Actor{"m": toolbox, "n": toolbox},
+		Inspect: func(pipeline.PlannedModel) (pipeline.Dataset, error) {
+			return pipeline.Dataset{Records: 9, Columns: numbers("x", "y")}, nil
+		},
+	})
+}
+
+// edges writes each stage as NAME(columns)<stages before it>, with @ before the stage that made its rows and ' if it sees the update.
+func edges(plan *pipeline.Plan) string {
+	var stages []string
+	for _, stage := range plan.Stages[1:] {
+		var columns, before []string
+		for _, edge := range stage.Inputs {
+			columns = append(columns, edge.Column)
+		}
+		for _, index := range stage.After {
+			if index > 0 {
+				before = append(before, plan.Stages[index].Name)
+			}
+		}
+		text := fmt.Sprintf("%s(%s)<%s>", stage.Name, strings.Join(columns, ","), strings.Join(before, ","))
+		if stage.RowsOf > 0 {
+			text += "@" + plan.Stages[stage.RowsOf].Name
+		}
+		if stage.Updated {
+			text += "'"
+		}
+		stages = append(stages, text)
+	}
+	return strings.Join(stages, " ")
+}
+
+func TestEdgesFollowFromColumns(t *testing.T) {
+	for _, c := range []struct{ flow, set, want string }{
+		{"m.b; m.a", "", "m.a(x)<> m.b(a)<m.a>"},
+		{"m.a; m.b; n.c", "", "m.a(x)<> n.c(x)<> m.b(a,c)<m.a,n.c>"},
+		{"m.c, outputs: {c: z}; n.a, inputs: {x: z}", "", "m.c(x)<> n.a(z)<m.c>"},
+		{"m.a; m.grow; n.c; m.b", "", "m.a(x)<> m.grow(a)<m.a> n.c(x)<m.grow>@m.grow m.b(a,c)<m.a,m.grow,n.c>@m.grow"},
+		{"m.a; m.all; n.c", "", "m.a(x)<> m.all(a,x,y)<m.a> n.c(x)<>"},
+		{"m.a; n.c", "save_rows=true", "m.a(x)<> n.c(x)<> save_rows(a,c,x,y)<m.a,n.c>"},
+		{"m.a; n.c; n.train", "models.n.trains=true", "m.a(x)<> n.c(x)<> n.train(a)<m.a,n.c>"},
+		{"m.a; n.train; n.c", "models.n.trains=true", "m.a(x)<> n.train(a)<m.a> n.c(x)<n.train>'"},
+		{"n.train; n.a", "models.n.trains=true", "n.a(x)<> n.train(a)<n.a>"},
+	} {
+		plan, err := compile(c.flow, strings.Fields(c.set)...)
+		if err != nil {
+			t.Fatalf("%s: %v", c.flow, err)
+		}
+		if got := edges(plan); got != c.want || plan.Steps != 3 {
+			t.Errorf("%s:\n got %s in %d steps\nwant %s", c.flow, got, plan.Steps, c.want)
+		}
+	}
+}
+
+func TestCompileNamesThePlaceAndTheFix(t *testing.T) {
+	for _, c := range []struct{ flow, set, want string }{
+		{"m.a, inputs: {x: b}; m.b", "", `p.yaml:5:6: the flow has a cycle: m.a reads "b" from m.b, and m.b reads "a" from m.a; rename`},
+		{"m.b", "", `p.yaml:5:6: m.b reads the column "a", which no stage writes and /d.jsonl does not have`},
+		{"m.a; m.b, inputs: {c: nope}", "", `m.b reads the column "nope"`},
+		{"m.a, outputs: {z: a}", "", `the method has no "z" among its outputs`},
+		{"m.text", "", `reads the column "x" as string, but data gives it as f32`},
+		{"m.plain", "", "takes plain values"},
+		{"m.a; n.train", "", "set `trains: true` on n"},
+		{"m.a", "models.n.trains=true", "--set models.n.trains=true: n trains, but no stage"},
+		{"m.a; n.train; n.train", "models.n.trains=true", "p.yaml:7:6: n is already updated by n.train"},
+		{"m.a; n.train", "models.n.trains=true models.m.weights_from=n", "has no hook to export weights"},
+		{"m.a; n.train", "models.n.trains=true checkpoint.every_steps=5", "has no save and load hooks"},
+		{"m.a, route: balance, balance_by: [x]", "", "whose rows differ in length"},
+	} {
+		if _, err := compile(c.flow, strings.Fields(c.set)...); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s:\n got %v\nwant %s", c.flow, err, c.want)
+		}
+	}
+}
