@@ -84,7 +84,7 @@ func TestWhatCanNeverFitIsRefused(t *testing.T) {
 		Contains(t, e.Head(2, slices.Concat(command, four, []string{"--workers", "2", "--simulate-gpus", "2"})...).Stderr, "trainer needs 4 GPUs on one node; the largest has 2")
 		Contains(t, e.Head(2, slices.Concat(command, four)...).Stderr, "trainer needs GPUs", "--simulate-gpus")
 	}
-	placement := strings.Join(strings.Fields(e.Head(0, slices.Concat([]string{"check", quickstart}, colocated)...).Stdout), " ")
+	placement := strings.Join(strings.Fields(e.Head(0, slices.Concat([]string{"check", quickstart}, colocated, twoGPUs)...).Stdout), " ")
 	if strings.Count(placement, " 0 (simulated)") != 2 || strings.Count(placement, " 1 (simulated)") != 2 {
 		t.Errorf("two ranks should share each GPU: %s", placement)
 	}

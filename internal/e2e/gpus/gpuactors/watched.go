@@ -34,7 +34,7 @@ func (w *Watched) during(ctx context.Context, action string, parts []actor.Part,
 	defer file.Close()
 	self := actor.Self(ctx)
 	note := func(ended bool) error {
-		return json.NewEncoder(file).Encode(map[string]any{"model": self.Model, "gpu": self.GPUs[0], "action": action, "parts": parts, "ended": ended})
+		return json.NewEncoder(file).Encode(map[string]any{"model": self.Model, "pid": os.Getpid(), "gpu": self.GPUs[0], "action": action, "parts": parts, "ended": ended})
 	}
 	return errors.Join(note(false), run(), note(true))
 }
