@@ -11,6 +11,7 @@ import (
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // The kinds of promise.
@@ -36,8 +37,9 @@ type checker struct {
 	current   *state.Run
 	endedAt   time.Duration
 	// metrics has the line that each step was first committed with, and finals each training model's last state.
-	metrics map[int64]string
-	finals  map[string]*update
+	metrics     map[int64]string
+	finals      map[string]*update
+	methodCalls int
 	// expectFailures turns off the checks that assume sound actors.
 	expectFailures bool
 }
@@ -65,6 +67,10 @@ func (w *world) checkCommit(before, run *state.Run) {
 	}
 	if run.Step < before.Step && w.severity <= drains && !w.expectFailures {
 		w.violate(adoption, "the run went back from step %d to %d", before.Step, run.Step)
+	}
+	// A trainer that is in a channel with a replica shares its fate.
+	if run.Attempt > before.Attempt && w.severity == replicaDeaths && !slices.ContainsFunc(w.plan.Models, func(m pipeline.PlannedModel) bool { return m.OwnChannel }) {
+		w.violate(adoption, "the death of a replica has cost a rollback")
 	}
 	if run.Step > before.Step && run.ID == before.ID {
 		line := string(run.Metrics[len(run.Metrics)-1])
@@ -96,6 +102,9 @@ func (w *world) checkLaunch(p *process) {
 func (e *execution) checkStart() {
 	if e.operation() != wire.Operation_OPERATION_ONLOAD && e.operation() != wire.Operation_OPERATION_OFFLOAD {
 		e.checkVersions()
+	}
+	if e.operation() == wire.Operation_OPERATION_METHOD {
+		e.methodCalls++
 	}
 	e.checkResidence()
 }
@@ -142,6 +151,8 @@ func (w *world) checkEnd(calm *world) {
 		w.violate(safety, "the run has succeeded at step %d of %d, saved up to %d", run.Step, w.plan.Steps, run.Saved())
 	case !maps.Equal(outcome.WeightsSHA256, calm.run().Outcome.WeightsSHA256):
 		w.violate(safety, "the final weights differ from an undisturbed run's")
+	case w.severity == leaderChanges && w.methodCalls != calm.methodCalls:
+		w.violate(adoption, "actors ran %d methods, and %d in an undisturbed run", w.methodCalls, calm.methodCalls)
 	case !maps.Equal(w.metrics, calm.metrics):
 		w.violate(safety, "the metrics are %v, and an undisturbed run's %v", w.metrics, calm.metrics)
 	}

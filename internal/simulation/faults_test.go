@@ -14,9 +14,11 @@ type severity int
 
 const (
 	undisturbed severity = iota
-	// leaderChanges has a rough network too, as do all that follow.
+	// From here on the network may be rough too.
 	leaderChanges
 	drains
+	// replicaDeaths spares the training models, and has no leader changes or drains.
+	replicaDeaths
 	crashes
 )
 
@@ -32,8 +34,8 @@ var faultKinds = []fault{
 	{"a deposed leader", leaderChanges, (*world).isolateLeader},
 	{"a drain", drains, (*world).drainWorker},
 	{"a stop and resume", drains, (*world).stopRun},
-	{"an actor's death", crashes, (*world).killActor},
-	{"an actor's death", crashes, (*world).killActor},
+	{"an actor's death", replicaDeaths, (*world).killActor},
+	{"an actor's death", replicaDeaths, (*world).killActor},
 	{"a worker's death", crashes, (*world).killWorker},
 	{"a partition", crashes, (*world).partitionWorker},
 	{"a hang", crashes, (*world).hangActor},
@@ -56,9 +58,9 @@ type faults struct {
 
 // planFaults spaces faults by requests and not by time, so that they land where something happens.
 func (w *world) planFaults(calmRequests int) {
-	w.severity = pick(w.dice, leaderChanges, drains, crashes, crashes)
+	w.severity = pick(w.dice, leaderChanges, leaderChanges, drains, drains, replicaDeaths, crashes, crashes, crashes)
 	w.rough, w.flaky = !w.oneIn(3), w.severity == crashes && w.oneIn(3)
-	w.left, w.gap = w.from(1, 6), calmRequests
+	w.left, w.gap = w.from(1, 8), calmRequests
 	w.nextAt = w.from(1, w.gap)
 	w.counts = map[string]int{}
 }
@@ -89,7 +91,9 @@ func (w *world) considerFault() {
 	w.left--
 	w.nextAt += w.from(1, pick(w.dice, 10, w.gap/3, w.gap/2))
 	w.mendAfter(w.upTo(8*ms), func() {
-		allowed := slices.DeleteFunc(slices.Clone(faultKinds), func(f fault) bool { return f.severity > w.severity })
+		allowed := slices.DeleteFunc(slices.Clone(faultKinds), func(f fault) bool {
+			return f.severity > w.severity || w.severity == replicaDeaths && f.severity != replicaDeaths
+		})
 		f, places := pick(w.dice, allowed...), w.places()
 		if w.tracef("FAULT: %s", f.name); f.inject(w) {
 			w.count(f.name)
@@ -189,7 +193,7 @@ func (w *world) stopRun() bool {
 
 // victim prefers a process that is busy.
 func (w *world) victim() *process {
-	live := w.liveProcesses()
+	live := slices.DeleteFunc(w.liveProcesses(), func(p *process) bool { return p.model.Trains && w.severity == replicaDeaths })
 	if busy := slices.DeleteFunc(slices.Clone(live), func(p *process) bool { return p.ready && len(p.calls) == 0 }); len(busy) > 0 && !w.oneIn(3) {
 		live = busy
 	}

@@ -82,7 +82,7 @@ func drawScenario(seed uint64) *scenario {
 	d := newDraft(newDice(seed, 0))
 	s := &scenario{workers: d.from(1, 4)}
 	ranks := func() int { return pick(d.dice, 1, 1, 2) }
-	colocate, sync := pick(d.dice, "", "", "shared"), pick(d.dice, "store", "store", "channel")
+	colocate, sync := pick(d.dice, "", "shared"), pick(d.dice, "store", "store", "channel")
 	if sync == "store" {
 		d.file.MaxStaleness = d.from(0, 2)
 	}
@@ -118,6 +118,14 @@ func drawScenario(seed uint64) *scenario {
 	}
 	if d.oneIn(3) {
 		add(pick(d.dice, trainers...), spec.Method{Name: "before"}, "generate")
+	}
+	if d.oneIn(5) {
+		judge := pipeline.Model{Name: "judge", Replicas: d.from(1, 2), Ranks: ranks(), WeightsFrom: pick(d.dice, trainers...), Sync: "store", Colocate: pick(d.dice, "", colocate)}
+		if d.file.MaxStaleness == 0 && d.oneIn(2) {
+			judge.Sync = "channel"
+		}
+		d.model(judge)
+		add("judge", spec.Method{Name: "judge"}, pick(d.dice, "read", "generate"))
 	}
 	for _, trainer := range trainers {
 		d.stage(trainer, spec.Method{Name: "train", Mutates: true}, columns...)

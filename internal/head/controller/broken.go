@@ -47,7 +47,7 @@ func (c *Controller) resumeMove(g *group, operation wire.Operation) {
 	held, key := false, g.lastHeld
 	for rank := range g.slots {
 		key.Rank = int32(rank)
-		held = held || c.heldCalls[key] != nil
+		held = held || c.heldCalls[key].ActorID != nil
 		offloaded := c.heldActors[g.actor(rank).Slot()].Offloaded
 		for _, part := range allParts {
 			if slices.Contains(offloaded, part) != slices.Contains(g.offloaded, part) && !slices.Contains(parts, part) {

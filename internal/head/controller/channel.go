@@ -89,8 +89,8 @@ func (c *Controller) syncByChannel(model *pipeline.PlannedModel, version int64) 
 func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
 	held := g.lastHeld
 	accepted := func(member *group) bool {
-		for key, holder := range c.heldCalls {
-			if key.Stage == held.Stage && key.Iteration == held.Iteration && holder.Slot() == member.actor(int(key.Rank)).Slot() {
+		for key, by := range c.heldCalls {
+			if key.Stage == held.Stage && key.Iteration == held.Iteration && by.Slot() == member.actor(int(key.Rank)).Slot() {
 				return true
 			}
 		}

@@ -175,8 +175,12 @@ func (c *Controller) takeDown(g *group) {
 	g.phase = down
 	c.rosterChanges++
 	for _, j := range c.jobs {
-		if slices.Contains(j.groups, g) {
-			c.end(j)
+		if j.over || !slices.Contains(j.groups, g) {
+			continue
+		}
+		c.end(j)
+		for _, partner := range j.groups {
+			partner.broken = true // it may wait for this group for ever
 		}
 	}
 }

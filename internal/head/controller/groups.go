@@ -97,6 +97,9 @@ func (c *Controller) followGroups() {
 		if old != nil {
 			c.takeDown(old)
 		}
+		if old != nil && old.adopted {
+			c.retired = slices.Insert(c.retired, 0, old)
+		}
 		c.groups[i], changed = g, true
 	}
 	if !changed {

@@ -49,7 +49,7 @@ func (c *Controller) advanceStage(st *stage) error {
 		return st.gatherData(c.plan.Data.SamplesPerPrompt)
 	}
 	shards := st.answeredShards()
-	return errors.Join(st.gather(shards), c.reduceMetrics(st, shards))
+	return errors.Join(st.gather(shards), c.stampVersion(st), c.reduceMetrics(st, shards))
 }
 
 func (c *Controller) open(st *stage) (err error) {

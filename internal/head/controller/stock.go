@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -13,17 +14,26 @@ type stock struct {
 	fenced map[string]bool
 	// unanswered counts the first fences of the epoch. Nothing else happens until it is 0.
 	unanswered int
-	heldCalls  map[rpc.CallKey]*rpc.ActorID
+	heldCalls  map[rpc.CallKey]holder
 	heldActors map[rpc.Slot]*rpc.HeldActor
+	// retired are the earlier generations that have left results, the newest first.
+	retired []*group
+}
+
+// holder is the actor that accepted a call, and the node that keeps its result.
+type holder struct {
+	*rpc.ActorID
+	node string
 }
 
 func (c *Controller) takeStock() {
-	c.stock = stock{fenced: map[string]bool{}, heldCalls: map[rpc.CallKey]*rpc.ActorID{}, heldActors: map[rpc.Slot]*rpc.HeldActor{}}
+	c.stock = stock{fenced: map[string]bool{}, heldCalls: map[rpc.CallKey]holder{}, heldActors: map[rpc.Slot]*rpc.HeldActor{}}
 	nodes := c.liveNodes()
 	c.unanswered = len(nodes)
-	c.fence(nodes, func(holdings *rpc.Holdings) {
+	c.fence(nodes, func(node string, holdings *rpc.Holdings) {
 		for _, call := range holdings.Calls {
-			c.heldCalls[call.Id.Key()] = call.Actor
+			c.heldCalls[call.Id.Key()] = holder{call.Actor, node}
+			c.noteRetired(call.Actor)
 		}
 		for _, actor := range holdings.Actors {
 			c.heldActors[actor.Id.Slot()] = actor
@@ -39,7 +49,7 @@ func (c *Controller) takeStock() {
 	})
 }
 
-func (c *Controller) fence(nodes []string, then func(*rpc.Holdings)) {
+func (c *Controller) fence(nodes []string, then func(node string, holdings *rpc.Holdings)) {
 	keep := make(map[string][]*rpc.ActorID)
 	for _, g := range c.groups {
 		for rank, slot := range g.slots {
@@ -53,7 +63,7 @@ func (c *Controller) fence(nodes []string, then func(*rpc.Holdings)) {
 			// A refusal means that the worker has restarted or this head is deposed. Either soon ends the epoch.
 			if holdings := reply.GetHoldings(); holdings != nil {
 				c.fenced[node] = true
-				then(holdings)
+				then(node, holdings)
 			}
 		})
 	}
@@ -63,7 +73,7 @@ func (c *Controller) fence(nodes []string, then func(*rpc.Holdings)) {
 func (c *Controller) reachable(g *group) bool {
 	for _, slot := range g.slots {
 		if _, asked := c.fenced[slot.Node]; !asked {
-			c.fence([]string{slot.Node}, func(*rpc.Holdings) {})
+			c.fence([]string{slot.Node}, func(string, *rpc.Holdings) {})
 		}
 	}
 	return len(g.slots) > 0 && !slices.ContainsFunc(g.slots, func(slot state.Slot) bool { return !c.fenced[slot.Node] })
@@ -105,9 +115,21 @@ func (c *Controller) adopt(g *group) {
 func (c *Controller) holds(g *group, key rpc.CallKey) bool {
 	for rank := range g.slots {
 		key.Rank = int32(rank)
-		if holder, held := c.heldCalls[key]; !held || holder.Slot() != g.actor(rank).Slot() {
+		if by, held := c.heldCalls[key]; !held || by.Slot() != g.actor(rank).Slot() || by.GetGeneration() != g.generation {
 			return false
 		}
 	}
-	return g.adopted
+	return len(g.slots) > 0
+}
+
+func (c *Controller) noteRetired(actor *rpc.ActorID) {
+	for _, g := range c.byModel[actor.GetModel()] {
+		if g.generation <= actor.Generation || !g.model.Collective && g.replica != int(actor.Replica) ||
+			slices.ContainsFunc(c.retired, func(known *group) bool { return known.index == g.index && known.generation == actor.Generation }) {
+			continue
+		}
+		ranks := c.run.Groups[g.index].Replicas * g.model.Ranks
+		c.retired = append(c.retired, &group{index: g.index, model: g.model, replica: g.replica, generation: actor.Generation, slots: make([]state.Slot, ranks)})
+		slices.SortStableFunc(c.retired, func(a, b *group) int { return cmp.Compare(b.generation, a.generation) })
+	}
 }

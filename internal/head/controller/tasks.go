@@ -52,15 +52,13 @@ func newTask(st *stage, home int, dealt [][]int) *task {
 			positions = []int{0}
 		}
 		s.view = st.input.Take(positions)
-		s.encoded, s.frames = wire.EncodeView(s.view, func(segment batching.Segment) *wire.Frame {
-			return &wire.Frame{Segment: wire.EncodeSegment(segment)}
-		})
+		s.encoded, s.frames = wire.EncodeView(s.view, frameOf)
 		t.digest = seed.Mix(seed.Mix(t.digest, uint64(len(s.positions))), s.encoded.RowIds...)
 		// An input that was computed again may differ, so what was made of the
 		// first one does not count. An update does, because it cannot be undone.
 		for _, frame := range s.frames {
 			if !st.Method.Mutates {
-				t.digest = seed.Mix(t.digest, frame.Segment.Generation)
+				t.digest = seed.Mix(t.digest, frame.Segment.GetGeneration())
 			}
 		}
 		t.shards = append(t.shards, s)
@@ -89,6 +87,9 @@ func (c *Controller) dispatchTasks() {
 }
 
 func (c *Controller) dispatch(t *task) {
+	if c.recall(t) {
+		return
+	}
 	run := t
 	if probe := t.hunt.probe(t); probe != nil {
 		run = probe
@@ -122,14 +123,36 @@ func (c *Controller) dispatch(t *task) {
 			t.hunt.survived()
 			return
 		}
-		for replica, s := range t.shards {
-			s.result = replies[replica*g.model.Ranks].GetResult()
-		}
+		t.take(replies)
 		if st.Method.Mutates {
 			trainer.version = st.step.number
 		}
 	}
 	c.issue(j)
+}
+
+func (t *task) take(replies []*rpc.Reply) {
+	for replica, s := range t.shards {
+		s.result = replies[replica*len(replies)/len(t.shards)].GetResult()
+	}
+}
+
+// recall asks for a result that has outlived the processes that made it. An
+// update may have been made from it, and that could not be made again from another.
+func (c *Controller) recall(t *task) (asked bool) {
+	has := func(g *group) bool { return g.model.Name == t.stage.Model && c.holds(g, t.key(g)) }
+	at := slices.IndexFunc(c.retired, has)
+	if at < 0 || slices.ContainsFunc(c.groups, func(g *group) bool { return g.adopted && has(g) }) {
+		return false
+	}
+	g, step := c.retired[at], t.stage.step.number
+	j := &job{op: &t.op, what: fmt.Sprintf("looking up %s of step %d", t.stage.Name, step), kind: "recall", deadline: hookDeadline, done: t.take}
+	for rank := range g.slots {
+		id := callID(t.key(g), rank)
+		j.addFor(c.heldCalls[id.Key()].node, &rpc.Request{Order: &rpc.Request_Call{Call: &rpc.Call{Id: id, Actor: g.actor(rank), KeepUntil: step}}})
+	}
+	c.issue(j)
+	return true
 }
 
 // choose returns the group that has the task's result already, or else its

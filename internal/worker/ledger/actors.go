@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/callboard/callboard/internal/wire"
@@ -31,8 +32,9 @@ type Actor struct {
 	last        *Call
 }
 
+// startReply also tells a head that adopts the actor if it is of no more use.
 func (a *Actor) startReply() *rpc.Reply {
-	return &rpc.Reply{Failure: a.exit, Answer: &rpc.Reply_Pid{Pid: a.pid}}
+	return &rpc.Reply{Failure: cmp.Or(a.exit, a.spoiled), Answer: &rpc.Reply_Pid{Pid: a.pid}}
 }
 
 func (l *Ledger) start(start *rpc.Start, answer Answer) {
