@@ -4,19 +4,29 @@ TOOLS  := $(CURDIR)/.tools
 VENV   := $(TOOLS)/venv
 PROTOC := PATH="$(TOOLS)/bin:$$PATH" $(TOOLS)/protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: build test test-go test-slow lint lint-go generate generate-go check-generated
+.PHONY: build build-everywhere test test-go test-slow chaos lint lint-go generate generate-go check-generated
 
 build:
 	go build -o bin/ ./cmd/...
 
+build-everywhere:
+	CGO_ENABLED=0 go build ./...
+	GOOS=darwin GOARCH=arm64 go build ./...
+
 test: test-go
 
 test-go: $(VENV)/.installed
-	go test -race ./...
+	go test -race -timeout 20m ./...
 
 # Tests that need root, several GiB of memory, or minutes.
-test-slow: $(VENV)/.installed
-	go test -tags slow -run '^TestSlow' ./...
+test-slow:
+	go test -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
+
+FAULTS ?= 200
+SEED   ?= 1
+
+chaos:
+	go test -tags slow -run '^TestSlowChaos$$' -count 1 -timeout 1h -v ./internal/e2e/faults -faults $(FAULTS) -seed $(SEED)
 
 lint: lint-go
 

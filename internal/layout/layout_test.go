@@ -1,4 +1,4 @@
-// Package layout_test keeps the import rules in docs/architecture.md.
+// Package layout_test holds the repository to its import rules, and the docs to the code.
 package layout_test
 
 import (

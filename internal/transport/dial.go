@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -58,6 +59,9 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 }
 
 func classify(err error) error {
+	if _, stranger := errors.AsType[x509.UnknownAuthorityError](err); stranger {
+		return ErrRefused // what x509 says of it would only confuse
+	}
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	operation, _ := errors.AsType[*net.OpError](err)
 	if distrusted || operation != nil && operation.Op == "remote error" {

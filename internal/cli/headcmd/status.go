@@ -106,7 +106,11 @@ func printStatus(status cluster.Status) {
 		}
 		heads = append(heads, []any{head.Addr, role})
 	}
-	fmt.Printf("%s: %d of %d heads answer (a quorum is %d), with %d workers\n", status.State, reachable, len(heads), len(heads)/2+1, len(status.Workers))
+	if status.State == cluster.Refused || status.State == cluster.Unreachable {
+		fmt.Printf("%s: %s\n", status.State, strings.Join(status.Problems, "; "))
+		return
+	}
+	fmt.Printf("%s: %d of %d heads answer, and a quorum is %d\n", status.State, reachable, len(heads), len(heads)/2+1)
 	for _, problem := range status.Problems {
 		fmt.Println("  " + problem)
 	}
