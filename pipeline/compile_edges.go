@@ -52,6 +52,11 @@ func (c *compiler) findProducers() map[string]producer {
 			producers[name] = producer{stage: i, column: column}
 		}
 	}
+	sampler := slices.IndexFunc(c.plan.Stages[1:], func(s PlannedStage) bool { return c.plan.Model(s.Model).WeightsFrom != "" }) + 1
+	if _, taken := producers[WeightVersionColumn]; sampler > 0 && !taken && c.plan.Stages[sampler].Outputs[WeightVersionColumn] == "" {
+		c.plan.Stages[sampler].Versioned = true
+		producers[WeightVersionColumn] = producer{stage: sampler, column: spec.Column{Name: WeightVersionColumn, Type: batching.Type{Kind: batching.Dense, DType: batching.I64}}}
+	}
 	return producers
 }
 

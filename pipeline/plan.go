@@ -9,6 +9,10 @@ import (
 	"github.com/callboard/callboard/batching"
 )
 
+// WeightVersionColumn says which version of the weights made a row. It is the
+// number of steps that had been trained into them.
+const WeightVersionColumn = "weight_version"
+
 // Plan is a checked pipeline, with all that is needed to run it. Heads store its JSON form.
 type Plan struct {
 	Name  string      `json:"name"`
@@ -77,9 +81,11 @@ type PlannedStage struct {
 	// RowsOf is the stage that made this one's rows: the first, or one that expands.
 	RowsOf int `json:"rows_of"`
 	// Updated says that it runs on a training model after that step's update.
-	Updated  bool           `json:"updated,omitempty"`
-	Cast     batching.DType `json:"cast,omitempty"`
-	Deadline time.Duration  `json:"deadline"`
+	Updated bool `json:"updated,omitempty"`
+	// Versioned says that its output also has [WeightVersionColumn].
+	Versioned bool           `json:"versioned,omitempty"`
+	Cast      batching.DType `json:"cast,omitempty"`
+	Deadline  time.Duration  `json:"deadline"`
 }
 
 // Edge is one column that a stage reads.

@@ -175,6 +175,18 @@ func TestKillAnything(t *testing.T) {
 	}
 }
 
+func TestKillPythonActors(t *testing.T) {
+	python := &workload{file: Root() + "/examples/python/pipeline.yaml", stages: 4, steps: 30, flags: Sets("steps=30", "checkpoint.every_steps=4")}
+	for name, fault := range map[string]func(*trial){
+		"the leader": killLeader, "a policy replica": killReplica("policy"), "a reward replica": killReplica("reward"), "a trainer rank": killReplica("trainer"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			fault(begin(NewFast(t).Cluster(3, 3), python))
+		})
+	}
+}
+
 func (tr *trial) killEverything() {
 	for _, pid := range tr.Alive() {
 		tr.SignalDescendant(pid, syscall.SIGKILL)

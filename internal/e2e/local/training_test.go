@@ -102,6 +102,15 @@ func TestStaleWeightsAreReproducible(t *testing.T) {
 	if e.Run("fresh", Config("quickstart.yaml"), Sets("steps=8")...).Weights() == want {
 		t.Error("staleness made no difference")
 	}
+
+	var versions []int
+	saved := e.Run("saved", Config("quickstart.yaml"), append(stale, Sets("save_rows=true", "data={path: "+Config("data/sort.jsonl")+", prompts_per_step: 1}")...)...)
+	for _, row := range Lines[map[string]any](saved, "rows.jsonl") {
+		versions = append(versions, int(row["weight_version"].(float64)))
+	}
+	if !slices.Equal(versions, []int{0, 0, 0, 1, 2, 3, 4, 5}) {
+		t.Errorf("the rows carry the versions %v", versions)
+	}
 }
 
 func TestScoredRowsKeepTheirOrder(t *testing.T) {
