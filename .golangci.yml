@@ -23,6 +23,10 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      # An actor's method returns an error whether or not it can fail.
+      - path: ^(examples|internal/e2e)/
+        linters: [unparam]
+        text: "\\(error\\) is always nil"
       # Test fixtures need no doc comments.
       - path: _test\.go
         linters: [revive]

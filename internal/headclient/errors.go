@@ -28,7 +28,7 @@ func ParseAddresses(list []string) (addresses []string, _ error) {
 
 // Plain returns a gRPC error without its decoration, and with its code intact. It returns any other as it is.
 func Plain(err error) error {
-	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // a wrapped one has been given words already
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { // a wrapped one has been given words already
 		return plainError{s.GRPCStatus()}
 	}
 	return err

@@ -132,7 +132,7 @@ func TestCodeIsShippedAndRunsCanBeManaged(t *testing.T) {
 
 func requireNoToken(t *testing.T, c *Cluster, run Folder) {
 	shipped := 0
-	Must(t, filepath.WalkDir(run.Dir, func(path string, entry fs.DirEntry, err error) error {
+	Must(t, filepath.WalkDir(run.Dir, func(path string, _ fs.DirEntry, err error) error {
 		if content, _ := os.ReadFile(path); strings.Contains(string(content), c.Token) {
 			t.Errorf("%s holds the token", path)
 		} else if _, err := tar.NewReader(strings.NewReader(string(content))).Next(); err == nil {

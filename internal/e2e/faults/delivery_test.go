@@ -60,13 +60,15 @@ func (tp *tapped) submit(flags ...string) *Process {
 	return tp.StartHead(slices.Concat([]string{"submit", quickstart.file, "--out", "run"}, quickstart.flags, flags)...)
 }
 
-// awaitCall returns a copy of the first request for a stage and step.
-func (tp *tapped) awaitCall(stage string, step int64) (found *rpc.Request) {
+const heldStep = 6
+
+// awaitCall returns a copy of the first request for a stage of heldStep.
+func (tp *tapped) awaitCall(stage string) (found *rpc.Request) {
 	Await(tp.T, "a call of "+stage, func() bool {
 		tp.mu.Lock()
 		defer tp.mu.Unlock()
 		at := slices.IndexFunc(tp.requests, func(r *rpc.Request) bool {
-			return r.GetCall().GetId().GetStage() == stage && r.GetCall().Id.Step == step
+			return r.GetCall().GetId().GetStage() == stage && r.GetCall().Id.Step == heldStep
 		})
 		if at >= 0 {
 			found = proto.CloneOf(tp.requests[at])
@@ -109,11 +111,11 @@ func TestDeliveringEveryCallAgainChangesNothing(t *testing.T) {
 
 func TestANewControllerBetweenAnUpdateAndItsCommit(t *testing.T) {
 	tp := tap(t, func(request *rpc.Request, send func(*rpc.Request)) { send(request) })
-	gate := tp.Gate("held", quickstart.stages, 6)
+	gate := tp.Gate("held", quickstart.stages, heldStep)
 	client, run := tp.submit(gate.Flags...), tp.Folder("run")
-	tp.awaitCall("export trainer", 6) // which follows the update of step 6
-	train, generate := tp.awaitCall("trainer.train", 6), tp.awaitCall("policy.generate", 6)
-	if run.AwaitStep(5); run.Step() != 5 {
+	tp.awaitCall("export trainer") // which follows that step's update
+	train, generate := tp.awaitCall("trainer.train"), tp.awaitCall("policy.generate")
+	if run.AwaitStep(heldStep - 1); run.Step() != heldStep-1 {
 		t.Fatalf("%d steps are committed", run.Step())
 	}
 	if reply := tp.send(train); reply.Failure != nil {
@@ -134,7 +136,7 @@ func TestANewControllerBetweenAnUpdateAndItsCommit(t *testing.T) {
 	tp.requests = nil
 	tp.mu.Unlock()
 	tp.startHead()
-	if again := tp.awaitCall("trainer.train", 6); again.Term <= train.Term {
+	if again := tp.awaitCall("trainer.train"); again.Term <= train.Term {
 		t.Errorf("the term went from %d to %d", train.Term, again.Term)
 	}
 	if failure := tp.send(generate).Failure; failure.GetCode() != wire.Stale {

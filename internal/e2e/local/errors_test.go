@@ -99,7 +99,8 @@ func TestFailuresEndTheRunWithTheirCause(t *testing.T) {
 			t.Parallel()
 			e := New(t)
 			result := e.Head(1, append([]string{"run", e.Pipeline(24, 8, misfit), "--out", "run"}, Sets(c.sets...)...)...)
-			Contains(t, result.Stderr[strings.Index(result.Stderr, "error: "):], c.want...)
+			_, verdict, _ := strings.Cut(result.Stderr, "error: ")
+			Contains(t, verdict, c.want...)
 			if summary := e.Folder("run").Summary(); summary.State != "failed" || summary.Reason == "" {
 				t.Errorf("summary: %+v", summary)
 			}
