@@ -2,12 +2,12 @@ package simulation
 
 import (
 	"slices"
+	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/internal/worker/ledger"
-	"time"
 )
 
 type worker struct {
@@ -66,7 +66,7 @@ func (n *worker) describe() *state.Node {
 // later does something unless this life is over by then.
 func (l *life) later(delay time.Duration, do func()) {
 	l.after(delay, func() {
-		if l.worker.life == l {
+		if l.life == l {
 			do()
 		}
 	})

@@ -31,6 +31,9 @@ func (c *Controller) takeStock() {
 	nodes := c.liveNodes()
 	c.unanswered = len(nodes)
 	c.fence(nodes, func(node string, holdings *rpc.Holdings) {
+		if c.hasLeft(node) {
+			holdings = &rpc.Holdings{}
+		}
 		for _, call := range holdings.Calls {
 			c.heldCalls[call.Id.Key()] = holder{call.Actor, node}
 			c.noteRetired(call.Actor)
@@ -46,6 +49,13 @@ func (c *Controller) takeStock() {
 				c.resumeHook(g)
 			}
 		}
+	})
+}
+
+// hasLeft reports whether the run has moved off a draining node, which may now go at any time and take its results along.
+func (c *Controller) hasLeft(node string) bool {
+	return c.cluster.Nodes[node].State == state.Draining && !slices.ContainsFunc(c.run.Groups, func(g state.Group) bool {
+		return g.On(func(slot state.Slot) bool { return slot.Node == node })
 	})
 }
 
