@@ -176,8 +176,9 @@ def settings(**values):
     return [part for key, value in values.items() for part in ("--set", f"{key}={value}")]
 
 
-def on_models(model):
-    return settings(steps=2, **{f"models.{name}.config.model": model for name in ("policy", "reference", "trainer")})
+def on_models(model, dtype="auto"):
+    names, config = ("policy", "reference", "trainer"), {"model": model, "dtype": dtype}
+    return settings(steps=2, **{f"models.{name}.config.{key}": config[key] for name in names for key in config})
 
 
 def test_the_sentiment_config_runs(head, gpt2, classifier):
@@ -187,7 +188,7 @@ def test_the_sentiment_config_runs(head, gpt2, classifier):
     assert run.series("trainer/kl")[1] > 0 and run.weights("trainer")
 
 
-def test_the_gsm8k_config_runs_on_simulated_gpus(head, llama):
+def test_the_gsm8k_config_runs_on_simulated_gpus_in_bfloat16(head, llama):
     smaller = settings(**{"data.prompts_per_step": 2, "data.samples_per_prompt": 2, "flow.0.args.max_new_tokens": 8})
-    run = head("configs/gsm8k.yaml", "--simulate-gpus", "4", *on_models(llama), *smaller)
-    assert run.series("trainer/approx_kl") == pytest.approx([0, 0], abs=1e-4) and run.weights("trainer")
+    run = head("configs/gsm8k.yaml", "--simulate-gpus", "4", *on_models(llama, dtype="bfloat16"), *smaller)
+    assert run.series("trainer/approx_kl") == pytest.approx([0, 0], abs=0.02) and run.weights("trainer")
