@@ -1,5 +1,6 @@
 # Has a model answer word problems and then judge its answers, and saves both to rows.jsonl.
-# Each replica starts llama.cpp's server on the GGUF file that is named below.
+# Each replica starts llama.cpp's server. Name its model with
+#   --set models.lm.env.LLAMA_ARG_MODEL=/path/to/model.gguf
 # docs/servers.md shows how to use a server that is already running, vLLM or SGLang.
 version: 1
 name: judge

@@ -73,7 +73,7 @@ func (d *driver) read(index int) {
 func (d *driver) memoryUsed(handle nvml.Device) (int64, nvml.Return) {
 	if d.hasExactMemory {
 		if memory, status := handle.GetMemoryInfo_v2(); status == nvml.SUCCESS {
-			return int64(memory.Used), status
+			return int64(memory.Used), nvml.SUCCESS
 		}
 	}
 	// Older drivers count what they reserve as used.

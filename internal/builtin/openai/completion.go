@@ -104,6 +104,9 @@ type completion struct {
 			}
 		}
 	}
+	Usage struct {
+		CompletionTokens int `json:"completion_tokens"`
+	}
 	Error json.RawMessage
 }
 
@@ -150,6 +153,10 @@ func (c *completion) sample() (s sample, _ error) {
 		if logProbs = append(logProbs, token.LogProb); token.ID != nil {
 			ids = append(ids, *token.ID)
 		}
+	}
+	// llama.cpp skips a token that ends inside a character. Such a list is not the response.
+	if len(ids) > 0 && len(ids) < c.Usage.CompletionTokens {
+		ids, logProbs = nil, nil
 	}
 	for _, value := range logProbs {
 		if value == nil {

@@ -77,7 +77,7 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		if once := os.Getenv("CRASH_ONCE"); once != "" && e.requests > 30 && os.Mkdir(once, 0o755) == nil {
 			fmt.Println("the engine's last words")
-			os.Exit(3)
+			os.Exit(3) //nolint:gocritic // a crash cleans nothing up
 		}
 		digit := (body.Seed ^ e.weights) % 9
 		fmt.Fprintf(w, `{"choices":[{"text":"%d","prompt_token_ids":[1],"token_ids":[%d],"logprobs":{"token_logprobs":[-2.4]}}]}`, digit, digit+1)

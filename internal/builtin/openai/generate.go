@@ -84,6 +84,9 @@ func (m *Model) sample(ctx context.Context, questions []question, args ChatArgs)
 		if err != nil {
 			return fmt.Errorf("the row with the prompt %.60q: %w", q.text, err)
 		}
+		if q.logProbs {
+			actor.Metrics(ctx).Sum("rows_without_log_probs", float64(1-min(len(s.logProbs), 1)))
+		}
 		out.Response[row], out.Truncated[row] = s.text, s.truncated
 		out.PromptTokens[row], out.ResponseTokens[row], out.LogProbs[row] = s.promptTokens, s.tokens, s.logProbs
 		return nil

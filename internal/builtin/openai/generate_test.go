@@ -111,3 +111,15 @@ func TestChatRefusesWhatIsNoConversation(t *testing.T) {
 		equal(t, isInvalid(err), true)
 	}
 }
+
+func TestAListThatSkipsTokensIsLeftOutAndCounted(t *testing.T) {
+	c := connect(t, nil, func(w http.ResponseWriter, _ *http.Request, body object) {
+		fmt.Fprintf(w, `{"choices":[{"text":"a","logprobs":{"content":[{"id":4,"logprob":-1}]}}],"usage":{"completion_tokens":%s}}`, body["prompt"])
+	})
+	ctx := rows(t, 3)
+	got, err := generate(ctx, c, "1", "3", "1")
+	must(t, err)
+	equal(t, got.ResponseTokens, [][]int32{{4}, nil, {4}})
+	equal(t, got.LogProbs, [][]float32{{-1}, nil, {-1}})
+	equal(t, actor.Metrics(ctx).Values()["rows_without_log_probs"], 1)
+}

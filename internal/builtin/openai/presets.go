@@ -20,8 +20,8 @@ type Preset struct {
 	ScratchDir string
 }
 
-func (p *Preset) setDefaults(program string) {
-	p.Model.SetDefaults()
+func (p *Preset) setDefaultsFor(program string) {
+	p.SetDefaults()
 	// The server is this replica's alone, and batches what it is given.
 	p.MaxRequests, p.Command = 256, []string{program}
 }
@@ -72,7 +72,7 @@ type VLLM struct {
 }
 
 // SetDefaults finds the program on the PATH.
-func (v *VLLM) SetDefaults() { v.setDefaults("vllm") }
+func (v *VLLM) SetDefaults() { v.setDefaultsFor("vllm") }
 
 // Setup starts the server.
 func (v *VLLM) Setup(ctx context.Context) error {
@@ -133,7 +133,7 @@ func (v *VLLM) Onload(ctx context.Context, parts []actor.Part) error {
 type SGLang struct{ Preset }
 
 // SetDefaults finds the program on the PATH.
-func (s *SGLang) SetDefaults() { s.setDefaults("sglang") }
+func (s *SGLang) SetDefaults() { s.setDefaultsFor("sglang") }
 
 // Setup starts the server.
 func (s *SGLang) Setup(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,9 +24,7 @@ func attach(t *testing.T, p *Preset, answer string) (asked func() []string) {
 	p.ScratchDir = t.TempDir()
 	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if before, after, found := strings.Cut(string(body), p.ScratchDir); found {
-			body = []byte(before + "DIR" + after[strings.Index(after, `"`):])
-		}
+		body = regexp.MustCompile(regexp.QuoteMeta(p.ScratchDir)+`/[^"]+`).ReplaceAll(body, []byte("DIR"))
 		requests <- strings.TrimSpace(fmt.Sprintf("%s %s", r.URL, body))
 		fmt.Fprint(w, answer)
 	}))

@@ -91,3 +91,17 @@ func TestAFatalXIDMovesTheActorAndChangesNoWeights(t *testing.T) {
 		Contains(t, run.Read("events.jsonl"), cause)
 	}
 }
+
+func TestTheGPUsThatACordonFreesAreVacatedFirst(t *testing.T) {
+	c, driver := standInCluster(New(t), "0,1,2,3")
+	file, gate := tenants(c.Env, "wide", "wide: resources: {gpus: 4}")
+	wide, _ := c.Submit("wide", file, gate.Flags...)
+	gate.Await()
+	file, _ = tenants(c.Env, "next", "next: resources: {gpus: 3}")
+	next, _ := c.Submit("next", file)
+	c.AwaitStatus("the next run to wait", func(s cluster.Status) bool { return runNamed(s, "next").Reason != "" })
+
+	driver.RaiseXID(t, 0, nvmltest.WholeGPU, 48)
+	next.Expect(0)
+	wide.AwaitLog("wide needs 4 GPUs on one node; the largest has 3")
+}

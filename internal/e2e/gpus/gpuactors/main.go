@@ -60,7 +60,7 @@ func (t *Tenant) Setup(ctx context.Context) error {
 func (*Tenant) Stay(context.Context, struct{}) error { return nil }
 
 // Close lingers.
-func (t *Tenant) Close(context.Context) error {
+func (t *Tenant) Close(ctx context.Context) error {
 	time.Sleep(t.Linger)
-	return nil
+	return ctx.Err()
 }
