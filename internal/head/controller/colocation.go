@@ -95,7 +95,7 @@ func (c *Controller) evict(g *group, work *op, partner bool) (gone bool) {
 	if g.reservedFor == nil {
 		g.reservedFor = work
 	}
-	if g.phase != ready || g.moving.running || g.busyRanks > 0 {
+	if g.phase != ready || g.inFlight > 0 && (partner || g.moving.running) || g.busyRanks > 0 {
 		return g.phase == unstarted && !g.adopted
 	}
 	excess := slices.DeleteFunc(slices.Clone(allParts), func(part string) bool {
