@@ -65,7 +65,7 @@ func TestAKilledModelWaitsItsTurnToStartAgain(t *testing.T) {
 	for victim, sync := range map[string]string{"policy": "channel", "trainer": "store"} {
 		gate := c.Gate(victim, 5, 4)
 		client, run := c.Submit(victim, quickstart, slices.Concat(colocated, gate.Flags, watched(e, victim, "models.policy.sync="+sync))...)
-		gate.Await()
+		run.AwaitStep(3)
 		killed := c.Actor(victim, 1).PID
 		c.SignalDescendant(killed, syscall.SIGKILL)
 		Await(t, "the actor's successor", func() bool { return c.Actor(victim, 1).PID != killed })

@@ -29,7 +29,7 @@ func TestEachRankSeesJustItsGPUsAndIsChargedTheirMemory(t *testing.T) {
 	file, gate := tenants(c.Env, "run", "wide: resources: {gpus: 3}", "pair: ranks: 2, see_group_devices: true, resources: {gpus: 1}",
 		"lone: resources: {gpus: 1, gpu_model: h100}", "none: replicas: 1")
 	client, _ := c.Submit("run", file, gate.Flags...)
-	gate.Await()
+	c.Actors()
 	// Only this placement keeps both replicas on NVLink.
 	want := map[string]string{"wide-0-0": "[1,2,3] 0", "pair-0-0": "[4,5] 0", "pair-0-1": "[4,5] 1", "lone-0-0": "[7] 0", "none-0-0": "[] 0"}
 	for rank, sees := range want {
@@ -69,7 +69,7 @@ func TestAFatalXIDMovesTheActorAndChangesNoWeights(t *testing.T) {
 	for _, victim := range []string{"policy", "trainer"} {
 		gate := c.Gate(victim, 5, 4)
 		client, run := c.Submit(victim, quickstart, slices.Concat(short, oneGPUEach, gate.Flags)...)
-		gate.Await()
+		run.AwaitStep(3)
 		before, bystander := c.Actor(victim, 1), c.Actor("policy", 0)
 		gpu := before.GPUs[0]
 		driver.RaiseXID(t, bystander.GPUs[0], nvmltest.WholeGPU, 31)
@@ -93,10 +93,10 @@ func TestAFatalXIDMovesTheActorAndChangesNoWeights(t *testing.T) {
 }
 
 func TestTheGPUsThatACordonFreesAreVacatedFirst(t *testing.T) {
-	c, driver := standInCluster(New(t), "0,1,2,3")
+	c, driver := standInCluster(NewFast(t), "0,1,2,3")
 	file, gate := tenants(c.Env, "wide", "wide: resources: {gpus: 4}")
 	wide, _ := c.Submit("wide", file, gate.Flags...)
-	gate.Await()
+	c.Actors()
 	file, _ = tenants(c.Env, "next", "next: resources: {gpus: 3}")
 	next, _ := c.Submit("next", file)
 	c.AwaitStatus("the next run to wait", func(s cluster.Status) bool { return runNamed(s, "next").Reason != "" })

@@ -34,19 +34,18 @@ func runNamed(s cluster.Status, name string) (run cluster.RunStatus) {
 }
 
 func TestRunsQueueForGPUsAndFindThemVacated(t *testing.T) {
-	c := New(t).Cluster(1, 1, "--simulate-gpus", "2")
-	submit := func(name string, overrides ...string) (*Process, Folder, *Gate) {
+	c := NewFast(t).Cluster(1, 1, "--simulate-gpus", "2")
+	submit := func(name string, overrides ...string) (*Process, *Gate) {
 		file, gate := tenants(c.Env, name, "big: resources: {gpus: 2}")
-		client, folder := c.Submit(name, file, slices.Concat(gate.Flags, Sets(overrides...))...)
-		return client, folder, gate
+		client, _ := c.Submit(name, file, slices.Concat(gate.Flags, Sets(overrides...))...)
+		return client, gate
 	}
 	awaitReason := func(name string) string {
 		return runNamed(c.AwaitStatus(name+" to wait", func(s cluster.Status) bool { return runNamed(s, name).Reason != "" }), name).Reason
 	}
-	first, _, firstGate := submit("first")
-	firstGate.Await()
-	Contains(t, c.Folder(".").Read("big-0-0"), "[] 0 ") // simulated GPUs show no real ones
+	first, firstGate := submit("first")
 	firstID := c.Actor("big", 0).Run
+	Contains(t, c.Folder(".").Read("big-0-0"), "[] 0 ") // simulated GPUs show no real ones
 	Contains(t, c.Client(0, "status").Stdout, "simulated GPU", firstID+"/big/0/0")
 
 	// A tenant ends its run unless all processes of the one before are gone: here after a kill.
@@ -56,16 +55,17 @@ func TestRunsQueueForGPUsAndFindThemVacated(t *testing.T) {
 	}
 	Await(t, "the actor's successor", func() bool { return c.Actor("big", 0).PID != killed })
 
-	second, _, secondGate := submit("second")
+	second, secondGate := submit("second")
 	reason := awaitReason("second")
 	Contains(t, reason, "2 GPUs", firstID)
 	second.AwaitLog(reason)
-	urgent, _, urgentGate := submit("urgent", "priority=1")
+	urgent, _ := submit("urgent", "priority=1")
 	awaitReason("urgent")
 
 	firstGate.Open() // here after an orderly stop
-	urgentGate.Await()
-	status, _ := c.Status()
+	status := c.AwaitStatus("the urgent run's tenant", func(s cluster.Status) bool {
+		return slices.ContainsFunc(s.Actors, func(a cluster.ActorStatus) bool { return a.Run == runNamed(s, "urgent").ID && a.Model == "big" && a.PID != 0 })
+	})
 	if run := runNamed(status, "second"); run.State != "waiting" {
 		t.Errorf("the run of lower priority is %+v", run)
 	}
@@ -77,7 +77,7 @@ func TestRunsQueueForGPUsAndFindThemVacated(t *testing.T) {
 }
 
 func TestWhatCanNeverFitIsRefused(t *testing.T) {
-	e := New(t)
+	e := NewFast(t)
 	e.Vars = append(e.Vars, "CUDA_VISIBLE_DEVICES=")
 	four := Sets("models.trainer.resources.gpus=4")
 	for _, command := range [][]string{{"check", quickstart}, {"run", quickstart, "--out", "run"}} {
@@ -91,7 +91,7 @@ func TestWhatCanNeverFitIsRefused(t *testing.T) {
 }
 
 func TestAWorkerWithoutGPUsSaysWhy(t *testing.T) {
-	e := New(t)
+	e := NewFast(t)
 	e.Vars = append(e.Vars, "CUDA_VISIBLE_DEVICES=") // for a machine that has some
 	c := e.Cluster(1, 1)
 	Contains(t, c.Workers[0].Stderr(), "running as a CPU node: ")
