@@ -21,6 +21,7 @@ const patience = 3 * time.Minute
 func TestMain(m *testing.M) {
 	actor.MainIfRequested()
 	os.Setenv("CALLBOARD_PYTHON", harness.Python())
+	os.Setenv("GORACE", "atexit_sleep_ms=0") // or each actor takes a second to stop
 	m.Run()
 }
 

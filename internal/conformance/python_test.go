@@ -36,6 +36,16 @@ func TestAFileImportsItsNeighboursAndItsPackage(t *testing.T) {
 	equal(t, "reward", series(e.Run("out", score, "--set", rewardActor+"kit/random.py:f"), "metrics.jsonl", "reward/mean"), []float64{3})
 }
 
+func TestAClusterRunsTheShippedFile(t *testing.T) {
+	c := harness.NewFast(t).Cluster(1, 1)
+	c.Write("code/rates.py", "BONUS = 2\n")
+	c.Write("code/my.py", "import rates\n\ndef f(response):\n    print(rates.__file__)\n    return rates.BONUS\n")
+	client, run := c.Submit("out", score, "--set", rewardActor+"code/my.py:f")
+	client.Expect(0)
+	equal(t, "reward", series(run, "metrics.jsonl", "reward/mean"), []float64{2})
+	mentions(t, logsOf(run, "reward"), "/bundles/")
+}
+
 func TestGlobalRandomnessRepeats(t *testing.T) {
 	e := harness.NewFast(t)
 	e.Write("noisy.py", "import random, numpy\n\ndef f(response): return random.random() + numpy.random.rand() + hash(response) % 2\n")

@@ -183,7 +183,7 @@ func (*Subject) Scribble(_ context.Context, in Numbers) error {
 // Fail fails in the way named.
 func (*Subject) Fail(_ context.Context, how string) error {
 	if how == "exit" {
-		fmt.Fprintln(os.Stderr, "last Words")
+		fmt.Fprintln(os.Stderr, "last words")
 		os.Exit(3)
 	}
 	return errors.New("asked to fail")

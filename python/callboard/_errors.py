@@ -88,7 +88,7 @@ def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith((_SDK_PREFIX, "<frozen importlib")):
         frames = frames.tb_next
-    if frames is None and isinstance(error, InvalidError | WorkerError):
+    if frames is None and isinstance(error, TypeError | ValueError | WorkerError):
         return ""
     if frames is None and not isinstance(error, SyntaxError):
         frames = error.__traceback__

@@ -84,7 +84,7 @@ class RewardFunction:
         if self._undecided and rows:
             # No annotation tells, but a list is never one row's reward.
             first = self._call_rows(arguments, range(1))
-            self._undecided, self._per_batch = False, isinstance(first[0], list) or np.ndim(first[0]) > 0
+            self._undecided, self._per_batch = False, _is_list(first[0])
             results = [] if self._per_batch else first + self._call_rows(arguments, range(1, rows))
         elif not self._per_batch:
             results = self._call_rows(arguments, range(rows))
@@ -118,7 +118,7 @@ class RewardFunction:
         results = self._function(**arguments, **self._config)
         if inspect.isawaitable(results):
             results = finish(results)
-        if not (isinstance(results, list | tuple) or (is_array(results) and results.ndim)) or len(results) != rows:
+        if not (_is_list(results) or isinstance(results, tuple)) or len(results) != rows:
             raise TypeError(f"{self._name} was given {rows} rows and must return a list of as many rewards")
         return results
 
@@ -148,6 +148,10 @@ class RewardFunction:
 
 def _column_of(parameter: str) -> str:
     return _COLUMN_OF.get(parameter, parameter)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) or (is_array(value) and value.ndim > 0)
 
 
 def _show(values: dict[str, Any]) -> str:

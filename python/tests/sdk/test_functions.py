@@ -92,6 +92,7 @@ def test_a_list_annotation_can_be_one_rows_tokens():
     ("function", "message"),
     [
         (lambda response: None, "gave None for row 0"),
+        (lambda response: (1, "why"), r"gave \(1, 'why'\) for row 0"),
         (lambda response: {"points": 1}, "a dict with a score"),
         (lambda completions: [1, None, 1], "gave None for row 1"),
         (lambda completions: [1], "given 3 rows"),
