@@ -12,7 +12,7 @@ import (
 func setDefaults(section any) {
 	switch s := section.(type) {
 	case *File:
-		s.Checkpoint = Checkpoint{Keep: 2}
+		s.Checkpoint = Checkpoint{Interval: 30 * time.Minute, Keep: 2}
 		s.Retries = Retries{Infrastructure: 10, User: 2}
 	case *Data:
 		s.PromptsPerStep, s.SamplesPerPrompt = 64, 1

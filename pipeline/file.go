@@ -133,7 +133,9 @@ func (s Stage) Target() (model, method string) {
 // Checkpoint says when training state is saved. The last step is always saved.
 type Checkpoint struct {
 	EverySteps int `yaml:"every_steps" json:"every_steps"`
-	Keep       int `yaml:"keep" json:"keep"`
+	// Interval is the time without a checkpoint after which the step in progress is saved.
+	Interval time.Duration `yaml:"interval" json:"interval"`
+	Keep     int           `yaml:"keep" json:"keep"`
 }
 
 // Retries bounds how often a run recovers without getting further than before.

@@ -59,7 +59,7 @@ func TestDefaults(t *testing.T) {
 		Data:       Data{Path: "/project/configs/d.jsonl", PromptsPerStep: 64, SamplesPerPrompt: 1},
 		Models:     []Model{{Name: "m", Actor: ActorRef{Kind: "builtin", Name: "x"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute}},
 		Flow:       []Stage{{Call: "m.f", Name: "m.f", Route: "split", Deadline: time.Hour}},
-		Checkpoint: Checkpoint{Keep: 2}, Retries: Retries{Infrastructure: 10, User: 2},
+		Checkpoint: Checkpoint{Interval: 30 * time.Minute, Keep: 2}, Retries: Retries{Infrastructure: 10, User: 2},
 		Setup: []Command{{Run: "true", Timeout: 10 * time.Minute}},
 	}
 	if diff := cmp.Diff(want, parseValid(t, smallestText+"setup: [{run: true}]\ncheckpoint:\n"), ignorePlaces); diff != "" {
@@ -104,7 +104,7 @@ func TestEveryKey(t *testing.T) {
 			{Call: "reward.score", Name: "first", Route: "split", Deadline: 90 * time.Minute},
 			{Call: "trainer.train", Name: "trainer.train", Route: "balance", Deadline: time.Hour, BalanceBy: []string{"prompt", "response"}},
 		},
-		Checkpoint: Checkpoint{EverySteps: 20, Keep: 3}, MaxStaleness: 1, SaveRows: true, Deterministic: true, Retries: Retries{User: 5},
+		Checkpoint: Checkpoint{EverySteps: 20, Interval: 30 * time.Minute, Keep: 3}, MaxStaleness: 1, SaveRows: true, Deterministic: true, Retries: Retries{User: 5},
 		Setup: []Command{{Run: "pip install -r requirements.txt", On: map[string]string{"pool": "gpu"}, Retries: 2, Timeout: time.Minute}},
 	}
 	text := fullText(t)

@@ -56,6 +56,7 @@ flow:
     deadline: 1h
 checkpoint:
   every_steps: 0
+  interval: 30m
   keep: 2
 max_staleness: 0
 save_rows: false

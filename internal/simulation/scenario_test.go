@@ -34,7 +34,7 @@ func newDraft(d dice) *draft {
 	return &draft{dice: d, actors: map[string]spec.Actor{}, records: int64(d.from(1, 9)), file: pipeline.File{
 		Name: "simulated", Seed: d.Uint64(), Steps: d.from(2, 5),
 		Data:       pipeline.Data{Path: "data.jsonl", PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
-		Checkpoint: pipeline.Checkpoint{EverySteps: d.from(0, 3), Keep: d.from(1, 2)},
+		Checkpoint: pipeline.Checkpoint{EverySteps: d.from(0, 3), Keep: d.from(1, 2), Interval: time.Duration(d.from(0, 2)) * 40 * ms},
 		Retries:    pipeline.Retries{Infrastructure: 20, User: 10},
 	}}
 }

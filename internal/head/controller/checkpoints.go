@@ -11,6 +11,8 @@ import (
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
+const saveStage = "save"
+
 // saving is a checkpoint of the committed step on its way: models save, workers
 // hash the files, the manifest is written, and raft commits it.
 type saving struct {
@@ -29,7 +31,39 @@ func (s *saving) hasSaved(t *trainer) bool {
 func (c *Controller) owesCheckpoint(step int64) bool {
 	every := int64(c.plan.Checkpoint.EverySteps)
 	return step > c.run.Saved() && step >= c.run.Step && c.plan.CanCheckpoint() &&
-		(step == c.lastStep() || every > 0 && step%every == 0)
+		(step == c.lastStep() || step == c.saveAt || every > 0 && step%every == 0)
+}
+
+// considerSaving chooses a step to save once the run has gone too long without
+// a checkpoint. Which one that is has no effect on the weights.
+func (c *Controller) considerSaving() {
+	if c.unsavedSince.IsZero() || c.lastSaved != c.run.Saved() {
+		c.unsavedSince, c.lastSaved = c.now, c.run.Saved()
+	}
+	if c.saveAt > c.run.Saved() {
+		return
+	}
+	for _, t := range c.trainers { // an earlier leader may have chosen, and begun
+		if last := c.groupOf(t).lastHeld; last.Stage == saveStage+" "+t.model.Name && last.Step == c.run.Step && last.Step > c.run.Saved() {
+			c.saveAt = last.Step
+			return
+		}
+	}
+	if interval := c.plan.Checkpoint.Interval; interval > 0 && c.now.Sub(c.unsavedSince) >= interval {
+		c.saveAt = c.lastBegun()
+	}
+}
+
+// lastBegun returns the last step whose update or commit may have begun. No model has moved past it.
+func (c *Controller) lastBegun() int64 {
+	step := c.proposed
+	for _, t := range c.trainers {
+		step = max(step, t.furthest)
+	}
+	for _, g := range c.groups {
+		step = max(step, c.stepToMend(g))
+	}
+	return step
 }
 
 func (c *Controller) checkpoint() {
@@ -86,7 +120,7 @@ func (c *Controller) planCheckpoint() *saving {
 func (c *Controller) save(s *saving, t *trainer) (written bool) {
 	name, g := t.model.Name, c.groupOf(t)
 	j := &job{op: s.models[name], what: fmt.Sprintf("saving step %d", s.Step), done: func([]*rpc.Reply) {}}
-	c.readState(t, j, s.Step, "save", allParts, func() *rpc.Call {
+	c.readState(t, j, s.Step, saveStage, allParts, func() *rpc.Call {
 		return &rpc.Call{KeepUntil: s.Step + 1, Invocation: &wire.Invocation{
 			Operation: wire.Operation_OPERATION_SAVE, Checkpoint: c.modelCheckpoint(s.Checkpoint, name, s.Models[name]),
 		}}

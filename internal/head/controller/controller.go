@@ -49,6 +49,9 @@ type Controller struct {
 	// longest is the slowest answer so far to each kind of job, which tells the watchdog what is usual.
 	longest map[string]time.Duration
 	warned  map[string]bool
+	// unsavedSince is when this controller first saw lastSaved as the newest checkpoint.
+	unsavedSince time.Time
+	lastSaved    int64
 	// rosterChanges counts changes to what Actors returns.
 	rosterChanges int
 
@@ -74,7 +77,9 @@ type epoch struct {
 	// proposed is the last step whose commit was proposed, and announced the last that workers were told of.
 	proposed, announced int64
 	// pauseAt is the step after which the run stops or moves, or -1.
-	pauseAt      int64
+	pauseAt int64
+	// saveAt is a step that is saved because of the time.
+	saveAt       int64
 	saving       *saving
 	verification *checksums
 }
@@ -140,7 +145,7 @@ func (c *Controller) beginEpoch(ending bool) {
 func (c *Controller) advance() {
 	phases := []func(){c.watchJobs, c.considerPause, c.startGroups}
 	if !c.run.Spec.Spawned() {
-		phases = append(phases, c.advanceSteps, c.checkpoint, c.publishWeights, c.dispatchTasks, c.finish)
+		phases = append(phases, c.considerSaving, c.advanceSteps, c.checkpoint, c.publishWeights, c.dispatchTasks, c.finish)
 	}
 	for _, phase := range append(phases, c.resolveBrokenCalls) {
 		if !c.halted {

@@ -13,13 +13,7 @@ func (c *Controller) considerPause() {
 	if c.pauseAt >= 0 || !c.run.Stopping && !c.onDrainingNode() {
 		return
 	}
-	c.pauseAt = c.proposed
-	for _, t := range c.trainers {
-		c.pauseAt = max(c.pauseAt, t.furthest)
-	}
-	for _, g := range c.groups {
-		c.pauseAt = max(c.pauseAt, c.stepToMend(g))
-	}
+	c.pauseAt = c.lastBegun()
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}

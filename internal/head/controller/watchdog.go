@@ -27,7 +27,13 @@ func (c *Controller) watchJob(j *job) {
 		if c.reached(j.actAt) {
 			c.failJob(j)
 		}
-	case j.deadline == 0:
+	case j.deadline == 0: // a start, whose limit the worker keeps
+		if len(j.groups) > 0 && !j.warned && c.reached(j.started.Add(minSuspicious)) {
+			j.warned = true
+			model := j.groups[0].model
+			c.warnOnce("slow start "+model.Name, fmt.Sprintf("%s; its start_timeout is %s, and its log may say more",
+				j.describe(j.firstAwaited(), "has taken over "+minSuspicious.String()), model.StartTimeout))
+		}
 	case c.reached(j.started.Add(j.deadline)):
 		c.expire(j)
 	case !j.warned && c.reached(j.started.Add(c.suspicious(j))):
