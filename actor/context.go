@@ -3,13 +3,12 @@ package actor
 import (
 	"context"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/metricsreduce"
@@ -116,12 +115,7 @@ func LeasePort(ctx context.Context) (int, error) { return callctx.From(ctx).Host
 // Locate returns where a file that the pipeline names by absolute path is on
 // this worker: the copy shipped with the pipeline if there is one, else path itself.
 func Locate(ctx context.Context, path string) string {
-	if root := callctx.From(ctx).Identity.ShippedRoot; root != "" && filepath.IsAbs(path) {
-		if _, err := os.Stat(filepath.Join(root, path)); err == nil {
-			return filepath.Join(root, path)
-		}
-	}
-	return path
+	return files.Locate(callctx.From(ctx).Identity.ShippedRoot, path)
 }
 
 // Invalid marks an error as a mistake in the config or the data. The run then

@@ -12,8 +12,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,6 +53,8 @@ type Client struct {
 	pool        *transport.Pool
 	heads       *headclient.Client
 	sharedFiles bool
+	// secret is kept out of what is shipped.
+	secret string
 	// owner ties the groups without a name to this client.
 	owner     string
 	keepAlive sync.Once
@@ -67,6 +67,8 @@ type Client struct {
 	mu       sync.Mutex
 	sessions map[string]*session
 	owned    map[string]bool
+	// groups keeps one order of calls for all handles on a group.
+	groups map[string]*spawned
 }
 
 // Connect finds the cluster's leader, waiting out an election if need be.
@@ -75,20 +77,17 @@ func Connect(ctx context.Context, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.onLeader(ctx, func(rpc.HeadClient) error { return nil }); err != nil {
+	if err := c.heads.Find(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
 func dial(options Options) (*Client, error) {
-	if os.Getenv(wire.ActorEnv) != "" {
-		return nil, errors.New("this program was started as an actor, but runs as a driver; call actor.MainIfRequested first in main, or in TestMain")
+	if err := wire.CheckNotAnActor(); err != nil {
+		return nil, err
 	}
-	if len(options.Heads) == 0 {
-		options.Heads = strings.Split(os.Getenv(headclient.HeadsEnv), ",")
-	}
-	heads, err := headclient.ParseAddresses(options.Heads)
+	heads, err := headclient.Addresses(options.Heads)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +98,8 @@ func dial(options Options) (*Client, error) {
 	}
 	c := newClient(heads, credentials.Dial)
 	c.sharedFiles = options.SharedFiles
-	return c, nil
+	c.secret, err = access.Secret()
+	return c, err
 }
 
 // FromActor connects an actor to its own cluster, so that it can call other
@@ -114,7 +114,7 @@ func FromActor(ctx context.Context) (*Client, error) {
 }
 
 func newClient(heads []string, dial transport.Dialer) *Client {
-	c := &Client{pool: transport.NewPool(dial), owner: rand.Text(), sessions: map[string]*session{}, owned: map[string]bool{}}
+	c := &Client{pool: transport.NewPool(dial), owner: rand.Text(), sessions: map[string]*session{}, owned: map[string]bool{}, groups: map[string]*spawned{}}
 	c.heads = headclient.New(heads, c.pool)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
@@ -132,13 +132,12 @@ func (c *Client) onLeader(ctx context.Context, call func(rpc.HeadClient) error) 
 }
 
 // spawnBackground runs work that ends with the client, unless that is closed already.
-func (c *Client) spawnBackground(work func()) (started bool) {
+func (c *Client) spawnBackground(work func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() == nil {
 		c.running.Go(work)
 	}
-	return c.ctx.Err() == nil
 }
 
 func (c *Client) sendKeepAlives() {
@@ -160,6 +159,7 @@ func (c *Client) sendKeepAlives() {
 func (c *Client) stopRun(ctx context.Context, run string) error {
 	c.mu.Lock()
 	delete(c.owned, run)
+	delete(c.groups, run)
 	c.mu.Unlock()
 	return c.onLeader(ctx, func(head rpc.HeadClient) error {
 		_, err := head.Stop(ctx, &rpc.StopRequest{Run: run})

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,8 +15,9 @@ import (
 const maxInFlight = 2048
 
 // Group is replicas of one actor. A batch is dealt out among them, and plain
-// values go to each. Calls that are made through one Group, or its replicas,
-// run in the order in which they were made.
+// values go to each. A client's calls to a group run in the order in which they
+// were made. Those of two clients may reach its ranks in different orders, so
+// only one may make calls in which the ranks wait for each other.
 type Group struct {
 	shared *spawned
 	// first and count are the replicas that this handle calls.
@@ -49,7 +51,10 @@ func (c *Client) locate(ctx context.Context, request *rpc.LocateRequest) (*Group
 		return nil, err
 	}
 	s.run, s.seed, s.actors, s.turns = response.Run, response.Seed, response.Actors, make([]chan struct{}, s.model.Replicas)
-	return &Group{shared: s, count: s.model.Replicas}, nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.groups[s.run] = cmp.Or(c.groups[s.run], s)
+	return &Group{shared: c.groups[s.run], count: s.model.Replicas}, nil
 }
 
 func (s *spawned) ask(ctx context.Context, request *rpc.LocateRequest) (response *rpc.LocateResponse, err error) {

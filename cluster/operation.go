@@ -200,7 +200,7 @@ func (op *operation) answered(at int, actor *rpc.ActorStatus, p *part, reply *rp
 		p.results[actor.Id.Rank] = result
 	}
 	op.unanswered--
-	last := op.unanswered == 0
+	last, workerLost := op.unanswered == 0, isClosed(sent.session.broken)
 	op.mu.Unlock()
 	for _, stored := range result.GetFrames() {
 		if stored.Frame.GetSegment() != nil {
@@ -208,19 +208,16 @@ func (op *operation) answered(at int, actor *rpc.ActorStatus, p *part, reply *rp
 		}
 	}
 	if reply.Failure != nil {
-		op.finish(s.errorOf(actor, reply.Failure))
+		op.finish(s.errorOf(actor, reply.Failure, workerLost))
 	} else if last {
 		op.finish(nil)
 	}
 }
 
-func (s *spawned) errorOf(actor *rpc.ActorStatus, failure *wire.Failure) error {
+func (s *spawned) errorOf(actor *rpc.ActorStatus, failure *wire.Failure, workerLost bool) error {
 	if s.client.ctx.Err() != nil {
 		return ErrClosed
 	}
-	s.client.mu.Lock()
-	workerLost := isClosed(s.client.sessions[actor.Worker].broken)
-	s.client.mu.Unlock()
 	died := failure.Code == wire.ActorDied || workerLost
 	if died {
 		s.markDead(actor, failure.Code == wire.ActorDied)

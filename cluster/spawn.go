@@ -39,7 +39,8 @@ type SpawnOptions struct {
 	Env map[string]string
 	// Seed is the root of the actors' random streams.
 	Seed uint64
-	// MaxRestarts is how often an actor that dies is replaced by a fresh one. The calls that it had still fail.
+	// MaxRestarts is how often a replica that dies, or loses its worker, is replaced by a
+	// fresh one. The calls that find it dead still fail. One death more ends the whole group.
 	MaxRestarts  int
 	StartTimeout time.Duration
 }
@@ -164,7 +165,7 @@ func (c *Client) ship(ctx context.Context, head rpc.HeadClient, model pipeline.P
 	if c.sharedFiles || !filepath.IsAbs(model.Path) {
 		return "", nil
 	}
-	var builder bundle.Builder
+	builder := bundle.Builder{Secrets: [][]byte{[]byte(c.secret)}}
 	if err := builder.AddActor(model.Kind, model.Path); err != nil {
 		return "", err
 	}

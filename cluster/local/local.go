@@ -5,12 +5,9 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
 
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/internal/embedded"
-	"github.com/callboard/callboard/internal/wire"
 )
 
 // Options sizes the cluster. The zero value has one worker.
@@ -31,9 +28,6 @@ type Cluster struct {
 // Start returns once the cluster is ready. A program that spawns its own actor
 // types must have called actor.MainIfRequested before.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	if os.Getenv(wire.ActorEnv) != "" {
-		return nil, errors.New("this program was started as an actor, but starts a cluster; call actor.MainIfRequested first in main, or in TestMain")
-	}
 	started, err := embedded.Start(ctx, embedded.Options{Workers: cmp.Or(options.Workers, 1), SimulateGPUs: options.SimulateGPUs, StoreSize: options.StoreSize})
 	if err != nil {
 		return nil, err

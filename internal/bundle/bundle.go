@@ -35,23 +35,25 @@ const (
 
 // Builder collects the files to ship. Its zero value is empty.
 type Builder struct {
-	// Secrets are never shipped: a file that holds one is left out.
+	// Secrets are never shipped: a small file that holds one is left out.
 	Secrets [][]byte
-	paths   map[string]bool
 	// Skipped lists the files left out for their size or for a secret.
 	Skipped []string
+
+	// paths is true for a file, and false for what is only linked to at its original path.
+	paths map[string]bool
 }
 
-// AddFile ships a file of any size.
-func (b *Builder) AddFile(path string) {
+func (b *Builder) add(path string, copied bool) {
 	if b.paths == nil {
 		b.paths = make(map[string]bool)
 	}
-	b.paths[path] = true
+	b.paths[path] = b.paths[path] || copied
 }
 
-// AddSmall ships a file, or the files below a folder, but for those over
-// [MaxFileBytes]. It leaves out hidden files, caches, environments and run folders.
+// AddSmall ships a file, or the files below a folder, but for hidden ones. In
+// place of large files, environments, run folders and linked folders it ships
+// links, so that workers that share the storage find them where the actors look.
 func (b *Builder) AddSmall(root string) error {
 	var count, total int64
 	return filepath.WalkDir(followLink(root), func(path string, entry fs.DirEntry, err error) error {
@@ -59,17 +61,21 @@ func (b *Builder) AddSmall(root string) error {
 			return err
 		}
 		path = filepath.Clean(path)
-		hidden := path != root && strings.HasPrefix(entry.Name(), ".")
-		if entry.IsDir() && (hidden || path != root && isGenerated(path)) {
-			return fs.SkipDir
-		}
 		info, _ := os.Stat(path) // a dangling link has none
-		switch {
-		case hidden || info == nil || !info.Mode().IsRegular():
+		switch hidden := path != root && strings.HasPrefix(entry.Name(), "."); {
+		case entry.IsDir() && (hidden || entry.Name() == "__pycache__"):
+			return fs.SkipDir
+		case entry.IsDir() && path != root && isGenerated(path):
+			b.add(path, false)
+			return fs.SkipDir
+		case hidden || entry.IsDir():
+		case info == nil || !info.Mode().IsRegular():
+			b.add(path, false)
 		case info.Size() > MaxFileBytes || b.holdsSecret(path):
 			b.Skipped = append(b.Skipped, path)
+			b.add(path, false)
 		default:
-			b.AddFile(path)
+			b.add(path, true)
 			count, total = count+1, total+info.Size()
 		}
 		if count > maxFolderFiles || total > maxFolderBytes {
@@ -94,7 +100,7 @@ func followLink(root string) string {
 }
 
 func isGenerated(dir string) bool {
-	return slices.Contains([]string{"__pycache__", "node_modules"}, filepath.Base(dir)) ||
+	return filepath.Base(dir) == "node_modules" ||
 		slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", ".callboard", files.LockName}, func(marker string) bool {
 			_, err := os.Lstat(filepath.Join(dir, marker))
 			return err == nil
@@ -107,7 +113,10 @@ func (b *Builder) AddActor(kind, path string) error {
 	if info, _ := os.Stat(path); !filepath.IsAbs(path) || info == nil || info.IsDir() {
 		return nil
 	}
-	if b.AddFile(path); kind != "python" {
+	if b.holdsSecret(path) {
+		return fmt.Errorf("%s holds the cluster's secret, and so cannot be shipped; take that out of it", path)
+	}
+	if b.add(path, true); kind != "python" {
 		return nil
 	}
 	siblings, err := os.ReadDir(filepath.Dir(path))
@@ -124,8 +133,16 @@ func (b *Builder) AddActor(kind, path string) error {
 func (b *Builder) Pack() (archive []byte, name string, err error) {
 	var buffer bytes.Buffer
 	writer := tar.NewWriter(&buffer)
-	for _, path := range slices.Sorted(maps.Keys(b.paths)) {
-		if err := pack(writer, path, MaxBytes-int64(buffer.Len())); err != nil {
+	paths := slices.Sorted(maps.Keys(b.paths))
+	for _, path := range paths {
+		next, _ := slices.BinarySearch(paths, path+"/")
+		switch {
+		case b.paths[path]:
+			err = pack(writer, path, MaxBytes-int64(buffer.Len()))
+		case next == len(paths) || !strings.HasPrefix(paths[next], path+"/"): // else it has to be a real folder
+			err = writer.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: strings.TrimPrefix(path, "/"), Linkname: path})
+		}
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -191,6 +208,9 @@ func Unpack(archive io.Reader, name, dir string) error {
 func unpack(root *os.Root, header *tar.Header, content io.Reader) error {
 	if err := root.MkdirAll(filepath.Dir(header.Name), 0o755); err != nil {
 		return err
+	}
+	if header.Typeflag == tar.TypeSymlink {
+		return root.Symlink(header.Linkname, header.Name)
 	}
 	file, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fs.FileMode(header.Mode).Perm())
 	if err != nil {

@@ -41,13 +41,19 @@ func TestOnlyCodeAndSmallFilesAreShipped(t *testing.T) {
 
 	var got []string
 	check(t, filepath.WalkDir(worker, func(path string, entry fs.DirEntry, err error) error {
-		if info, _ := os.Stat(path); !entry.IsDir() && info.Mode()&0o100 != 0 {
+		if info, _ := entry.Info(); info.Mode().IsRegular() && info.Mode()&0o100 != 0 {
 			got = append(got, strings.TrimPrefix(path, worker+client+"/"))
 		}
 		return err
 	}))
 	if !slices.Equal(got, shipped) || len(builder.Skipped) != 2 {
 		t.Errorf("shipped %q, and reported %q as skipped", got, builder.Skipped)
+	}
+
+	for _, linked := range []string{"/project/big.bin", "/project/runs/old"} {
+		if target, _ := os.Readlink(worker + client + linked); target != client+linked {
+			t.Errorf("%s leads to %q", linked, target)
+		}
 	}
 
 	archive[bytes.LastIndex(archive, []byte("project/run.sh"))] ^= 1

@@ -28,7 +28,7 @@ func Upload(ctx context.Context, head rpc.HeadClient, name string, archive []byt
 	return err
 }
 
-// Download passes an archive from the leader to use.
+// Download passes an archive from a head to use.
 func Download(ctx context.Context, head rpc.HeadClient, name string, use func(io.Reader) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

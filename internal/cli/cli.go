@@ -104,11 +104,7 @@ func AccessFlags(flags *pflag.FlagSet, access *transport.Access) {
 func HeadsFlag(flags *pflag.FlagSet) func() ([]string, error) {
 	given := flags.StringSlice("head", nil, "`ADDRS` of any of the heads, separated by commas, in place of "+headclient.HeadsEnv)
 	return func() ([]string, error) {
-		list := *given
-		if len(list) == 0 {
-			list = strings.Split(os.Getenv(headclient.HeadsEnv), ",")
-		}
-		heads, err := headclient.ParseAddresses(list)
+		heads, err := headclient.Addresses(*given)
 		return heads, Usage(err)
 	}
 }

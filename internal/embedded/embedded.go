@@ -19,13 +19,14 @@ import (
 	"github.com/callboard/callboard/internal/logging"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/internal/worker"
 )
 
 const (
-	// MaxWorkers keeps a slip of the keyboard from filling the machine with processes.
-	MaxWorkers = 64
+	// maxWorkers keeps a slip of the keyboard from filling the machine with processes.
+	maxWorkers = 64
 	// joinPatience is generous, since it passes only if something is broken.
 	joinPatience = time.Minute
 	loopback     = "127.0.0.1:0"
@@ -37,6 +38,14 @@ type Options struct {
 	// SimulateGPUs and StoreSize are for each worker.
 	SimulateGPUs int
 	StoreSize    int64
+}
+
+// Validate refuses a number of workers that cannot be meant.
+func (o Options) Validate() error {
+	if o.Workers < 1 || o.Workers > maxWorkers {
+		return fmt.Errorf("an embedded cluster has from 1 to %d workers, not %d", maxWorkers, o.Workers)
+	}
+	return nil
 }
 
 // Cluster is a running embedded cluster.
@@ -53,8 +62,8 @@ type Cluster struct {
 
 // Start returns once all workers have joined.
 func Start(ctx context.Context, options Options) (_ *Cluster, err error) {
-	if options.Workers < 1 || options.Workers > MaxWorkers {
-		return nil, fmt.Errorf("an embedded cluster has from 1 to %d workers, not %d", MaxWorkers, options.Workers)
+	if err := errors.Join(options.Validate(), wire.CheckNotAnActor()); err != nil {
+		return nil, err
 	}
 	c := &Cluster{Token: transport.NewToken()}
 	credentials, err := transport.FromToken(c.Token)

@@ -42,8 +42,25 @@ func Replace(path, scratch string, write func(io.Writer) error) error {
 // LockName is the file that LockDir leaves in a folder.
 const LockName = ".callboard-lock"
 
-// LockDir creates a folder if need be, and keeps other processes from locking it until the file is closed.
-func LockDir(dir string) (*os.File, error) {
+// LockDir creates a folder if need be, and keeps others from locking it until the file is closed.
+func LockDir(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_EX|syscall.LOCK_NB) }
+
+// ShareLock is LockDir for several holders at once.
+func ShareLock(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_SH) }
+
+// IsLocked reports whether anybody holds the folder's lock.
+func IsLocked(dir string) bool {
+	if _, err := os.Stat(filepath.Join(dir, LockName)); err != nil {
+		return false
+	}
+	file, err := LockDir(dir)
+	_ = file.Close()
+	return errors.Is(err, errLocked)
+}
+
+var errLocked = errors.New("is in use by another process; give each its own folder")
+
+func lock(dir string, how int) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
@@ -52,11 +69,19 @@ func LockDir(dir string) (*os.File, error) {
 		return nil, err
 	}
 	// Any other error means a file system without locks, which is no reason to refuse.
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+	if err := syscall.Flock(int(file.Fd()), how); errors.Is(err, syscall.EWOULDBLOCK) {
 		_ = file.Close()
-		return nil, fmt.Errorf("%s is in use by another process; give each its own folder", dir)
+		return nil, fmt.Errorf("%s %w", dir, errLocked)
 	}
 	return file, nil
+}
+
+// Locate returns the copy of an absolute path below root, where shipped files are unpacked. Without one it returns path itself.
+func Locate(root, path string) string {
+	if _, err := os.Stat(filepath.Join(root, path)); root != "" && filepath.IsAbs(path) && err == nil {
+		return filepath.Join(root, path)
+	}
+	return path
 }
 
 // IsFull reports whether err means that a disk or quota is full.

@@ -83,7 +83,7 @@ func (h *Head) openBundle(name string) (*os.File, error) {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, status.Errorf(codes.FailedPrecondition, "the leader does not have the code that was shipped, since another head led then; submit or spawn again (%v)", err)
+		return nil, status.Errorf(codes.FailedPrecondition, "this head does not have the code that was shipped, since another led then; submit or spawn again")
 	}
 	return file, nil
 }

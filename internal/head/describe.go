@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +15,8 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -100,16 +101,25 @@ func (l *leader) probe(ctx context.Context, model *pipeline.PlannedModel, worksp
 	request := &rpc.ProbeRequest{Program: controller.Program(model, workspace), Identity: controller.Identity(model), Then: then, TimeoutMs: model.StartTimeout.Milliseconds()}
 	request.Identity.Stages = stages
 	labels := &rpc.Command{On: model.On}
-	last := errors.New("none is ready")
-	for _, node := range slices.DeleteFunc(readyNodes(l.state()), func(node *state.Node) bool {
-		return !labels.Selects(node.Labels) || model.Resources.GPUs > 0 && len(node.GPUs) == 0
-	}) {
-		response, err := rpc.NewWorkerClient(l.peers.Conn(node.Address)).Probe(ctx, request)
-		if err == nil {
-			return response, nil
+	var response *rpc.ProbeResponse
+	// The tries outlast the time that it takes to notice a lost worker, or for a restarted one to register.
+	err := retry.Policy{Tries: 7, Delay: l.config.LostAfter / 30, MaxDelay: l.config.LostAfter}.Do(ctx, func() error {
+		err := errors.New("no worker that suits it is ready")
+		for _, node := range readyNodes(l.state()) {
+			if !labels.Selects(node.Labels) || model.Resources.GPUs > 0 && len(node.GPUs) == 0 {
+				continue
+			}
+			if response, err = rpc.NewWorkerClient(l.peers.Conn(node.Address)).Probe(ctx, request); err == nil {
+				break
+			}
+			err = fmt.Errorf("the worker %s: %w", node.Address, headclient.Plain(err))
 		}
-		last = err
+		return err
+	})
+	if err != nil && l.ctx.Err() != nil {
+		return nil, errNotLeader
+	} else if err != nil {
+		return nil, status.Errorf(codes.Aborted, "cannot describe %s: %v", model.Name, err)
 	}
-	// A client tries again on this code, which gives restarted workers the time to register.
-	return nil, status.Errorf(codes.Unavailable, "no worker could describe %s: %v", model.Name, last)
+	return response, nil
 }

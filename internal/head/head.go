@@ -109,19 +109,6 @@ func Start(ctx context.Context, config Config) (_ *Head, err error) {
 	return h, nil
 }
 
-// ownAddress prefers the entry of --peers that names this machine, since raft knows a head by that.
-func (h *Head) ownAddress(ctx context.Context) (string, error) {
-	peers := h.config.Peers
-	if at := slices.IndexFunc(peers, func(peer string) bool { return transport.IsLocal(ctx, peer, h.port.Addr()) }); at >= 0 && h.config.Advertise == "" {
-		return peers[at], nil
-	}
-	address, err := transport.Advertise(ctx, h.config.Advertise, h.port.Addr(), slices.Concat(peers, h.config.Join))
-	if err == nil && len(peers) > 0 && !slices.Contains(peers, address) {
-		err = fmt.Errorf("--peers does not list this head (%s); add it, or say with --advertise which entry it is", address)
-	}
-	return address, err
-}
-
 // Address returns the address that others reach the head by.
 func (h *Head) Address() string { return h.address }
 
@@ -149,7 +136,7 @@ func (h *Head) leading() (*leader, error) {
 func (h *Head) Leader(_ context.Context, request *rpc.LeaderRequest) (*rpc.Leadership, error) {
 	leader, _ := h.raft.LeaderWithID()
 	_, err := os.Stat(request.Witness)
-	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Leading: h.leader.Load() != nil, SeesWitness: err == nil}, nil
+	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Self: h.address, Leading: h.leader.Load() != nil, SeesWitness: err == nil}, nil
 }
 
 // followLeadership runs a leader for as long as raft says that this head is one.

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -20,8 +22,9 @@ import (
 const (
 	// heartbeatsPerTimeout is how many in a row a worker must miss.
 	heartbeatsPerTimeout = 6
-	// driverTimeouts is how many times longer than a worker a driver may be silent.
+	// A driver may be silent, and a worker's port out of reach, for this many times as long.
 	driverTimeouts = 3
+	portTimeouts   = 4
 )
 
 // liveness is when workers and drivers were last heard from. It stays out of raft.
@@ -34,10 +37,12 @@ type liveness struct {
 type sighting struct {
 	at     time.Time
 	report *rpc.HeartbeatRequest
+	// dialled is when the leader last tried the worker's own port, and reached when that last worked.
+	dialled, reached time.Time
 }
 
 // Heartbeat implements the gRPC service.
-func (h *Head) Heartbeat(_ context.Context, report *rpc.HeartbeatRequest) (*rpc.HeartbeatResponse, error) {
+func (h *Head) Heartbeat(ctx context.Context, report *rpc.HeartbeatRequest) (*rpc.HeartbeatResponse, error) {
 	l, err := h.leading()
 	if err != nil {
 		return nil, err
@@ -59,11 +64,18 @@ func (h *Head) Heartbeat(_ context.Context, report *rpc.HeartbeatRequest) (*rpc.
 			return response, err
 		}
 	}
-	l.liveness.mu.Lock()
-	l.liveness.workers[report.Address] = sighting{at: time.Now(), report: report}
-	l.liveness.mu.Unlock()
-
 	node, known := nodeOf(report), cluster.Nodes[report.Address]
+	if known == nil || known.Incarnation != node.Incarnation {
+		if err := l.dialBack(ctx, node.Address); err != nil {
+			return nil, status.Errorf(codes.Aborted, "the leader cannot connect to this worker at %s; check --listen, --advertise and any firewall", node.Address)
+		}
+	}
+	l.liveness.note(report.Address, func(s *sighting) {
+		if s.at, s.report = time.Now(), report; time.Since(s.dialled) > h.config.LostAfter {
+			s.dialled = time.Now()
+			go func() { _ = l.dialBack(l.ctx, report.Address) }() // overdue acts on failures that last
+		}
+	})
 	if known != nil {
 		node.State = known.State
 	}
@@ -72,6 +84,29 @@ func (h *Head) Heartbeat(_ context.Context, report *rpc.HeartbeatRequest) (*rpc.
 		err = l.apply(state.Command{NodeUp: node})
 	}
 	return response, err
+}
+
+// dialBack makes sure that the worker can be called, which its heartbeats do not show.
+func (l *leader) dialBack(ctx context.Context, address string) error {
+	patience := l.config.LostAfter
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = time.Until(deadline) * 4 / 5 // leaves time to tell the worker
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, err := grpc_health_v1.NewHealthClient(l.peers.Conn(address)).Check(ctx, &grpc_health_v1.HealthCheckRequest{}, grpc.WaitForReady(true))
+	if err == nil {
+		l.liveness.note(address, func(s *sighting) { s.dialled, s.reached = time.Now(), time.Now() })
+	}
+	return err
+}
+
+func (v *liveness) note(worker string, change func(*sighting)) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	s := v.workers[worker]
+	change(&s)
+	v.workers[worker] = s
 }
 
 // writtenOff reports whether the worker may hold actors or results that the cluster has replaced.
@@ -131,7 +166,7 @@ func (l *leader) watchLiveness() {
 		}
 		for _, command := range l.liveness.overdue(l.state(), listeningSince, timeout) {
 			if down := command.NodeDown; down != nil {
-				l.log.Warn("a worker is lost", zap.String("worker", down.Address))
+				l.log.Warn("a worker is lost", zap.String("worker", down.Address), zap.String("reason", down.Reason))
 				l.peers.Drop(down.Address)
 			}
 			if l.apply(command) != nil {
@@ -148,10 +183,16 @@ func (v *liveness) overdue(cluster *state.State, listeningSince time.Time, timeo
 		return min(time.Since(last), time.Since(listeningSince)) > limit
 	}
 	for _, node := range cluster.Nodes {
-		if node.Alive() && silent(v.workers[node.Address].at, timeout) {
-			commands = append(commands, state.Command{NodeDown: &state.NodeDown{
-				Address: node.Address, Incarnation: node.Incarnation, State: state.Lost, Reason: fmt.Sprintf("it sent no heartbeat for %s", timeout),
-			}})
+		down := state.NodeDown{Address: node.Address, Incarnation: node.Incarnation, State: state.Lost}
+		switch seen := v.workers[node.Address]; {
+		case !node.Alive():
+		case silent(seen.at, timeout):
+			down.Reason = fmt.Sprintf("it sent no heartbeat for %s", timeout)
+		case silent(seen.reached, portTimeouts*timeout):
+			down.Reason = fmt.Sprintf("it sends heartbeats, but the leader could not connect to its port for %s", portTimeouts*timeout)
+		}
+		if down.Reason != "" {
+			commands = append(commands, state.Command{NodeDown: &down})
 		}
 	}
 	for _, run := range cluster.Runs {

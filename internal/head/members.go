@@ -76,6 +76,11 @@ func (h *Head) ChangeHeads(ctx context.Context, request *rpc.ChangeHeadsRequest)
 			return nil, status.Errorf(codes.FailedPrecondition, "the leader cannot reach %s; check its --listen and --advertise", request.Add)
 		}
 	}
+	for i, answer := range h.askHeads(ctx, after, &rpc.LeaderRequest{}) {
+		if request.Add != "" && answer.GetSelf() == request.Add {
+			return nil, status.Errorf(codes.FailedPrecondition, "%s is the head that the cluster knows as %s; start it with --advertise %[2]s, on an empty data folder", request.Add, after[i])
+		}
+	}
 	h.log.Info("changing the heads", zap.String("remove", request.Remove), zap.String("add", request.Add))
 	var err error
 	if slices.Contains(members, request.Remove) {

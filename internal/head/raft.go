@@ -48,9 +48,6 @@ func (h *Head) openRaft() (fresh bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if err := h.claimDataDir(store); err != nil {
-		return false, err
-	}
 	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: raftStream{Listener: h.port.Raft(), address: h.address, credentials: h.config.Credentials}, MaxPool: 3, Timeout: raftIOTimeout, Logger: logger,
 	})
@@ -74,17 +71,6 @@ func (h *Head) electAtOnce() {
 	config := h.raft.ReloadableConfig()
 	config.HeartbeatTimeout = electionTimeout
 	_ = h.raft.ReloadConfig(config) // at worst the election comes at its usual time
-}
-
-// claimDataDir refuses a folder that another head has voted from, since raft knows a head by its address.
-func (h *Head) claimDataDir(store raft.StableStore) error {
-	key := []byte("callboard.address")
-	owner, _ := store.Get(key) // missing in a new folder
-	if len(owner) > 0 && string(owner) != h.address {
-		return fmt.Errorf("%s belongs to the head at %s, and this one is %s; keep that address (--advertise), or join with an empty folder (--join)",
-			h.config.DataDir, owner, h.address)
-	}
-	return store.Set(key, []byte(h.address))
 }
 
 func (h *Head) firstVoters() (voters raft.Configuration) {

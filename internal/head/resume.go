@@ -2,6 +2,8 @@ package head
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -38,16 +40,23 @@ func planResume(submit *state.Submit) error {
 	return nil
 }
 
+const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
+
 func checkLoadable(plan *pipeline.Plan, checkpoint state.Checkpoint) error {
 	if checkpoint.Step > plan.Steps && !plan.Data.OnePass {
 		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.Steps)
+	}
+	for _, name := range slices.Sorted(maps.Keys(checkpoint.Models)) {
+		if model := plan.Model(name); model == nil || !model.Trains {
+			return fmt.Errorf("it holds %s, which the next checkpoints would lose; %s", name, sameModels)
+		}
 	}
 	for _, model := range plan.Models {
 		saved, ok := checkpoint.Models[model.Name]
 		switch {
 		case !model.Trains:
 		case !ok:
-			return fmt.Errorf("it has nothing for %s; a resumed run must train the same models, and save rows only if it did before", model.Name)
+			return fmt.Errorf("it has nothing for %s; %s", model.Name, sameModels)
 		case (saved.Replicas != model.Replicas || saved.Ranks != model.Ranks) && !model.Actor.LoadsAnyLayout:
 			return fmt.Errorf("%s saved it with %d replicas of %d ranks, and its actor does not declare that it loads another layout; go back to those numbers",
 				model.Name, saved.Replicas, saved.Ranks)
@@ -57,6 +66,9 @@ func checkLoadable(plan *pipeline.Plan, checkpoint state.Checkpoint) error {
 }
 
 func configChanges(out string, before, after []byte) string {
+	if before == nil {
+		return "its earlier config.yaml is gone"
+	}
 	var parsed [2]*pipeline.File
 	for i, text := range [][]byte{before, after} {
 		var err error

@@ -127,6 +127,7 @@ func (r *runner) conclude(run *state.Run) {
 			warning := &state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: "cannot finish the run folder: " + err.Error()}}
 			_ = r.leader.apply(state.Command{Run: r.id, Note: warning})
 		}
+		r.Close() // or a resume that follows at once would find the folder in use
 	}
 	_ = r.leader.apply(state.Command{Run: r.id, End: true}) // or else the next leader concludes again
 }

@@ -52,11 +52,15 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 		return nil, err
 	}
 	if spec.Out != "" {
+		release, claimErr := runfolder.Claim(spec.Out)
 		defer func() {
 			if err != nil {
-				runfolder.RemoveIfUnused(spec.Out)
+				release()
 			}
 		}()
+		if claimErr != nil {
+			return nil, invalidf("--out: the head at %s cannot write there: %v", l.address, claimErr)
+		}
 		if err := l.prepareWorkers(ctx, spec); err != nil {
 			return nil, err
 		}
@@ -94,9 +98,14 @@ func (l *leader) checkOut(spec *state.Spec, resume bool) (*state.Run, error) {
 		return live, nil
 	case live != nil:
 		return nil, invalidf("run %s (%s) is still using %s; wait for it or cancel it, or choose another --out", live.ID, live.State(), spec.Out)
+	case runfolder.InUse(spec.Out):
+		return nil, invalidf("%s is in use by a live run, of another cluster or under another name; wait for it or stop it, or choose another --out", spec.Out)
 	}
-	if name := runfolder.Occupied(spec.Out); name != "" && (!resume || !runfolder.HoldsRun(spec.Out)) {
-		return nil, invalidf("%s already holds %s; choose another --out, or add --resume if that is a run to continue", spec.Out, name)
+	switch name := runfolder.Occupied(spec.Out); {
+	case name != "" && !runfolder.HoldsRun(spec.Out):
+		return nil, invalidf("%s already holds %s, which is not from a run; choose another --out", spec.Out, name)
+	case name != "" && !resume:
+		return nil, invalidf("%s already holds a run; add --resume to continue it, or choose another --out", spec.Out)
 	}
 	return nil, nil
 }
@@ -132,9 +141,6 @@ func readyNodes(cluster *state.State) []*state.Node {
 
 // prepareWorkers makes sure that every head and worker sees the run folder, and runs the set-up commands.
 func (l *leader) prepareWorkers(ctx context.Context, spec *state.Spec) error {
-	if err := runfolder.Claim(spec.Out); err != nil {
-		return invalidf("--out: the head at %s cannot write there: %v", l.address, err)
-	}
 	heads := l.members()
 	for i, answer := range l.askHeads(ctx, heads, &rpc.LeaderRequest{Witness: runfolder.Witness(spec.Out)}) {
 		if answer != nil && !answer.SeesWitness {
@@ -174,6 +180,10 @@ func withDetail(err error, detail string) error {
 }
 
 func (l *leader) start(spec *state.Spec, resume bool) (*state.Run, error) {
+	// Describing can take minutes, in which another run may have taken the folder.
+	if run, err := l.checkOut(spec, resume); run != nil || err != nil {
+		return run, err
+	}
 	submit := &state.Submit{Spec: spec}
 	if resume {
 		if err := planResume(submit); err != nil {

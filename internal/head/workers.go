@@ -23,7 +23,7 @@ func (h *Head) Exec(ctx context.Context, command *rpc.Command) (*rpc.ExecRespons
 	}
 	nodes := slices.DeleteFunc(l.state().SortedNodes(), func(node *state.Node) bool { return !command.Selects(node.Labels) })
 	if len(nodes) == 0 {
-		return nil, status.Errorf(codes.NotFound, "no worker has the labels %v; `status` lists the workers and theirs", command.On)
+		return nil, status.Error(codes.NotFound, "no worker is chosen; the `status` command lists the workers and their labels")
 	}
 	l.log.Info("running a shell command", zap.String("command", command.Shell), zap.Int("workers", len(nodes)))
 	results := iter.Mapper[*state.Node, *rpc.CommandResult]{MaxGoroutines: len(nodes)}.Map(nodes, func(node **state.Node) *rpc.CommandResult {

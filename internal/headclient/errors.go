@@ -4,13 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 
 	"google.golang.org/grpc/status"
 )
 
-// ParseAddresses trims a list of heads, and makes sure that each is HOST:PORT.
-func ParseAddresses(list []string) (addresses []string, _ error) {
+// Addresses returns the heads in list, or else in the environment, and makes sure that each is HOST:PORT.
+func Addresses(list []string) (addresses []string, _ error) {
+	if len(list) == 0 {
+		list = strings.Split(os.Getenv(HeadsEnv), ",")
+	}
 	for _, address := range list {
 		if address = strings.TrimSpace(address); address == "" {
 			continue

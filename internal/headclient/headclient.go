@@ -91,6 +91,11 @@ func (c *Client) Call(ctx context.Context, patience time.Duration, call func(rpc
 	})
 }
 
+// Find looks for the leader for a little longer than an election takes.
+func (c *Client) Find(ctx context.Context) error {
+	return c.Call(ctx, 3*time.Second, func(rpc.HeadClient) error { return nil })
+}
+
 // Once runs call on the leader at most once.
 func (c *Client) Once(ctx context.Context, call func(rpc.HeadClient) error) error {
 	leader, err := c.findLeader(ctx)

@@ -36,20 +36,21 @@ func (m manifest) check() string {
 	return fmt.Sprintf("%016x", seed.Text(string(text)))
 }
 
-var errNewerFormat = errors.New("upgrade Callboard")
+// errCorrupt tells a manifest that is wrong from one that could not be read.
+var errCorrupt = errors.New("its manifest is unreadable")
 
 func readManifest(out, name string) (m manifest, err error) {
 	text, err := os.ReadFile(filepath.Join(CheckpointDir(out, name), manifestFile))
-	if err == nil {
-		err = json.Unmarshal(text, &m)
+	if err != nil {
+		return m, err
 	}
-	switch {
-	case err != nil:
-		return m, fmt.Errorf("its manifest is unreadable: %w", err)
+	switch err := json.Unmarshal(text, &m); {
 	case m.Version > Version:
-		return m, fmt.Errorf("the checkpoint %s has format %d, and this release reads %d; %w", CheckpointDir(out, name), m.Version, Version, errNewerFormat)
+		return m, fmt.Errorf("the checkpoint %s has format %d, and this release reads %d; upgrade Callboard", CheckpointDir(out, name), m.Version, Version)
+	case err != nil:
+		return m, fmt.Errorf("%w: %w", errCorrupt, err)
 	case m.Check != m.check() || m.Name != name:
-		return m, errors.New("its manifest fails its checksum")
+		return m, fmt.Errorf("%w: it fails its checksum, or its folder was renamed", errCorrupt)
 	}
 	return m, nil
 }
@@ -68,12 +69,12 @@ func (f *Folder) PrepareCheckpoint(saved state.Checkpoint) error {
 
 // SealCheckpoint writes the manifest, once the metrics up to its step are on disk.
 func (f *Folder) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
-	if err := errors.Join(f.metrics.flush(), f.events.flush()); err != nil {
+	if err := errors.Join(f.metrics.flush(), f.events.flush(), f.write(ConfigFile(CheckpointDir(f.out, saved.Name)), f.config)); err != nil {
 		return err
 	}
 	m := manifest{Version: Version, Checkpoint: saved, Files: []fileSum{}}
 	for _, sum := range sums {
-		if sum.Path != manifestFile { // an earlier leader may have got this far
+		if strings.Contains(sum.Path, "/") { // the others are this head's own, or an earlier leader's
 			m.Files = append(m.Files, fileSum{Path: sum.Path, Size: sum.Size, SHA256: sum.Sha256})
 		}
 	}
@@ -147,11 +148,6 @@ func (f *Folder) pruneCheckpoints(run *state.Run) error {
 			err = errors.Join(err, f.setAside(c.Name))
 		} else {
 			err = errors.Join(err, f.discard(CheckpointDir(f.out, c.Name)))
-		}
-	}
-	if link := filepath.Join(f.out, finalLink); err == nil && run.Outcome == nil {
-		if _, missing := os.Readlink(link); missing == nil {
-			err = f.discard(link) // the run has been resumed past it
 		}
 	}
 	return err

@@ -25,22 +25,27 @@ type Folder struct {
 	metrics, events journal
 	attempt         int64
 	newest          string
-	discarded       int
+	config          []byte
+	lock            *os.File
+	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
+	resumedAt int64
+	discarded int
 }
-
-// Claim creates what marks out as a run folder.
-func Claim(out string) error { return os.MkdirAll(Witness(out), 0o755) }
 
 // Open takes a run's folder over from all earlier leaders, and brings it in line with the committed state.
 func Open(run *state.Run, term uint64) (*Folder, error) {
 	out := run.Spec.Out
-	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1}
+	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, config: []byte(run.Spec.Config), resumedAt: run.Base.Step}
 	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
 	f.events = journal{folder: f, name: eventsFile, key: "seq"}
 	if err := f.takeOver(run.Spec.Key, term); err != nil {
 		return nil, err
 	}
-	err := errors.Join(f.write(filepath.Join(out, configFile), []byte(run.Spec.Config)), f.events.rebuild(eventLines(run.Events), run.LastEvent))
+	var err error
+	if f.lock, err = files.ShareLock(filepath.Join(out, privateDir)); err != nil {
+		return nil, err
+	}
+	err = errors.Join(f.write(ConfigFile(out), f.config), f.events.rebuild(eventLines(run.Events), run.LastEvent))
 	if err == nil {
 		err = f.writeSummary(run, "running")
 	}
@@ -92,6 +97,14 @@ func (f *Folder) Sync(run *state.Run) error {
 		if err := f.pruneCheckpoints(run); err != nil {
 			return err
 		}
+	}
+	if link := filepath.Join(f.out, finalLink); f.resumedAt >= 0 && run.Step > f.resumedAt {
+		if _, absent := os.Readlink(link); absent == nil {
+			if err := f.discard(link); err != nil {
+				return err
+			}
+		}
+		f.resumedAt = -1
 	}
 	syncMetrics := f.metrics.append
 	if run.Attempt != f.attempt {
@@ -190,4 +203,5 @@ func (f *Folder) moveAside(path string) (string, error) {
 func (f *Folder) Close() {
 	f.metrics.close()
 	f.events.close()
+	_ = f.lock.Close()
 }

@@ -41,9 +41,6 @@ func RowsFile(out string) string { return filepath.Join(out, "rows.jsonl") }
 // Witness returns a path that exists once a head has claimed the folder. A worker that cannot see it does not share the storage.
 func Witness(out string) string { return filepath.Join(out, privateDir, "leaders") }
 
-// LockDir returns the folder whose lock a local run holds.
-func LockDir(out string) string { return filepath.Join(out, privateDir) }
-
 // BundleFile returns where shipped code is kept, for workers that join later.
 func BundleFile(out, name string) string { return filepath.Join(out, privateDir, "code", name+".tar") }
 

@@ -9,12 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
 )
 
 // Past is what an earlier run has left in a folder.
 type Past struct {
-	// Config is its config.yaml.
+	// Config is the one that its newest checkpoint was saved under, or nil if that is lost.
 	Config []byte
 	// Checkpoints are those with a sound manifest, oldest first, and Damaged says what is wrong with the others.
 	Checkpoints []state.Checkpoint
@@ -27,28 +28,39 @@ type Past struct {
 // Occupied returns the name of a file in out that a run would overwrite, or "".
 func Occupied(out string) string {
 	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, checkpointsDir, filepath.Base(RowsFile(out))} {
-		if _, err := os.Lstat(filepath.Join(out, name)); err == nil {
+		if exists(filepath.Join(out, name)) {
 			return name
 		}
 	}
 	return ""
 }
 
-// RemoveIfUnused leaves no trace of a run that was refused. It removes only empty folders.
-func RemoveIfUnused(out string) {
-	for _, dir := range []string{Witness(out), LockDir(out), out} {
-		_ = os.Remove(dir)
+// Claim marks out as a run folder. Unless a run has started there by then, release takes away what Claim made.
+func Claim(out string) (release func(), err error) {
+	var made []string
+	for dir := Witness(out); !exists(dir); dir = filepath.Dir(dir) {
+		made = append(made, dir)
 	}
+	return func() {
+		for _, dir := range made {
+			_ = os.Remove(dir) // only if it is empty
+		}
+	}, os.MkdirAll(Witness(out), 0o755)
 }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// InUse reports whether a leader, of any cluster, is driving a run in out.
+func InUse(out string) bool { return files.IsLocked(filepath.Join(out, privateDir)) }
 
 // HoldsRun reports whether a run has started in out, as opposed to somebody's files having the same names.
 func HoldsRun(out string) bool {
-	for _, name := range []string{eventsFile, summaryFile, privateDir + "/leaders"} {
-		if _, err := os.Stat(filepath.Join(out, name)); err == nil {
-			return true
-		}
-	}
-	return false
+	leaders, _ := os.ReadDir(Witness(out))
+	found, _ := listCheckpoints(out)
+	return len(leaders) > 0 || len(found) > 0
 }
 
 // ConfigFile returns the path of a run's resolved pipeline.
@@ -56,15 +68,12 @@ func ConfigFile(out string) string { return filepath.Join(out, configFile) }
 
 // ReadPast returns what a resumed run can start from, or nil if no run has started in out.
 func ReadPast(out string) (*Past, error) {
-	var past Past
-	var err error
-	if past.Config, err = os.ReadFile(ConfigFile(out)); errors.Is(err, fs.ErrNotExist) {
+	if !HoldsRun(out) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
+	var past Past
 	events := filepath.Join(out, eventsFile)
-	err = errors.Join(
+	err := errors.Join(
 		scanJournal(events, "seq", func(seq int64, _ []byte) { past.LastEvent = seq }),
 		scanJournal(events, "attempt", func(attempt int64, _ []byte) { past.NextAttempt = attempt + 1 }))
 	found, listErr := listCheckpoints(out)
@@ -75,10 +84,10 @@ func ReadPast(out string) (*Past, error) {
 		past.NextAttempt = max(past.NextAttempt, c.Attempt+1)
 		switch m, err := readManifest(out, c.Name); {
 		case strings.HasSuffix(c.Name, damagedSuffix), errors.Is(err, fs.ErrNotExist): // known already, or never finished
-		case errors.Is(err, errNewerFormat):
-			return nil, err
-		case err != nil:
+		case errors.Is(err, errCorrupt):
 			past.Damaged = append(past.Damaged, damaged(out, c.Name, err))
+		case err != nil:
+			return nil, err
 		default:
 			past.Checkpoints = append(past.Checkpoints, m.Checkpoint)
 		}
@@ -86,5 +95,12 @@ func ReadPast(out string) (*Past, error) {
 	slices.SortFunc(past.Checkpoints, func(a, b state.Checkpoint) int {
 		return cmp.Or(cmp.Compare(a.Step, b.Step), cmp.Compare(a.Attempt, b.Attempt))
 	})
+	// A resume that has failed will have replaced the folder's own config.
+	past.Config, _ = os.ReadFile(ConfigFile(out))
+	if n := len(past.Checkpoints); n > 0 {
+		if saved, err := os.ReadFile(ConfigFile(CheckpointDir(out, past.Checkpoints[n-1].Name))); err == nil {
+			past.Config = saved
+		}
+	}
 	return &past, nil
 }

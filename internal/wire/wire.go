@@ -2,6 +2,11 @@
 // views into them and back.
 package wire
 
+import (
+	"errors"
+	"os"
+)
+
 // Protocol is the version of all messages between Callboard's processes.
 const Protocol = 1
 
@@ -14,6 +19,14 @@ const (
 	// StacksFD is a pipe that the actor writes its stacks to on SIGUSR1.
 	StacksFD = 4
 )
+
+// CheckNotAnActor keeps a driver that was started as its own actor from starting itself again and again.
+func CheckNotAnActor() error {
+	if os.Getenv(ActorEnv) != "" {
+		return errors.New("this program was started as an actor, but runs as a driver; call actor.MainIfRequested first in main, or in TestMain")
+	}
+	return nil
+}
 
 // MaxInline is the largest frame that travels inside a message. Up to about
 // this size, copying costs less than asking for a segment.

@@ -29,7 +29,8 @@ func diskFailure(err error) *wire.Failure {
 // checksum makes this worker's share of a checkpoint's files durable, and hashes them.
 func checksum(ctx context.Context, order *rpc.Checksum) (*rpc.FileSums, error) {
 	sums := &rpc.FileSums{}
-	err := filepath.WalkDir(order.Dir, func(path string, entry fs.DirEntry, err error) error {
+	// With the separator, the walk enters a checkpoint that is a link to elsewhere.
+	err := filepath.WalkDir(order.Dir+string(filepath.Separator), func(path string, _ fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil // the manifest tells whether it is missed
 		} else if err != nil || ctx.Err() != nil {
@@ -44,7 +45,8 @@ func checksum(ctx context.Context, order *rpc.Checksum) (*rpc.FileSums, error) {
 			return err
 		}
 		defer file.Close()
-		if err := file.Sync(); err != nil || !entry.Type().IsRegular() {
+		info, err := file.Stat()
+		if err = errors.Join(err, file.Sync()); err != nil || !info.Mode().IsRegular() {
 			return err
 		}
 		hash := sha256.New()

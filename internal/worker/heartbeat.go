@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -25,7 +26,7 @@ const (
 // heartbeat keeps the worker registered. Without a leader its actors stay up and it keeps looking.
 func (w *Worker) heartbeat(ctx context.Context) {
 	var cluster string
-	joined, warned := false, false
+	joined, warned := false, codes.OK
 	for {
 		wait := searchInterval
 		response, err := w.beat(ctx, cluster)
@@ -36,10 +37,11 @@ func (w *Worker) heartbeat(ctx context.Context) {
 			w.failed <- fmt.Errorf("cannot join the cluster: %w", err)
 			return
 		case err != nil:
-			if !warned {
-				w.log.Warn("looking for the leader", zap.Error(err))
+			if code := status.Code(err); code != warned {
+				w.log.Warn("out of touch with the cluster, and trying on", zap.Error(headclient.Plain(err)))
+				warned = code
 			}
-			joined, warned = false, true
+			joined = false
 		case response.Reset_:
 			w.log.Warn("the cluster has written this worker off, so it stops its actors and joins anew")
 			w.life.Load().end()
@@ -50,7 +52,7 @@ func (w *Worker) heartbeat(ctx context.Context) {
 				w.log.Info("joined the cluster")
 				w.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
 			}
-			cluster, joined, warned, wait = response.Cluster, true, false, time.Duration(response.IntervalMs)*time.Millisecond
+			cluster, joined, warned, wait = response.Cluster, true, codes.OK, time.Duration(response.IntervalMs)*time.Millisecond
 			w.heads.Learn(response.Heads)
 			for _, id := range response.EndedRuns {
 				w.life.Load().endRun(id)

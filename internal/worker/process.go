@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -244,6 +245,7 @@ func (p *process) shutDown(ctx context.Context) {
 		case <-p.dead:
 		case <-ctx.Done():
 		case <-time.After(exitGrace):
+			fmt.Fprintf(p.log, "callboard: the actor is killed, since it has not closed within %s\n", exitGrace)
 		}
 	}
 	p.kill()

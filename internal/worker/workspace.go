@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/callboard/callboard/internal/bundle"
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -33,12 +34,7 @@ type workspace struct {
 	dir  string
 }
 
-func (s workspace) locate(path string) string {
-	if shipped := filepath.Join(s.root, path); s.root != "" && exists(shipped) {
-		return shipped
-	}
-	return path
-}
+func (s workspace) locate(path string) string { return files.Locate(s.root, path) }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -97,7 +93,7 @@ func (s *workspaces) runSetup(ctx context.Context, request *rpc.Workspace, dir s
 	return nil
 }
 
-// unpack returns the folder of a bundle. It reads the archive from file, or else from the leader, only if this node lacks it.
+// unpack returns the folder of a bundle. It reads the archive from file, or else from a head, only if this node lacks it.
 func (s *workspaces) unpack(name, file string) (string, error) {
 	if err := bundle.CheckName(name); err != nil {
 		return "", err
@@ -122,8 +118,17 @@ func (s *workspaces) unpack(name, file string) (string, error) {
 			defer archive.Close()
 			return nil, fill(archive)
 		}
-		ctx := s.worker.life.Load().ctx
-		return nil, s.worker.heads.Call(ctx, headclient.Election, func(head rpc.HeadClient) error { return bundle.Download(ctx, head, name, fill) })
+		// Only the head that led when it was shipped has it.
+		heads, _ := s.worker.heads.Heads()
+		var failures error
+		for _, head := range heads {
+			err := bundle.Download(s.worker.life.Load().ctx, rpc.NewHeadClient(s.worker.peers.Conn(head)), name, fill)
+			if err == nil {
+				return nil, nil
+			}
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", head, headclient.Plain(err)))
+		}
+		return nil, failures
 	})
 	return dir, err
 }

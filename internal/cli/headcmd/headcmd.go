@@ -100,7 +100,7 @@ func serveCommand() *cobra.Command {
 		}
 		for _, list := range []*[]string{&config.Peers, &config.Join} {
 			if len(*list) > 0 && err == nil {
-				*list, err = headclient.ParseAddresses(*list)
+				*list, err = headclient.Addresses(*list)
 			}
 		}
 		if err == nil {

@@ -15,9 +15,7 @@ import (
 
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/embedded"
-	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -36,8 +34,8 @@ func embeddedFlags(cmd *cobra.Command) *embedded.Options {
 }
 
 func startEmbedded(ctx context.Context, options *embedded.Options) (*embedded.Cluster, error) {
-	if options.Workers < 1 || options.Workers > embedded.MaxWorkers {
-		return nil, cli.Usagef("--workers is from 1 to %d, not %d", embedded.MaxWorkers, options.Workers)
+	if err := options.Validate(); err != nil {
+		return nil, cli.Usagef("--workers: %w", err)
 	}
 	if err := cli.CheckSimulatedGPUs(options.SimulateGPUs); err != nil {
 		return nil, err
@@ -148,15 +146,6 @@ func defaultOut(name string) string {
 }
 
 func runHere(ctx context.Context, s *submission, options *embedded.Options, signals <-chan os.Signal) error {
-	out := s.request.Out
-	// Another local run has a cluster of its own, which cannot know of this one.
-	lock, err := files.LockDir(runfolder.LockDir(out))
-	if err != nil {
-		return cli.Usagef("--out: %w", err)
-	}
-	defer runfolder.RemoveIfUnused(out)
-	defer lock.Close()
-	defer os.Remove(lock.Name())
 	here, err := startEmbedded(ctx, options)
 	if err != nil {
 		return err
@@ -166,7 +155,7 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, sign
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stderr, "writing to %s\n", out)
+	fmt.Fprintf(os.Stderr, "writing to %s\n", s.request.Out)
 
 	// From here on a signal ends the run in good order, and this command follows it to its end.
 	ctx, done := context.WithCancel(context.WithoutCancel(ctx))

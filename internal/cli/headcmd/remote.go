@@ -2,7 +2,6 @@ package headcmd
 
 import (
 	"context"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,9 +11,6 @@ import (
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
-
-// firstContact is how long a command looks for a leader before it gives up. It outlasts an election.
-const firstContact = 3 * time.Second
 
 // remote is the flags by which a command reaches a cluster.
 type remote struct {
@@ -39,7 +35,7 @@ func (r *remote) connect(ctx context.Context) (*headclient.Client, error) {
 		return nil, cli.Usage(err)
 	}
 	heads := headclient.New(addresses, transport.NewPool(credentials.Dial))
-	return heads, heads.Call(ctx, firstContact, func(rpc.HeadClient) error { return nil })
+	return heads, heads.Find(ctx)
 }
 
 // call makes one request of the leader.

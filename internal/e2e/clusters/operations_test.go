@@ -131,6 +131,30 @@ func TestHeadsCanBeAddedRemovedAndReplaced(t *testing.T) {
 	Contains(t, e.Head(2, "serve", "--listen", "127.0.0.1:0", "--data-dir", first.DataDir).Stderr, "belongs to the head at "+first.Addr)
 }
 
+func TestAHeadKeepsItsName(t *testing.T) {
+	e := New(t)
+	c := e.Cluster(2, 0)
+	serve := func(listen string, flags ...string) *Process {
+		return e.StartHead(append([]string{"serve", "--listen", listen, "--data-dir", "third"}, flags...)...)
+	}
+	third := serve("127.0.0.1:0", "--advertise", "localhost", "--join", c.Addresses())
+	name := third.AwaitAddress()
+	listen := strings.Replace(name, "localhost", "127.0.0.1", 1)
+	third.AwaitLog("joined")
+	for _, flags := range [][]string{nil, {"--join", c.Addresses()}} { // restarted, and then replaced
+		if third.Kill(); flags != nil {
+			Must(t, os.RemoveAll(e.Path("third")))
+		}
+		if third = serve(listen, flags...); third.AwaitAddress() != name {
+			t.Errorf("with %q, %s came back as %s", flags, name, third.AwaitAddress())
+		}
+	}
+	third.AwaitLog("joined")
+	third.Kill()
+	Must(t, os.RemoveAll(e.Path("third")))
+	Contains(t, serve(listen, "--advertise", listen, "--join", c.Addresses()).Expect(1).Stderr, "the cluster knows as "+name)
+}
+
 func TestExec(t *testing.T) {
 	e := New(t)
 	c := e.Cluster(1, 1, "--label", "rack=a")
@@ -172,6 +196,9 @@ func TestServersExplainWhyTheyCannotStart(t *testing.T) {
 	Contains(t, worker(2, "--listen", c.Workers[0].Addr, "--data-dir", "w"), "--listen", "in use")
 	Contains(t, worker(2, "--listen", "127.0.0.1:0", "--data-dir", c.Workers[0].DataDir), "--data-dir", "in use")
 	Contains(t, worker(2, "--data-dir", "w"), "listen")
+	e.Start(e.Binary("./cmd/worker"), "--head", c.Addresses(), "--listen", "127.0.0.1:0", "--data-dir", "w", "--advertise", strings.Replace(c.Workers[0].Addr, ":7401", ":1", 1)).
+		AwaitLog("the leader cannot connect to this worker")
+	c.AwaitHealthy() // with the one worker that it had
 	Contains(t, e.Head(2, "serve", "--listen", "127.0.0.1:0", "--data-dir", "h", "--peers", "127.0.0.2:1,127.0.0.3:1").Stderr, "does not list this head")
 	e.Vars = append(e.Vars, "CALLBOARD_TOKEN=")
 	Contains(t, e.Head(2, "serve", "--listen", "127.0.0.1:0", "--data-dir", "h").Stderr, "CALLBOARD_TOKEN")

@@ -102,6 +102,9 @@ func TestCodeIsShippedAndRunsCanBeManaged(t *testing.T) {
 	c := e.Cluster(1, 2)
 	run := submitGreeter(c)
 	run.AwaitStep(3)
+	Must(t, os.Symlink(run.Dir, e.Path("alias")))
+	Contains(t, c.Client(2, "submit", Config("score.yaml"), "--out", "alias", "--resume").Stderr, "in use")
+	Contains(t, e.Head(2, "run", Config("score.yaml"), "--out", "run", "--resume").Stderr, "in use")
 	Contains(t, c.Client(0, "runs").Stdout, "r1", "pipeline", "running")
 	Contains(t, c.Client(0, "status").Stdout, "healthy", "leader", "parent", fmt.Sprint(c.Actor("parent", 1).PID))
 	for _, worker := range c.Workers {
@@ -178,6 +181,8 @@ func TestSubmitRefusesWhatCannotWork(t *testing.T) {
 	Contains(t, submit(2, "models.reward.on.rack=z"), "reward", "rack=z")
 	Contains(t, submit(2, "flow.0.call=reward.scroe"), `did you mean "score"`)
 	Contains(t, submit(1, `setup=[{run: "echo no luck; exit 3", retries: 1}]`), "no luck", "exited with code 3", "tries: 2")
+	Must(t, os.Truncate(e.Write("project/model/weights.bin", ""), 17<<20))
+	Contains(t, submit(1, "workdir=project", `setup=[{run: "wc -c model/weights.bin; exit 1"}]`), "not shipping", "17825792 model/weights.bin")
 	Contains(t, c.Client(0, "check", Config("score.yaml")).Stdout, "reward.score", c.Workers[0].Addr)
 	submit(0)
 }

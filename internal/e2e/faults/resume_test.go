@@ -1,9 +1,11 @@
 package faults_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,6 +34,14 @@ func TestSIGTERMSavesALocalRun(t *testing.T) {
 		t.Errorf("summary: %+v", run.Summary())
 	}
 	requireResumesAsIfUndisturbed(e, run)
+}
+
+func TestCheckpointsComeWithTimeToo(t *testing.T) {
+	e := NewFast(t)
+	run := e.Run("run", quickstart.file, append(quickstart.flags, Sets("checkpoint={interval: 1ms}")...)...)
+	if quickstart.requireUndisturbedResult(e, run); len(run.Events("checkpoint")) < 10 {
+		t.Errorf("the checkpoints were %v", run.Events("checkpoint"))
+	}
 }
 
 func TestALocalRunSurvivesItsWorker(t *testing.T) {
@@ -87,6 +97,29 @@ func TestResumeWithAnotherLayout(t *testing.T) {
 	Contains(t, e.Head(2, append(resume, Sets("steps=5", "save_rows=true")...)...).Stderr, "must train the same models")
 	Contains(t, e.Head(0, append(resume, Sets("steps=5", "models.trainer.replicas=3")...)...).Stderr, "from step 3", "models.trainer.replicas: 2 -> 3")
 	e.Folder("run").Weights()
+}
+
+func TestAResumeDestroysNothing(t *testing.T) {
+	e := NewFast(t)
+	run := e.Run("run", quickstart.file, append(quickstart.flags, Sets("steps=8")...)...)
+	resume := func(code int, out, file string, sets ...string) string {
+		return e.Head(code, slices.Concat([]string{"run", file, "--out", out, "--resume"}, quickstart.flags, Sets(sets...))...).Stderr
+	}
+	Contains(t, resume(2, "run", Config("score.yaml")), "it holds trainer")
+	resume(2, "run", quickstart.file, "models.trainer.config.hidden=64", "models.policy.config.hidden=64")
+	if saved := run.Read("final/config.yaml"); saved == "" || strings.Contains(saved, "hidden") {
+		t.Errorf("after a resume that failed, the last checkpoint's config is %q", saved)
+	}
+
+	// All that is left of the run is a link to its last checkpoint.
+	const name = "/checkpoints/step-00000008-attempt-0"
+	Must(t, errors.Join(os.MkdirAll(e.Path("moved", "checkpoints"), 0o755), os.Symlink(run.Dir+name, e.Path("moved")+name)))
+	Contains(t, resume(0, "moved", quickstart.file), "from step 8")
+	Must(t, os.Remove(run.Dir+"/config.yaml"))
+	Contains(t, resume(0, "run", quickstart.file), "from step 8", "unchanged")
+	if quickstart.requireUndisturbedResult(e, run); e.Folder("moved").Summary().WeightsSHA256["trainer"] != run.Weights() {
+		t.Error("the moved checkpoint led to other weights")
+	}
 }
 
 func TestRowsAreSavedOnceWhateverIsKilled(t *testing.T) {

@@ -60,8 +60,8 @@ func TestARunFolderIsNotOverwritten(t *testing.T) {
 	if after := e.Run("run", Config("score.yaml"), "--resume").Read("rows.jsonl"); after != before || before == "" {
 		t.Errorf("resuming a finished run changed its rows from\n%s to\n%s", before, after)
 	}
-	e.Write("mine/config.yaml", "mine: true")
-	Contains(t, e.Head(2, "run", Config("score.yaml"), "--out", "mine", "--resume").Stderr, "already holds config.yaml")
+	e.Write("mine/summary.json", "{}")
+	Contains(t, e.Head(2, "run", Config("score.yaml"), "--out", "mine", "--resume").Stderr, "summary.json, which is not from a run")
 }
 
 const misfit = `models:

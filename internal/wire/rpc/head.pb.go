@@ -110,8 +110,10 @@ type Leadership struct {
 	Leader string   `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
 	Heads  []string `protobuf:"bytes,2,rep,name=heads,proto3" json:"heads,omitempty"`
 	// The head that answers is the leader, and is ready to serve.
-	Leading       bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
-	SeesWitness   bool `protobuf:"varint,4,opt,name=sees_witness,json=seesWitness,proto3" json:"sees_witness,omitempty"`
+	Leading     bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
+	SeesWitness bool `protobuf:"varint,4,opt,name=sees_witness,json=seesWitness,proto3" json:"sees_witness,omitempty"`
+	// The address by which raft knows the head that answers.
+	Self          string `protobuf:"bytes,5,opt,name=self,proto3" json:"self,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,13 @@ func (x *Leadership) GetSeesWitness() bool {
 		return x.SeesWitness
 	}
 	return false
+}
+
+func (x *Leadership) GetSelf() string {
+	if x != nil {
+		return x.Self
+	}
+	return ""
 }
 
 type HeartbeatRequest struct {
@@ -2017,13 +2026,14 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x17callboard/v1/head.proto\x12\fcallboard.v1\x1a\x19callboard/v1/worker.proto\"\x06\n" +
 	"\x04Done\")\n" +
 	"\rLeaderRequest\x12\x18\n" +
-	"\awitness\x18\x01 \x01(\tR\awitness\"w\n" +
+	"\awitness\x18\x01 \x01(\tR\awitness\"\x8b\x01\n" +
 	"\n" +
 	"Leadership\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
 	"\x05heads\x18\x02 \x03(\tR\x05heads\x12\x18\n" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
-	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\"\xe6\x03\n" +
+	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\x12\x12\n" +
+	"\x04self\x18\x05 \x01(\tR\x04self\"\xe6\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +

@@ -377,7 +377,7 @@ type Request_EndRun struct {
 }
 
 type Request_AwaitIdle struct {
-	// Answered once the last call that the actor has accepted is over.
+	// Answered once the last call that the actor has accepted is over. It fails only if the actor is dead or spoiled.
 	AwaitIdle *ActorID `protobuf:"bytes,18,opt,name=await_idle,json=awaitIdle,proto3,oneof"`
 }
 
@@ -668,7 +668,8 @@ func (x *ActorID) GetGeneration() int64 {
 	return 0
 }
 
-// Fence shuts out every earlier request, and asks what the worker holds.
+// Fence shuts out every earlier request, and asks what the worker holds. It is
+// answered once the actors that it stops have let go of their GPUs.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's other actors on this worker are stopped.
@@ -930,7 +931,7 @@ type Workspace struct {
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Dir string `protobuf:"bytes,2,opt,name=dir,proto3" json:"dir,omitempty"`
 	// The SHA-256 of the shipped files' archive, and where on shared storage it
-	// is. A worker that does not find it there asks the leader.
+	// is. A worker that does not find it there asks the heads.
 	Bundle     string     `protobuf:"bytes,3,opt,name=bundle,proto3" json:"bundle,omitempty"`
 	BundleFile string     `protobuf:"bytes,4,opt,name=bundle_file,json=bundleFile,proto3" json:"bundle_file,omitempty"`
 	Setup      []*Command `protobuf:"bytes,5,rep,name=setup,proto3" json:"setup,omitempty"`
@@ -1134,6 +1135,7 @@ func (x *Program) GetWorkspace() *Workspace {
 }
 
 // Start is answered once the actor is set up and loaded, however often it is sent.
+// It fails if the actor has died since, or if a failed call has spoiled it.
 type Start struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Actor      *ActorID               `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
