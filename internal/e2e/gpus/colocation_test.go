@@ -73,7 +73,8 @@ func TestAKilledModelWaitsItsTurnToStartAgain(t *testing.T) {
 		client.Expect(0)
 		run.RequireWeights(want)
 		for gpu := range 2 {
-			if r := replay(e, victim, gpu); r.computed < 2*steps {
+			// The other replica may take a dead policy's rows, so only the trainer's count is sure.
+			if r := replay(e, victim, gpu); r.computed <= steps {
 				t.Errorf("after the %s was killed, GPU %d ends as %+v", victim, gpu, r)
 			}
 		}

@@ -64,7 +64,9 @@ func TestRunsQueueForGPUsAndFindThemVacated(t *testing.T) {
 
 	firstGate.Open() // here after an orderly stop
 	status := c.AwaitStatus("the urgent run's tenant", func(s cluster.Status) bool {
-		return slices.ContainsFunc(s.Actors, func(a cluster.ActorStatus) bool { return a.Run == runNamed(s, "urgent").ID && a.Model == "big" && a.PID != 0 })
+		return slices.ContainsFunc(s.Actors, func(a cluster.ActorStatus) bool {
+			return a.Run == runNamed(s, "urgent").ID && a.Model == "big" && a.PID != 0
+		})
 	})
 	if run := runNamed(status, "second"); run.State != "waiting" {
 		t.Errorf("the run of lower priority is %+v", run)
