@@ -126,7 +126,8 @@ def build(name: str, target: Any, config: dict[str, Any]) -> Built:
 
 def describe_instance(name: str, actor: Actor) -> Built:
     """Finds the methods of an actor that has been constructed."""
-    if missing := [each for each in actor.requires if importlib.util.find_spec(each.partition(".")[0]) is None]:
+    packages = dict.fromkeys(module.partition(".")[0] for module in actor.requires)
+    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise InvalidError(f"{name} needs {' and '.join(missing)}; {install_advice(*missing)}")
     # A method that overrides a marked one keeps its options.
     marked = {

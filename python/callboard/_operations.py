@@ -1,12 +1,13 @@
 """What each operation of the protocol does."""
 
+import gc
 import importlib
 import json
 import logging
 import mmap
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,19 @@ _HOOK_OF = {
     wire.OPERATION_OFFLOAD: "offload",
     wire.OPERATION_ONLOAD: "onload",
 }
+
+
+def _import_for_good(modules: Sequence[str]) -> None:
+    """Keeps the garbage collector off the modules' many objects, which costs a fifth of importing torch."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 class Operations:
@@ -96,8 +110,7 @@ class Operations:
         return to_json(built.describe())
 
     def _set_up(self, built: Built, call: Call) -> None:
-        for module in built.actor.requires:
-            importlib.import_module(module)
+        _import_for_good(built.actor.requires)
         if "torch" in sys.modules:
             self._torch = importlib.import_module("callboard.torch._runtime")
             self._torch.prepare(built)

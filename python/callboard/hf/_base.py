@@ -27,7 +27,7 @@ class Pretrained(callboard.Actor):
     attention: str | None = None
     """An attn_implementation, such as flash_attention_2."""
 
-    requires = ("torch", "transformers")
+    requires = ("torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto")
 
     if TYPE_CHECKING:
         _network: Network = dataclasses.field(init=False)
