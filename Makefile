@@ -4,14 +4,10 @@ TOOLS  := $(CURDIR)/.tools
 VENV   := $(TOOLS)/venv
 PROTOC := PATH="$(TOOLS)/bin:$$PATH" $(TOOLS)/protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: build build-everywhere test test-go test-slow chaos lint lint-go generate generate-go check-generated
+.PHONY: build test test-go test-slow chaos lint lint-go generate generate-go check-generated
 
 build:
 	go build -o bin/ ./cmd/...
-
-build-everywhere:
-	CGO_ENABLED=0 go build ./...
-	GOOS=darwin GOARCH=arm64 go build ./...
 
 test: test-go
 

@@ -29,7 +29,7 @@ func (h *Head) Spawn(ctx context.Context, request *rpc.SpawnRequest) (*rpc.Spawn
 	spec := &state.Spec{Key: request.Key, Name: request.Name, Owner: request.Owner, Bundle: request.Bundle, Plan: &pipeline.Plan{
 		Name: model.Name, Seed: request.Seed, Dir: request.WorkDir, Retries: pipeline.Retries{Infrastructure: int(request.MaxRestarts)},
 	}}
-	if err := l.checkFits(ctx, []pipeline.PlannedModel{model}, false); err != nil {
+	if err := l.checkFits(ctx, []pipeline.PlannedModel{model}); err != nil {
 		return nil, err
 	}
 	if len(model.Actor.Methods) == 0 { // a driver can describe only the actors that it is built with

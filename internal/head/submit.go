@@ -48,7 +48,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 		}
 		models = append(models, file.Models[i].Planned())
 	}
-	if err := l.checkFits(ctx, models, request.Local); err != nil {
+	if err := l.checkFits(ctx, models); err != nil {
 		return nil, err
 	}
 	if spec.Out != "" {
@@ -111,7 +111,7 @@ func (l *leader) checkOut(spec *state.Spec, resume bool) (*state.Run, error) {
 }
 
 // checkFits refuses what could not be placed even on an empty cluster.
-func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel, local bool) error {
+func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel) error {
 	// Workers that were started with the cluster get a moment to join it.
 	waiting, cancel := context.WithTimeout(ctx, l.config.LostAfter)
 	defer cancel()
@@ -125,12 +125,11 @@ func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel, 
 	if !decision.Never {
 		return nil
 	}
-	hasGPUs := slices.ContainsFunc(cluster.SortedNodes(), func(node *state.Node) bool { return len(node.GPUs) > 0 })
-	switch wantsGPUs := slices.ContainsFunc(models, func(m pipeline.PlannedModel) bool { return m.Resources.GPUs > 0 }); {
-	case wantsGPUs && !hasGPUs && local:
-		return invalidf("%s; this machine has no GPUs, so add --simulate-gpus N to try the placement on simulated ones", decision.Reason)
-	case wantsGPUs && !hasGPUs:
-		return invalidf("%s; no worker has GPUs (a worker started with --simulate-gpus N offers simulated ones)", decision.Reason)
+	wantsGPUs := slices.ContainsFunc(models, func(m pipeline.PlannedModel) bool { return m.Resources.GPUs > 0 })
+	for _, node := range readyNodes(cluster) {
+		if notes := l.workerStatus(node).Report.GpuNotes; wantsGPUs && len(node.GPUs) == 0 && len(notes) > 0 {
+			return invalidf("%s\nthe worker %s says: %s", decision.Reason, node.Address, notes[0])
+		}
 	}
 	return invalidf("%s", decision.Reason)
 }

@@ -85,8 +85,7 @@ model and runs no set-up command. With --head it checks against that cluster.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
 			var response *rpc.SubmitResponse
-			s.request.CheckOnly, s.request.Local = true, !cmd.Flags().Changed("head")
-			if s.request.Local {
+			if s.request.CheckOnly = true; !cmd.Flags().Changed("head") {
 				var here *embedded.Cluster
 				if here, err = startEmbedded(ctx, local); err != nil {
 					return err
@@ -124,7 +123,7 @@ Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
 			if *out == "" {
 				*out = defaultOut(s.file.Name)
 			}
-			s.request.Resume, s.request.Local = *resume, true
+			s.request.Resume = *resume
 			if s.request.Out, err = filepath.Abs(*out); err != nil {
 				return err
 			}

@@ -116,7 +116,7 @@ func TestAResumeDestroysNothing(t *testing.T) {
 	Must(t, errors.Join(os.MkdirAll(e.Path("moved", "checkpoints"), 0o755), os.Symlink(run.Dir+name, e.Path("moved")+name)))
 	Contains(t, resume(0, "moved", quickstart.file), "from step 8")
 	Must(t, os.Remove(run.Dir+"/config.yaml"))
-	Contains(t, resume(0, "run", quickstart.file), "from step 8", "unchanged")
+	Contains(t, resume(0, "run", quickstart.file), "from step 8", "steps: 8 -> 30")
 	if quickstart.requireUndisturbedResult(e, run); e.Folder("moved").Summary().WeightsSHA256["trainer"] != run.Weights() {
 		t.Error("the moved checkpoint led to other weights")
 	}
