@@ -18,7 +18,7 @@ func planResume(submit *state.Submit) error {
 	if past == nil {
 		return err
 	}
-	submit.Checkpoints, submit.Attempt, submit.LastEvent = past.Checkpoints, past.NextAttempt, past.LastEvent
+	submit.Checkpoints, submit.Metrics, submit.Attempt, submit.LastEvent = past.Checkpoints, past.Metrics, past.NextAttempt, past.LastEvent
 	note := func(kind, message string) {
 		submit.Notes = append(submit.Notes, state.Event{Kind: kind, Cause: state.Cause{Message: message}})
 	}

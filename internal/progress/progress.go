@@ -38,7 +38,7 @@ type Printer struct {
 
 // New returns a printer that writes to out.
 func New(out io.Writer) *Printer {
-	return &Printer{out: out, meters: map[string]*metricsreduce.Window{}}
+	return &Printer{out: out, attempt: -1, meters: map[string]*metricsreduce.Window{}}
 }
 
 // LastEvent returns the number of the last event shown.
@@ -52,14 +52,20 @@ func (p *Printer) Show(update *rpc.RunUpdate) {
 			p.showEvent(event)
 		}
 	}
-	if update.Status.Attempt != p.attempt {
-		p.attempt, p.step = update.Status.Attempt, update.Status.Step-1
+	// The first update of an attempt has its past, which fills the meters and is not shown again.
+	past := update.Status.Attempt != p.attempt
+	if past {
+		p.attempt, p.step, p.since = update.Status.Attempt, 0, time.Time{}
 		clear(p.meters)
 	}
 	for i, line := range update.Metrics {
 		var metrics map[string]any
-		if json.Unmarshal(line, &metrics) == nil {
-			p.showStep(metrics, update.Status.Steps, i == len(update.Metrics)-1)
+		if json.Unmarshal(line, &metrics) != nil || !p.record(metrics) {
+			continue
+		}
+		total, newest := update.Status.Steps, i == len(update.Metrics)-1
+		if due := p.step%max(total/linesPerRun, 1) == 0 || p.step == total; due && !past || newest && time.Since(p.since) >= maxSilence {
+			p.showStep(metrics, total)
 		}
 	}
 }
@@ -75,14 +81,13 @@ func (p *Printer) showEvent(event state.Event) {
 	}
 }
 
-func (p *Printer) showStep(metrics map[string]any, total int64, newest bool) {
-	number, _ := metrics["step"].(float64)
-	step := int64(number)
-	if step <= p.step {
-		return // a new leader sends recent steps again
+// record adds a step to the meters, unless it has been seen: a new leader sends recent steps again.
+func (p *Printer) record(metrics map[string]any) (fresh bool) {
+	step, _ := metrics["step"].(float64)
+	if int64(step) <= p.step {
+		return false
 	}
-	names := headline(metrics)
-	for _, name := range names {
+	for _, name := range headline(metrics) {
 		if p.meters[name] == nil {
 			p.meters[name] = metricsreduce.NewWindow(smoothing)
 		}
@@ -91,13 +96,14 @@ func (p *Printer) showStep(metrics map[string]any, total int64, newest bool) {
 		}
 	}
 	rows, _ := metrics["data/rows"].(float64)
-	p.step, p.steps, p.rows = step, p.steps+1, p.rows+rows
-	elapsed := time.Since(p.since)
-	if step%max(total/linesPerRun, 1) != 0 && step != total && (elapsed < maxSilence || !newest) {
-		return
-	}
+	p.step, p.steps, p.rows = int64(step), p.steps+1, p.rows+rows
+	return true
+}
+
+func (p *Printer) showStep(metrics map[string]any, total int64) {
+	step, elapsed := p.step, time.Since(p.since)
 	line := fmt.Sprintf("step %*d/%d", len(fmt.Sprint(total)), step, total)
-	for _, name := range names {
+	for _, name := range headline(metrics) {
 		if text, notFinite := metrics[name].(string); notFinite {
 			line += fmt.Sprintf("  %s %s", name, text)
 		} else {

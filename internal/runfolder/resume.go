@@ -1,7 +1,9 @@
 package runfolder
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -20,6 +22,8 @@ type Past struct {
 	// Checkpoints are those with a sound manifest, oldest first, and Damaged says what is wrong with the others.
 	Checkpoints []state.Checkpoint
 	Damaged     []error
+	// Metrics are the last lines up to the newest checkpoint, which smoothed figures go on from.
+	Metrics []json.RawMessage
 	// NextAttempt is higher than any that has written here.
 	NextAttempt int64
 	LastEvent   int64
@@ -101,6 +105,22 @@ func ReadPast(out string) (*Past, error) {
 		if saved, err := os.ReadFile(ConfigFile(CheckpointDir(out, past.Checkpoints[n-1].Name))); err == nil {
 			past.Config = saved
 		}
+		past.Metrics, err = metricsUpTo(out, past.Checkpoints[n-1].Step)
 	}
-	return &past, nil
+	return &past, err
+}
+
+// metricsUpTo returns the recent lines that end at a step, or none if any of them is missing.
+func metricsUpTo(out string, step int64) (lines []json.RawMessage, _ error) {
+	const recent = 32
+	first := max(step-recent, 0) + 1
+	err := scanJournal(filepath.Join(out, metricsFile), "step", func(number int64, line []byte) {
+		if number == first+int64(len(lines)) && number <= step {
+			lines = append(lines, bytes.TrimSpace(line))
+		}
+	})
+	if first+int64(len(lines)) <= step {
+		return nil, err
+	}
+	return lines, err
 }

@@ -57,6 +57,8 @@ type Submit struct {
 	Spec        *Spec        `json:"spec"`
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 	Attempt     int64        `json:"attempt,omitempty"`
+	// Metrics are the lines that lead up to the newest checkpoint.
+	Metrics []json.RawMessage `json:"metrics,omitempty"`
 	// LastEvent continues the numbering of a resumed run's events.
 	LastEvent int64   `json:"last_event,omitempty"`
 	Notes     []Event `json:"notes,omitempty"`
@@ -169,7 +171,7 @@ func (s *State) submit(submit *Submit, now time.Time) {
 	s.Layout++
 	r := s.edit(&Run{
 		ID: fmt.Sprintf("r%d", s.LastRun), Number: s.LastRun, Spec: spec,
-		Attempt: submit.Attempt, Checkpoints: submit.Checkpoints, LastEvent: submit.LastEvent,
+		Attempt: submit.Attempt, Checkpoints: submit.Checkpoints, Metrics: submit.Metrics, LastEvent: submit.LastEvent,
 	}, now)
 	r.rewind()
 	r.Furthest = r.Step
