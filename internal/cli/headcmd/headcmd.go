@@ -4,6 +4,7 @@ package headcmd
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
@@ -56,7 +57,8 @@ func initCommand() *cobra.Command {
 			if err := quickstart.Write(args[0]); err != nil {
 				return cli.Usage(err)
 			}
-			fmt.Printf("wrote %s and its data; train with:\n%s\n", filepath.Join(args[0], "quickstart.yaml"), example("run "+filepath.Join(args[0], "quickstart.yaml")))
+			// A bare "head" would be the system's own.
+			fmt.Printf("wrote %s and its data; train with:\n  %s run %[1]s\n", filepath.Join(args[0], "quickstart.yaml"), os.Args[0])
 			return nil
 		},
 	}
