@@ -54,7 +54,7 @@ func TestGlobalRandomnessRepeats(t *testing.T) {
 	}
 	first := noise("first", "1")
 	equal(t, "a second run", noise("second", "1"), first)
-	if all := append(first, noise("other", "2")...); len(slices.Compact(slices.Sorted(slices.Values(all)))) != 16 {
+	if all := slices.Concat(first, noise("other", "2")); len(slices.Compact(slices.Sorted(slices.Values(all)))) != 16 {
 		t.Errorf("replicas or seeds share numbers: %v", all)
 	}
 }
