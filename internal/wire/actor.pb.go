@@ -654,7 +654,7 @@ func (x *Invocation) GetParts() []string {
 type Identity struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Protocol uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	// The actor type: a Go type, a built-in's name, or FILE_OR_MODULE:Name for Python.
+	// The actor type: a Go type, a built-in's name, or a Python class or function.
 	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
 	// A JSON object.
 	Config []byte `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
