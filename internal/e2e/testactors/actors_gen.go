@@ -319,11 +319,18 @@ var codecOfColumns2 = dispatch.Codec[struct {
 	Read: func(r *dispatch.Reader) (v struct {
 		Letter []string
 		Prompt []string
-	}) { v.Letter = dispatch.Read(r, "letter", batching.AsStrings); v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings); return v },
+	}) {
+		v.Letter = dispatch.Read(r, "letter", batching.AsStrings)
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		return v
+	},
 	Write: func(w *dispatch.Writer, v struct {
 		Letter []string
 		Prompt []string
-	}) { w.Set("letter", batching.FromStrings(v.Letter)); w.Set("prompt", batching.FromStrings(v.Prompt)) },
+	}) {
+		w.Set("letter", batching.FromStrings(v.Letter))
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+	},
 }
 
 var codecOfTally = dispatch.Codec[Tally]{
