@@ -72,10 +72,10 @@ func (c *Controller) stepToMend(g *group) int64 {
 	return 0
 }
 
-// quiet reports whether nothing is under way that could lead to another call.
+// quiet reports whether nothing is under way that could lead to another call, a restart included.
 func (c *Controller) quiet() bool {
 	return len(c.jobs) == 0 && c.proposed == c.run.Step && c.wake.IsZero() &&
-		!slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == ready && g.busyRanks > 0 && !g.broken })
+		!slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == down || g.phase == ready && g.busyRanks > 0 && !g.broken })
 }
 
 // resolveBrokenCalls restarts a group that is left in a call which this epoch will not make again.
