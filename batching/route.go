@@ -25,8 +25,7 @@ type Route struct {
 	Kind RouteKind `json:"kind,omitempty"`
 	// WholeGroups deals out groups instead of single rows.
 	WholeGroups bool `json:"whole_groups,omitempty"`
-	// By names the columns whose lengths a balanced route counts. By default
-	// it counts the ragged columns, or failing those the string columns.
+	// By names the columns whose lengths a balanced route counts, as for [Tokens].
 	By []string `json:"by,omitempty"`
 	// EqualCounts makes a balanced route give each part as many rows (or
 	// groups) as any other, give or take one.
@@ -117,12 +116,35 @@ func unitsOf(rows Rows, wholeGroups bool) [][]int {
 }
 
 func weigh[T Table[T]](table T, by []string, units [][]int) ([]int, error) {
-	for _, kind := range []Kind{Ragged, String} {
-		if len(by) == 0 {
-			by = slices.DeleteFunc(table.Names(), func(name string) bool { return table.typeOf(name).Kind != kind })
-		}
+	tokens, err := Tokens(table, by)
+	if err != nil {
+		return nil, err
 	}
 	weights := make([]int, len(units))
+	for i, unit := range units {
+		for _, row := range unit {
+			weights[i] += tokens[row]
+		}
+	}
+	return weights, nil
+}
+
+// Tokens returns each row's total length in the named columns. By default it counts
+// the ragged columns of integers, or else all ragged ones, or else the strings, or else 1.
+func Tokens[T Table[T]](table T, by []string) ([]int, error) {
+	for _, counts := range []func(Type) bool{
+		func(t Type) bool { return t.Kind == Ragged && t.DType.isInteger() },
+		func(t Type) bool { return t.Kind == Ragged },
+		func(t Type) bool { return t.Kind == String || t.Kind == JSON },
+	} {
+		if len(by) == 0 {
+			by = slices.DeleteFunc(table.Names(), func(name string) bool { return !counts(table.typeOf(name)) })
+		}
+	}
+	if len(by) == 0 {
+		return slices.Repeat([]int{1}, table.Len()), nil
+	}
+	tokens := make([]int, table.Len())
 	for _, name := range by {
 		layout, ok := table.Layout(name)
 		if !ok {
@@ -131,16 +153,9 @@ func weigh[T Table[T]](table T, by []string, units [][]int) ([]int, error) {
 		if layout.Type.Kind == Dense {
 			return nil, fmt.Errorf("cannot balance by %q, whose rows (%s) are all one size; name a ragged column", name, layout.Type)
 		}
-		for i, unit := range units {
-			for _, row := range unit {
-				weights[i] += layout.Lengths[row]
-			}
+		for row, length := range layout.Lengths {
+			tokens[row] += length
 		}
 	}
-	if len(by) == 0 {
-		for i, unit := range units {
-			weights[i] = len(unit)
-		}
-	}
-	return weights, nil
+	return tokens, nil
 }

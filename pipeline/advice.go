@@ -23,24 +23,34 @@ var examples = map[string]string{
 
 // otherNames lists what other frameworks call our keys.
 var otherNames = map[string][]string{
-	"data.prompts_per_step":      {"batch_size", "train_batch_size", "rollout_batch_size", "global_batch_size", "sample_per_episode"},
-	"data.samples_per_prompt":    {"n", "num_generations", "n_samples_per_prompt", "group_size", "num_inference_per_prompt"},
-	"data.path":                  {"train_files", "prompt_data", "data_path", "file"},
-	"data":                       {"dataset"},
-	"steps":                      {"max_steps", "num_steps", "total_steps", "total_training_steps", "iterations"},
-	"name":                       {"experiment_name", "run_name", "exp_name"},
-	"flow":                       {"stages", "pipeline"},
-	"checkpoint.every_steps":     {"save_freq", "save_steps", "save_interval", "every", "interval"},
-	"checkpoint.keep":            {"save_total_limit", "max_ckpt_num", "max_actor_ckpt_to_keep"},
-	"models.NAME.replicas":       {"num_replicas", "num_replica", "num_workers", "workers", "data_parallel_size", "vllm_num_engines"},
-	"models.NAME.ranks":          {"tensor_parallel_size", "tensor_model_parallel_size", "world_size"},
-	"models.NAME.trains":         {"trainable"},
-	"models.NAME.env":            {"env_vars", "runtime_env", "environment"},
-	"models.NAME.on":             {"labels", "node_selector"},
-	"models.NAME.resources.gpus": {"gpu", "num_gpus", "num_gpu", "n_gpus", "n_gpus_per_node", "gpu_per_process"},
-	"models.NAME.resources.cpus": {"cpu", "num_cpus", "cpu_per_process"},
-	"flow.INDEX.deadline":        {"timeout"},
-	"retries.infrastructure":     {"max_restarts", "max_retries", "max_failures"},
+	"data.prompts_per_step":         {"batch_size", "train_batch_size", "rollout_batch_size", "global_batch_size", "sample_per_episode"},
+	"data.samples_per_prompt":       {"n", "num_generations", "n_samples_per_prompt", "group_size", "num_inference_per_prompt"},
+	"data.path":                     {"train_files", "prompt_data", "data_path", "file"},
+	"data":                          {"dataset"},
+	"data.epochs":                   {"total_epochs", "num_train_epochs", "num_episodes"},
+	"data.separator":                {"sep", "delimiter"},
+	"evaluation":                    {"eval", "validation"},
+	"evaluation.every_steps":        {"test_freq", "eval_steps", "eval_interval"},
+	"evaluation.at_start":           {"val_before_train", "eval_on_start"},
+	"evaluation.data":               {"val_files", "eval_dataset"},
+	"flow.INDEX.micro_batch_rows":   {"micro_batch_size", "micro_rollout_batch_size"},
+	"flow.INDEX.micro_batch_tokens": {"max_tokens_per_gpu", "max_token_len_per_gpu"},
+	"flow.INDEX.refill_rounds":      {"max_num_gen_batches"},
+	"flow.INDEX.repeat":             {"loop"},
+	"steps":                         {"max_steps", "num_steps", "total_steps", "total_training_steps", "iterations"},
+	"name":                          {"experiment_name", "run_name", "exp_name"},
+	"flow":                          {"stages", "pipeline"},
+	"checkpoint.every_steps":        {"save_freq", "save_steps", "save_interval", "every", "interval"},
+	"checkpoint.keep":               {"save_total_limit", "max_ckpt_num", "max_actor_ckpt_to_keep"},
+	"models.NAME.replicas":          {"num_replicas", "num_replica", "num_workers", "workers", "data_parallel_size", "vllm_num_engines"},
+	"models.NAME.ranks":             {"tensor_parallel_size", "tensor_model_parallel_size", "world_size"},
+	"models.NAME.trains":            {"trainable"},
+	"models.NAME.env":               {"env_vars", "runtime_env", "environment"},
+	"models.NAME.on":                {"labels", "node_selector"},
+	"models.NAME.resources.gpus":    {"gpu", "num_gpus", "num_gpu", "n_gpus", "n_gpus_per_node", "gpu_per_process"},
+	"models.NAME.resources.cpus":    {"cpu", "num_cpus", "cpu_per_process"},
+	"flow.INDEX.deadline":           {"timeout"},
+	"retries.infrastructure":        {"max_restarts", "max_retries", "max_failures"},
 }
 
 // sections gives each section's place in the file.
@@ -54,6 +64,8 @@ var sections = []struct {
 	{reflect.TypeFor[Resources](), "models.NAME.resources"},
 	{reflect.TypeFor[Stage](), "flow.INDEX"},
 	{reflect.TypeFor[Checkpoint](), "checkpoint"},
+	{reflect.TypeFor[Evaluation](), "evaluation"},
+	{reflect.TypeFor[Files](), "evaluation.data"},
 	{reflect.TypeFor[Retries](), "retries"},
 	{reflect.TypeFor[Command](), "setup.INDEX"},
 }
@@ -95,8 +107,6 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 		hint = "it belongs at the top level, so check its indentation"
 	case len(homes) > 0:
 		hint = "it belongs at " + strings.Join(homes, " or ")
-	case key == "epochs" || key == "total_epochs" || key == "num_train_epochs":
-		return "set steps, or leave it out for one pass over the data", ""
 	}
 	if len(homes) == 0 && ours == "" {
 		switch section {
@@ -112,7 +122,7 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 // sectionFix advises on a single value or a list that stands for a section.
 func sectionFix(section reflect.Type, fields []field) string {
 	for _, f := range fields {
-		if f.required {
+		if f.required || f.key == "call" {
 			return fmt.Sprintf("write {%s: ...}", f.key)
 		}
 	}

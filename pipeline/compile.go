@@ -3,26 +3,26 @@ package pipeline
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
 )
 
 // The models that a plan adds to the file's.
 const (
-	readerModel = "_data"
-	writerModel = "_rows"
+	readerModel     = "_data"
+	evalReaderModel = "_eval_data"
+	writerModel     = "_rows"
+	reportModel     = "_report"
 
 	builtinDeadline = time.Hour
 )
 
-// Dataset is what the built-in reader finds in a data file.
-type Dataset struct {
+// EvaluationPrefix starts the names of an evaluation's stages.
+const EvaluationPrefix = "eval:"
+
+// Inspection is what the built-in reader finds in the data.
+type Inspection struct {
 	Records int64         `json:"records"`
 	Columns []spec.Column `json:"columns"`
 }
@@ -32,13 +32,13 @@ type Facts struct {
 	// Actors describes each model's actor, by the model's name.
 	Actors map[string]spec.Actor
 	// Inspect runs the reader's method "inspect".
-	Inspect func(reader PlannedModel) (Dataset, error)
+	Inspect func(reader PlannedModel) (Inspection, error)
 	// RowsFile is where rows are saved.
 	RowsFile string
 }
 
-// compiler holds stages in the file's order, after the reader, until it sorts them.
 type compiler struct {
+	Facts
 	file *File
 	plan *Plan
 	errs []error
@@ -48,26 +48,46 @@ func (c *compiler) errorf(key, format string, args ...any) {
 	c.errs = append(c.errs, c.file.Errorf(key, format, args...))
 }
 
-func stageKey(stage int, key string) string { return fmt.Sprintf("flow.%d.%s", stage-1, key) }
-
 // Compile checks the file against its actors and data, and works out the edges
 // between its stages. Its errors are like those of [Parse].
 func (f *File) Compile(facts Facts) (*Plan, error) {
-	c := &compiler{file: f, plan: &Plan{
-		Name: f.Name, Seed: f.Seed, Steps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
+	c := &compiler{Facts: facts, file: f, plan: &Plan{
+		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.Dir,
-		Data: PlannedData{
-			Path: f.Data.Path, PromptsPerStep: int64(f.Data.PromptsPerStep), SamplesPerPrompt: f.Data.SamplesPerPrompt,
-			Shuffle: f.Data.Shuffle, OnePass: f.Steps == 0,
-		},
-		Stages: []PlannedStage{{Name: "data", Model: readerModel, Method: spec.Method{Name: "read", Scope: spec.BatchScope}, Deadline: builtinDeadline}},
 	}}
-	for _, phase := range []func(Facts){c.addModels, c.addStages, c.checkTraining, c.addWriter, c.connect, c.sort} {
-		if phase(facts); len(c.errs) > 0 {
+	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
+	phases := []func(){c.addModels, step.addStages, step.checkTraining, step.addWriter, step.connect, step.sort, step.checkRefill, c.countPrompts}
+	if e := f.Evaluation; e != nil {
+		c.plan.Evaluation = &PlannedEvaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
+		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)
+		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.sort, c.countHeldOut)
+	}
+	for _, phase := range phases {
+		if phase(); len(c.errs) > 0 {
 			return nil, errors.Join(c.errs...)
 		}
 	}
 	return c.plan, nil
+}
+
+func (c *compiler) countPrompts() {
+	given, data := c.file.Data, &c.plan.Data
+	data.PromptsPerStep, data.SamplesPerPrompt, data.Shuffle = int64(given.PromptsPerStep), given.SamplesPerPrompt, given.Shuffle
+	if given.Epochs > 0 || c.file.Steps == 0 {
+		data.Limit = int64(max(given.Epochs, 1)) * data.Records
+	}
+	c.plan.CountSteps(0, 0)
+}
+
+func (c *compiler) countHeldOut() {
+	given, data := c.file.Evaluation, &c.plan.Evaluation.Data
+	data.PromptsPerStep, data.SamplesPerPrompt = data.Records, given.SamplesPerPrompt
+	if data.Shuffle = given.Prompts > 0 && int64(given.Prompts) < data.Records; data.Shuffle {
+		data.PromptsPerStep = int64(given.Prompts)
+	}
+	if rows := data.PromptsPerStep * int64(data.SamplesPerPrompt); rows > maxRowsPerStep {
+		c.errorf("evaluation.data.path", "the evaluation has %d rows, above the limit of %d; take a subset with evaluation.prompts", rows, maxRowsPerStep)
+	}
 }
 
 // Planned returns the model as a plan holds it, with only a name for a description.
@@ -95,10 +115,10 @@ func builtinModel(name, actor string, config map[string]any) PlannedModel {
 	return PlannedModel{Name: name, Kind: "builtin", Actor: spec.Actor{Name: actor}, Config: objectJSON(config), Replicas: 1, Ranks: 1, StartTimeout: builtinDeadline}
 }
 
-func (c *compiler) addModels(facts Facts) {
+func (c *compiler) addModels() {
 	for _, model := range c.file.Models {
 		planned := model.Planned()
-		planned.Actor = facts.Actors[model.Name]
+		planned.Actor = c.Actors[model.Name]
 		planned.Actor.Name = model.Actor.Name
 		c.plan.Models = append(c.plan.Models, planned)
 	}
@@ -132,103 +152,4 @@ func (c *compiler) requireHook(key string, model *PlannedModel, hook spec.Hook) 
 	if !model.Actor.Has(hook) {
 		c.errorf(key, "the actor %s of %s has no %s; add that to the actor, or remove this key", model.Actor.Name, model.Name, missing[hook])
 	}
-}
-
-func (c *compiler) addStages(Facts) {
-	for i, stage := range c.file.Flow {
-		modelName, methodName := stage.Target()
-		model := c.plan.Model(modelName)
-		method := model.Actor.Method(methodName)
-		switch key := stageKey(i+1, "call"); {
-		case method == nil:
-			var names []string
-			for _, m := range model.Actor.Methods {
-				names = append(names, m.Name)
-			}
-			c.errorf(key, "%s (the actor %s) has no method %q; %s", modelName, model.Actor.Name, methodName, suggest.Hint(methodName, names))
-		case method.Takes == spec.Values:
-			c.errorf(key, "%s takes plain values, which only a driver program can pass; a stage's method takes columns", stage.Call)
-		case method.Returns == spec.AnyColumns:
-			c.errorf(key, "%s does not declare its output columns, so no edges can follow from them; declare them", stage.Call)
-		case method.Mutates && !model.Trains:
-			c.errorf(key, "%s changes its actor's state, which must then be kept safe; set `trains: true` on %s", stage.Call, modelName)
-		default:
-			c.addStage(stage, modelName, *method)
-		}
-	}
-}
-
-func (c *compiler) addStage(stage Stage, model string, method spec.Method) {
-	index := len(c.plan.Stages)
-	planned := PlannedStage{
-		Name: stage.Name, Model: model, Method: method, Args: stage.ArgsJSON(), Deadline: stage.Deadline, Outputs: map[string]string{},
-		Route: batching.Route{Kind: batching.RouteKind(stage.Route), WholeGroups: method.Scope == spec.GroupScope},
-		Cast:  map[string]batching.DType{"f16": batching.F16, "bf16": batching.BF16}[stage.Cast],
-	}
-	c.checkRenames(index, "inputs", stage.Inputs, method.Inputs)
-	c.checkRenames(index, "outputs", stage.Outputs, method.Outputs)
-	for _, column := range method.Outputs {
-		planned.Outputs[column.Name] = renamed(stage.Outputs, column.Name)
-	}
-	if method.Mutates && planned.Route.Kind == batching.Broadcast && c.plan.Model(model).Replicas > 1 {
-		c.errorf(stageKey(index, "route"), "with broadcast, %s would train on each row once for every replica; choose split, stride or balance", stage.Call)
-	}
-	c.plan.Stages = append(c.plan.Stages, planned)
-}
-
-func renamed(names map[string]string, name string) string {
-	if other, ok := names[name]; ok {
-		return other
-	}
-	return name
-}
-
-func columnNames(columns []spec.Column) []string {
-	names := make([]string, len(columns))
-	for i, column := range columns {
-		names[i] = column.Name
-	}
-	return names
-}
-
-func (c *compiler) checkRenames(stage int, key string, renames map[string]string, columns []spec.Column) {
-	for _, name := range slices.Sorted(maps.Keys(renames)) {
-		if names := columnNames(columns); !slices.Contains(names, name) {
-			c.errorf(stageKey(stage, key+"."+name), "the method has no %q among its %s (write METHOD_NAME: PIPELINE_NAME); %s", name, key, suggest.Hint(name, names))
-		}
-	}
-}
-
-func (c *compiler) checkTraining(Facts) {
-	for _, model := range c.plan.Models {
-		switch updates := c.updatesOf(model.Name); {
-		case model.Trains && len(updates) == 0:
-			c.errorf("models."+model.Name+".trains", "%s trains, but no stage calls a method of it that mutates; add one to the flow, or mark the method as mutating", model.Name)
-		case len(updates) > 1:
-			c.errorf(stageKey(updates[1], "call"), "%s is already updated by %s, and a step updates a model once; do both in one method", model.Name, c.plan.Stages[updates[0]].Name)
-		}
-	}
-}
-
-func (c *compiler) updatesOf(model string) (stages []int) {
-	for i, stage := range c.plan.Stages {
-		if stage.Model == model && stage.Method.Mutates {
-			stages = append(stages, i)
-		}
-	}
-	return stages
-}
-
-// addWriter saves rows through a training model, whose state is its place in the file. So each row is saved once.
-func (c *compiler) addWriter(facts Facts) {
-	if !c.file.SaveRows {
-		return
-	}
-	writer := builtinModel(writerModel, "row-writer", map[string]any{"path": facts.RowsFile})
-	writer.Trains, writer.Collective, writer.Actor.Hooks = true, true, []spec.Hook{spec.Checkpoints}
-	c.plan.Models = append(c.plan.Models, writer)
-	c.plan.Stages = append(c.plan.Stages, PlannedStage{
-		Name: "save_rows", Model: writerModel, Deadline: builtinDeadline,
-		Method: spec.Method{Name: "write", Takes: spec.AnyColumns, Scope: spec.BatchScope, Mutates: true},
-	})
 }

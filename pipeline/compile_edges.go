@@ -2,256 +2,197 @@ package pipeline
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/suggest"
 )
 
-// producer is the stage that writes a pipeline column, and the column as it declares it.
+// producer is a stage that writes a pipeline column, and the column as it declares it.
 type producer struct {
 	stage  int
 	column spec.Column
+	turns  Turns
+}
+
+// columns knows where each of a flow's columns can come from.
+type columns struct {
+	// writers are in the file's order. All but a column's first are in loops.
+	writers map[string][]producer
+	data    map[string]spec.Column
+}
+
+func (c columns) names() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(c.writers)), maps.Keys(c.data))
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // connect finds where each stage's inputs come from: another stage, or else the data.
-func (c *compiler) connect(facts Facts) {
-	producers := c.findProducers()
-	if len(c.errs) > 0 {
+func (c *flowCompiler) connect() {
+	if c.findWriters(); len(c.errs) > 0 {
 		return
 	}
-	data, err := c.inspectData(facts, producers)
-	if err != nil {
+	if err := c.inspectData(); err != nil {
 		c.errs = append(c.errs, err)
 		return
 	}
-	for _, column := range data.Columns {
-		if _, computed := producers[column.Name]; !computed {
-			producers[column.Name] = producer{column: column}
-		}
-	}
-	for i := 1; i < len(c.plan.Stages); i++ {
-		c.connectInputs(i, producers)
+	for i := 1; i < len(c.Stages); i++ {
+		c.connectInputs(i)
 		c.planBalance(i)
 	}
+	c.chooseSummaries()
 }
 
-func (c *compiler) findProducers() map[string]producer {
-	producers := make(map[string]producer)
-	for i, stage := range c.plan.Stages {
+func (c *flowCompiler) findWriters() {
+	writers := make(map[string][]producer)
+	for i, stage := range c.Stages {
 		for _, column := range stage.Method.Outputs {
 			name := stage.Outputs[column.Name]
-			if first, taken := producers[name]; taken {
-				c.errorf(stageKey(i, "call"), "%s writes the column %q, and so does %s; rename one, as in `outputs: {%s: %s_%s}`",
-					stage.Name, name, c.plan.Stages[first.stage].Name, column.Name, stage.Model, column.Name)
+			if earlier := writers[name]; len(earlier) > 0 && c.LoopOf(i) == nil {
+				c.stageErrorf(i, "call", "%s writes the column %q, and so does %s; rename one, as in `outputs: {%s: %s_%s}`",
+					stage.Name, name, c.Stages[earlier[0].stage].Name, column.Name, stage.Model, column.Name)
 			}
-			producers[name] = producer{stage: i, column: column}
+			writers[name] = append(writers[name], producer{stage: i, column: column})
 		}
 	}
-	sampler := slices.IndexFunc(c.plan.Stages[1:], func(s PlannedStage) bool { return c.plan.Model(s.Model).WeightsFrom != "" }) + 1
-	if _, taken := producers[WeightVersionColumn]; sampler > 0 && !taken && c.plan.Stages[sampler].Outputs[WeightVersionColumn] == "" {
-		c.plan.Stages[sampler].Versioned = true
-		producers[WeightVersionColumn] = producer{stage: sampler, column: spec.Column{Name: WeightVersionColumn, Type: batching.Type{Kind: batching.Dense, DType: batching.I64}}}
+	sampler := slices.IndexFunc(c.Stages[1:], func(s PlannedStage) bool { return c.plan.Model(s.Model).WeightsFrom != "" }) + 1
+	if sampler > 0 && writers[WeightVersionColumn] == nil && c.Stages[sampler].Outputs[WeightVersionColumn] == "" {
+		c.Stages[sampler].Versioned = true
+		writers[WeightVersionColumn] = []producer{{stage: sampler, column: spec.Column{Name: WeightVersionColumn, Type: batching.Type{Kind: batching.Dense, DType: batching.I64}}}}
 	}
-	return producers
+	c.columns = columns{writers: writers, data: map[string]spec.Column{}}
 }
 
-func (c *compiler) inputRenames(stage int) map[string]string {
-	if stage > len(c.file.Flow) {
-		return nil
+// producersOf returns whom a stage reads a column from, where stage 0 is the data, whether or not that has
+// it. There are two if a loop carries the column: the first turn's producer, and then the later turns'.
+func (c *flowCompiler) producersOf(name string, reader int) []producer {
+	writers := c.columns.writers[name]
+	latestBefore := func(stage int) producer {
+		for _, writer := range slices.Backward(writers) {
+			if writer.stage < stage {
+				return writer
+			}
+		}
+		if len(writers) > 0 && c.LoopOf(writers[0].stage) == nil {
+			return writers[0]
+		}
+		return producer{column: c.columns.data[name]}
 	}
-	return c.file.Flow[stage-1].Inputs
+	from := latestBefore(reader)
+	if loop := c.LoopOf(reader); loop != nil && c.LoopOf(from.stage) != loop {
+		if carried := latestBefore(loop.Last + 1); c.LoopOf(carried.stage) == loop {
+			from.turns, carried.turns = FirstTurn, LaterTurns
+			return []producer{from, carried}
+		}
+	}
+	return []producer{from}
 }
+
+func (p producer) exists() bool { return p.column.Name != "" }
 
 // inspectData adds the reader. It delivers each column in the type that the first stage to read it declares.
-func (c *compiler) inspectData(facts Facts, producers map[string]producer) (Dataset, error) {
+func (c *flowCompiler) inspectData() error {
 	wanted, all := []spec.Column{}, false
-	for i, stage := range c.plan.Stages {
+	for i, stage := range c.Stages {
 		all = all || stage.Method.Takes == spec.AnyColumns
 		for _, column := range stage.Method.Inputs {
-			column.Name = renamed(c.inputRenames(i), column.Name)
-			if _, computed := producers[column.Name]; !computed && !slices.Contains(columnNames(wanted), column.Name) {
+			column.Name = renamed(c.origins[i].Inputs, column.Name)
+			if c.producersOf(column.Name, i)[0].stage == 0 && !slices.Contains(columnNames(wanted), column.Name) {
 				wanted = append(wanted, column)
 			}
 		}
 	}
-	reader := builtinModel(readerModel, "data-reader", map[string]any{"path": c.file.Data.Path, "columns": wanted, "all_columns": all})
-	data, err := facts.Inspect(reader)
-	if err != nil {
-		return Dataset{}, err
+	reader := builtinModel(c.Stages[0].Model, "data-reader", map[string]any{
+		"paths": c.files.Paths, "format": c.files.Format, "separator": c.files.Separator, "mapping": c.files.Columns,
+		"key": c.section + "data", "columns": wanted, "all_columns": all,
+	})
+	data, err := c.Inspect(reader)
+	c.plan.Models, c.Data.Records = append(c.plan.Models, reader), data.Records
+	for _, column := range data.Columns {
+		c.columns.data[column.Name] = column
 	}
-	c.plan.Models = append(c.plan.Models, reader)
-	planned := &c.plan.Data
-	if planned.Records = data.Records; planned.OnePass {
-		c.plan.Steps = (data.Records + planned.PromptsPerStep - 1) / planned.PromptsPerStep
-	}
-	return data, nil
+	return err
 }
 
-func (c *compiler) connectInputs(index int, producers map[string]producer) {
-	stage := &c.plan.Stages[index]
-	renames := c.inputRenames(index)
+func (c *flowCompiler) connectInputs(index int) {
+	stage := &c.Stages[index]
 	for _, input := range stage.Method.Inputs {
-		name := renamed(renames, input.Name)
-		from, found := producers[name]
-		switch key := stageKey(index, "call"); {
-		case !found && input.Optional && renames[input.Name] == "":
-		case !found:
-			others := slices.DeleteFunc(slices.Sorted(maps.Keys(producers)), func(other string) bool { return producers[other].stage == index })
-			c.errorf(key, "%s reads the column %q, which no stage writes and %s does not have; %s (to read it under another name, add `inputs: {%s: COLUMN}`)",
-				stage.Name, name, c.file.Data.Path, cmp.Or(suggest.Hint(name, others), "add it to the data"), input.Name)
-		case !input.Accepts(from.column):
-			c.errorf(key, "%s reads the column %q as %s, but %s gives it as %s; change one of the two",
-				stage.Name, name, input.Type, c.plan.Stages[from.stage].Name, from.column.Type)
-		default:
-			stage.Inputs = append(stage.Inputs, Edge{Name: input.Name, Column: name, From: from.stage, Stored: from.column.Name})
+		name := renamed(c.origins[index].Inputs, input.Name)
+		producers := c.producersOf(name, index)
+		// An optional input that the file renames is meant to be there.
+		mayLack := input.Optional && (name == input.Name || len(producers) > 1 || stage.Model == reportModel)
+		for _, from := range producers {
+			switch {
+			case !from.exists() && mayLack:
+			case !from.exists():
+				c.reportMissing(index, input, name, from.turns)
+			case !input.Accepts(from.column):
+				c.stageErrorf(index, "call", "%s reads the column %q as %s, but %s gives it as %s; change one of the two",
+					stage.Name, name, input.Type, c.Stages[from.stage].Name, from.column.Type)
+			default:
+				stage.Inputs = append(stage.Inputs, from.edge(input.Name, name))
+			}
 		}
 	}
 	if stage.Method.Takes != spec.AnyColumns {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(producers)) {
-		from := producers[name]
-		if from.stage < index && !slices.ContainsFunc(stage.Inputs, func(e Edge) bool { return e.Name == name || e.Column == name }) {
-			stage.Inputs = append(stage.Inputs, Edge{Name: name, Column: name, From: from.stage, Stored: from.column.Name})
+	for _, name := range c.columns.names() {
+		if slices.ContainsFunc(stage.Inputs, func(e Edge) bool { return e.Name == name || e.Column == name }) {
+			continue
 		}
+		for _, from := range c.producersOf(name, index) {
+			if from.exists() && (from.stage < index || from.turns == LaterTurns) {
+				stage.Inputs = append(stage.Inputs, from.edge(name, name))
+			}
+		}
+	}
+}
+
+func (p producer) edge(name, column string) Edge {
+	return Edge{Name: name, Column: column, From: p.stage, Stored: p.column.Name, Turns: p.turns}
+}
+
+func (c *flowCompiler) reportMissing(index int, input spec.Column, name string, turns Turns) {
+	stage := c.Stages[index]
+	others := slices.DeleteFunc(c.columns.names(), func(other string) bool { return other == name || c.producersOf(other, index)[0].stage == index })
+	hint := cmp.Or(suggest.Hint(name, others), "add it to the data")
+	switch {
+	case stage.Model == reportModel:
+		c.stageErrorf(index, "call", "metrics are to be reported by the column %q, which %s does not have; %s", name, c.Data.Path, hint)
+	case turns == FirstTurn:
+		c.stageErrorf(index, "call", "%s reads the column %q, which does not exist in its first turn; give it a first value in %s or in an earlier stage, or make the input optional",
+			stage.Name, name, c.Data.Path)
+	case len(c.columns.writers[name]) > 0:
+		c.stageErrorf(index, "call", "%s reads the column %q, which only a repeat below it writes; list it after that", stage.Name, name)
+	default:
+		c.stageErrorf(index, "call", "%s reads the column %q, which no stage writes and %s does not have; %s (to read it under another name, add `inputs: {%s: COLUMN}`)",
+			stage.Name, name, c.Data.Path, hint, input.Name)
 	}
 }
 
 // planBalance turns balance_by, which has the pipeline's column names, into the method's.
-func (c *compiler) planBalance(index int) {
-	if index > len(c.file.Flow) {
-		return
-	}
-	stage := &c.plan.Stages[index]
+func (c *flowCompiler) planBalance(index int) {
+	stage, by := &c.Stages[index], c.origins[index].BalanceBy
 	var sized []string
 	for _, edge := range stage.Inputs {
 		at := slices.IndexFunc(stage.Method.Inputs, func(input spec.Column) bool { return input.Name == edge.Name })
-		if at >= 0 && stage.Method.Inputs[at].Kind == batching.Dense {
+		if at >= 0 && stage.Method.Inputs[at].Kind == batching.Dense || slices.Contains(sized, edge.Column) {
 			continue
 		}
-		if sized = append(sized, edge.Column); slices.Contains(c.file.Flow[index-1].BalanceBy, edge.Column) {
+		if sized = append(sized, edge.Column); slices.Contains(by, edge.Column) {
 			stage.Route.By = append(stage.Route.By, edge.Name)
 		}
 	}
-	for _, name := range c.file.Flow[index-1].BalanceBy {
+	for _, name := range by {
 		if !slices.Contains(sized, name) {
-			c.errorf(stageKey(index, "balance_by"), "%q is not an input of %s whose rows differ in length; %s", name, stage.Name, cmp.Or(suggest.Hint(name, sized), "it has none"))
+			c.stageErrorf(index, "balance_by", "%q is not an input of %s whose rows differ in length; %s", name, stage.Name, cmp.Or(suggest.Hint(name, sized), "it has none"))
 		}
 	}
-}
-
-// sort adds the edges that no column shows, and puts every stage after all that it waits for.
-func (c *compiler) sort(Facts) {
-	stages := c.plan.Stages
-	expander := 0
-	for i := 1; i < len(stages); i++ {
-		// Whatever is listed after a stage that expands works on the new rows.
-		stages[i].After = append(stages[i].After, expander)
-		for _, edge := range stages[i].Inputs {
-			stages[i].After = append(stages[i].After, edge.From)
-		}
-		if stages[i].Method.Expands {
-			expander = i
-		}
+	if stage.MicroBatchTokens > 0 && len(sized) == 0 {
+		c.stageErrorf(index, "micro_batch_tokens", "%s reads no column whose rows differ in length; use micro_batch_rows", stage.Name)
 	}
-	if c.topologicalOrder() == nil {
-		return
-	}
-	c.orderAroundUpdates()
-	order := c.topologicalOrder()
-	c.plan.Stages = nil
-	for _, old := range order {
-		stage := stages[old]
-		for i, before := range stage.After {
-			stage.After[i] = slices.Index(order, before)
-		}
-		stage.After = slices.Compact(slices.Sorted(slices.Values(stage.After)))
-		for i, edge := range stage.Inputs {
-			stage.Inputs[i].From = slices.Index(order, edge.From)
-		}
-		for _, before := range stage.After {
-			if stage.RowsOf = max(stage.RowsOf, c.plan.Stages[before].RowsOf); c.plan.Stages[before].Method.Expands {
-				stage.RowsOf = max(stage.RowsOf, before)
-			}
-		}
-		c.plan.Stages = append(c.plan.Stages, stage)
-	}
-}
-
-// orderAroundUpdates settles which version of a training model each stage
-// sees. Those listed after the update see its result, unless it needs theirs.
-func (c *compiler) orderAroundUpdates() {
-	stages := c.plan.Stages
-	for i := range stages {
-		model := c.plan.Model(stages[i].Model)
-		if model.OwnChannel {
-			// Those weights exist only in the trainer, so they must be used before it moves on.
-			update := c.updatesOf(model.WeightsFrom)[0]
-			stages[update].After = append(stages[update].After, i)
-		}
-		if !model.Trains || stages[i].Method.Mutates {
-			continue
-		}
-		update := c.updatesOf(model.Name)[0]
-		if c.waitsFor(i, update, map[int]bool{}) || i > update && !c.waitsFor(update, i, map[int]bool{}) {
-			stages[i].Updated, stages[i].After = true, append(stages[i].After, update)
-		} else {
-			stages[update].After = append(stages[update].After, i)
-		}
-	}
-}
-
-func (c *compiler) waitsFor(stage, other int, seen map[int]bool) bool {
-	if seen[stage] {
-		return false
-	}
-	seen[stage] = true
-	return slices.ContainsFunc(c.plan.Stages[stage].After, func(before int) bool { return before == other || c.waitsFor(before, other, seen) })
-}
-
-// topologicalOrder keeps to the file's order where it can. It returns nil after reporting a cycle.
-func (c *compiler) topologicalOrder() []int {
-	var order, path []int
-	var visit func(stage int) bool
-	visit = func(stage int) bool {
-		if at := slices.Index(path, stage); at >= 0 {
-			c.reportCycle(append(path[at:], stage))
-			return false
-		}
-		if slices.Contains(order, stage) {
-			return true
-		}
-		path = append(path, stage)
-		for _, before := range c.plan.Stages[stage].After {
-			if !visit(before) {
-				return false
-			}
-		}
-		path, order = path[:len(path)-1], append(order, stage)
-		return true
-	}
-	for stage := range c.plan.Stages {
-		if !visit(stage) {
-			return nil
-		}
-	}
-	return order
-}
-
-func (c *compiler) reportCycle(cycle []int) {
-	var links []string
-	for i, index := range cycle[:len(cycle)-1] {
-		stage, before := c.plan.Stages[index], c.plan.Stages[cycle[i+1]]
-		link := fmt.Sprintf("%s must follow %s", stage.Name, before.Name)
-		if at := slices.IndexFunc(stage.Inputs, func(e Edge) bool { return e.From == cycle[i+1] }); at >= 0 {
-			link = fmt.Sprintf("%s reads %q from %s", stage.Name, stage.Inputs[at].Column, before.Name)
-		}
-		links = append(links, link)
-	}
-	c.errorf(stageKey(cycle[0], "call"), "the flow has a cycle: %s; rename a column with `inputs` or `outputs` to break it", strings.Join(links, ", and "))
 }

@@ -41,8 +41,8 @@ func compile(flow string, sets ...string) (*pipeline.Plan, error) {
 	}
 	return file.Compile(pipeline.Facts{
 		Actors: map[string]spec.Actor{"m": toolbox, "n": toolbox},
-		Inspect: func(pipeline.PlannedModel) (pipeline.Dataset, error) {
-			return pipeline.Dataset{Records: 9, Columns: numbers("x", "y")}, nil
+		Inspect: func(pipeline.PlannedModel) (pipeline.Inspection, error) {
+			return pipeline.Inspection{Records: 9, Columns: numbers("x", "y")}, nil
 		},
 	})
 }

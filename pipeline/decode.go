@@ -52,10 +52,13 @@ func (d *decoder) decode(n *node, into reflect.Value, key string, f field) {
 		d.actorRef(n, into, key)
 	case t == modelsType:
 		d.models(n, key)
+	case t.Kind() == reflect.Pointer:
+		into.Set(reflect.New(t.Elem()))
+		d.section(n, into.Elem(), key)
 	case t.Kind() == reflect.Struct:
 		d.section(n, into, key)
 	case t.Kind() == reflect.Slice:
-		d.list(n, into, key)
+		d.list(n, into, key, f)
 	case t.Kind() == reflect.Map:
 		d.mapping(n, into, key)
 	case t.Kind() == reflect.Interface:
@@ -88,7 +91,7 @@ func (d *decoder) section(n *node, into reflect.Value, key string) {
 		case child.isNull():
 			d.file.places[path] = child.at
 		default:
-			d.decode(child, into.Field(fields[i].index), path, fields[i])
+			d.decode(child, into.FieldByIndex(fields[i].index), path, fields[i])
 		}
 	}
 	for _, f := range fields {
@@ -134,19 +137,20 @@ func (d *decoder) refuseMisspeltModel(n *node, key string) {
 	}
 }
 
-func (d *decoder) list(n *node, into reflect.Value, key string) {
+func (d *decoder) list(n *node, into reflect.Value, key string, f field) {
 	items := n.children
 	switch {
 	case n.isBlank():
 	case n.isScalar() && into.Type().Elem().Kind() == reflect.String:
-		items = []*node{n}
+		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
+		d.scalar(n, into.Index(0), key, f)
 	case n.kind != listNode:
 		d.mismatch(n, key, "a list", `start each item with "- "`)
 		return
 	}
 	for i, child := range items {
 		item := reflect.New(into.Type().Elem()).Elem()
-		d.decode(child, item, joinKey(key, i), field{})
+		d.decode(child, item, joinKey(key, i), f)
 		into.Set(reflect.Append(into, item))
 	}
 }

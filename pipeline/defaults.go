@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,8 @@ func setDefaults(section any) {
 		s.PromptsPerStep, s.SamplesPerPrompt = 64, 1
 	case *Model:
 		s.Replicas, s.Ranks, s.StartTimeout = 1, 1, 10*time.Minute
-	case *Stage:
-		s.Route, s.Deadline = "split", time.Hour
+	case *Evaluation:
+		s.SamplesPerPrompt = 1
 	case *Command:
 		s.Timeout = 10 * time.Minute
 	}
@@ -49,16 +50,28 @@ func (d *decoder) deriveDefaults(path string) {
 			m.Sync = "store"
 		}
 	}
-	nameStages(f.Flow[:min(len(f.Flow), maxStages)])
+	completeStages(f.Flow)
+	if f.Evaluation != nil {
+		completeStages(f.Evaluation.Flow)
+	}
 }
 
-func nameStages(flow []Stage) {
-	taken := map[string]bool{}
-	for _, s := range flow {
-		taken[s.Name] = true
-	}
+func completeStages(flow []Stage) {
+	var calls []*Stage
 	for i := range flow {
-		s := &flow[i]
+		if flow[i].Repeat == nil {
+			calls = append(calls, &flow[i])
+		}
+		for j := range flow[i].Repeat {
+			calls = append(calls, &flow[i].Repeat[j])
+		}
+	}
+	taken := map[string]bool{}
+	for _, s := range calls {
+		taken[s.Name] = true
+		s.Route, s.Deadline, s.OnDeadline = cmp.Or(s.Route, "split"), cmp.Or(s.Deadline, time.Hour), cmp.Or(s.OnDeadline, Retry)
+	}
+	for _, s := range calls[:min(len(calls), maxStages)] {
 		if s.Name != "" || s.Call == "" {
 			continue
 		}

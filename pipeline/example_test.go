@@ -24,7 +24,7 @@ flow:
 		return
 	}
 	reward := file.Model("reward")
-	fmt.Println(file.Name, file.Data.Path, reward.Actor, reward.Replicas)
+	fmt.Println(file.Name, file.Data.Paths[0], reward.Actor, reward.Replicas)
 
 	src.Sets = []string{"flow.0.route=stirde"}
 	_, err = pipeline.Parse(src)

@@ -5,6 +5,7 @@
 package pipeline
 
 import (
+	"iter"
 	"strings"
 	"time"
 )
@@ -17,13 +18,15 @@ type File struct {
 	Version int    `yaml:"version,required"`
 	Name    string `yaml:"name"`
 	Seed    uint64 `yaml:"seed"`
-	// Steps is 0 for one pass over the data.
+	// Steps is 0 to end with the data's last epoch.
 	Steps int  `yaml:"steps,omitempty"`
 	Data  Data `yaml:"data,required"`
 	// Models keep the order of the file, where they are a mapping by name.
-	Models     []Model    `yaml:"models,required"`
-	Flow       []Stage    `yaml:"flow,required"`
-	Checkpoint Checkpoint `yaml:"checkpoint"`
+	Models []Model `yaml:"models,required"`
+	Flow   []Stage `yaml:"flow,required"`
+	// Evaluation is nil if there is none.
+	Evaluation *Evaluation `yaml:"evaluation,omitempty"`
+	Checkpoint Checkpoint  `yaml:"checkpoint"`
 	// MaxStaleness is how many steps the sampling weights lag behind the newest.
 	MaxStaleness int `yaml:"max_staleness"`
 	// SaveRows writes every row, with the columns computed for it, to rows.jsonl.
@@ -50,13 +53,60 @@ func (f *File) Model(name string) *Model {
 	return nil
 }
 
+// Calls yields every stage that calls a method, with its dotted key: those
+// inside a repeat and those of the evaluation too.
+func (f *File) Calls() iter.Seq2[string, Stage] {
+	return func(yield func(string, Stage) bool) {
+		if eachCall("flow", f.Flow, yield) && f.Evaluation != nil {
+			eachCall("evaluation.flow", f.Evaluation.Flow, yield)
+		}
+	}
+}
+
+func eachCall(key string, flow []Stage, yield func(string, Stage) bool) bool {
+	for i, stage := range flow {
+		if at := joinKey(key, i); stage.Repeat == nil && !yield(at, stage) || !eachCall(at+".repeat", stage.Repeat, yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// Files says where records are, and how to read them.
+type Files struct {
+	// Paths may be globs. Records are numbered across the files in order.
+	Paths []string `yaml:"path,required,path"`
+	// Format and Separator are empty where the files are to tell.
+	Format    string `yaml:"format"`
+	Separator string `yaml:"separator"`
+	// Columns maps a column's name to its path in a record, such as reward_model.ground_truth.
+	Columns map[string]string `yaml:"columns"`
+}
+
 // Data says which prompts a step draws.
 type Data struct {
-	Path             string `yaml:"path,required,path"`
-	PromptsPerStep   int    `yaml:"prompts_per_step"`
-	SamplesPerPrompt int    `yaml:"samples_per_prompt"`
+	Files            `yaml:",inline"`
+	PromptsPerStep   int `yaml:"prompts_per_step"`
+	SamplesPerPrompt int `yaml:"samples_per_prompt"`
+	// Epochs ends the run after so many passes. It is 0 if Steps alone does, and for one pass.
+	Epochs int `yaml:"epochs,omitempty"`
 	// Shuffle is on by default when a model trains and rows are not saved.
 	Shuffle bool `yaml:"shuffle"`
+}
+
+// Evaluation runs a flow of its own over held-out data, with the weights after a step.
+type Evaluation struct {
+	// EverySteps is 0 to evaluate only after the last step.
+	EverySteps int `yaml:"every_steps"`
+	// AtStart also evaluates the weights that the run begins with.
+	AtStart bool  `yaml:"at_start"`
+	Data    Files `yaml:"data,required"`
+	// Prompts is the size of a fixed random subset of the records, or 0 for all.
+	Prompts          int `yaml:"prompts,omitempty"`
+	SamplesPerPrompt int `yaml:"samples_per_prompt"`
+	// By is the column for each of whose values metrics are reported, by default data_source if there is one.
+	By   string  `yaml:"by"`
+	Flow []Stage `yaml:"flow,required"`
 }
 
 // Model is a named actor type with its config and layout.
@@ -103,15 +153,18 @@ type Resources struct {
 	GPUModel string `yaml:"gpu_model,omitempty" json:"gpu_model,omitempty"`
 }
 
-// Stage is one call in the flow.
+// Stage is one call in a flow, or else stages that repeat.
 type Stage struct {
 	// Call is MODEL.METHOD.
-	Call string `yaml:"call,required"`
+	Call string `yaml:"call"`
 	// Name tells two stages with the same call apart, and is the call by default.
 	Name string `yaml:"name"`
-	// Route is "split", "stride", "balance" or "broadcast".
+	// Route is "split", "stride", "balance", "broadcast" or "queue".
 	Route string `yaml:"route"`
-	// BalanceBy names the columns whose lengths the balance route counts, by default all ragged inputs.
+	// MicroBatchRows and MicroBatchTokens bound one call. They are 0 for no bound.
+	MicroBatchRows   int `yaml:"micro_batch_rows,omitempty"`
+	MicroBatchTokens int `yaml:"micro_batch_tokens,omitempty"`
+	// BalanceBy names the columns whose lengths count as tokens, by default all inputs of token ids.
 	BalanceBy []string `yaml:"balance_by"`
 	// Args holds JSON values, as [Model.Config] does.
 	Args map[string]any `yaml:"args"`
@@ -121,8 +174,33 @@ type Stage struct {
 	// Cast is "f16" or "bf16" to narrow the stage's float outputs.
 	Cast string `yaml:"cast"`
 	// Deadline bounds each call of the stage.
-	Deadline time.Duration `yaml:"deadline"`
+	Deadline   time.Duration  `yaml:"deadline,omitempty"`
+	OnDeadline DeadlinePolicy `yaml:"on_deadline"`
+	// Defaults has a value for each output under [UseDefaults], by its name in the pipeline.
+	Defaults map[string]any `yaml:"defaults"`
+	// RefillRounds is how often new prompts are drawn for the groups that this stage leaves without rows.
+	RefillRounds int `yaml:"refill_rounds,omitempty"`
+
+	// Repeat runs its stages in order on each row, until the row's column Until is true or it has had MaxTurns.
+	Repeat   []Stage `yaml:"repeat"`
+	Until    string  `yaml:"until"`
+	MaxTurns int     `yaml:"max_turns,omitempty"`
 }
+
+// DeadlinePolicy says what becomes of the rows that a call does not answer in time.
+type DeadlinePolicy string
+
+// The policies.
+const (
+	// Retry takes the first miss for a fault of the machine.
+	Retry DeadlinePolicy = "retry"
+	// Fail ends the run.
+	Fail DeadlinePolicy = "fail"
+	// DropGroup leaves the row's whole group out of the stages that follow.
+	DropGroup DeadlinePolicy = "drop"
+	// UseDefaults gives the row the stage's defaults.
+	UseDefaults DeadlinePolicy = "default"
+)
 
 // Target returns the two halves of the stage's call.
 func (s Stage) Target() (model, method string) {

@@ -23,6 +23,10 @@ const (
 	maxTotalRanks  = 100_000
 	maxRowsPerStep = 1 << 22
 	maxSteps       = 1_000_000_000
+	maxEpochs      = 1_000_000
+	maxTurns       = 1000
+	maxRefills     = 100
+	maxTokenBudget = 1 << 40
 	maxStaleness   = 64
 	maxRetries     = 1_000_000
 	maxGPUsPerRank = 1024

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/json"
+	"iter"
 	"slices"
 	"time"
 
@@ -15,32 +16,69 @@ const WeightVersionColumn = "weight_version"
 
 // Plan is a checked pipeline, with all that is needed to run it. Heads store its JSON form.
 type Plan struct {
-	Name  string      `json:"name"`
-	Seed  uint64      `json:"seed"`
-	Steps int64       `json:"steps"`
-	Data  PlannedData `json:"data"`
+	Name string `json:"name"`
+	Seed uint64 `json:"seed"`
+	// Steps is an upper bound if refills may use the data up sooner. MaxSteps is the file's `steps`.
+	Steps    int64 `json:"steps"`
+	MaxSteps int64 `json:"max_steps,omitempty"`
 	// Models includes those that read the data and save the rows. Their names start with an underscore.
 	Models []PlannedModel `json:"models"`
+	Flow
+	Evaluation    *PlannedEvaluation `json:"evaluation,omitempty"`
+	MaxStaleness  int64              `json:"max_staleness"`
+	Deterministic bool               `json:"deterministic,omitempty"`
+	Priority      int                `json:"priority,omitempty"`
+	Checkpoint    Checkpoint         `json:"checkpoint"`
+	Retries       Retries            `json:"retries"`
+	Setup         []Command          `json:"setup,omitempty"`
+	Dir           string             `json:"dir"`
+}
+
+// Flow is the data and stages of a step, or of an evaluation.
+type Flow struct {
+	Data PlannedData `json:"data"`
 	// Stages come after all that they wait for. The first reads the data.
-	Stages        []PlannedStage `json:"stages"`
-	MaxStaleness  int64          `json:"max_staleness"`
-	Deterministic bool           `json:"deterministic,omitempty"`
-	Priority      int            `json:"priority,omitempty"`
-	Checkpoint    Checkpoint     `json:"checkpoint"`
-	Retries       Retries        `json:"retries"`
-	Setup         []Command      `json:"setup,omitempty"`
-	Dir           string         `json:"dir"`
+	Stages []PlannedStage `json:"stages"`
+	Loops  []Loop         `json:"loops,omitempty"`
+}
+
+// PlannedEvaluation is an [Evaluation] and its edges.
+type PlannedEvaluation struct {
+	Flow
+	EverySteps int64 `json:"every_steps"`
+	AtStart    bool  `json:"at_start,omitempty"`
 }
 
 // PlannedData says which prompts each step draws.
 type PlannedData struct {
+	// Path names the files in messages.
 	Path             string `json:"path"`
 	Records          int64  `json:"records"`
 	PromptsPerStep   int64  `json:"prompts_per_step"`
 	SamplesPerPrompt int    `json:"samples_per_prompt"`
 	Shuffle          bool   `json:"shuffle"`
-	// OnePass ends the run with the data, so its last step may be short.
-	OnePass bool `json:"one_pass"`
+	// Limit is how many prompts the run draws at most, so its last step may be short. It is 0 for no limit.
+	Limit int64 `json:"limit,omitempty"`
+}
+
+// Loop is the stages from First to Last, which repeat in order.
+type Loop struct {
+	First    int `json:"first"`
+	Last     int `json:"last"`
+	MaxTurns int `json:"max_turns"`
+}
+
+// LoopOf returns the loop that a stage is in, or nil.
+func (f *Flow) LoopOf(stage int) *Loop {
+	if at := slices.IndexFunc(f.Loops, func(l Loop) bool { return l.First <= stage && stage <= l.Last }); at >= 0 {
+		return &f.Loops[at]
+	}
+	return nil
+}
+
+// Refiller returns the stage that has prompts drawn again, or 0. The stages that do not work on its rows run in every round.
+func (f *Flow) Refiller() int {
+	return max(slices.IndexFunc(f.Stages, func(s PlannedStage) bool { return s.RefillRounds > 0 }), 0)
 }
 
 // PlannedModel is a [Model] and the description of its actor.
@@ -73,19 +111,31 @@ type PlannedStage struct {
 	Method spec.Method     `json:"method"`
 	Args   json.RawMessage `json:"args,omitempty"`
 	Route  batching.Route  `json:"route"`
-	Inputs []Edge          `json:"inputs,omitempty"`
+	// Queued means that any free replica takes the next micro-batch.
+	Queued           bool   `json:"queued,omitempty"`
+	MicroBatchRows   int    `json:"micro_batch_rows,omitempty"`
+	MicroBatchTokens int    `json:"micro_batch_tokens,omitempty"`
+	Inputs           []Edge `json:"inputs,omitempty"`
 	// Outputs maps the method's column names to the pipeline's.
 	Outputs map[string]string `json:"outputs,omitempty"`
-	// After lists the stages that must be done first.
+	// Summarized is those of Outputs that its calls report metrics for.
+	Summarized map[string]string `json:"summarized,omitempty"`
+	// Until is the output, as the method calls it, that ends a row's turns.
+	Until string `json:"until,omitempty"`
+	// After lists the stages that a row must pass first. Only a loop's last stage is waited for from outside it.
 	After []int `json:"after,omitempty"`
 	// RowsOf is the stage that made this one's rows: the first, or one that expands.
 	RowsOf int `json:"rows_of"`
 	// Updated says that it runs on a training model after that step's update.
 	Updated bool `json:"updated,omitempty"`
 	// Versioned says that its output also has [WeightVersionColumn].
-	Versioned bool           `json:"versioned,omitempty"`
-	Cast      batching.DType `json:"cast,omitempty"`
-	Deadline  time.Duration  `json:"deadline"`
+	Versioned  bool           `json:"versioned,omitempty"`
+	Cast       batching.DType `json:"cast,omitempty"`
+	Deadline   time.Duration  `json:"deadline"`
+	OnDeadline DeadlinePolicy `json:"on_deadline,omitempty"`
+	// Defaults are by the method's column names.
+	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
+	RefillRounds int                        `json:"refill_rounds,omitempty"`
 }
 
 // Edge is one column that a stage reads.
@@ -96,6 +146,45 @@ type Edge struct {
 	// From is the stage that writes it, and Stored what that stage's method calls it.
 	From   int    `json:"from"`
 	Stored string `json:"stored"`
+	Turns  Turns  `json:"turns,omitempty"`
+}
+
+// Turns says in which turns of a loop an edge holds. It is empty for all.
+type Turns string
+
+// A column that a loop carries from turn to turn has an edge of each kind, or only the second if it is optional.
+const (
+	FirstTurn Turns = "first"
+	// LaterTurns reads what the turn before has written.
+	LaterTurns Turns = "later"
+)
+
+// AllStages yields the stages of a step, and then those of an evaluation.
+func (p *Plan) AllStages() iter.Seq[*PlannedStage] {
+	flows := []*Flow{&p.Flow}
+	if p.Evaluation != nil {
+		flows = append(flows, &p.Evaluation.Flow)
+	}
+	return func(yield func(*PlannedStage) bool) {
+		for _, flow := range flows {
+			for i := range flow.Stages {
+				if !yield(&flow.Stages[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// CountSteps sets Steps for a run that has drawn so many prompts up to a step.
+func (p *Plan) CountSteps(step, drawn int64) {
+	if p.Steps = p.MaxSteps; p.Data.Limit == 0 {
+		return
+	}
+	p.Steps = step + (max(p.Data.Limit-drawn, 0)+p.Data.PromptsPerStep-1)/p.Data.PromptsPerStep
+	if p.MaxSteps > 0 {
+		p.Steps = min(p.Steps, p.MaxSteps)
+	}
 }
 
 // Model returns the model of that name, or nil.

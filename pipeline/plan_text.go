@@ -16,11 +16,14 @@ func (p *Plan) String() string {
 	var text strings.Builder
 	data := p.Data
 	prompts := p.Steps * data.PromptsPerStep
-	if data.OnePass {
-		prompts = data.Records
+	if data.Limit > 0 {
+		prompts = min(prompts, data.Limit)
 	}
 	fmt.Fprintf(&text, "%s: %d steps of %d prompts × %d samples = %d rows\n", p.Name, p.Steps, data.PromptsPerStep, data.SamplesPerPrompt, data.PromptsPerStep*int64(data.SamplesPerPrompt))
 	fmt.Fprintf(&text, "data: %s has %d records; the run draws %d, which is %.3g epochs\n", data.Path, data.Records, prompts, float64(prompts)/float64(data.Records))
+	if refiller := p.Stages[p.Refiller()]; refiller.RefillRounds > 0 {
+		fmt.Fprintf(&text, "refills: a step draws up to %d more times for the groups that %s drops, so the data may go faster\n", refiller.RefillRounds, refiller.Name)
+	}
 	for _, model := range p.Models {
 		if model.WeightsFrom != "" {
 			fmt.Fprintf(&text, "weights: in step s, %s has those of %s after step s-%d\n", model.Name, model.WeightsFrom, 1+p.MaxStaleness)
@@ -33,41 +36,86 @@ func (p *Plan) String() string {
 		text.WriteString("checkpoints: none, since a training model cannot save; if it is lost, the run starts over\n")
 	}
 
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	p.writeStages(&text, &p.Flow)
+	if e := p.Evaluation; e != nil {
+		when := "after the last step"
+		if e.EverySteps > 0 {
+			when = fmt.Sprintf("every %d steps and %s", e.EverySteps, when)
+		}
+		if e.AtStart {
+			when = "at the start, " + when
+		}
+		fmt.Fprintf(&text, "\nevaluation: %d prompts of %s × %d samples, %s\n", e.Data.PromptsPerStep, e.Data.Path, e.Data.SamplesPerPrompt, when)
+		p.writeStages(&text, &e.Flow)
+	}
+	return text.String()
+}
+
+func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {
+	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nSTAGE\tROUTE\tROWS PER REPLICA\tREADS\tWRITES\tAFTER")
-	for _, stage := range p.Stages[1:] {
+	for _, stage := range flow.Stages[1:] {
+		if stage.Model == reportModel {
+			continue
+		}
 		var reads, after []string
 		for _, edge := range stage.Inputs {
 			reads = append(reads, edge.Column)
 		}
 		for _, before := range stage.After {
 			if before > 0 {
-				after = append(after, p.Stages[before].Name)
+				after = append(after, flow.Stages[before].Name)
 			}
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", stage.Name, cmp.Or(stage.Route.Kind, batching.Split), p.rowsPerReplica(&stage),
-			listOrDash(reads), listOrDash(slices.Sorted(maps.Values(stage.Outputs))), listOrDash(after))
+		route := cmp.Or(stage.Route.Kind, batching.Split)
+		if stage.Queued {
+			route = "queue"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s%s\t%s\t%s\t%s\n", stage.Name, route, p.rowsPerReplica(flow, &stage), microBatches(&stage),
+			listOrDash(slices.Compact(reads)), listOrDash(slices.Sorted(maps.Values(stage.Outputs))), listOrDash(after))
 	}
 	_ = table.Flush() // a strings.Builder cannot fail
-	return text.String()
+	for _, loop := range flow.Loops {
+		until := ""
+		for _, stage := range flow.Stages[loop.First : loop.Last+1] {
+			if stage.Until != "" {
+				until = ", until " + stage.Outputs[stage.Until]
+			}
+		}
+		fmt.Fprintf(text, "repeat: %s to %s, up to %d turns for each row%s\n", flow.Stages[loop.First].Name, flow.Stages[loop.Last].Name, loop.MaxTurns, until)
+	}
 }
 
 func listOrDash(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }
 
-func (p *Plan) rowsPerReplica(stage *PlannedStage) string {
+func microBatches(stage *PlannedStage) string {
+	var bounds []string
+	if stage.MicroBatchRows > 0 {
+		bounds = append(bounds, fmt.Sprint(stage.MicroBatchRows, " rows"))
+	}
+	if stage.MicroBatchTokens > 0 {
+		bounds = append(bounds, fmt.Sprint(stage.MicroBatchTokens, " tokens"))
+	}
+	if len(bounds) == 0 {
+		return ""
+	}
+	return ", in calls of up to " + strings.Join(bounds, " and ")
+}
+
+func (p *Plan) rowsPerReplica(flow *Flow, stage *PlannedStage) string {
 	parts := p.Parts(stage)
 	if stage.RowsOf != 0 {
-		return fmt.Sprintf("%d × a share of the rows from %s", parts, p.Stages[stage.RowsOf].Name)
+		return fmt.Sprintf("%d × a share of the rows from %s", parts, flow.Stages[stage.RowsOf].Name)
 	}
-	units, size := int(p.Data.PromptsPerStep)*p.Data.SamplesPerPrompt, 1
+	units, size := int(flow.Data.PromptsPerStep)*flow.Data.SamplesPerPrompt, 1
 	if stage.Route.WholeGroups {
-		units, size = int(p.Data.PromptsPerStep), p.Data.SamplesPerPrompt
+		units, size = int(flow.Data.PromptsPerStep), flow.Data.SamplesPerPrompt
 	}
 	each, extra := units/parts, units%parts
 	switch {
 	case stage.Route.Kind == batching.Broadcast:
 		return fmt.Sprintf("%d × %d", parts, units*size)
-	case stage.Route.Kind == batching.Balanced && parts > 1:
+	case (stage.Route.Kind == batching.Balanced || stage.Queued) && parts > 1:
 		return fmt.Sprintf("%d × about %d", parts, max(each, 1)*size)
 	case extra == 0:
 		return fmt.Sprintf("%d × %d", parts, each*size)

@@ -11,7 +11,7 @@ import (
 // Reading, writing and comparing pipelines all follow from these tags.
 type field struct {
 	key       string
-	index     int
+	index     []int
 	required  bool
 	omitEmpty bool
 	// path makes the value absolute; program does so only if it has a slash.
@@ -30,12 +30,18 @@ func fieldsOf(section reflect.Type) []field {
 	var fields []field
 	for sf := range section.Fields() {
 		tag := strings.Split(sf.Tag.Get("yaml"), ",")
+		has := func(option string) bool { return slices.Contains(tag[1:], option) }
+		if has("inline") {
+			for _, inner := range fieldsOf(sf.Type) {
+				inner.index = slices.Concat(sf.Index, inner.index)
+				fields = append(fields, inner)
+			}
+		}
 		if tag[0] == "" || tag[0] == "-" {
 			continue
 		}
-		has := func(option string) bool { return slices.Contains(tag[1:], option) }
 		fields = append(fields, field{
-			key: tag[0], index: sf.Index[0], required: has("required"), omitEmpty: has("omitempty"),
+			key: tag[0], index: sf.Index, required: has("required"), omitEmpty: has("omitempty"),
 			path: has("path"), program: has("program"), bytes: has("bytes"),
 		})
 	}

@@ -36,7 +36,10 @@ func (d *decoder) validate() {
 	d.inRange("retries.user", f.Retries.User, 0, maxRetries)
 	d.validateData(f.Data)
 	d.validateModels()
-	d.validateFlow()
+	d.validateFlow("flow", f.Flow)
+	if f.Evaluation != nil {
+		d.validateEvaluation(f.Evaluation)
+	}
 	for i, c := range f.Setup {
 		key := joinKey("setup", i)
 		if strings.TrimSpace(c.Run) == "" {
@@ -70,15 +73,6 @@ func (d *decoder) inRange(key string, value, least, most int) bool {
 func (d *decoder) oneOf(key, what, value string, choices ...string) {
 	if !slices.Contains(choices, value) {
 		d.fail(key, "unknown %s %.60q; %s", what, value, suggest.Hint(value, choices))
-	}
-}
-
-func (d *decoder) validateData(data Data) {
-	prompts := d.inRange("data.prompts_per_step", data.PromptsPerStep, 1, maxRowsPerStep)
-	samples := d.inRange("data.samples_per_prompt", data.SamplesPerPrompt, 1, maxRowsPerStep)
-	if rows := int64(data.PromptsPerStep) * int64(data.SamplesPerPrompt); prompts && samples && rows > maxRowsPerStep {
-		d.fail("data.prompts_per_step", "%d prompts with %d samples each make %d rows a step, above the limit of %d; take fewer prompts and more steps",
-			data.PromptsPerStep, data.SamplesPerPrompt, rows, maxRowsPerStep)
 	}
 }
 
@@ -185,72 +179,5 @@ func (d *decoder) validateLabels(key string, labels map[string]string) {
 		if !isPrintable(name) || strings.Contains(name, "=") {
 			d.fail(joinKey(key, name), "%q cannot name a label; write labels as {name: value}", name)
 		}
-	}
-}
-
-func (d *decoder) validateFlow() {
-	flow := d.file.Flow
-	switch {
-	case len(flow) == 0:
-		d.fail("flow", "flow has no stages; write %s", examples["flow"])
-	case len(flow) > maxStages:
-		d.fail("flow", "flow has %d stages, above the limit of %d", len(flow), maxStages)
-		return
-	}
-	named := map[string]int{}
-	for i, s := range flow {
-		key := joinKey("flow", i)
-		d.validateCall(key+".call", s)
-		if first, ok := named[s.Name]; ok && s.Name != "" {
-			d.fail(key+".name", "flow.%d is already named %.60q; give each stage a name of its own", first, s.Name)
-		} else if (!isPrintable(s.Name) || len(s.Name) > maxKeyBytes) && d.sound(key+".call") {
-			d.fail(key+".name", "%.60q cannot name a stage; use one line of at most %d bytes", s.Name, maxKeyBytes)
-		}
-		named[s.Name] = i
-		d.oneOf(key+".route", "route", s.Route, "split", "stride", "balance", "broadcast")
-		if s.Cast != "" {
-			d.oneOf(key+".cast", "cast", s.Cast, "f16", "bf16")
-		}
-		if len(s.BalanceBy) > 0 && s.Route != "balance" && d.sound(key+".route") {
-			d.fail(key+".balance_by", "balance_by has no effect on the %s route; add route: balance, or remove it", s.Route)
-		}
-		for j, column := range s.BalanceBy {
-			if slices.Index(s.BalanceBy, column) < j {
-				d.fail(key+".balance_by", "balance_by names %.60q twice; keep one", column)
-			}
-		}
-		d.validateRenames(key+".inputs", s.Inputs)
-		d.validateRenames(key+".outputs", s.Outputs)
-		d.validateDistinctOutputs(key+".outputs", s.Outputs)
-	}
-}
-
-func (d *decoder) validateCall(key string, s Stage) {
-	model, method := s.Target()
-	switch {
-	case model == "" || !identifier.MatchString(method):
-		d.fail(key, "%s must be MODEL.METHOD, as in reward.score, not %.80q", key, s.Call)
-	case d.file.Model(model) == nil && len(d.file.Models) > 0:
-		names := d.modelNames(func(Model) bool { return true })
-		d.fail(key, "unknown model %.60q in %.80s; %s", model, s.Call, suggest.Hint(model, names))
-	}
-}
-
-func (d *decoder) validateRenames(key string, renames map[string]string) {
-	for _, from := range slices.Sorted(maps.Keys(renames)) {
-		if from == "" || renames[from] == "" {
-			d.fail(joinKey(key, from), "%s has an empty column name; write {METHOD_COLUMN: PIPELINE_COLUMN}", key)
-		}
-	}
-}
-
-func (d *decoder) validateDistinctOutputs(key string, outputs map[string]string) {
-	writer := map[string]string{}
-	for _, from := range slices.Sorted(maps.Keys(outputs)) {
-		to := outputs[from]
-		if other, ok := writer[to]; ok {
-			d.fail(joinKey(key, from), "the outputs %q and %q are both renamed to %.60q; give each a name of its own", other, from, to)
-		}
-		writer[to] = from
 	}
 }

@@ -17,7 +17,7 @@ func (f *File) YAML() []byte { return []byte(f.tree().document()) }
 func (f *File) tree() *node { return encode(reflect.ValueOf(f).Elem(), field{}) }
 
 func encode(v reflect.Value, f field) *node {
-	if v.Kind() == reflect.Interface {
+	if v.Kind() == reflect.Interface || v.Kind() == reflect.Pointer {
 		v = v.Elem()
 	}
 	if !v.IsValid() {
@@ -49,6 +49,8 @@ func encode(v reflect.Value, f field) *node {
 		}
 		slices.SortFunc(n.children, func(a, b *node) int { return strings.Compare(a.key, b.key) })
 		return n
+	case v.Kind() == reflect.Slice && f.path && v.Len() == 1:
+		return encode(v.Index(0), f)
 	case v.Kind() == reflect.Slice:
 		n := &node{kind: listNode}
 		for i := range v.Len() {
@@ -64,7 +66,7 @@ func encode(v reflect.Value, f field) *node {
 func encodeSection(v reflect.Value) *node {
 	n := &node{kind: mappingNode}
 	for _, f := range fieldsOf(v.Type()) {
-		value := v.Field(f.index)
+		value := v.FieldByIndex(f.index)
 		kind := value.Kind()
 		mayBeEmpty := f.omitEmpty || kind == reflect.String || kind == reflect.Map || kind == reflect.Slice
 		if !mayBeEmpty || !value.IsZero() {

@@ -54,6 +54,7 @@ flow:
     args:
       clip: [0.2, 0.28]
     deadline: 1h
+    on_deadline: retry
 checkpoint:
   every_steps: 0
   interval: 30m
@@ -112,7 +113,7 @@ func TestYAMLRoundTrip(t *testing.T) {
 		path := func() string { return "/p" + strings.ReplaceAll(anyText(), "/", "") }
 		f := parseValid(t, text)
 		f.Seed, f.Steps = rapid.Uint64().Draw(t, "seed"), rapid.IntRange(0, maxSteps).Draw(t, "steps")
-		f.Data.Path, f.Dir = path(), path()
+		f.Data.Paths, f.Dir = []string{path()}, path()
 		f.Data.Shuffle, f.SaveRows = rapid.Bool().Draw(t, "shuffle"), rapid.Bool().Draw(t, "save rows")
 		m := &f.Models[0]
 		m.Actor.Path, m.Env["TEXT"], m.On["label"] = path(), anyText(), anyText()

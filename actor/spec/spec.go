@@ -80,7 +80,9 @@ type Method struct {
 	Returns Form     `json:"returns,omitempty"`
 	Inputs  []Column `json:"inputs,omitempty"`
 	Outputs []Column `json:"outputs,omitempty"`
-	Scope   Scope    `json:"scope,omitempty"`
+	// InputsFrom, for a method that takes any columns, names the arg whose keys or items are the columns that it gets.
+	InputsFrom string `json:"inputs_from,omitempty"`
+	Scope      Scope  `json:"scope,omitempty"`
 	// Mutates says that it changes the actor's state, so it is applied at most once.
 	Mutates bool `json:"mutates,omitempty"`
 	// Expands says that it returns zero or more rows for each that it is given.

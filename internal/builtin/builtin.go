@@ -7,6 +7,7 @@ import (
 	_ "github.com/callboard/callboard/internal/builtin/advantage"
 	_ "github.com/callboard/callboard/internal/builtin/datareader"
 	_ "github.com/callboard/callboard/internal/builtin/openai"
+	_ "github.com/callboard/callboard/internal/builtin/report"
 	_ "github.com/callboard/callboard/internal/builtin/rewards"
 	_ "github.com/callboard/callboard/internal/builtin/rowwriter"
 	_ "github.com/callboard/callboard/internal/builtin/tinylm"

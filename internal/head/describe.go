@@ -41,7 +41,7 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 	for i, result := range results {
 		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)
 	}
-	facts.Inspect = func(reader pipeline.PlannedModel) (data pipeline.Dataset, err error) {
+	facts.Inspect = func(reader pipeline.PlannedModel) (data pipeline.Inspection, err error) {
 		response, err := l.probe(ctx, &reader, workspace, nil, &wire.Invocation{Method: "inspect"})
 		if err != nil {
 			return data, err
@@ -65,10 +65,10 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 
 func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipeline.Model, workspace *rpc.Workspace) (actor spec.Actor, err error) {
 	var stages []*wire.StageArgs
-	var flow []int
-	for i, stage := range file.Flow {
+	var keys []string
+	for key, stage := range file.Calls() {
 		if target, method := stage.Target(); target == model.Name {
-			stages, flow = append(stages, &wire.StageArgs{Method: method, Args: stage.ArgsJSON()}), append(flow, i)
+			stages, keys = append(stages, &wire.StageArgs{Method: method, Args: stage.ArgsJSON()}), append(keys, key)
 		}
 	}
 	planned := model.Planned()
@@ -77,17 +77,17 @@ func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipel
 		return actor, err
 	}
 	if failure := response.Failure; failure != nil {
-		return actor, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, flow), "%s: %s", model.Name, failure.Message), failure.Detail)
+		return actor, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, keys), "%s: %s", model.Name, failure.Message), failure.Detail)
 	}
 	return actor, json.Unmarshal(response.Description, &actor)
 }
 
 // keyInFile turns the key of a setting, as an actor names it, into its key in the pipeline file.
-func keyInFile(key, model string, flow []int) string {
+func keyInFile(key, model string, stageKeys []string) string {
 	if rest, isArg := strings.CutPrefix(key, "stages."); isArg {
 		number, arg, _ := strings.Cut(rest, ".")
-		if n, err := strconv.Atoi(number); err == nil && n >= 0 && n < len(flow) {
-			return fmt.Sprintf("flow.%d.args.%s", flow[n], arg)
+		if n, err := strconv.Atoi(number); err == nil && n >= 0 && n < len(stageKeys) {
+			return stageKeys[n] + ".args." + arg
 		}
 	}
 	if key == "" {

@@ -31,9 +31,7 @@ func planResume(submit *state.Submit) error {
 		if err := checkLoadable(spec.Plan, newest); err != nil {
 			return fmt.Errorf("cannot resume from %s: %w", runfolder.CheckpointDir(spec.Out, newest.Name), err)
 		}
-		if data := spec.Plan.Data; data.OnePass { // the size of a step may have changed
-			spec.Plan.Steps = newest.Step + (max(data.Records-newest.Cursor, 0)+data.PromptsPerStep-1)/data.PromptsPerStep
-		}
+		spec.Plan.CountSteps(newest.Step, newest.Cursor) // the size of a step may have changed
 		from = fmt.Sprintf("step %d", newest.Step)
 	}
 	note(state.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, configChanges(spec.Out, past.Config, []byte(spec.Config))))
@@ -43,8 +41,8 @@ func planResume(submit *state.Submit) error {
 const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
 
 func checkLoadable(plan *pipeline.Plan, checkpoint state.Checkpoint) error {
-	if checkpoint.Step > plan.Steps && !plan.Data.OnePass {
-		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.Steps)
+	if plan.MaxSteps > 0 && checkpoint.Step > plan.MaxSteps {
+		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.MaxSteps)
 	}
 	for _, name := range slices.Sorted(maps.Keys(checkpoint.Models)) {
 		if model := plan.Model(name); model == nil || !model.Trains {

@@ -190,8 +190,8 @@ func (w *world) checkTraining(model string, final *update) {
 		}
 	}
 	drawn := w.plan.Steps * data.PromptsPerStep
-	if data.OnePass {
-		drawn = data.Records
+	if data.Limit > 0 {
+		drawn = data.Limit
 	}
 	for epoch := int64(0); drawn > 0; epoch, drawn = epoch+1, drawn-data.Records {
 		// A prompt whose rows are all dropped may or may not be among those of an unfinished epoch.

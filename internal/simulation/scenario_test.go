@@ -33,7 +33,7 @@ type draft struct {
 func newDraft(d dice) *draft {
 	return &draft{dice: d, actors: map[string]spec.Actor{}, records: int64(d.from(1, 9)), file: pipeline.File{
 		Name: "simulated", Seed: d.Uint64(), Steps: d.from(2, 5),
-		Data:       pipeline.Data{Path: "data.jsonl", PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
+		Data:       pipeline.Data{Files: pipeline.Files{Paths: []string{"data.jsonl"}}, PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
 		Checkpoint: pipeline.Checkpoint{EverySteps: d.from(0, 3), Keep: d.from(1, 2), Interval: time.Duration(d.from(0, 2)) * 40 * ms},
 		Retries:    pipeline.Retries{Infrastructure: 20, User: 10},
 	}}
@@ -69,8 +69,8 @@ func (d *draft) stage(model string, method spec.Method, inputs ...string) {
 }
 
 func (d *draft) compile() *pipeline.Plan {
-	plan, err := d.file.Compile(pipeline.Facts{Actors: maps.Clone(d.actors), Inspect: func(pipeline.PlannedModel) (pipeline.Dataset, error) {
-		return pipeline.Dataset{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
+	plan, err := d.file.Compile(pipeline.Facts{Actors: maps.Clone(d.actors), Inspect: func(pipeline.PlannedModel) (pipeline.Inspection, error) {
+		return pipeline.Inspection{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
 	}})
 	if err != nil {
 		panic(err)

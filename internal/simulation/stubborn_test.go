@@ -22,7 +22,7 @@ func sabotaged(t *testing.T, seed uint64, scope spec.Scope, sabotage func(*execu
 	t.Helper()
 	d := newDraft(newDice(seed, 0))
 	d.records, d.file.Steps, d.file.Retries = 24, 3, pipeline.Retries{Infrastructure: 3, User: 3}
-	d.file.Data = pipeline.Data{Path: "data.jsonl", PromptsPerStep: 8, SamplesPerPrompt: 2}
+	d.file.Data = pipeline.Data{Files: pipeline.Files{Paths: []string{"data.jsonl"}}, PromptsPerStep: 8, SamplesPerPrompt: 2}
 	replicas := d.from(1, 3)
 	if scope == spec.BatchScope {
 		replicas = 1

@@ -6,6 +6,7 @@ import (
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/store"
+	"github.com/callboard/callboard/internal/summary"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/metricsreduce"
@@ -51,7 +52,15 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 	if err != nil {
 		return err
 	}
-	summarize(metrics, batch, e.call.Summarize)
+	for stored, name := range e.call.Summarize {
+		column, _ := batch.Column(stored)
+		summary.Add(metrics, name, column)
+	}
+	if e.call.Until != "" {
+		if err := addEnded(result, batch, e.call.Until); err != nil {
+			return err
+		}
+	}
 	if e.call.Digest {
 		addDigests(result, batch)
 	}
@@ -90,29 +99,18 @@ func (e *execution) cast(batch *batching.Batch, output **store.Object) (*batchin
 	return narrowed.Batch()
 }
 
-// summarize reports each score, flag and token list under its name in the
-// pipeline, so that reward/mean exists whatever computed the reward.
-func summarize(metrics *metricsreduce.Set, batch *batching.Batch, names map[string]string) {
-	for stored, name := range names {
-		column, _ := batch.Column(stored)
-		if typ := column.Type(); typ.Kind == batching.Ragged && !typ.DType.IsFloat() {
-			total := 0
-			for _, length := range column.Lengths() {
-				total += length
-			}
-			metrics.Mean(name+"/length", float64(total)/float64(column.Len()), float64(column.Len()))
-		}
-		values, _ := batching.AsScalars[float64](column) // any other column has no summary
-		mean, std, lowest, highest := name+"/mean", name+"/std", name+"/min", name+"/max"
-		for _, value := range values {
-			metrics.Mean(mean, value, 1)
-			if column.Type().DType != batching.Bool {
-				metrics.Std(std, value)
-				metrics.Min(lowest, value)
-				metrics.Max(highest, value)
-			}
+func addEnded(result *rpc.Result, batch *batching.Batch, until string) error {
+	column, _ := batch.Column(until)
+	flags, err := batching.AsScalars[float64](column)
+	if err != nil {
+		return wire.Failf(wire.Invalid, "its output %q is to end the repeat, so it must be one boolean for each row: %v", until, err)
+	}
+	for row, flag := range flags {
+		if flag != 0 {
+			result.Ended = append(result.Ended, uint32(row))
 		}
 	}
+	return nil
 }
 
 func addDigests(result *rpc.Result, weights *batching.Batch) {

@@ -46,7 +46,9 @@ func lineErrorf(line int, format string, args ...any) error {
 //
 //callboard:actor name=data-reader
 type Reader struct {
-	Path string `callboard:"required"`
+	Paths                  []string `callboard:"required"`
+	Format, Separator, Key string
+	Mapping                map[string]string
 	// Columns are what the stages want, in the types that they declare.
 	Columns []spec.Column
 	// AllColumns delivers the file's other columns too.
@@ -67,7 +69,7 @@ type Info struct {
 
 // Setup opens the file and checks every record.
 func (r *Reader) Setup(ctx context.Context) (err error) {
-	if r.file, err = r.open(actor.Locate(ctx, r.Path)); err != nil {
+	if r.file, err = r.open(actor.Locate(ctx, r.Paths[0])); err != nil {
 		return err
 	}
 	defer func() {
@@ -79,12 +81,12 @@ func (r *Reader) Setup(ctx context.Context) (err error) {
 	s := newSurvey(r.Columns, r.AllColumns)
 	err = r.format.scan(ctx, s.add)
 	if mistake, ok := errors.AsType[*lineError](err); ok {
-		return actor.Invalid(fmt.Errorf("%s:%w", r.Path, mistake))
+		return actor.Invalid(fmt.Errorf("%s:%w", r.Paths[0], mistake))
 	} else if err != nil {
-		return fmt.Errorf("reading %s: %w", r.Path, err)
+		return fmt.Errorf("reading %s: %w", r.Paths[0], err)
 	}
 	if s.records == 0 {
-		return actor.Invalid(fmt.Errorf("%s has no records; put one JSON object on each line", r.Path))
+		return actor.Invalid(fmt.Errorf("%s has no records; put one JSON object on each line", r.Paths[0]))
 	}
 	r.info = Info{Records: s.records, Columns: s.columns()}
 	for _, column := range r.info.Columns {
@@ -98,11 +100,11 @@ func (r *Reader) Setup(ctx context.Context) (err error) {
 func (r *Reader) open(path string) (*os.File, error) {
 	// Opening a pipe would wait for a writer.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, actor.Invalid(fmt.Errorf("%s is not a regular file; name a JSON Lines file", r.Path))
+		return nil, actor.Invalid(fmt.Errorf("%s is not a regular file; name a JSON Lines file", r.Paths[0]))
 	}
 	file, err := os.Open(path)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, actor.Invalid(fmt.Errorf("cannot open %s: %w; check data.path, and that workers can see it", r.Path, failure.Err))
+		return nil, actor.Invalid(fmt.Errorf("cannot open %s: %w; check data.path, and that workers can see it", r.Paths[0], failure.Err))
 	}
 	return file, err
 }
@@ -120,7 +122,7 @@ func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, erro
 	rows := make([]record, len(records))
 	for i, number := range records {
 		if number < 0 || number >= r.info.Records {
-			return nil, fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Path)
+			return nil, fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Paths[0])
 		}
 		var err error
 		if rows[i], err = r.format.read(int(number)); err != nil {
@@ -150,7 +152,7 @@ func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, erro
 // changed explains an error in what Setup had found sound.
 func (r *Reader) changed(err error) error {
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("reading %s: %w", r.Path, err)
+		return fmt.Errorf("reading %s: %w", r.Paths[0], err)
 	}
-	return actor.Invalid(fmt.Errorf("%s has changed since the run began (%w); leave it alone while a run reads it", r.Path, err))
+	return actor.Invalid(fmt.Errorf("%s has changed since the run began (%w); leave it alone while a run reads it", r.Paths[0], err))
 }

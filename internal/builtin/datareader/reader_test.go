@@ -37,7 +37,7 @@ func lines(values ...string) string {
 }
 
 func openPath(ctx context.Context, t *testing.T, path string, all bool, columns ...spec.Column) (*Reader, error) {
-	r, err := actortest.New[Reader](ctx, map[string]any{"path": path, "columns": columns, "all_columns": all})
+	r, err := actortest.New[Reader](ctx, map[string]any{"paths": []string{path}, "columns": columns, "all_columns": all})
 	if err == nil {
 		t.Cleanup(func() { _ = r.Close(ctx) })
 	}
@@ -205,7 +205,7 @@ func TestRecordsAreFoundInAnUntidyFile(t *testing.T) {
 			t.Errorf("record %d was read", outside)
 		}
 	}
-	if err := os.Truncate(r.Path, 5); err != nil {
+	if err := os.Truncate(r.Paths[0], 5); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := r.Read(t.Context(), []int64{2}); err == nil || !strings.Contains(err.Error(), "has changed") {

@@ -94,8 +94,10 @@ func (s *submission) pack(secret string) (err error) {
 	if ownCode {
 		err = errors.Join(err, builder.AddSmall(s.file.Dir))
 	}
-	if info, _ := os.Stat(s.file.Data.Path); info != nil && info.Mode().IsRegular() { // else it may be on the workers alone
-		err = errors.Join(err, builder.AddSmall(s.file.Data.Path))
+	for _, path := range s.file.Data.Paths {
+		if info, _ := os.Stat(path); info != nil && info.Mode().IsRegular() { // else it may be on the workers alone
+			err = errors.Join(err, builder.AddSmall(path))
+		}
 	}
 	if err == nil {
 		s.archive, s.request.Bundle, err = builder.Pack()

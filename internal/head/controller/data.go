@@ -23,8 +23,8 @@ type draw struct {
 func drawPrompts(plan *pipeline.Plan, cursor int64) draw {
 	data := plan.Data
 	d := draw{cursor: cursor + data.PromptsPerStep}
-	if data.OnePass {
-		d.cursor = min(d.cursor, data.Records)
+	if data.Limit > 0 {
+		d.cursor = min(d.cursor, data.Limit)
 	}
 	for at := cursor; at < d.cursor; at++ {
 		epoch, record := at/data.Records, at%data.Records

@@ -176,7 +176,7 @@ func (c *Controller) choose(t *task) *group {
 func (c *Controller) callFor(t *task, s *shard, weights *rpc.WeightVersion) *rpc.Call {
 	st := t.stage
 	call := &rpc.Call{
-		KeepUntil: st.step.number, Weights: weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Outputs,
+		KeepUntil: st.step.number, Weights: weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized,
 		Skip: st.index > 0 && st.input.Len() == 0,
 		Invocation: &wire.Invocation{
 			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: s.filler,

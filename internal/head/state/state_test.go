@@ -20,7 +20,7 @@ const (
 
 func submission() Command {
 	return Command{Submit: &Submit{Spec: &Spec{Key: "key", Out: "/out", Plan: &pipeline.Plan{
-		Steps: 100, Stages: []pipeline.PlannedStage{{Name: "data"}}, Checkpoint: pipeline.Checkpoint{Keep: 2}, Retries: pipeline.Retries{Infrastructure: 2, User: 1},
+		Steps: 100, Flow: pipeline.Flow{Stages: []pipeline.PlannedStage{{Name: "data"}}}, Checkpoint: pipeline.Checkpoint{Keep: 2}, Retries: pipeline.Retries{Infrastructure: 2, User: 1},
 		Models: []pipeline.PlannedModel{{Name: "trainer", Replicas: 1, Ranks: 1, Trains: true, Collective: true}, {Name: "reward", Replicas: 1, Ranks: 1}},
 	}}}}
 }

@@ -1428,7 +1428,9 @@ type Call struct {
 	Digest bool `protobuf:"varint,13,opt,name=digest,proto3" json:"digest,omitempty"`
 	// A folder in a checkpoint. No actor is called: the worker writes the
 	// invocation's frames there or, given none, reads them back as the result.
-	Archive       string `protobuf:"bytes,14,opt,name=archive,proto3" json:"archive,omitempty"`
+	Archive string `protobuf:"bytes,14,opt,name=archive,proto3" json:"archive,omitempty"`
+	// An output that ends a row's turns where it is true.
+	Until         string `protobuf:"bytes,15,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1561,13 +1563,22 @@ func (x *Call) GetArchive() string {
 	return ""
 }
 
+func (x *Call) GetUntil() string {
+	if x != nil {
+		return x.Until
+	}
+	return ""
+}
+
 type Result struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Frames        []*StoredFrame         `protobuf:"bytes,1,rep,name=frames,proto3" json:"frames,omitempty"`
-	Parents       []uint32               `protobuf:"varint,2,rep,packed,name=parents,proto3" json:"parents,omitempty"`
-	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	Metrics       []byte                 `protobuf:"bytes,4,opt,name=metrics,proto3" json:"metrics,omitempty"`
-	Digests       map[string][]byte      `protobuf:"bytes,5,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Frames  []*StoredFrame         `protobuf:"bytes,1,rep,name=frames,proto3" json:"frames,omitempty"`
+	Parents []uint32               `protobuf:"varint,2,rep,packed,name=parents,proto3" json:"parents,omitempty"`
+	Value   []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Metrics []byte                 `protobuf:"bytes,4,opt,name=metrics,proto3" json:"metrics,omitempty"`
+	Digests map[string][]byte      `protobuf:"bytes,5,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The positions of the rows whose turns have ended.
+	Ended         []uint32 `protobuf:"varint,6,rep,packed,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1633,6 +1644,13 @@ func (x *Result) GetMetrics() []byte {
 func (x *Result) GetDigests() map[string][]byte {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *Result) GetEnded() []uint32 {
+	if x != nil {
+		return x.Ended
 	}
 	return nil
 }
@@ -2650,7 +2668,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xc7\x04\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xdd\x04\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -2669,17 +2687,19 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04cast\x18\v \x01(\tR\x04cast\x12?\n" +
 	"\tsummarize\x18\f \x03(\v2!.callboard.v1.Call.SummarizeEntryR\tsummarize\x12\x16\n" +
 	"\x06digest\x18\r \x01(\bR\x06digest\x12\x18\n" +
-	"\aarchive\x18\x0e \x01(\tR\aarchive\x1a<\n" +
+	"\aarchive\x18\x0e \x01(\tR\aarchive\x12\x14\n" +
+	"\x05until\x18\x0f \x01(\tR\x05until\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_version\"\xfe\x01\n" +
+	"\x0e_state_version\"\x94\x02\n" +
 	"\x06Result\x121\n" +
 	"\x06frames\x18\x01 \x03(\v2\x19.callboard.v1.StoredFrameR\x06frames\x12\x18\n" +
 	"\aparents\x18\x02 \x03(\rR\aparents\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
 	"\ametrics\x18\x04 \x01(\fR\ametrics\x12;\n" +
-	"\adigests\x18\x05 \x03(\v2!.callboard.v1.Result.DigestsEntryR\adigests\x1a:\n" +
+	"\adigests\x18\x05 \x03(\v2!.callboard.v1.Result.DigestsEntryR\adigests\x12\x14\n" +
+	"\x05ended\x18\x06 \x03(\rR\x05ended\x1a:\n" +
 	"\fDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x82\x01\n" +
