@@ -13,13 +13,16 @@ const (
 	readerModel     = "_data"
 	evalReaderModel = "_eval_data"
 	writerModel     = "_rows"
-	reportModel     = "_report"
 
 	builtinDeadline = time.Hour
 )
 
-// EvaluationPrefix starts the names of an evaluation's stages.
-const EvaluationPrefix = "eval:"
+const (
+	// ReportModel sums up columns for the run as a whole, so its metrics go without its name.
+	ReportModel = "_report"
+	// EvaluationPrefix starts the names of an evaluation's stages.
+	EvaluationPrefix = "eval:"
+)
 
 // Inspection is what the built-in reader finds in the data.
 type Inspection struct {

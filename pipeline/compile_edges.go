@@ -123,7 +123,7 @@ func (c *flowCompiler) connectInputs(index int) {
 		name := renamed(c.origins[index].Inputs, input.Name)
 		producers := c.producersOf(name, index)
 		// An optional input that the file renames is meant to be there.
-		mayLack := input.Optional && (name == input.Name || len(producers) > 1 || stage.Model == reportModel)
+		mayLack := input.Optional && (name == input.Name || len(producers) > 1 || stage.Model == ReportModel)
 		for _, from := range producers {
 			switch {
 			case !from.exists() && mayLack:
@@ -161,7 +161,7 @@ func (c *flowCompiler) reportMissing(index int, input spec.Column, name string, 
 	others := slices.DeleteFunc(c.columns.names(), func(other string) bool { return other == name || c.producersOf(other, index)[0].stage == index })
 	hint := cmp.Or(suggest.Hint(name, others), "add it to the data")
 	switch {
-	case stage.Model == reportModel:
+	case stage.Model == ReportModel:
 		c.stageErrorf(index, "call", "metrics are to be reported by the column %q, which %s does not have; %s", name, c.Data.Path, hint)
 	case turns == FirstTurn:
 		c.stageErrorf(index, "call", "%s reads the column %q, which does not exist in its first turn; give it a first value in %s or in an earlier stage, or make the input optional",

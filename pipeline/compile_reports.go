@@ -28,10 +28,10 @@ func (c *flowCompiler) addReport(name string, first int) {
 			}
 		}
 	}
-	if c.plan.Model(reportModel) == nil {
-		c.plan.Models = append(c.plan.Models, builtinModel(reportModel, "report", nil))
+	if c.plan.Model(ReportModel) == nil {
+		c.plan.Models = append(c.plan.Models, builtinModel(ReportModel, "report", nil))
 	}
-	c.addBuiltin(name, reportModel, method)
+	c.addBuiltin(name, ReportModel, method)
 }
 
 func hasSummary(column spec.Column) bool {

@@ -99,7 +99,7 @@ func (c *flowCompiler) addStage(stage origin, model *PlannedModel, method spec.M
 		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: stage.ArgsJSON(), Outputs: map[string]string{},
 		Route:          batching.Route{Kind: batching.RouteKind(stage.Route), WholeGroups: method.Scope == spec.GroupScope},
 		MicroBatchRows: stage.MicroBatchRows, MicroBatchTokens: stage.MicroBatchTokens, RefillRounds: stage.RefillRounds,
-		Deadline: stage.Deadline, OnDeadline: stage.OnDeadline, Updated: c.evaluates() && model.Trains,
+		Deadline: stage.Deadline, OnDeadline: stage.OnDeadline,
 		Cast: map[string]batching.DType{"f16": batching.F16, "bf16": batching.BF16}[stage.Cast],
 	}
 	if stage.Route == "queue" {

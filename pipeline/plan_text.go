@@ -55,7 +55,7 @@ func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nSTAGE\tROUTE\tROWS PER REPLICA\tREADS\tWRITES\tAFTER")
 	for _, stage := range flow.Stages[1:] {
-		if stage.Model == reportModel {
+		if stage.Model == ReportModel {
 			continue
 		}
 		var reads, after []string

@@ -123,11 +123,16 @@ func (e *execution) compute() *rpc.Result {
 				values, result.Parents = append(values, hash+uint64(child)), append(result.Parents, uint32(row))
 			}
 		}
-	case "score", "after":
+	case "score", "after", "report":
 		values = e.rowHashes()
 		result.Metrics = e.report(values)
 	default:
 		values = e.rowHashes()
+	}
+	for row, value := range values {
+		if e.Until != "" && value%2 == 0 {
+			result.Ended = append(result.Ended, uint32(row))
+		}
 	}
 	stored := e.keep(&frame{values: values})
 	column := &rpc.ColumnLayout{Name: e.Invocation.Method, Type: wire.EncodeType(tokens)}

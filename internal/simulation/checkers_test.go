@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -114,6 +115,10 @@ func (e *execution) checkVersions() {
 	p, step := e.process, e.Invocation.Step
 	method, want := e.operation() == wire.Operation_OPERATION_METHOD, step
 	switch {
+	case e.Invocation.Evaluating && (p.model.Trains || p.model.WeightsFrom != ""):
+		if step == 1 && e.plan.Evaluation.AtStart && e.Invocation.WeightVersion == 0 {
+			want = 0
+		}
 	case p.model.Trains && method && e.Invocation.Method != "after":
 		want = step - 1
 	case p.model.Trains:
@@ -147,7 +152,7 @@ func (w *world) checkEnd(calm *world) {
 	switch outcome := run.Outcome; {
 	case outcome.State != state.Succeeded:
 		w.violate(liveness, "the run has %s: %s", outcome.State, outcome.Message)
-	case run.Step != w.plan.Steps || run.Saved() != run.Step:
+	case run.Step != w.plan.Steps && run.Cursor != w.plan.Data.Limit || run.Saved() != run.Step:
 		w.violate(safety, "the run has succeeded at step %d of %d, saved up to %d", run.Step, w.plan.Steps, run.Saved())
 	case !maps.Equal(outcome.WeightsSHA256, calm.run().Outcome.WeightsSHA256):
 		w.violate(safety, "the final weights differ from an undisturbed run's")
@@ -176,7 +181,7 @@ func (w *world) checkNothingHeld() {
 func (w *world) checkTraining(model string, final *update) {
 	data := w.plan.Data
 	trained, seen := map[uint64]int{}, map[uint64]bool{}
-	for u, step := final, w.plan.Steps; u != nil || step > 0; u, step = u.previous, step-1 {
+	for u, step := final, w.run().Step; u != nil || step > 0; u, step = u.previous, step-1 {
 		if u == nil || u.step != step {
 			w.violate(safety, "%s has update %d where %d should be", model, u.version(), step)
 			return
@@ -189,9 +194,9 @@ func (w *world) checkTraining(model string, final *update) {
 			trained[u.groups[i]]++
 		}
 	}
-	drawn := w.plan.Steps * data.PromptsPerStep
-	if data.Limit > 0 {
-		drawn = data.Limit
+	drawn := w.run().Cursor
+	if want := cmp.Or(data.Limit, w.plan.Steps*data.PromptsPerStep); drawn < want || drawn > want && (data.Limit > 0 || w.plan.Refiller() == 0) {
+		w.violate(safety, "the run has drawn %d prompts, not %d", drawn, want)
 	}
 	for epoch := int64(0); drawn > 0; epoch, drawn = epoch+1, drawn-data.Records {
 		// A prompt whose rows are all dropped may or may not be among those of an unfinished epoch.

@@ -3,6 +3,7 @@ package simulation
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
@@ -53,19 +54,42 @@ func (d *draft) model(m pipeline.Model) {
 func (d *draft) stage(model string, method spec.Method, inputs ...string) {
 	method.Takes = spec.Columns
 	for _, name := range inputs {
-		method.Inputs = append(method.Inputs, spec.Column{Name: name, Type: tokens})
+		name, optional := strings.CutSuffix(name, "?")
+		method.Inputs = append(method.Inputs, spec.Column{Name: name, Type: tokens, Optional: optional})
 	}
-	route := pick(d.dice, "split", "stride", "balance")
+	stage := pipeline.Stage{Call: model + "." + method.Name, Name: model + "." + method.Name, Route: pick(d.dice, "split", "stride", "balance"), Deadline: stageDeadline}
 	if !method.Mutates {
-		method.Returns, method.Outputs = spec.Columns, []spec.Column{{Name: method.Name, Type: tokens}}
+		method.Returns, method.Outputs = spec.Columns, []spec.Column{{Name: method.Name}}
 		if d.oneIn(12) {
-			route = "broadcast"
+			stage.Route = "broadcast"
+		} else if d.oneIn(4) && !d.file.Model(model).Collective {
+			stage.Route, stage.BalanceBy = "queue", inputs[:d.from(0, 1)]
 		}
+	}
+	if !method.Mutates && method.Scope != spec.BatchScope && d.oneIn(3) {
+		stage.MicroBatchRows, stage.MicroBatchTokens = d.from(0, 2), pick(d.dice, 0, 8)
 	}
 	actor := d.actors[model]
 	actor.Methods = append(actor.Methods, method)
 	d.actors[model] = actor
-	d.file.Flow = append(d.file.Flow, pipeline.Stage{Call: model + "." + method.Name, Name: model + "." + method.Name, Route: route, Deadline: stageDeadline})
+	d.file.Flow = append(d.file.Flow, stage)
+}
+
+// repeat puts the last stages in a loop.
+func (d *draft) repeat(stages int, until string) {
+	first := len(d.file.Flow) - stages
+	d.file.Flow = append(d.file.Flow[:first:first], pipeline.Stage{Repeat: d.file.Flow[first:], Until: until, MaxTurns: d.from(1, 3)})
+}
+
+// evaluate runs the first stage, and perhaps a training model, on held-out data.
+func (d *draft) evaluate(trainer string) {
+	flow := d.file.Flow
+	d.file.Flow = flow[:1:1]
+	if d.oneIn(2) {
+		d.stage(trainer, spec.Method{Name: "inspect"}, "generate")
+	}
+	d.file.Evaluation = &pipeline.Evaluation{EverySteps: d.from(0, 2), AtStart: d.oneIn(3), Data: d.file.Data.Files, Prompts: 2, SamplesPerPrompt: 1, Flow: d.file.Flow}
+	d.file.Flow = flow
 }
 
 func (d *draft) compile() *pipeline.Plan {
@@ -99,9 +123,15 @@ func drawScenario(seed uint64) *scenario {
 		columns = append(columns, method.Name)
 	}
 	add("policy", spec.Method{Name: "generate"}, "read")
+	if d.oneIn(5) {
+		add("policy", spec.Method{Name: "act"}, "generate", "observe?")
+		add("reward", spec.Method{Name: "observe"}, "act", "observe?")
+		d.repeat(2, pick(d.dice, "", "act", "observe", "observe"))
+	}
 	if d.oneIn(3) {
 		s.keptOneIn = pick[uint64](d.dice, 1, 2, 4)
-		add("reward", spec.Method{Name: "expand", Expands: true}, "generate")
+		add("reward", spec.Method{Name: "expand", Expands: true}, columns[len(columns)-1])
+		d.file.Flow[len(d.file.Flow)-1].RefillRounds = d.from(0, 2)
 	}
 	if d.oneIn(3) {
 		d.model(pipeline.Model{Name: "reference", Replicas: 2, Ranks: 1, Collective: true, Colocate: pick(d.dice, "", colocate)})
@@ -132,6 +162,10 @@ func drawScenario(seed uint64) *scenario {
 	}
 	if d.oneIn(4) {
 		d.stage(pick(d.dice, trainers...), spec.Method{Name: "after"}, "score")
+	}
+
+	if d.oneIn(4) {
+		d.evaluate(pick(d.dice, trainers...))
 	}
 
 	s.plan = d.compile()

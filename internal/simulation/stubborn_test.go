@@ -20,6 +20,11 @@ import (
 // sabotaged plays 3 steps of 8 records in order, with 2 samples each, and 3 retries of each kind.
 func sabotaged(t *testing.T, seed uint64, scope spec.Scope, sabotage func(*execution) *wire.Failure) *state.Run {
 	t.Helper()
+	return sabotagedWorld(t, seed, scope, "", sabotage).run()
+}
+
+func sabotagedWorld(t *testing.T, seed uint64, scope spec.Scope, policy pipeline.DeadlinePolicy, sabotage func(*execution) *wire.Failure) *world {
+	t.Helper()
 	d := newDraft(newDice(seed, 0))
 	d.records, d.file.Steps, d.file.Retries = 24, 3, pipeline.Retries{Infrastructure: 3, User: 3}
 	d.file.Data = pipeline.Data{Files: pipeline.Files{Paths: []string{"data.jsonl"}}, PromptsPerStep: 8, SamplesPerPrompt: 2}
@@ -29,16 +34,19 @@ func sabotaged(t *testing.T, seed uint64, scope spec.Scope, sabotage func(*execu
 	}
 	d.model(pipeline.Model{Name: "reward", Replicas: replicas, Ranks: 1})
 	d.model(pipeline.Model{Name: "trainer", Replicas: 2, Ranks: 1, Trains: true})
+	if policy != "" { // a simulated hang stops the whole process, and would take the calls beside it along
+		d.actors["reward"] = spec.Actor{}
+	}
 	d.stage("reward", spec.Method{Name: "score", Scope: scope}, "read")
 	d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "score")
-	d.file.Flow[0].Route = "split"
+	d.file.Flow[0] = pipeline.Stage{Call: "reward.score", Name: "reward.score", Route: "split", Deadline: stageDeadline, OnDeadline: policy}
 	w := newWorld(&scenario{plan: d.compile(), workers: 2}, seed)
 	w.sabotage, w.expectFailures, w.hangs = sabotage, true, 1
 	w.play()
 	if w.checkNothingHeld(); w.violation != nil {
 		t.Fatalf("seed %d breaks %s: %s", seed, w.violation.kind, w.violation.message)
 	}
-	return w.run()
+	return w
 }
 
 func requireOutcome(t *testing.T, run *state.Run, want, pattern string) {
@@ -93,7 +101,7 @@ func TestBadInputIsNotRetried(t *testing.T) {
 }
 
 func TestARowThatAlwaysKillsItsActorIsNamed(t *testing.T) {
-	for scope, rows := range map[spec.Scope]string{spec.RowScope: "a row", spec.GroupScope: "2 rows"} {
+	for scope, rows := range map[spec.Scope]string{spec.RowScope: "sample . of", spec.GroupScope: "2 rows from"} {
 		for seed := range uint64(48) {
 			record := int64(seed % 24)
 			killer := uint64(batching.PromptGroup(0, record).Sample(int(seed / 24)))
@@ -104,7 +112,7 @@ func TestARowThatAlwaysKillsItsActorIsNamed(t *testing.T) {
 				return nil
 			})
 			requireOutcome(t, run, state.Failed, fmt.Sprintf(
-				`^%s from data record %d \(of data.jsonl\) kills reward every time that reward.score runs on it, in step %d: a segmentation fault$`, rows, record+1, record/8+1))
+				`^%s data record %d \(of data.jsonl\) kills reward every time that reward.score runs on it, in step %d: a segmentation fault$`, rows, record+1, record/8+1))
 		}
 	}
 }

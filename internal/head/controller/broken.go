@@ -7,7 +7,6 @@ import (
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // An epoch may end while a call is on its way, so that only some ranks get it.
@@ -26,6 +25,15 @@ func (c *Controller) resumeHook(g *group) {
 	for _, operation := range []wire.Operation{wire.Operation_OPERATION_ONLOAD, wire.Operation_OPERATION_OFFLOAD} {
 		if g.broken && g.lastHeld.Stage == moveStage(g, operation) {
 			c.resumeMove(g, operation)
+		}
+	}
+}
+
+// resumeImports completes broken imports, which no task may ask for again now that another group can take it.
+func (c *Controller) resumeImports() {
+	for _, g := range c.groups {
+		if g.broken && g.phase == ready && g.lastHeld.Stage == importStage(g.model) {
+			c.importWeights(g, c.weightVersion(g.model, g.lastHeld.Step))
 		}
 	}
 }
@@ -62,19 +70,17 @@ func (c *Controller) resumeMove(g *group, operation wire.Operation) {
 
 // stepToMend returns a step whose work includes the group's broken call, or 0.
 func (c *Controller) stepToMend(g *group) int64 {
-	switch {
-	case !g.broken:
-	case g.lastHeld.Stage == importStage(g.model):
-		return min(c.lastUse(g.lastHeld.Step), c.plan.Steps)
-	case slices.ContainsFunc(c.plan.Stages, func(st pipeline.PlannedStage) bool { return st.Name == g.lastHeld.Stage }):
-		return g.lastHeld.Step
+	for planned := range c.plan.AllStages() {
+		if g.broken && planned.Name == g.lastHeld.Stage {
+			return g.lastHeld.Step
+		}
 	}
 	return 0
 }
 
 // quiet reports whether nothing is under way that could lead to another call, a restart included.
 func (c *Controller) quiet() bool {
-	return len(c.jobs) == 0 && c.proposed == c.run.Step && c.wake.IsZero() &&
+	return len(c.jobs) == 0 && !c.unsettled() && c.proposed == c.run.Step && c.wake.IsZero() &&
 		!slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == down || g.phase == ready && g.busyRanks > 0 && !g.broken })
 }
 

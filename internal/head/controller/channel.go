@@ -116,7 +116,7 @@ func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
 }
 
 func (c *Controller) issueSync(ch *channel, s sync) {
-	members, sender, want := s.members, s.members[0], c.weightsFor(s.model, s.version+1)
+	members, sender, want := s.members, s.members[0], c.weightVersion(s.model, s.version)
 	sender.turnFor = nil
 	host, _, _ := net.SplitHostPort(sender.slots[0].Node)
 	var roster []*wire.Member

@@ -113,7 +113,7 @@ func (c *Controller) endUnwantedTurns() (ended bool) {
 		if g.turnFor != nil && !g.wanted && g.inFlight == 0 {
 			g.turnFor, ended = nil, true
 		}
-		g.wanted, g.reservedFor = false, nil
+		g.wanted, g.reservedFor, g.draining = false, nil, false
 	}
 	return ended
 }

@@ -49,6 +49,7 @@ type Controller struct {
 	// longest is the slowest answer so far to each kind of job, which tells the watchdog what is usual.
 	longest map[string]time.Duration
 	warned  map[string]bool
+	missed  map[missKey]*salvage
 	// unsavedSince is when this controller first saw lastSaved as the newest checkpoint.
 	unsavedSince time.Time
 	lastSaved    int64
@@ -86,7 +87,7 @@ type epoch struct {
 
 // New returns the controller of a run, for a leader in the given term.
 func New(world World, term uint64, run string) *Controller {
-	return &Controller{world: world, term: term, id: run, longest: map[string]time.Duration{}, warned: map[string]bool{}}
+	return &Controller{world: world, term: term, id: run, longest: map[string]time.Duration{}, warned: map[string]bool{}, missed: map[missKey]*salvage{}}
 }
 
 // Step takes in the current state and any replies, and does all that can be
@@ -145,14 +146,14 @@ func (c *Controller) beginEpoch(ending bool) {
 func (c *Controller) advance() {
 	phases := []func(){c.watchJobs, c.considerPause, c.startGroups}
 	if !c.run.Spec.Spawned() {
-		phases = append(phases, c.considerSaving, c.advanceSteps, c.checkpoint, c.publishWeights, c.dispatchTasks, c.finish)
+		phases = append(phases, c.considerSaving, c.advanceSteps, c.checkpoint, c.publishWeights, c.resumeImports, c.dispatchTasks, c.finish)
 	}
 	for _, phase := range append(phases, c.resolveBrokenCalls) {
 		if !c.halted {
 			phase()
 		}
 	}
-	if c.endUnwantedTurns() {
+	if c.endUnwantedTurns() || !c.halted && c.unsettled() {
 		c.advance()
 	}
 }

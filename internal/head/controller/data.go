@@ -3,7 +3,6 @@ package controller
 import (
 	"fmt"
 	"math/bits"
-	"slices"
 	"strings"
 
 	"github.com/callboard/callboard/batching"
@@ -19,10 +18,10 @@ type draw struct {
 	cursor int64
 }
 
-// drawPrompts returns the prompts that follow a cursor. They depend on nothing else, so any leader draws the same.
-func drawPrompts(plan *pipeline.Plan, cursor int64) draw {
+// drawPrompts returns up to count prompts that follow a cursor. They depend on nothing else, so any leader draws the same.
+func drawPrompts(plan *pipeline.Plan, cursor, count int64) draw {
 	data := plan.Data
-	d := draw{cursor: cursor + data.PromptsPerStep}
+	d := draw{cursor: cursor + count}
 	if data.Limit > 0 {
 		d.cursor = min(d.cursor, data.Limit)
 	}
@@ -32,6 +31,18 @@ func drawPrompts(plan *pipeline.Plan, cursor int64) draw {
 			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("shuffle"), uint64(epoch)))
 		}
 		d.records, d.groups = append(d.records, record), append(d.groups, batching.PromptGroup(epoch, record))
+	}
+	return d
+}
+
+// drawHeldOut returns the prompts of every evaluation. Their epoch is one that training never has.
+func drawHeldOut(plan *pipeline.Plan) (d draw) {
+	data := plan.Evaluation.Data
+	for record := range data.PromptsPerStep {
+		if data.Shuffle {
+			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("held out")))
+		}
+		d.records, d.groups = append(d.records, record), append(d.groups, batching.PromptGroup(-1, record))
 	}
 	return d
 }
@@ -53,27 +64,21 @@ func shuffle(i, n int64, key uint64) int64 {
 	}
 }
 
-// samples returns a row for each sample of each prompt, and which prompt that is.
-func (d draw) samples(perPrompt int) (rows batching.Rows, prompts []int) {
-	for prompt, group := range d.groups {
-		for sample := range perPrompt {
-			rows.IDs, rows.Groups, prompts = append(rows.IDs, group.Sample(sample)), append(rows.Groups, group), append(prompts, prompt)
-		}
-	}
-	return rows, prompts
-}
-
-// describe names rows by their records in the data, counted from 1 as an editor counts lines.
-func (d draw) describe(rows batching.Rows) string {
+func describeRows(rows batching.Rows, samples int, recordOf func(batching.GroupID) int64) string {
 	const maxNamed = 5
 	groups := rows.ByGroup()
 	var names []string
 	for _, members := range groups[:min(len(groups), maxNamed)] {
-		names = append(names, fmt.Sprint(d.records[slices.Index(d.groups, rows.Groups[members[0]])]+1))
+		names = append(names, fmt.Sprint(recordOf(rows.Groups[members[0]])))
 	}
 	text := strings.Join(names, ", ")
 	switch {
 	case rows.Len() == 1:
+		for sample := 0; sample < samples && samples > 1; sample++ {
+			if rows.Groups[0].Sample(sample) == rows.IDs[0] {
+				return fmt.Sprintf("sample %d of data record %s", sample+1, text)
+			}
+		}
 		return "a row from data record " + text
 	case len(groups) == 1:
 		return fmt.Sprintf("%d rows from data record %s", rows.Len(), text)

@@ -27,7 +27,7 @@ func TestEachEpochHasAnOrderOfItsOwnWhateverTheStepSize(t *testing.T) {
 	drawn := func(perStep int64, seed uint64) (order []int64) {
 		plan := &pipeline.Plan{Seed: seed, Flow: pipeline.Flow{Data: pipeline.PlannedData{Records: records, PromptsPerStep: perStep, Shuffle: true}}}
 		for cursor := int64(0); cursor < 2*records; {
-			d := drawPrompts(plan, cursor)
+			d := drawPrompts(plan, cursor, perStep)
 			order, cursor = append(order, d.records...), d.cursor
 		}
 		return order[:2*records]

@@ -117,7 +117,7 @@ func (c *Controller) failJob(j *job) {
 	case code == wire.Invalid || code == wire.Exhausted:
 		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid}})
 	case g != nil && (j.spoils || code == wire.ActorDied || code == wire.Deadline || g.model.Trains && !passing):
-		if code == wire.ActorDied && c.suspectJobs(g, j) {
+		if (code == wire.ActorDied || code == wire.Deadline) && c.suspectJobs(g, j) {
 			blame = state.Nobody
 		}
 		others := slices.DeleteFunc(slices.Clone(j.groups), func(other *group) bool { return other == g })

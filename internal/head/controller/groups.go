@@ -44,6 +44,8 @@ type group struct {
 	alone     bool
 	weights   *rpc.WeightVersion
 	importing op
+	// draining lasts for one pass, and keeps later work off a group whose next import waits for it to be idle.
+	draining bool
 
 	// An adopted group may still be busy with lastHeld, which may be broken: sent to only some ranks.
 	adopted   bool

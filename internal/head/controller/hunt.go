@@ -11,11 +11,13 @@ import (
 // deathsBeforeHunt tells a task that kills its actor from one that was unlucky.
 const deathsBeforeHunt = 2
 
-// hunt looks for the row that kills an actor, by running half of the suspects at a time.
+// hunt looks for the row that kills or hangs an actor, by running half of the suspects at a time.
 // Each such probe has the actor to itself, and its outputs are not used.
 type hunt struct {
 	deaths int
-	// suspects are sets of rows that the method's scope keeps together, by place in the stage's input.
+	// hangs means that it began with a missed deadline.
+	hangs bool
+	// suspects are sets of rows that the method's scope keeps together, by place in the stage's set.
 	suspects [][]int
 	// confirmed means that the last suspect has already killed an actor by itself.
 	confirmed bool
@@ -30,7 +32,7 @@ func (h *hunt) probe(t *task) *task {
 		for _, unit := range h.tried() {
 			positions = append(positions, unit...)
 		}
-		h.next = newTask(t.stage, t.home, [][]int{positions})
+		h.next = t.some(positions)
 		h.next.digest = seed.Mix(h.next.digest, seed.Text("hunt"))
 	}
 	return h.next
@@ -42,10 +44,10 @@ func (h *hunt) survived() {
 	h.suspects, h.next, h.confirmed = h.suspects[len(h.tried()):], nil, false
 }
 
-// suspectJobs puts a death down to the job that reported it, and to all that ran beside that.
+// suspectJobs puts a failure down to the job that reported it, and a death also to all that ran beside that.
 func (c *Controller) suspectJobs(g *group, reporter *job) (provoked bool) {
 	for _, j := range c.jobs {
-		if j.killed != nil && (j == reporter || !j.over && j.groups[0] == g) {
+		if j.killed != nil && (j == reporter || !j.over && j.groups[0] == g && reporter.failure.Code == wire.ActorDied) {
 			provoked = j.killed(reporter.failure) || provoked
 		}
 	}
@@ -59,33 +61,22 @@ func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked b
 	if ran == t {
 		// One hunt is enough: if no row is to blame, the batch's size may be.
 		if h.deaths++; h.deaths >= deathsBeforeHunt && !h.hunted && t.stage.Method.Scope != spec.BatchScope {
-			h.hunted, h.suspects = true, t.units()
+			h.hunted, h.suspects, h.hangs = true, t.units(), failure.Code == wire.Deadline
 		}
 		return false
 	}
 	if len(h.suspects) == 1 && h.confirmed {
 		st := t.stage
-		c.failRun(causeOf(failure, fmt.Sprintf("%s (of %s) kills %s every time that %s runs on it, in step %d",
-			st.step.describe(ran.shards[0].view.Rows()), c.plan.Data.Path, st.Model, st.Name, st.step.number)))
+		verb, advice := "kills", ""
+		if failure.Code == wire.Deadline {
+			verb, advice = "hangs", " (to go on without such rows, set the stage's on_deadline to drop or default)"
+		}
+		cause := causeOf(failure, fmt.Sprintf("%s (of %s) %s %s every time that %s runs on it, in step %d",
+			st.pass.describe(ran.shards[0].rows), st.pass.Data.Path, verb, st.Model, st.Name, st.pass.step))
+		cause.Message += advice
+		c.failRun(cause)
 	}
 	h.suspects, h.next = h.tried(), nil
 	h.confirmed = len(h.suspects) == 1
 	return true
-}
-
-func (t *task) units() (units [][]int) {
-	s := t.shards[0]
-	if !t.stage.Route.WholeGroups {
-		for _, position := range s.positions {
-			units = append(units, []int{position})
-		}
-		return units
-	}
-	for _, members := range s.view.Rows().ByGroup() {
-		for i, member := range members {
-			members[i] = s.positions[member]
-		}
-		units = append(units, members)
-	}
-	return units
 }

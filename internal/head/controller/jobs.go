@@ -38,7 +38,7 @@ type job struct {
 	spoils   bool
 	deadline time.Duration
 	done     func([]*rpc.Reply)
-	// killed may take over the blame for a process that died in this job.
+	// killed may take over the blame for a process that died or hung in this job.
 	killed func(*wire.Failure) (handled bool)
 
 	started time.Time
@@ -104,22 +104,26 @@ func (c *Controller) addCall(j *job, g *group, key rpc.CallKey, build func(rank 
 }
 
 func (c *Controller) deadlineOf(stage string) time.Duration {
-	for i := range c.plan.Stages {
-		if c.plan.Stages[i].Name == stage {
-			return c.plan.Stages[i].Deadline
+	for planned := range c.plan.AllStages() {
+		if planned.Name == stage {
+			return planned.Deadline
 		}
 	}
 	return hookDeadline
 }
 
-// accepts reports whether the group can be sent this call now. It gets no more
-// than it serves at once, so a deadline measures work and not queueing.
-func (c *Controller) accepts(g *group, key rpc.CallKey) bool {
+// hasRoom keeps a group from getting more than it serves at once, so that a deadline measures work and not queueing.
+func (g *group) hasRoom() bool {
 	limit := 1
 	if len(g.slots) == 1 && !g.alone {
 		limit = max(g.model.Actor.Concurrency, 1)
 	}
-	return g.phase == ready && g.inFlight < limit && (g.busyRanks == 0 && !g.broken || c.inHand(g, key))
+	return g.phase == ready && g.inFlight < limit
+}
+
+// accepts reports whether the group can be sent this call now.
+func (c *Controller) accepts(g *group, key rpc.CallKey) bool {
+	return g.hasRoom() && (g.busyRanks == 0 && !g.broken || c.inHand(g, key))
 }
 
 // inHand reports whether some of the group's ranks have this call already, so that it needs no preparation.

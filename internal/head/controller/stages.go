@@ -2,209 +2,162 @@ package controller
 
 import (
 	"cmp"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/metricsreduce"
 	"github.com/callboard/callboard/pipeline"
 )
 
-// stage is one stage of one step: it joins views into its input, deals that out
-// as tasks, and gathers their results into its output.
+// stage is a planned stage at work on one set of rows, in one round or turn. It
+// cuts the rows into tasks as their inputs come to exist, and keeps what became of each.
 type stage struct {
 	*pipeline.PlannedStage
-	index int
-	step  *step
+	index     int
+	model     *pipeline.PlannedModel
+	pass      *pass
+	set       *rowSet
+	loop      *loop
+	iteration int
+	// weights is nil if the model keeps its own.
+	weights *rpc.WeightVersion
 
-	opened, done bool
-	input        *batching.View
-	tasks        []*task
-	// output is nil if the stage has no rows or no columns.
-	output  *batching.View
-	metrics *metricsreduce.Set
-	// A stage that makes rows has them in born, and their parents' places in its input.
-	born    batching.Rows
-	parents []int
+	outcomes
+	// pieces are the rows that are dealt out but in no task yet. Before dealt is set, resolved counts the rows whose inputs are settled.
+	dealt    bool
+	resolved int
+	pieces   []*piece
+	// waiting are the tasks that have not finished. Unfinished counts them, since that list is tidied late.
+	waiting    []*task
+	unfinished int
+	// answered are the shards whose results count.
+	answered []*shard
+	misses   misses
+	done     bool
 }
 
-func (c *Controller) advanceStage(st *stage) error {
-	if st.done || slices.ContainsFunc(st.After, func(before int) bool { return !st.step.stages[before].done }) {
-		return nil
+func newStage(set *rowSet, index int, in *loop, iteration int) *stage {
+	planned := &set.pass.Stages[index]
+	return &stage{
+		PlannedStage: planned, index: index, model: set.pass.plan.Model(planned.Model), pass: set.pass, set: set, loop: in, iteration: iteration,
+		outcomes: newOutcomes(set.Rows, planned.OnDeadline == pipeline.DropGroup),
 	}
-	if !st.opened {
-		st.opened = true
-		if err := c.open(st); err != nil {
-			return err
-		}
-	}
-	if slices.ContainsFunc(st.tasks, func(t *task) bool { return !t.finished }) {
-		return nil
-	}
-	st.done = true
-	if st.index == 0 {
-		return st.gatherData(c.plan.Data.SamplesPerPrompt)
-	}
-	shards := st.answeredShards()
-	return errors.Join(st.gather(shards), c.stampVersion(st), c.reduceMetrics(st, shards))
 }
 
-func (c *Controller) open(st *stage) (err error) {
-	if st.index == 0 {
-		st.tasks = []*task{newReadTask(st)}
+func newReadStage(p *pass, d draw, round int) *stage {
+	st := &stage{PlannedStage: &p.Stages[0], model: p.plan.Model(p.Stages[0].Model), pass: p, iteration: round}
+	values, _ := json.Marshal([]any{d.records}) // cannot fail for numbers
+	st.add(&task{stage: st, shards: []*shard{{positions: positionsUpTo(len(d.records))}}, values: values, digest: seed.Mix(st.salt(), uint64(d.cursor))})
+	return st
+}
+
+// salt tells the stage's calls from those of its other turns, and from another evaluation's in the same step.
+func (st *stage) salt() uint64 { return seed.Mix(uint64(st.pass.version), uint64(st.iteration)) }
+
+func (st *stage) add(t *task) {
+	at := len(st.waiting)
+	if st.Queued && len(st.Route.By) > 0 { // the longest first, so that the last to finish is short
+		at, _ = slices.BinarySearchFunc(st.waiting, t, func(queued, t *task) int { return cmp.Or(cmp.Compare(t.tokens, queued.tokens), -1) })
+	}
+	st.waiting = slices.Insert(st.waiting, at, t)
+	st.unfinished++
+}
+
+func (st *stage) advance() error {
+	if st.done {
 		return nil
 	}
-	if st.input, err = st.join(); err != nil {
-		return err
+	if err := st.cut(); err != nil {
+		return fmt.Errorf("%s: %w", st.describe(), err)
 	}
-	dealt, err := batching.Assign(st.input, st.Route, c.plan.Parts(st.PlannedStage))
-	if err != nil {
-		return err
+	if st.done = st.dealt && len(st.pieces) == 0 && st.unfinished == 0; !st.done || !st.Method.Expands {
+		return nil
 	}
-	model := c.plan.Model(st.Model)
-	switch {
-	case model.Collective && (st.input.Len() > 0 || st.Method.Mutates):
-		st.tasks = []*task{newTask(st, 0, append(dealt, make([][]int, model.Replicas-len(dealt))...))}
-	case !model.Collective:
-		for replica, rows := range dealt {
-			if len(rows) > 0 {
-				st.tasks = append(st.tasks, newTask(st, replica, [][]int{rows}))
-			}
-		}
-	}
+	st.pass.open(st.children())
 	return nil
 }
 
-// join returns the stage's rows with the columns that it reads, matched by row id.
-func (st *stage) join() (*batching.View, error) {
-	rows := st.step.stages[st.RowsOf].born
-	input, err := batching.NewView(batching.Segment{}, rows, nil)
-	if err != nil || rows.Len() == 0 {
-		return input, err
+// describe names the stage in messages.
+func (st *stage) describe() string {
+	if st.loop != nil {
+		return fmt.Sprintf("%s of step %d, turn %d", st.Name, st.pass.step, st.iteration+1)
 	}
-	for _, before := range st.After {
-		columns := make(map[string]string)
-		for _, edge := range st.Inputs {
-			if edge.From == before {
-				columns[edge.Name] = edge.Stored
-			}
-		}
-		if len(columns) == 0 {
-			continue
-		}
-		source := st.step.stages[before]
-		output, err := source.outputFor(st.RowsOf)
-		if err == nil {
-			input, err = input.Join(output, columns)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading the output of %s: %w", source.Name, err)
-		}
-	}
-	return input, nil
+	return fmt.Sprintf("%s of step %d", st.Name, st.pass.step)
 }
 
-// outputFor returns the stage's output for the rows that maker made, which inherit their ancestors' columns.
-func (st *stage) outputFor(maker int) (*batching.View, error) {
-	if st.output == nil {
-		return nil, errors.New("it returned no columns")
+// gate says whether the stage gets a row, as far as that is settled.
+func (st *stage) gate(position int) (settled, gets bool) {
+	if l := st.loop; l != nil && (st.index > l.First || st.iteration > 0) {
+		var before cell
+		if st.index > l.First {
+			before = l.stage(st.index-1, st.iteration).at(position)
+		} else {
+			before = l.entering(position, st.iteration)
+		}
+		return !before.pending(), before.present()
 	}
-	if maker == st.index || maker == st.RowsOf && !st.Method.Expands {
-		return st.output, nil
+	gets = true
+	for _, index := range st.After {
+		before := st.set.find(index, position)
+		if before.pending() {
+			return false, false
+		}
+		gets = gets && before.present()
 	}
-	expander := st.step.stages[maker]
-	ancestors, err := st.outputFor(expander.RowsOf)
-	if err != nil {
-		return nil, err
-	}
-	return ancestors.Inherit(expander.parents, expander.born)
+	return true, gets
 }
 
-func (st *stage) gatherData(samplesPerPrompt int) error {
-	prompts, err := viewOf(st.tasks[0].shards[0].result, batching.NumberedRows(len(st.step.records)))
-	if err != nil {
-		return err
+// sampled returns the rows of a draw that this stage has read: one for each sample of each prompt.
+func (st *stage) sampled(d draw) *rowSet {
+	set := &rowSet{pass: st.pass, round: st.iteration}
+	for prompt, group := range d.groups {
+		for sample := range st.pass.Data.SamplesPerPrompt {
+			set.IDs, set.Groups = append(set.IDs, group.Sample(sample)), append(set.Groups, group)
+			set.made = append(set.made, cell{part: st.answered[0].part, row: int32(prompt)})
+		}
 	}
-	st.born, st.parents = st.step.samples(samplesPerPrompt)
-	st.output, err = prompts.Inherit(st.parents, st.born)
-	return err
+	return set
 }
 
-func viewOf(result *rpc.Result, rows batching.Rows) (*batching.View, error) {
-	if len(result.GetFrames()) != 1 {
-		return nil, errors.New("it returned no batch")
+// children returns the rows that the stage has made, in the order of their parents, whatever the route.
+func (st *stage) children() *rowSet {
+	type child struct {
+		parent int
+		cell
 	}
-	frame := result.Frames[0]
-	return frame.View(frame.Frame.GetSegment().Decode(), rows)
-}
-
-// answeredShards returns those whose results count: no filler, and one of a broadcast.
-func (st *stage) answeredShards() (shards []*shard) {
-	for _, t := range st.tasks {
-		for _, s := range t.shards {
-			if !s.filler && (st.Route.Kind != batching.Broadcast || len(shards) == 0) {
-				shards = append(shards, s)
+	var born []child
+	for _, s := range st.answered {
+		for row, parent := range s.result.Parents {
+			if position := s.positions[parent]; st.at(position).present() {
+				born = append(born, child{position, cell{part: s.part, row: int32(row)}})
 			}
 		}
 	}
-	return shards
+	slices.SortStableFunc(born, func(a, b child) int { return cmp.Compare(a.parent, b.parent) })
+	set := &rowSet{pass: st.pass, round: st.set.round, maker: st.index}
+	positions := make([]int, len(born))
+	for i, c := range born {
+		positions[i], set.made, set.parents = c.parent, append(set.made, c.cell), append(set.parents, parent{st.set, c.parent})
+	}
+	set.Rows = st.set.Expand(positions)
+	return set
 }
 
-// gather puts the shards' outputs back in the order of the input, whatever the route.
-func (st *stage) gather(shards []*shard) (err error) {
-	if len(st.Method.Outputs) == 0 && !st.Method.Expands {
-		return nil
+func positionsUpTo(n int) []int {
+	positions := make([]int, n)
+	for i := range positions {
+		positions[i] = i
 	}
-	var parts []*batching.View
-	for _, s := range shards {
-		rows := s.view.Rows()
-		if st.Method.Expands {
-			parents := wire.Ints(s.result.Parents)
-			if slices.ContainsFunc(parents, func(parent int) bool { return parent >= rows.Len() }) {
-				return fmt.Errorf("it named a parent outside its %d rows", rows.Len())
-			}
-			for _, parent := range parents {
-				st.parents = append(st.parents, s.positions[parent])
-			}
-			rows = rows.Expand(parents)
-		}
-		if rows.Len() == 0 {
-			continue
-		}
-		part, err := viewOf(s.result, rows)
-		if err != nil {
-			return err
-		}
-		parts = append(parts, part)
-	}
-	order := st.input.Rows()
-	if st.Method.Expands {
-		slices.SortStableFunc(st.parents, cmp.Compare)
-		st.born = order.Expand(st.parents)
-		order = st.born
-	}
-	if len(parts) > 0 {
-		st.output, err = batching.Gather(order, parts...)
-	}
-	return err
+	return positions
 }
 
-// reduceMetrics merges in the order of the shards, so that timing cannot change a sum.
-func (c *Controller) reduceMetrics(st *stage, shards []*shard) (err error) {
-	parts := make([]*metricsreduce.Set, len(shards))
-	for i, s := range shards {
-		if parts[i] = new(metricsreduce.Set); len(s.result.GetMetrics()) > 0 {
-			if err := parts[i].UnmarshalJSON(s.result.Metrics); err != nil {
-				return err
-			}
-		}
+func (s *rowSet) rowsAt(positions []int) batching.Rows {
+	rows := batching.Rows{IDs: make([]batching.RowID, len(positions)), Groups: make([]batching.GroupID, len(positions))}
+	for i, position := range positions {
+		rows.IDs[i], rows.Groups[i] = s.IDs[position], s.Groups[position]
 	}
-	var partial []string
-	if st.metrics, partial, err = metricsreduce.Reduce(parts); len(partial) > 0 && !st.Method.Expands {
-		c.warnOnce("partial "+st.Name, fmt.Sprintf("in step %d, only some replicas of %s reported %q; each is reduced over those that did", st.step.number, st.Name, partial))
-	}
-	return err
+	return rows
 }

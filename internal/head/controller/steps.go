@@ -1,64 +1,101 @@
 package controller
 
 import (
-	"encoding/json"
-	"fmt"
-	"maps"
-	"math"
 	"slices"
-	"strconv"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/metricsreduce"
 )
 
 // step is one that is in flight.
 type step struct {
 	number int64
-	draw
-	stages []*stage
+	own    *pass
+	// passes are its own, and the evaluations before and after it.
+	passes []*pass
+	// planned means that it is settled whether an evaluation follows.
+	planned bool
 }
 
+func (c *Controller) newStep(number, cursor int64) *step {
+	s := &step{number: number, own: newPass(c.plan, number, cursor)}
+	if e := c.plan.Evaluation; e != nil && e.AtStart && number == 1 {
+		s.passes = append(s.passes, newEvaluation(c.plan, number, 0, "baseline/"))
+	}
+	s.passes = append(s.passes, s.own)
+	return s
+}
+
+// allows keeps the evaluation of a step's weights from competing with the step itself.
+func (s *step) allows(p *pass) bool { return !p.evaluating || p.version < s.number || s.own.done }
+
 func (s *step) done() bool {
-	return !slices.ContainsFunc(s.stages, func(st *stage) bool { return !st.done })
+	return !slices.ContainsFunc(s.passes, func(p *pass) bool { return !p.done })
+}
+
+// finalStep returns the run's last step, as far as is known: refills may use the data up sooner than planned.
+func (c *Controller) finalStep() int64 {
+	switch limit := c.plan.Data.Limit; {
+	case limit > 0 && c.run.Cursor >= limit:
+		return c.run.Step
+	case limit > 0 && len(c.steps) > 0 && c.steps[len(c.steps)-1].own.cursor() >= limit:
+		return c.steps[len(c.steps)-1].number
+	}
+	return c.plan.Steps
 }
 
 // lastStep returns the step past which no work may begin.
 func (c *Controller) lastStep() int64 {
 	if c.pauseAt >= 0 {
-		return c.pauseAt
+		return min(c.pauseAt, c.finalStep())
 	}
-	return c.plan.Steps
+	return c.finalStep()
 }
 
 // advanceSteps keeps the window of steps full, moves their stages along, and commits those that are done.
 func (c *Controller) advanceSteps() {
 	c.steps = slices.DeleteFunc(c.steps, func(s *step) bool { return s.number <= c.run.Step })
 	c.announceCommit()
+	c.forgetMisses()
 	// One step more than staleness needs lets a commit overlap the next step.
-	for next := c.run.Step + int64(len(c.steps)) + 1; next <= min(c.run.Step+c.plan.MaxStaleness+2, c.lastStep()); next++ {
-		cursor := c.run.Cursor
-		if len(c.steps) > 0 {
-			cursor = c.steps[len(c.steps)-1].cursor
-		}
-		s := &step{number: next, draw: drawPrompts(c.plan, cursor)}
-		for i := range c.plan.Stages {
-			s.stages = append(s.stages, &stage{PlannedStage: &c.plan.Stages[i], index: i, step: s})
-		}
-		c.steps = append(c.steps, s)
-	}
-	for _, s := range c.steps {
-		for _, st := range s.stages {
-			if err := c.advanceStage(st); err != nil {
-				c.failRun(state.Cause{Message: fmt.Sprintf("%s of step %d: %v", st.Name, s.number, err)})
+	for i, cursor := 0, c.run.Cursor; i < int(c.plan.MaxStaleness)+2; i++ {
+		if next := c.run.Step + int64(i) + 1; i == len(c.steps) {
+			if next > c.lastStep() {
 				return
 			}
+			c.steps = append(c.steps, c.newStep(next, cursor))
 		}
-		if s.number == c.proposed+1 && s.number <= c.lastStep() && s.done() && !c.owesCheckpoint(s.number-1) {
-			c.commit(s)
+		s := c.steps[i]
+		if err := c.advanceStep(s); err != nil {
+			c.failRun(state.Cause{Message: err.Error()})
+			return
+		}
+		if cursor = s.own.cursor(); !s.own.drawn { // steps draw in order
+			return
 		}
 	}
+}
+
+func (c *Controller) advanceStep(s *step) error {
+	for _, p := range s.passes {
+		if err := p.advance(); err != nil {
+			return err
+		}
+	}
+	if e := c.plan.Evaluation; e != nil && s.own.drawn && !s.planned {
+		if s.planned = true; s.number == c.finalStep() || e.EverySteps > 0 && s.number%e.EverySteps == 0 {
+			s.passes = append(s.passes, newEvaluation(c.plan, s.number, s.number, "eval/"))
+		}
+	}
+	if s.number == c.proposed+1 && s.number <= c.lastStep() && s.done() && !c.owesCheckpoint(s.number-1) {
+		return c.commit(s)
+	}
+	return nil
+}
+
+// unsettled reports whether a task has ended since its pass was last moved along.
+func (c *Controller) unsettled() bool {
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, func(p *pass) bool { return p.changed }) })
 }
 
 // announceCommit lets workers free the results of committed steps.
@@ -74,20 +111,14 @@ func (c *Controller) announceCommit() {
 	}
 }
 
-func (c *Controller) commit(s *step) {
-	var merged metricsreduce.Set
-	for _, st := range s.stages {
-		if err := merged.Merge("", st.metrics); err != nil {
-			c.failRun(state.Cause{Message: fmt.Sprintf("the metrics of %s in step %d: %v", st.Name, s.number, err)})
-			return
+func (c *Controller) commit(s *step) error {
+	values := make(map[string]float64)
+	for _, p := range s.passes {
+		if err := c.addMetrics(values, p); err != nil {
+			return err
 		}
 	}
-	values := merged.Values()
-	values["data/prompts"] = float64(len(s.records))
-	values["data/rows"] = float64(s.stages[0].born.Len())
-	values["data/epochs"] = float64(s.cursor) / float64(c.plan.Data.Records)
-
-	commit := &state.Commit{Step: s.number, Cursor: s.cursor, Metrics: c.metricsLine(s.number, values)}
+	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), Metrics: c.metricsLine(s.number, values)}
 	for _, g := range c.groups {
 		if g.phase != ready {
 			commit.Down = append(commit.Down, g.index)
@@ -95,20 +126,5 @@ func (c *Controller) commit(s *step) {
 	}
 	c.proposed = s.number
 	c.propose(state.Command{Commit: commit})
-}
-
-// metricsLine returns a line of metrics.jsonl. JSON has no NaN, so that is written as a string.
-func (c *Controller) metricsLine(step int64, values map[string]float64) json.RawMessage {
-	line := fmt.Appendf(nil, `{"step":%d`, step)
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		quoted, _ := json.Marshal(name) // cannot fail for a string
-		line = append(append(append(line, ','), quoted...), ':')
-		if value := values[name]; math.IsNaN(value) || math.IsInf(value, 0) {
-			line = fmt.Appendf(line, `"%v"`, value)
-			c.warnOnce("not finite "+name, fmt.Sprintf("the metric %s is %v in step %d", quoted, value, step))
-		} else {
-			line = strconv.AppendFloat(line, value, 'g', -1, 64)
-		}
-	}
-	return append(line, '}')
+	return nil
 }

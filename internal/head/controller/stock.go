@@ -16,6 +16,8 @@ type stock struct {
 	unanswered int
 	heldCalls  map[rpc.CallKey]holder
 	heldActors map[rpc.Slot]*rpc.HeldActor
+	// lastHeldStep is the last that any of those has had a call for.
+	lastHeldStep int64
 	// retired are the earlier generations that have left results, the newest first.
 	retired []*group
 }
@@ -37,9 +39,11 @@ func (c *Controller) takeStock() {
 		for _, call := range holdings.Calls {
 			c.heldCalls[call.Id.Key()] = holder{call.Actor, node}
 			c.noteRetired(call.Actor)
+			c.lastHeldStep = max(c.lastHeldStep, call.Id.Step)
 		}
 		for _, actor := range holdings.Actors {
 			c.heldActors[actor.Id.Slot()] = actor
+			c.lastHeldStep = max(c.lastHeldStep, actor.Last.GetStep())
 		}
 		if c.unanswered--; c.unanswered == 0 {
 			for _, g := range c.groups {

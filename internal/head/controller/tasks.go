@@ -1,7 +1,7 @@
 package controller
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,42 +18,54 @@ type task struct {
 	stage *stage
 	// home is the group that the route gives it to. Another takes it while that one is down.
 	home int
+	// readying is the group whose weights or GPUs are being moved for it. It keeps to that one, so that the move is not wasted.
+	readying *group
 	// shards has one entry for each replica of the group.
 	shards []*shard
-	digest uint64
-	values []byte
-	hunt   hunt
+	tokens int
+	// rows is a digest of its rows, and digest of their inputs too.
+	rows, digest uint64
+	taint        uint64
+	values       []byte
+
+	hunt hunt
+	// salvage is set if it is one row or group of a task that has missed its deadline.
+	salvage *salvage
 }
 
 // shard is one replica's rows.
 type shard struct {
-	// positions are the rows' places in the stage's input.
+	// positions are the rows' places in the stage's set. Without any, the rows are filler.
 	positions []int
-	filler    bool
-	view      *batching.View
+	rows      batching.Rows
 	encoded   *wire.View
 	frames    []*wire.Frame
 	result    *rpc.Result
+	part      *part
 }
 
-func newReadTask(st *stage) *task {
-	values, _ := json.Marshal([]any{st.step.records}) // cannot fail for numbers
-	return &task{stage: st, shards: []*shard{{}}, values: values, digest: uint64(st.step.cursor)}
-}
-
-func newTask(st *stage, home int, dealt [][]int) *task {
-	t := &task{stage: st, home: home}
+func newTask(st *stage, home int, batches []microBatch) (*task, error) {
+	t := &task{stage: st, home: home, rows: st.salt()}
 	if st.Route.Kind == batching.Broadcast {
-		t.digest = uint64(home)
+		t.rows = seed.Mix(t.rows, uint64(home))
 	}
-	for _, positions := range dealt {
-		s := &shard{positions: positions, filler: len(positions) == 0}
-		if s.filler && st.input.Len() > 0 {
-			positions = []int{0}
+	var filler []int
+	if at := slices.IndexFunc(batches, func(b microBatch) bool { return len(b.positions) > 0 }); at >= 0 {
+		filler = batches[at].positions[:1]
+	}
+	for _, batch := range batches {
+		slices.Sort(batch.positions)
+		in, given := &input{stage: st}, batch.positions
+		if len(given) == 0 {
+			given = filler
 		}
-		s.view = st.input.Take(positions)
-		s.encoded, s.frames = wire.EncodeView(s.view, frameOf)
-		t.digest = seed.Mix(seed.Mix(t.digest, uint64(len(s.positions))), s.encoded.RowIds...)
+		view, err := in.join(given)
+		if err != nil {
+			return nil, err
+		}
+		s := &shard{positions: batch.positions, rows: view.Rows()}
+		s.encoded, s.frames = wire.EncodeView(view, in.frameOf)
+		t.rows = seed.Mix(seed.Mix(t.rows, uint64(len(s.positions))), s.encoded.RowIds...)
 		// An input that was computed again may differ, so what was made of the
 		// first one does not count. An update does, because it cannot be undone.
 		for _, frame := range s.frames {
@@ -61,131 +73,94 @@ func newTask(st *stage, home int, dealt [][]int) *task {
 				t.digest = seed.Mix(t.digest, frame.Segment.GetGeneration())
 			}
 		}
-		t.shards = append(t.shards, s)
+		t.shards, t.tokens, t.taint = append(t.shards, s), t.tokens+batch.tokens, t.taint+in.taint
 	}
-	return t
+	// But an update that has learned from defaults counts only if they are still counted as such.
+	t.digest = seed.Mix(t.digest, t.rows, t.taint)
+	return t, nil
 }
+
+// some returns a task for some of the rows of one that has a single shard.
+func (t *task) some(positions []int) *task {
+	narrowed, err := newTask(t.stage, t.home, []microBatch{{positions: slices.Clone(positions)}})
+	if err != nil {
+		panic(fmt.Sprintf("some rows of a task cannot be joined, though all could: %v", err))
+	}
+	return narrowed
+}
+
+func (t *task) units() [][]int { return t.stage.units(t.shards[0].positions) }
 
 func (t *task) key(g *group) rpc.CallKey {
-	return keyFor(g, t.stage.step.number, t.stage.Name, t.digest)
+	key := keyFor(g, t.stage.pass.step, t.stage.Name, t.digest)
+	key.Iteration = int64(t.stage.iteration)
+	return key
 }
 
-// dispatchTasks starts every task that can run, the oldest step first.
-func (c *Controller) dispatchTasks() {
-	for _, s := range c.steps {
-		for _, st := range s.stages {
-			if !st.opened || st.done || s.number > c.lastStep() || !c.stateAllows(st) {
-				continue
-			}
-			for _, t := range st.tasks {
-				if c.due(&t.op) && !c.halted {
-					c.dispatch(t)
-				}
-			}
-		}
-	}
-}
-
-func (c *Controller) dispatch(t *task) {
-	if c.recall(t) {
-		return
-	}
-	run := t
-	if probe := t.hunt.probe(t); probe != nil {
-		run = probe
-	}
-	g := c.choose(run)
-	if g == nil || run != t && g.inFlight > 0 {
-		return
-	}
-	st, key := t.stage, run.key(g)
-	weights := c.weightsFor(g.model, st.step.number)
-	if !c.inHand(g, key) && (!c.hasWeights(g, weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
-		return
-	}
-	g.turnFor = nil
-	j := &job{op: &t.op, what: fmt.Sprintf("running %s of step %d", st.Name, st.step.number)}
-	c.addCall(j, g, key, func(rank int) *rpc.Call { return c.callFor(run, run.shards[rank/g.model.Ranks], weights) })
-	g.alone = run != t
-	if st.index > 0 {
-		j.rows = func(rank int) string { return st.step.describe(run.shards[rank/g.model.Ranks].view.Rows()) }
-	}
-	if st.index > 0 && !g.model.Collective {
-		j.killed = func(failure *wire.Failure) bool { return c.huntKiller(t, run, failure) }
-	}
-	trainer := c.trainer(st.Model)
-	if st.Method.Mutates {
-		trainer.furthest = max(trainer.furthest, st.step.number)
-	}
-	j.done = func(replies []*rpc.Reply) {
-		if run != t {
-			t.finished = false
-			t.hunt.survived()
-			return
-		}
-		t.take(replies)
-		if st.Method.Mutates {
-			trainer.version = st.step.number
-		}
-	}
-	c.issue(j)
-}
-
-func (t *task) take(replies []*rpc.Reply) {
-	for replica, s := range t.shards {
-		s.result = replies[replica*len(replies)/len(t.shards)].GetResult()
-	}
-}
-
-// recall asks for a result that has outlived the processes that made it. An
-// update may have been made from it, and that could not be made again from another.
-func (c *Controller) recall(t *task) (asked bool) {
-	has := func(g *group) bool { return g.model.Name == t.stage.Model && c.holds(g, t.key(g)) }
-	at := slices.IndexFunc(c.retired, has)
-	if at < 0 || slices.ContainsFunc(c.groups, func(g *group) bool { return g.adopted && has(g) }) {
-		return false
-	}
-	g, step := c.retired[at], t.stage.step.number
-	j := &job{op: &t.op, what: fmt.Sprintf("looking up %s of step %d", t.stage.Name, step), kind: "recall", deadline: hookDeadline, done: t.take}
-	for rank := range g.slots {
-		id := callID(t.key(g), rank)
-		j.addFor(c.heldCalls[id.Key()].node, &rpc.Request{Order: &rpc.Request_Call{Call: &rpc.Call{Id: id, Actor: g.actor(rank), KeepUntil: step}}})
-	}
-	c.issue(j)
-	return true
-}
-
-// choose returns the group that has the task's result already, or else its
-// home, or else, if that is down, one that is free.
-func (c *Controller) choose(t *task) *group {
-	groups := c.byModel[t.stage.Model]
-	if len(c.heldCalls) > 0 {
-		if at := slices.IndexFunc(groups, func(g *group) bool { return g.phase != down && c.inHand(g, t.key(g)) }); at >= 0 {
-			return groups[at]
-		}
-	}
-	if home := groups[t.home]; home.expected() || t.stage.Route.Kind == batching.Broadcast {
-		return home
-	}
-	if at := slices.IndexFunc(groups, func(g *group) bool { return c.accepts(g, t.key(g)) || g.broken && g.phase == ready }); at >= 0 {
-		return groups[at]
-	}
-	return nil
-}
-
-func (c *Controller) callFor(t *task, s *shard, weights *rpc.WeightVersion) *rpc.Call {
+func (t *task) call(s *shard) *rpc.Call {
 	st := t.stage
 	call := &rpc.Call{
-		KeepUntil: st.step.number, Weights: weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized,
-		Skip: st.index > 0 && st.input.Len() == 0,
+		KeepUntil: st.pass.step, Weights: st.weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized, Until: st.Until,
+		Skip: st.index > 0 && s.rows.Len() == 0,
 		Invocation: &wire.Invocation{
-			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: s.filler,
-			Step: st.step.number, WeightVersion: weights.GetStep(),
+			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: len(s.positions) == 0,
+			Step: st.pass.step, Iteration: int64(st.iteration), Evaluating: st.pass.evaluating, WeightVersion: st.weights.GetStep(),
 		},
 	}
-	if c.trainer(st.Model) != nil {
+	if st.model.Trains {
 		call.StateVersion = new(st.stateVersion())
 		call.Invocation.WeightVersion = st.stateVersion()
 	}
 	return call
+}
+
+// close takes the task off its stage's hands.
+func (t *task) close() {
+	t.finished, t.stage.pass.changed = true, true
+	t.stage.unfinished--
+}
+
+// take settles the task's rows. Of a broadcast only the first replica's results count, and of filler none.
+func (t *task) take(replies []*rpc.Reply) error {
+	t.close()
+	st := t.stage
+	for replica, s := range t.shards {
+		if len(s.positions) == 0 || st.Route.Kind == batching.Broadcast && t.home+replica > 0 {
+			continue
+		}
+		s.result, s.part = replies[replica*len(replies)/len(t.shards)].GetResult(), &part{stage: st, taint: t.taint}
+		if err := s.readResult(st); err != nil {
+			return fmt.Errorf("%s: %w", st.describe(), err)
+		}
+		if st.answered = append(st.answered, s); st.index == 0 {
+			continue
+		}
+		for row, position := range s.positions {
+			st.settle(position, cell{part: s.part, row: int32(row)})
+		}
+		for _, row := range s.result.GetEnded() {
+			st.cells[s.positions[row]].ended = true
+		}
+	}
+	return nil
+}
+
+func (s *shard) readResult(st *stage) (err error) {
+	rows := len(s.positions)
+	if slices.ContainsFunc(slices.Concat(s.result.GetParents(), s.result.GetEnded()), func(row uint32) bool { return int(row) >= rows }) {
+		return fmt.Errorf("it named a row outside its %d", rows)
+	}
+	if st.Method.Expands {
+		rows = len(s.result.GetParents())
+	}
+	if rows == 0 || st.index > 0 && len(st.Method.Outputs) == 0 {
+		return nil
+	}
+	if len(s.result.GetFrames()) != 1 {
+		return errors.New("it returned no batch")
+	}
+	// Readers go by position, and give the rows their ids.
+	frame := s.result.Frames[0]
+	s.part.view, err = frame.View(frame.Frame.GetSegment().Decode(), batching.NumberedRows(rows))
+	return err
 }

@@ -47,10 +47,13 @@ func (c *Controller) groupOf(t *trainer) *group { return c.byModel[t.model.Name]
 
 // stateVersion returns the version of its training model that a stage runs on.
 func (st *stage) stateVersion() int64 {
-	if st.Updated {
-		return st.step.number
+	switch {
+	case st.pass.evaluating:
+		return st.pass.version
+	case st.Updated:
+		return st.pass.step
 	}
-	return st.step.number - 1
+	return st.pass.step - 1
 }
 
 // stateAllows reports whether the stage's model is at the right version and, for an update, may leave it.
@@ -68,12 +71,17 @@ func (c *Controller) stateAllows(st *stage) bool {
 	case c.owesCheckpoint(t.version) && !c.saving.hasSaved(t):
 		return false
 	}
-	for _, s := range c.steps {
-		if s.number == t.version && slices.ContainsFunc(s.stages, func(earlier *stage) bool { return earlier.Model == st.Model && !earlier.done }) {
-			return false
-		}
+	return !slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, t.neededBy) })
+}
+
+// neededBy reports whether a pass other than the next step's own has work left that needs the trainer's state as it is.
+func (t *trainer) neededBy(p *pass) bool {
+	if p.evaluating {
+		return p.version == t.version && p.needs(func(m *pipeline.PlannedModel) bool {
+			return m.Name == t.model.Name || m.OwnChannel && m.WeightsFrom == t.model.Name
+		})
 	}
-	return true
+	return p.step == t.version && p.needs(func(m *pipeline.PlannedModel) bool { return m.Name == t.model.Name })
 }
 
 // readState runs a hook on all of a trainer's ranks, at one version of its state, if it can run now.
@@ -94,7 +102,7 @@ func (c *Controller) readState(t *trainer, j *job, version int64, name string, p
 
 // finish ends the run once its last step is committed and saved, and its weights are hashed.
 func (c *Controller) finish() {
-	if c.run.Step < c.plan.Steps {
+	if c.run.Step < c.finalStep() {
 		c.completePause()
 		return
 	}

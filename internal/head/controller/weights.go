@@ -37,12 +37,19 @@ func (c *Controller) versionFor(trainer string, step int64) int64 {
 // lastUse returns the last step that samples from a version.
 func (c *Controller) lastUse(version int64) int64 { return version + 1 + c.plan.MaxStaleness }
 
-// weightsFor returns the weights that a model needs for a step, or nil if it keeps its own.
-func (c *Controller) weightsFor(model *pipeline.PlannedModel, step int64) *rpc.WeightVersion {
-	if model.WeightsFrom == "" {
+func (c *Controller) weightVersion(model *pipeline.PlannedModel, version int64) *rpc.WeightVersion {
+	return &rpc.WeightVersion{Model: model.WeightsFrom, Attempt: c.run.Attempt, Step: version}
+}
+
+// weightsFor returns the weights that a model needs for a pass, or nil if it keeps its own. An evaluation's are never stale.
+func (c *Controller) weightsFor(model *pipeline.PlannedModel, p *pass) *rpc.WeightVersion {
+	switch {
+	case model.WeightsFrom == "":
 		return nil
+	case p.evaluating:
+		return c.weightVersion(model, p.version)
 	}
-	return &rpc.WeightVersion{Model: model.WeightsFrom, Attempt: c.run.Attempt, Step: c.versionFor(model.WeightsFrom, step)}
+	return c.weightVersion(model, c.versionFor(model.WeightsFrom, p.step))
 }
 
 // publishWeights puts every version that a step still needs into the stores.
@@ -51,9 +58,12 @@ func (c *Controller) publishWeights() {
 		if !t.publishes {
 			continue
 		}
-		oldest := c.versionFor(t.model.Name, c.run.Step+1)
+		oldest, newest := c.versionFor(t.model.Name, c.run.Step+1), c.plan.Steps-1
+		if c.plan.Evaluation != nil && c.run.Step < c.plan.Steps {
+			newest++
+		}
 		maps.DeleteFunc(t.published, func(version int64, _ *publication) bool { return version < oldest })
-		for version := oldest; version <= min(t.version, c.plan.Steps-1); version++ {
+		for version := oldest; version <= min(t.version, newest); version++ {
 			if t.published[version] == nil {
 				t.published[version] = &publication{}
 			}
@@ -109,6 +119,7 @@ func importStage(model *pipeline.PlannedModel) string { return "import " + model
 func (c *Controller) importWeights(g *group, want *rpc.WeightVersion) {
 	p := c.trainer(want.Model).published[want.Step]
 	key := keyFor(g, want.Step, importStage(g.model), seed.Mix(0, uint64(want.Attempt)))
+	g.draining = g.draining || p.available() && g.inFlight > 0
 	if !p.available() || !c.due(&g.importing) || !c.inHand(g, key) && !c.claim(&g.importing, weightsOnly, g) || g.inFlight > 0 || !c.accepts(g, key) {
 		return
 	}

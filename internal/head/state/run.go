@@ -185,6 +185,7 @@ const (
 	EventCheckpoint = "checkpoint"
 	EventMoved      = "moved"
 	EventLeader     = "leader"
+	EventDeadline   = "deadline"
 	EventWarning    = "warning"
 	EventEnded      = "ended"
 )

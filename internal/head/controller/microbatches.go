@@ -1,0 +1,224 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/batching"
+)
+
+// Which rows share a call must not depend on timing. So rows are dealt out and
+// cut by count before any input exists, and cut by tokens strictly in order.
+
+// queuedCallsPerSlot is how finely a queue is cut if the stage gives no budget.
+const queuedCallsPerSlot = 8
+
+// piece is some of one replica's rows, within the row budget.
+type piece struct {
+	home int
+	// units are the sets of rows that the method's scope keeps together. The first ready of them have all of their inputs.
+	units [][]int
+	ready int
+}
+
+// microBatch is one replica's rows in one call.
+type microBatch struct {
+	positions []int
+	tokens    int
+}
+
+// streams reports whether the stage may begin before all of its inputs exist.
+// One that shares GPUs does not, since it would have them swapped back and forth.
+func (st *stage) streams() bool {
+	return !st.model.Collective && st.Route.Kind != batching.Balanced && st.Method.Scope != spec.BatchScope && st.model.Colocate == ""
+}
+
+// cut makes the tasks whose inputs exist.
+func (st *stage) cut() error {
+	if !st.dealt {
+		if err := st.deal(); err != nil || !st.dealt {
+			return err
+		}
+		if st.model.Collective {
+			return st.cutInStep()
+		}
+	}
+	var err error
+	st.pieces = slices.DeleteFunc(st.pieces, func(p *piece) bool {
+		var batches []microBatch
+		if err == nil {
+			batches, err = st.pack(p)
+		}
+		for i := 0; i < len(batches) && err == nil; i++ {
+			err = st.addTask(p.home, batches[i:i+1])
+		}
+		return len(p.units) == 0
+	})
+	return err
+}
+
+func (st *stage) addTask(home int, batches []microBatch) error {
+	t, err := newTask(st, home, batches)
+	if err == nil {
+		st.add(t)
+	}
+	return err
+}
+
+func (st *stage) deal() error {
+	positions, ready := st.rowsToDeal()
+	if st.dealt = ready; !ready {
+		return nil
+	}
+	view, err := batching.NewView(batching.Segment{}, st.set.rowsAt(positions), nil)
+	if st.Route.Kind == batching.Balanced && len(positions) > 0 {
+		view, err = (&input{stage: st}).join(positions)
+	}
+	parts, budget := st.pass.plan.Parts(st.PlannedStage), st.MicroBatchRows
+	if st.Queued {
+		if calls := parts * max(st.model.Actor.Concurrency, 1) * queuedCallsPerSlot; budget == 0 && st.MicroBatchTokens == 0 && st.Method.Scope != spec.BatchScope {
+			budget = (len(positions) + calls - 1) / calls
+		}
+		parts = 1
+	}
+	if err != nil || len(positions) == 0 {
+		return err
+	}
+	shares, err := batching.Assign(view, st.Route, parts)
+	for home, share := range shares {
+		for i, at := range share {
+			share[i] = positions[at]
+		}
+		rows := budget + 1
+		for _, unit := range st.units(share) {
+			if rows += len(unit); rows > budget && (budget > 0 || len(st.pieces) == 0 || st.pieces[len(st.pieces)-1].home != home) {
+				st.pieces, rows = append(st.pieces, &piece{home: home}), len(unit)
+			}
+			last := st.pieces[len(st.pieces)-1]
+			last.units = append(last.units, unit)
+		}
+	}
+	return err
+}
+
+// rowsToDeal returns all rows if the stage streams, and otherwise those that it gets, once that is known.
+func (st *stage) rowsToDeal() (positions []int, ready bool) {
+	if st.streams() {
+		return positionsUpTo(st.set.Len()), true
+	}
+	// An update also waits for work on rows that it does not get, which may need the state that it replaces.
+	if st.Method.Mutates && slices.ContainsFunc(st.After, func(index int) bool { return !st.pass.finished(index) }) {
+		return nil, false
+	}
+	for ; st.resolved < st.set.Len(); st.resolved++ {
+		if settled, _ := st.gate(st.resolved); !settled {
+			return nil, false
+		}
+	}
+	return st.admit(positionsUpTo(st.set.Len())), true
+}
+
+// admit keeps the rows that the stage gets, and settles the others.
+func (st *stage) admit(positions []int) []int {
+	return slices.DeleteFunc(positions, func(position int) bool {
+		_, gets := st.gate(position)
+		if !gets && st.cells[position].pending() {
+			st.settle(position, absent)
+		}
+		return !gets
+	})
+}
+
+func (st *stage) units(positions []int) [][]int {
+	switch {
+	case len(positions) == 0:
+		return nil
+	case st.Method.Scope == spec.BatchScope:
+		return [][]int{positions}
+	case !st.Route.WholeGroups:
+		return slices.Collect(slices.Chunk(positions, 1))
+	}
+	groups := st.set.rowsAt(positions).ByGroup()
+	for _, members := range groups {
+		for i, at := range members {
+			members[i] = positions[at]
+		}
+	}
+	return groups
+}
+
+// pack takes the micro-batches that are complete off the front of a piece.
+func (st *stage) pack(p *piece) (batches []microBatch, err error) {
+	before := p.ready
+	for p.ready < len(p.units) && !slices.ContainsFunc(p.units[p.ready], func(position int) bool { settled, _ := st.gate(position); return !settled }) {
+		p.units[p.ready] = st.admit(p.units[p.ready])
+		p.ready++
+	}
+	whole := p.ready == len(p.units)
+	if p.ready == before || !whole && st.MicroBatchTokens == 0 {
+		return nil, nil
+	}
+	tokens, err := st.tokens(slices.Concat(p.units[:p.ready]...))
+	if err != nil {
+		return nil, err
+	}
+	var open microBatch
+	taken := 0
+	for i, unit := range p.units[:p.ready] {
+		size := 0
+		for range unit {
+			size, tokens = size+tokens[0], tokens[1:]
+		}
+		if len(open.positions) > 0 && st.MicroBatchTokens > 0 && open.tokens+size > st.MicroBatchTokens {
+			batches, open, taken = append(batches, open), microBatch{}, i
+		}
+		open.positions, open.tokens = append(open.positions, unit...), open.tokens+size
+	}
+	if whole {
+		if taken = len(p.units); len(open.positions) > 0 {
+			batches = append(batches, open)
+		}
+	}
+	p.units, p.ready = p.units[taken:], p.ready-taken
+	return batches, nil
+}
+
+func (st *stage) tokens(positions []int) ([]int, error) {
+	if len(positions) == 0 || st.MicroBatchTokens == 0 && (!st.Queued || len(st.Route.By) == 0) {
+		return make([]int, len(positions)), nil
+	}
+	view, err := (&input{stage: st}).join(positions)
+	if err != nil {
+		return nil, err
+	}
+	return batching.Tokens(view, st.Route.By)
+}
+
+// cutInStep gives all replicas of a collective equally many calls. An update is called even without rows, to keep count of steps.
+func (st *stage) cutInStep() error {
+	var calls [][]microBatch
+	if st.Method.Mutates {
+		calls = append(calls, make([]microBatch, st.model.Replicas))
+	}
+	made := make([]int, st.model.Replicas)
+	for _, p := range st.pieces {
+		batches, err := st.pack(p)
+		if err != nil {
+			return err
+		}
+		for _, batch := range batches {
+			if made[p.home] == len(calls) {
+				calls = append(calls, make([]microBatch, st.model.Replicas))
+			}
+			calls[made[p.home]][p.home] = batch
+			made[p.home]++
+		}
+	}
+	st.pieces = nil
+	for _, batches := range calls {
+		if err := st.addTask(0, batches); err != nil {
+			return err
+		}
+	}
+	return nil
+}
