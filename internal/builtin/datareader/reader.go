@@ -4,155 +4,179 @@ package datareader
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/builtin/datareader/formats"
+	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
 
 // recordColumn carries the row count when no other column is delivered.
 const recordColumn = "__record__"
 
-// record holds one row's values as JSON, whatever the file's format.
-type record = map[string]json.RawMessage
-
-// format is a data file in one of the formats. It knows nothing of columns.
-type format interface {
-	// scan visits all records in order, once. A mistake in the file is a *lineError.
-	scan(ctx context.Context, visit func(line int, r record) error) error
-	// read returns a record that scan has visited, counted from 0.
-	read(index int) (record, error)
-}
-
-// lineError is a mistake in the data.
-type lineError struct {
-	line    int
-	message string
-}
-
-func (e *lineError) Error() string { return fmt.Sprintf("%d: %s", e.line, e.message) }
-
-func lineErrorf(line int, format string, args ...any) error {
-	return &lineError{line, fmt.Sprintf(format, args...)}
-}
-
-// Reader checks a whole data file once, and then reads records by number.
+// Reader checks all of a dataset's files once, and then reads records by number.
 //
 //callboard:actor name=data-reader
 type Reader struct {
-	Paths                  []string `callboard:"required"`
-	Format, Separator, Key string
-	Mapping                map[string]string
+	// Paths are files, folders or patterns.
+	Paths []string `callboard:"required"`
+	// Format and Separator are found out where they are empty.
+	Format, Separator string
+	// Mapping gives a column the value at a path in the record.
+	Mapping map[string]string
+	// Key names this data in the pipeline file.
+	Key string
 	// Columns are what the stages want, in the types that they declare.
 	Columns []spec.Column
-	// AllColumns delivers the file's other columns too.
+	// AllColumns delivers the data's other columns too.
 	AllColumns bool
 
-	file      *os.File
-	format    format
+	mapping   mapping
+	shelf     shelf
 	info      Info
-	delivered []spec.Column
+	delivered []column
 }
 
-// Info describes a data file.
+// Info describes a dataset.
 type Info struct {
 	Records int64 `json:"records"`
-	// Columns has every top-level key, in the type in which it would be delivered.
+	// Columns has every top-level key and mapped column. Those that are delivered have the type given here.
 	Columns []spec.Column `json:"columns"`
 }
 
-// Setup opens the file and checks every record.
-func (r *Reader) Setup(ctx context.Context) (err error) {
-	if r.file, err = r.open(actor.Locate(ctx, r.Paths[0])); err != nil {
-		return err
+// Setup finds the files and checks every record.
+func (r *Reader) Setup(ctx context.Context) error {
+	r.Key = cmp.Or(r.Key, "data")
+	r.mapping = mapping{key: r.Key, paths: r.Mapping}
+	err := r.survey(ctx)
+	if err != nil {
+		_ = r.shelf.close() // nothing in it is wanted
 	}
-	defer func() {
-		if err != nil {
-			_ = r.file.Close()
+	if _, ok := errors.AsType[*formats.Mistake](err); ok {
+		return actor.Invalid(err)
+	}
+	return err
+}
+
+func (r *Reader) survey(ctx context.Context) error {
+	names, err := r.findFiles(ctx)
+	if err != nil {
+		return actor.Invalid(err)
+	}
+	s := newSurvey(r.Columns, r.AllColumns, r.mapping)
+	for _, name := range names {
+		if err := r.scan(ctx, name, s); err != nil {
+			return err
 		}
-	}()
-	r.format = &jsonLines{file: r.file}
-	s := newSurvey(r.Columns, r.AllColumns)
-	err = r.format.scan(ctx, s.add)
-	if mistake, ok := errors.AsType[*lineError](err); ok {
-		return actor.Invalid(fmt.Errorf("%s:%w", r.Paths[0], mistake))
-	} else if err != nil {
-		return fmt.Errorf("reading %s: %w", r.Paths[0], err)
 	}
 	if s.records == 0 {
-		return actor.Invalid(fmt.Errorf("%s has no records; put one JSON object on each line", r.Paths[0]))
+		return actor.Invalid(fmt.Errorf("%s has no records; it needs a JSON object for each, or rows below a line of column names", strings.Join(r.Paths, ", ")))
 	}
-	r.info = Info{Records: s.records, Columns: s.columns()}
-	for _, column := range r.info.Columns {
-		if _, wanted := s.wanted[column.Name]; wanted || r.AllColumns {
+	r.info.Records = s.records
+	for _, column := range s.columns() {
+		if r.info.Columns = append(r.info.Columns, column.Column); s.delivers(column.Name) {
 			r.delivered = append(r.delivered, column)
 		}
 	}
-	return nil
+	return s.checkPaths()
 }
 
-func (r *Reader) open(path string) (*os.File, error) {
-	// Opening a pipe would wait for a writer.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, actor.Invalid(fmt.Errorf("%s is not a regular file; name a JSON Lines file", r.Paths[0]))
-	}
-	file, err := os.Open(path)
+func (r *Reader) scan(ctx context.Context, name string, s *survey) error {
+	file, err := os.Open(actor.Locate(ctx, name))
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, actor.Invalid(fmt.Errorf("cannot open %s: %w; check data.path, and that workers can see it", r.Paths[0], failure.Err))
+		return actor.Invalid(r.cannotOpen(name, failure.Err))
 	}
-	return file, err
+	options := formats.Options{Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Wanted: slices.Sorted(maps.Values(r.Mapping))}
+	for _, column := range s.order {
+		options.Wanted = append(options.Wanted, r.mapping.pathOf(column))
+	}
+	columns, inPlace := row{}, false
+	var kept []byte
+	err = formats.Scan(file, options, func(record formats.Record) error {
+		clear(columns)
+		if err := r.mapping.fill(columns, record.Object); err != nil {
+			return record.Place.Errorf("%v", err)
+		}
+		if err := cmp.Or(ctx.Err(), s.add(record, columns)); err != nil {
+			return err
+		}
+		if !inPlace && record.Offset >= 0 && len(r.shelf.sources) < maxOpenFiles {
+			r.shelf.sources, inPlace = append(r.shelf.sources, source{name, file}), true
+		}
+		if inPlace {
+			return r.shelf.note(record.Object, record.Offset)
+		}
+		kept = append(kept[:0], '{')
+		for key, v := range columns {
+			if s.delivers(key) {
+				kept = append(value.AppendKey(kept, key), v...)
+			}
+		}
+		kept = append(kept, '}')
+		return r.shelf.copy(kept)
+	})
+	if !inPlace {
+		_ = file.Close() // it was only read
+	}
+	return cmp.Or(err, s.endFile())
 }
 
-// Close closes the file.
-func (r *Reader) Close(context.Context) error { return r.file.Close() }
+// Close closes the files.
+func (r *Reader) Close(context.Context) error { return r.shelf.close() }
 
-// Inspect describes the file.
+// Inspect describes the data.
 //
 //callboard:method values
 func (r *Reader) Inspect(context.Context) (Info, error) { return r.info, nil }
 
-// Read returns the records with these numbers, which count from 0 and may repeat.
+// Read returns the records with these numbers, which count from 0 across the files and may repeat.
 func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, error) {
-	rows := make([]record, len(records))
-	for i, number := range records {
-		if number < 0 || number >= r.info.Records {
-			return nil, fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Paths[0])
+	values, current := make([][]value.Value, len(r.delivered)), row{}
+	for _, number := range records {
+		if err := r.load(number, current); err != nil {
+			return nil, err
 		}
-		var err error
-		if rows[i], err = r.format.read(int(number)); err != nil {
-			return nil, r.changed(err)
+		for i, column := range r.delivered {
+			v := current[column.Name]
+			if column.settle != nil {
+				v = column.settle(v)
+			}
+			values[i] = append(values[i], v)
 		}
 	}
 	if len(r.delivered) == 0 {
 		return batching.New(map[string]batching.Column{recordColumn: batching.FromScalars(records)})
 	}
-	var keys []string
-	for _, column := range r.delivered {
-		keys = append(keys, column.Name)
-	}
-	values, err := batching.ToColumns(rows, batching.RecordOptions{Keys: keys})
-	if err != nil {
-		return nil, err
-	}
-	columns := make(map[string]batching.Column, len(keys))
-	for _, column := range r.delivered {
-		if columns[column.Name], err = toColumn(column.Type, values[column.Name]); err != nil {
-			return nil, r.changed(fmt.Errorf("%q %w", column.Name, err))
+	columns := make(map[string]batching.Column, len(r.delivered))
+	for i, column := range r.delivered {
+		var err error
+		if columns[column.Name], err = toColumn(column.Type, values[i]); err != nil {
+			return nil, fmt.Errorf("%q %w", column.Name, err)
 		}
 	}
 	return batching.New(columns)
 }
 
-// changed explains an error in what Setup had found sound.
-func (r *Reader) changed(err error) error {
-	if _, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("reading %s: %w", r.Paths[0], err)
+func (r *Reader) load(number int64, into row) error {
+	if number < 0 || number >= r.info.Records {
+		return fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Key)
 	}
-	return actor.Invalid(fmt.Errorf("%s has changed since the run began (%w); leave it alone while a run reads it", r.Paths[0], err))
+	object, copied, err := r.shelf.get(number)
+	if err != nil {
+		return err
+	}
+	if clear(into); copied {
+		return mapping{}.fill(into, object) // a copy is mapped already
+	}
+	return r.mapping.fill(into, object)
 }

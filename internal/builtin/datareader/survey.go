@@ -1,36 +1,37 @@
 package datareader
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/builtin/datareader/formats"
+	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
-
-const maxKeys = 10_000
 
 // survey checks records against the wanted columns, and infers the types that those leave open.
 type survey struct {
+	mapping    mapping
 	wanted     map[string]*wantedColumn
 	order      []string
 	allColumns bool
 	keys       map[string]*keyStats
 	records    int64
+	// first is kept for suggestions.
+	first formats.Record
 }
 
 type wantedColumn struct {
 	spec.Column
-	// These are the first lines with and without the key, or 0.
-	presentAt, absentAt int
+	// These are the first records with and without the key.
+	presentAt, absentAt formats.Place
 }
 
-func newSurvey(wanted []spec.Column, allColumns bool) *survey {
-	s := &survey{wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns}
+func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
+	s := &survey{mapping: m, wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns}
 	for _, column := range wanted {
 		earlier := s.wanted[column.Name]
 		if earlier == nil {
@@ -46,58 +47,73 @@ func newSurvey(wanted []spec.Column, allColumns bool) *survey {
 	return s
 }
 
-func (s *survey) add(line int, r record) error {
-	s.records++
-	for key, value := range r {
+func (s *survey) delivers(name string) bool { return s.allColumns || s.wanted[name] != nil }
+
+// add checks a record, whose columns are given too.
+func (s *survey) add(record formats.Record, columns row) error {
+	at := record.Place
+	if s.records++; s.records == 1 {
+		s.first = formats.Record{Object: slices.Clone(record.Object), Place: at}
+		if err := s.checkLayout(columns); err != nil {
+			return err
+		}
+	}
+	for key, v := range columns {
 		if s.keys[key] == nil {
-			if len(s.keys) == maxKeys {
-				return lineErrorf(line, "the file passes the limit of %d different keys; nest those that vary under one", maxKeys)
+			if len(s.keys) == formats.MaxColumns {
+				return at.Errorf("the data passes the limit of %d different keys; nest those that vary under one", formats.MaxColumns)
 			}
 			if _, err := batching.New(map[string]batching.Column{key: batching.FromStrings(nil)}); err != nil && s.allColumns {
-				return lineErrorf(line, "%v; rename the key", err)
+				return at.Errorf("%v; rename the key", err)
 			}
 			s.keys[key] = new(keyStats)
 		}
-		s.keys[key].add(value)
+		s.keys[key].add(at, v)
 	}
 	for _, name := range s.order {
-		if err := s.wanted[name].check(line, r[name]); err != nil {
+		if err := s.check(s.wanted[name], at, columns[name]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *wantedColumn) check(line int, value json.RawMessage) error {
-	if value == nil {
-		w.absentAt = cmp.Or(w.absentAt, line)
+func (s *survey) check(w *wantedColumn, at formats.Place, v value.Value) error {
+	if v == nil {
+		w.absentAt = cmp.Or(w.absentAt, at)
 	} else {
-		w.presentAt = cmp.Or(w.presentAt, line)
+		w.presentAt = cmp.Or(w.presentAt, at)
 	}
 	nullable := w.Optional && (w.Kind == "" || w.Kind == batching.JSON)
-	if w.absentAt > 0 && w.presentAt > 0 && !nullable {
-		return lineErrorf(w.absentAt, "the key %q is missing, though line %d has it; add it, or remove the line", w.Name, w.presentAt)
+	if w.absentAt.File != "" && w.presentAt.File != "" && !nullable {
+		return w.absentAt.Errorf("%q is missing, though %s has it; add it, or remove the record", s.mapping.pathOf(w.Name), w.presentAt)
 	}
-	if value == nil || w.Kind == "" {
+	if v == nil || w.Kind == "" || w.Kind == batching.JSON {
 		return nil
 	}
-	if w.AnyShape {
-		w.adoptShape(value)
+	var err error
+	if typ := w.Type; !isNumeric(typ) {
+		_, err = toText(v, typ)
+	} else {
+		w.adoptShape(v)
+		typ.Shape, typ.DType = w.Shape, cmp.Or(typ.DType, batching.F64)
+		_, err = numberColumn(typ, []value.Value{v})
 	}
-	typ := w.Type
-	if isNumeric(typ) {
-		typ.DType = cmp.Or(typ.DType, batching.F64)
-	}
-	if _, err := toColumn(typ, []json.RawMessage{value}); err != nil {
-		return lineErrorf(line, "%q %v", w.Name, err)
+	path := s.mapping.pathOf(w.Name)
+	if nested, ok := errors.AsType[*partError](err); ok && nested.part != "" {
+		return at.Errorf("%q %v, or read a part of it with %s", path, err, s.mapping.advise(map[string]string{w.Name: path + "." + nested.part}))
+	} else if err != nil {
+		return at.Errorf("%q %v", path, err)
 	}
 	return nil
 }
 
 // adoptShape fixes an open shape by the first value that shows one.
-func (w *wantedColumn) adoptShape(value json.RawMessage) {
-	shape := shapeOf(decodeExact(value))
-	switch {
+func (w *wantedColumn) adoptShape(v value.Value) {
+	if !w.AnyShape {
+		return
+	}
+	switch shape := shapeOf(listOf(v)); {
 	case w.Kind == batching.Dense:
 		w.Shape, w.AnyShape = shape, false
 	case len(shape) > 0 && shape[0] > 0:
@@ -105,110 +121,41 @@ func (w *wantedColumn) adoptShape(value json.RawMessage) {
 	}
 }
 
-// columns returns every key with the type in which it is delivered.
-func (s *survey) columns() []spec.Column {
-	columns := make([]spec.Column, 0, len(s.keys))
+func (s *survey) endFile() (first error) {
 	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
-		typ := s.keys[name].infer(s.records)
-		if w := s.wanted[name]; w != nil && w.Kind != "" {
-			inferred := cmp.Or(typ.DType, batching.F64)
-			if typ = w.Type; isNumeric(typ) {
-				typ.DType = cmp.Or(typ.DType, inferred)
-			}
+		if err := s.keys[name].endFile(s.mapping.pathOf(name)); first == nil && s.wanted[name] != nil && isNumeric(s.wanted[name].Type) {
+			first = err
 		}
-		columns = append(columns, spec.Column{Name: name, Type: typ})
+	}
+	return first
+}
+
+// column is a key with the type in which it is delivered.
+type column struct {
+	spec.Column
+	// settle, if set, decides what a value is where no stage has said so.
+	settle func(value.Value) value.Value
+}
+
+func (s *survey) columns() []column {
+	columns := make([]column, 0, len(s.keys))
+	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
+		stats := s.keys[name]
+		c := column{spec.Column{Name: name, Type: stats.infer(s.records)}, value.Value.Typed}
+		switch w := s.wanted[name]; {
+		case w != nil && w.Kind == batching.JSON:
+			if c.Type = w.Type; stats.isText() {
+				c.settle = cellAsText
+			}
+		case w != nil && w.Kind != "":
+			inferred := cmp.Or(c.DType, batching.F64)
+			if c.Type, c.settle = w.Type, nil; isNumeric(c.Type) {
+				c.DType = cmp.Or(c.DType, inferred)
+			}
+		case stats.isText():
+			c.settle = asText
+		}
+		columns = append(columns, c)
 	}
 	return columns
-}
-
-// valueKinds is a set of the kinds of JSON value.
-type valueKinds uint8
-
-const (
-	text valueKinds = 1 << iota
-	boolean
-	// smallInteger is exact as a float64 too, and bigInteger only as an int64.
-	smallInteger
-	bigInteger
-	fractional
-	list
-	other
-)
-
-// keyStats is what a key's values have been.
-type keyStats struct {
-	records       int64
-	values, items valueKinds
-}
-
-func (k *keyStats) add(value json.RawMessage) {
-	k.records++
-	kind := kindOf(value)
-	k.values |= kind
-	if kind != list {
-		return
-	}
-	// A comma splits only a flat list rightly, but any other shows itself in its first odd item.
-	for item := range bytes.SplitSeq(value[1:len(value)-1], []byte(",")) {
-		if k.items&(text|list|other) != 0 {
-			return
-		}
-		if item = bytes.TrimSpace(item); len(item) > 0 {
-			k.items |= kindOf(item)
-		}
-	}
-}
-
-func kindOf(value []byte) valueKinds {
-	switch value[0] {
-	case '"':
-		return text
-	case 't', 'f':
-		return boolean
-	case '[':
-		return list
-	case '{', 'n':
-		return other
-	}
-	if bytes.ContainsAny(value, ".eE") {
-		if _, err := strconv.ParseFloat(string(value), 64); err != nil {
-			return other
-		}
-		return fractional
-	}
-	switch n, err := strconv.ParseInt(string(value), 10, 64); {
-	case err != nil:
-		return other
-	case n > 1<<53 || n < -1<<53:
-		return bigInteger
-	}
-	return smallInteger
-}
-
-// dtype returns the element type that holds all these kinds exactly, if there is one.
-func (k valueKinds) dtype() batching.DType {
-	switch {
-	case k == 0:
-		return ""
-	case k == boolean:
-		return batching.Bool
-	case k&^(smallInteger|bigInteger) == 0:
-		return batching.I64
-	case k&^(smallInteger|fractional) == 0:
-		return batching.F64
-	}
-	return ""
-}
-
-func (k *keyStats) infer(records int64) batching.Type {
-	switch {
-	case k.records < records:
-	case k.values == text:
-		return batching.Type{Kind: batching.String}
-	case k.values.dtype() != "":
-		return batching.Type{Kind: batching.Dense, DType: k.values.dtype()}
-	case k.values == list && k.items.dtype() != "":
-		return batching.Type{Kind: batching.Ragged, DType: k.items.dtype()}
-	}
-	return batching.Type{Kind: batching.JSON}
 }
