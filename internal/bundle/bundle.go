@@ -86,6 +86,29 @@ func (b *Builder) AddSmall(root string) error {
 	})
 }
 
+// AddData ships a dataset's small files. If they are many, it ships links alone.
+func (b *Builder) AddData(paths []string) {
+	var small []string
+	var total int64
+	for _, path := range paths {
+		b.add(path, false)
+		switch info, _ := os.Stat(path); {
+		case info == nil || !info.Mode().IsRegular(): // the reader says what is wrong with it
+		case info.Size() > MaxFileBytes:
+			b.Skipped = append(b.Skipped, path)
+		default:
+			small, total = append(small, path), total+info.Size()
+		}
+	}
+	for _, path := range small {
+		if total > maxFolderBytes || b.holdsSecret(path) {
+			b.Skipped = append(b.Skipped, path)
+		} else {
+			b.add(path, true)
+		}
+	}
+}
+
 func (b *Builder) holdsSecret(path string) bool {
 	content, _ := os.ReadFile(path) // Pack reports a file that cannot be read
 	return slices.ContainsFunc(b.Secrets, func(secret []byte) bool { return len(secret) > 0 && bytes.Contains(content, secret) })

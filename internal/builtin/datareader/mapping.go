@@ -54,7 +54,9 @@ func (m mapping) advise(added map[string]string) string {
 }
 
 func yamlText(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r) }) {
+	if strings.ContainsFunc(text, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
+	}) {
 		return strconv.Quote(text)
 	}
 	return text
@@ -84,7 +86,9 @@ func (s *survey) checkLayout(columns row) error {
 			}
 		// A reward function with ground_truth=None would do without, and score nonsense.
 		case !optional || name == "answer" && object.Lookup(verlAnswer) != nil:
-			if path := findElsewhere(object, name); path != "" {
+			if path := findElsewhere(object, name); s.mapping.paths[path] == name {
+				return s.noSuchPath(path)
+			} else if path != "" {
 				found[name], missing, paths = path, append(missing, strconv.Quote(name)), append(paths, strconv.Quote(path))
 			}
 		}

@@ -3,15 +3,18 @@ package datareader
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/builtin/datareader/formats"
 	"github.com/callboard/callboard/internal/callctx"
 	"github.com/callboard/callboard/internal/wire"
 )
@@ -36,21 +39,48 @@ func lines(values ...string) string {
 	return file.String()
 }
 
-func openPath(ctx context.Context, t *testing.T, path string, all bool, columns ...spec.Column) (*Reader, error) {
-	r, err := actortest.New[Reader](ctx, map[string]any{"paths": []string{path}, "columns": columns, "all_columns": all})
+func openIn(ctx context.Context, t testing.TB, config map[string]any) (*Reader, error) {
+	r, err := actortest.New[Reader](ctx, config)
 	if err == nil {
 		t.Cleanup(func() { _ = r.Close(ctx) })
 	}
 	return r, err
 }
 
+// write makes files, given as a name and its content in turn, and returns their folder.
+func write(t testing.TB, files ...string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for file := range slices.Chunk(files, 2) {
+		path := filepath.Join(dir, file[0])
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(file[1]), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+func openConfig(t testing.TB, config map[string]any) (*Reader, error) {
+	return openIn(actortest.Context(t.Context(), actortest.Options{}), t, config)
+}
+
+func requireMistake(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid || !strings.Contains(err.Error(), part) {
+			t.Errorf("got %v, want a mistake with %q", err, part)
+		}
+	}
+}
+
 func open(t *testing.T, content string, all bool, columns ...spec.Column) (*Reader, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "d.jsonl")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return openPath(actortest.Context(t.Context(), actortest.Options{}), t, path, all, columns...)
+	return openAs(t, "d.jsonl", content, all, columns...)
+}
+
+func openAs(t *testing.T, name, content string, all bool, columns ...spec.Column) (*Reader, error) {
+	t.Helper()
+	return openConfig(t, map[string]any{"paths": []string{filepath.Join(write(t, name, content), name)}, "columns": columns, "all_columns": all})
 }
 
 // read shows each column's type and values, and checks the type against Inspect's.
@@ -101,10 +131,18 @@ func TestTypes(t *testing.T) {
 		{inferred, lines(`[1, "2,3"]`, `[[1,2]]`), `json: [1,"2,3"] [[1,2]]`},
 		{inferred, lines(`{"b": "<", "a": 1.50}`, `null`), `json: {"b":"<","a":1.50} null`},
 		{inferred, lines(``, `1`), `json: null 1`},
-		{inferred, lines(`1`, `"1"`), `json: 1 "1"`},
+		{inferred, lines(`1.50`, `"1/2"`), `string: "1.50" "1/2"`},
+		{inferred, lines(`1`, `null`, `"a"`), `json: "1" null`},
+		{inferred, lines(`"a"`, `NaN`), `json: "a" null`},
+		{inferred, lines(`NaN`, `"-Inf"`, `1`), `f64: "NaN" "-Inf"`},
+		{inferred, lines(`"NaN"`, `"NaN"`), `string: "NaN" "NaN"`},
+		{inferred, lines(`{"NaN": -Infinity}`, `[NaN]`), `json: {"NaN":"-Inf"} ["NaN"]`},
 
 		{want("", ""), lines(`1`, `2`), `i64: 1 2`},
 		{want(batching.String, ""), lines(`18.50`, `"a\nb"`), `string: "18.50" "a\nb"`},
+		{want(batching.String, ""), lines(`[{"role": "user", "content": "a"}]`, `[{"role": "user", "content": [{"type": "text", "text": "b"}]}]`), `string: "a" "b"`},
+		{want("", ""), lines(`[{"role": "user", "content": "a"}]`, `"b"`), `json: [{"role":"user","content":"a"}] "b"`},
+		{want(batching.Dense, batching.F32), lines(`"0.5"`, `Infinity`), `f32: 0.5 "+Inf"`},
 		{want(batching.Bytes, ""), lines(`"hi"`, `""`), `bytes: "aGk=" ""`},
 		{want(batching.JSON, ""), lines(`1`, `2`), `json: 1 2`},
 		{optional(want(batching.JSON, "")), lines(``, `2`), `json: null 2`},
@@ -135,7 +173,7 @@ func TestTypes(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	text := want(batching.String, "")
 	var manyKeys strings.Builder
-	for i := range maxKeys + 1 {
+	for i := range formats.MaxColumns + 1 {
 		fmt.Fprintf(&manyKeys, "{\"k%d\": 0}\n", i)
 	}
 	for _, c := range []struct {
@@ -143,28 +181,42 @@ func TestMistakes(t *testing.T) {
 		file   string
 		want   string
 	}{
-		{text, "", " has no records"},
+		{text, "", ": the file is empty"},
 		{text, "\ufeff\r\n \n", " has no records"},
-		{text, lines(`"a"`) + "\n" + `{"x": "b`, ":3: broken JSON at character 8 (unexpected end of JSON input); each record must be whole"},
-		{text, `{"x": 1}{"x": 2}`, ":1: broken JSON at character 9 (invalid character '{' after top-level value); put one object on each line"},
-		{text, "{}\r{}\r", "with LF or CRLF line ends"},
-		{text, `{"x": 1, }`, "remove the comma"},
+		{text, "[]", " has no records"},
+		{text, lines(`"a"`) + "\n" + `{"x": "b`, ":3: broken JSON after `{\"x\": \"` (unexpected end"},
+		{text, lines(`1`) + "{\"x\": 2\n" + lines(`3`), ":2: broken JSON"},
+		{text, "[\r\n{\r\n\"x\": 1\r\n},\r\n{\r\n\"x\": 2\r\n\"y\": 3}]", ":7: broken JSON"},
+		{text, "[" + lines(`1`), ":2: the file ends before its array does"},
+		{text, `{"x": 1, }`, "remove the last comma"},
 		{text, `{'x': 1}`, "json.dumps"},
-		{text, lines(`NaN`), `the string "NaN"`},
-		{text, "[\n" + lines(`1`), ":1: the line starts a JSON array"},
-		{text, "x,y\n1,2\n", `:1: the line is not a JSON object, but starts with "x,y"`},
-		{text, "null\n", ":1: the line is not a JSON object"},
-		{text, lines(`1`, "\"caf\xe9\""), ":2: the line is not UTF-8"},
-		{text, "{\x00}\x00", ":1: the line is not UTF-8"},
-		{text, lines(`1`) + strings.Repeat("x", maxLineBytes+3), ":2: the line is over the limit of 64 MiB"},
-		{text, manyKeys.String(), ":10001: the file passes the limit of 10000 different keys"},
+		{text, `{"x": 1, "x": 2}`, `:1: the record has the key "x" twice`},
+		{text, `{NaN: 1}`, "broken JSON"},
+		{text, "{\"x\": \x01\"aGk=\"}", "broken JSON"},
+		{text, lines(`NaN`), `"x" is NaN, but a stage reads it as string; give it a value`},
+		{text, "null\n", `:1: "null" is where a record should start`},
+		{text, `["a", "b"]`, "write each as an object"},
+		{text, "// data\n" + lines(`1`), "JSON has no comments"},
+		{text, "```json\n" + lines(`1`), "code fence"},
+		{text, "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+		{text, "PAR1 and no more", "damaged or cut short"},
+		{text, gzipped(strings.Repeat(lines(`1`), 99))[:30], "damaged or cut short"},
+		{text, `{"x": {"0": "a", "1": "b"}}`, `orient="records"`},
+		{text, `{"version": 1, "data": [{"x": "a"}, {"x": "b"}]}`, "jq -c '.data[]'"},
+		{text, lines(`1`, "\"caf\xe9\""), ":2: the byte 0xE9 is not UTF-8"},
+		{text, lines(`1`, strings.Repeat("[", 100)), ":2: the record is nested more deeply than the limit of 100 levels"},
+		{text, manyKeys.String(), ":10001: the data passes the limit of 10000 different keys"},
+		{text, lines(`[{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]`), "holds 2 messages, but a stage reads it as string"},
+		{text, lines(`[{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]`), "`columns: {x: x.-1.content}` under `data`"},
+		{text, lines(`[{"role": "user", "content": [{"type": "image"}]}]`), "only a message of plain text"},
+		{text, lines(`{"style": null, "truth": "7"}`), "`columns: {x: x.truth}`"},
 		{text, `{"__row_ids__": 1}`, `:1: column name "__row_ids__"`},
-		{text, lines(`1`, ``), `:2: the key "x" is missing, though line 1 has it`},
-		{want("", ""), lines(``, ``, `1`), `:1: the key "x" is missing, though line 3 has it`},
-		{optional(text), lines(`1`, ``), `:2: the key "x" is missing`},
+		{text, lines(`1`, ``), `:2: "x" is missing, though `},
+		{want("", ""), lines(``, ``, `1`), `d.jsonl:3 has it`},
+		{optional(text), lines(`1`, ``), `:2: "x" is missing`},
 		{text, lines(`1`, `null`), `:2: "x" is null, but a stage reads it as string; give it a value`},
 		{text, lines(`["` + strings.Repeat("é", 99) + `"]`), `é…, but a stage reads it as string; write it as text`},
-		{want(batching.Dense, batching.F32), lines(`"1"`), `"x" is "1", but a stage reads it as f32; write numbers only`},
+		{want(batching.Dense, batching.F32), lines(`"1,5"`), `"x" is "1,5", but a stage reads it as f32; write numbers only`},
 		{want(batching.Dense, batching.F32), lines(`{"a":1}`), "write numbers only"},
 		{want(batching.Dense, batching.F32), lines(`1e39`), "wider type"},
 		{want(batching.Dense, batching.F16), lines(`70000`), "wider type"},
@@ -178,9 +230,16 @@ func TestMistakes(t *testing.T) {
 		{anyShape(want(batching.Dense, batching.I32)), lines(`[1]`, `[1,2]`), `:2: "x" is [1,2], but a stage reads it as i32[1]`},
 	} {
 		_, err := open(t, c.file, true, c.column)
-		if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "d.jsonl") {
-			t.Errorf("%.50q: got %v, want %q", c.file, err, c.want)
-		}
+		requireMistake(t, err, "d.jsonl", c.want)
+	}
+}
+
+func TestARecordOverTheLimitIsRefused(t *testing.T) {
+	// Each gzip member is a mebibyte of the same record.
+	filling := strings.Repeat(gzipped(strings.Repeat("a", 1<<20)), formats.MaxRecordBytes>>20)
+	for _, start := range []string{"{}\n{\"x\": \"", "x\n\""} {
+		_, err := openAs(t, "d.gz", gzipped(start)+filling, true)
+		requireMistake(t, err, "d.gz:2: the record is over the limit of 64 MiB")
 	}
 }
 
@@ -205,11 +264,11 @@ func TestRecordsAreFoundInAnUntidyFile(t *testing.T) {
 			t.Errorf("record %d was read", outside)
 		}
 	}
-	if err := os.Truncate(r.Paths[0], 5); err != nil {
+	if err := os.WriteFile(r.Paths[0], []byte(strings.Repeat("z", 2*len(long))), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := r.Read(t.Context(), []int64{2}); err == nil || !strings.Contains(err.Error(), "has changed") {
-		t.Errorf("from a file cut short, got %v", err)
+		t.Errorf("from a file that was overwritten, got %v", err)
 	}
 }
 
@@ -236,9 +295,10 @@ func TestMessagesNameTheOriginalPath(t *testing.T) {
 	for path, expected := range map[string]string{
 		"/shipped.jsonl": "/shipped.jsonl:2: broken JSON",
 		"/absent.jsonl":  "cannot open /absent.jsonl: no such file",
-		"/":              "/ is not a regular file",
+		"/dev/null":      "/dev/null is not a regular file",
+		"/ship*.jsonl":   "/shipped.jsonl:2: broken JSON",
 	} {
-		_, err := openPath(ctx, t, path, false)
+		_, err := openIn(ctx, t, map[string]any{"paths": []string{path}})
 		if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid || !strings.HasPrefix(err.Error(), expected) {
 			t.Errorf("got %v, want %q", err, expected)
 		}
@@ -253,9 +313,10 @@ func FuzzReader(f *testing.F) {
 	}
 	for i, file := range []string{lines(`[1, 2.5]`, `[]`), lines(`"a"`, `1`), lines(`true`, `2`), lines(`[true]`, `[]`), lines(`[1]`), lines(`[[1]]`), lines(`[]`, `[[1]]`), lines(``, `{}`)} {
 		f.Add(file, uint8(i))
+		f.Add("x;y\n"+[]string{`"[1, 2]";1,5`, "007;\"a\nb\"", "1,5;{'a': None}", "TRUE;nan"}[i%4]+"\n", uint8(i))
 	}
 	f.Fuzz(func(t *testing.T, file string, choice uint8) {
-		r, err := open(t, file, true, wants[int(choice)%len(wants)])
+		r, err := openAs(t, "d", file, true, wants[int(choice)%len(wants)])
 		if err != nil {
 			if wire.AsFailure(err, wire.User).GetCode() != wire.Invalid {
 				t.Fatal(err)
