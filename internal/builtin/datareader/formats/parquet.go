@@ -43,6 +43,23 @@ type leaf struct {
 	encode         encoder
 	reader         parquet.ColumnChunkValueReader
 	buffer, unread []parquet.Value
+	// left counts the row group's values that have not been taken.
+	left int64
+}
+
+// refill passes over a page without values, which pyarrow writes when the one
+// before it ends a dictionary, and on which the library panics. If a page that
+// had values is lost this way, the row group's count shows it.
+func (l *leaf) refill() (err error) {
+	var n int
+	defer func() {
+		if recover() != nil {
+			n, err = l.reader.ReadValues(l.buffer)
+		}
+		l.unread = l.buffer[:n]
+	}()
+	n, err = l.reader.ReadValues(l.buffer)
+	return err
 }
 
 func (l *leaf) close() {
@@ -88,6 +105,11 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 				columns = slices.DeleteFunc(columns, func(column *field) bool {
 					return !slices.ContainsFunc(options.Wanted, func(path string) bool { return strings.HasPrefix(path, column.Name) })
 				})
+			}
+		}
+		for _, column := range columns {
+			if slices.ContainsFunc(column.leaves, func(l *leaf) bool { return l.left != 0 }) {
+				return a.at.readError(fmt.Errorf("the column %q does not end with its row group", column.Name))
 			}
 		}
 	}
@@ -164,7 +186,8 @@ func (a *assembler) startGroup(group parquet.RowGroup, columns []*field) {
 	a.closeLeaves()
 	for _, column := range columns {
 		for _, l := range column.leaves {
-			if l.reader = parquet.NewColumnChunkValueReader(group.ColumnChunks()[l.index]); l.buffer == nil {
+			chunk := group.ColumnChunks()[l.index]
+			if l.reader, l.left = parquet.NewColumnChunkValueReader(chunk), chunk.NumValues(); l.buffer == nil {
 				l.buffer = make([]parquet.Value, 128)
 			}
 		}
@@ -173,9 +196,8 @@ func (a *assembler) startGroup(group parquet.RowGroup, columns []*field) {
 
 // peek returns a column's next value, unless the row group has ended.
 func (a *assembler) peek(l *leaf) (next parquet.Value, ok bool) {
-	if len(l.unread) == 0 && a.err == nil {
-		n, err := l.reader.ReadValues(l.buffer)
-		if l.unread = l.buffer[:n]; err != nil && !errors.Is(err, io.EOF) {
+	if len(l.unread) == 0 && l.left > 0 && a.err == nil {
+		if err := l.refill(); err != nil && !errors.Is(err, io.EOF) {
 			a.fail(a.at.readError(err))
 		}
 	}
@@ -187,7 +209,7 @@ func (a *assembler) peek(l *leaf) (next parquet.Value, ok bool) {
 
 func (a *assembler) take(l *leaf) (next parquet.Value, ok bool) {
 	if next, ok = a.peek(l); ok {
-		l.unread = l.unread[1:]
+		l.unread, l.left = l.unread[1:], l.left-1
 	} else {
 		a.fail(a.at.readError(io.ErrUnexpectedEOF))
 	}
