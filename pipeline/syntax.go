@@ -131,6 +131,8 @@ func syntaxError(err error, text string, origin place) *Error {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		at.column = strings.IndexByte(line, '\t') + 1
 		return at.errorf("this line is indented with a tab; YAML takes only spaces")
+	case strings.HasPrefix(line, "```"):
+		return at.errorf("this is a Markdown code fence; remove it, and the one that goes with it")
 	case strings.ContainsFunc(line, isFalseSpace):
 		return falseSpace(at, line)
 	case strings.Contains(message, "quoted text"):

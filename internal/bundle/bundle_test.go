@@ -74,3 +74,32 @@ func TestAnArchiveStaysInsideItsFolder(t *testing.T) {
 		t.Errorf("unpacking gave %v", err)
 	}
 }
+
+func TestADatasetOfManySmallFilesIsOnlyLinkedTo(t *testing.T) {
+	client := t.TempDir()
+	var shards []string
+	for _, name := range "abcdefghijklmnopq" {
+		shards = append(shards, filepath.Join(client, string(name)))
+		check(t, os.WriteFile(shards[len(shards)-1], nil, 0o644))
+	}
+	shipped := func() bool {
+		var builder bundle.Builder
+		builder.AddData(shards)
+		archive, name, err := builder.Pack()
+		check(t, err)
+		worker := t.TempDir()
+		check(t, bundle.Unpack(bytes.NewReader(archive), name, worker))
+		info, err := os.Lstat(worker + shards[0])
+		check(t, err)
+		return info.Mode().IsRegular()
+	}
+	if !shipped() {
+		t.Error("a small dataset was not shipped")
+	}
+	for _, shard := range shards {
+		check(t, os.Truncate(shard, bundle.MaxFileBytes))
+	}
+	if shipped() {
+		t.Error("a large dataset was shipped")
+	}
+}

@@ -83,7 +83,7 @@ func TestMistakesInTables(t *testing.T) {
 		{text, "x,y\n", " has no records"},
 		{text, "x,y\n\"a\nb\",1\nc,d,2\n", ":4: the row has 3 cells, but line 1 names 2 columns"},
 		{text, "x,y\na\n", ":2: the row has 1 cell"},
-		{text, "Report,\n\nx,y\n", "remove any lines above the names"},
+		{text, "Report,\n\nx,y\n", "remove any title above the column names"},
 		{text, "x,y\n\"a,1\nb,2\n", ":2: a quote opens here and is never closed"},
 		{text, "x,y\n\"a,1\n\"b\",2\n", ":2: a cell starts with a quote"},
 		{text, "x,y,x\n1,2,3\n", `:1: columns 1 and 3 are both named "x"`},

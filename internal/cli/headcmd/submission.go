@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/callboard/callboard/internal/builtin/datareader/filelist"
 	"github.com/callboard/callboard/internal/bundle"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/headclient"
@@ -94,19 +95,32 @@ func (s *submission) pack(secret string) (err error) {
 	if ownCode {
 		err = errors.Join(err, builder.AddSmall(s.file.Dir))
 	}
-	for _, path := range s.file.Data.Paths {
-		if info, _ := os.Stat(path); info != nil && info.Mode().IsRegular() { // else it may be on the workers alone
-			err = errors.Join(err, builder.AddSmall(path))
-		}
+	err = errors.Join(err, s.addData(&builder, "data.path", s.file.Data.Paths))
+	if evaluation := s.file.Evaluation; evaluation != nil {
+		err = errors.Join(err, s.addData(&builder, "evaluation.data.path", evaluation.Data.Paths))
 	}
 	if err == nil {
 		s.archive, s.request.Bundle, err = builder.Pack()
 	}
 	if n := len(builder.Skipped); n > 0 {
-		fmt.Fprintf(os.Stderr, "not shipping %d files that are over %s or hold the cluster's secret, such as %s; workers look for them at the same path\n",
+		fmt.Fprintf(os.Stderr, "not shipping %d files that are over %s, are part of a large dataset or hold the cluster's secret, such as %s; workers look for them at the same path\n",
 			n, humanize.IBytes(bundle.MaxFileBytes), builder.Skipped[0])
 	}
 	return cli.Usage(err)
+}
+
+// addData ships what the paths match here. One that matches nothing may be on the workers alone.
+func (s *submission) addData(builder *bundle.Builder, key string, paths []string) error {
+	var files []string
+	for _, path := range paths {
+		found, err := filelist.Expand("/", path)
+		if err != nil {
+			return s.file.Errorf(key, "%v", err)
+		}
+		files = append(files, found...)
+	}
+	builder.AddData(files)
+	return nil
 }
 
 func (s *submission) send(ctx context.Context, heads *headclient.Client) (response *rpc.SubmitResponse, err error) {

@@ -56,7 +56,10 @@ func (r *rowReader) readLine() ([]byte, error) {
 			break
 		}
 	}
-	if !utf8.Valid(r.line) || bytes.IndexByte(r.line, 0) >= 0 {
+	if bytes.IndexByte(r.line, 0) >= 0 {
+		return nil, r.at.Errorf("the line holds a zero byte; remove it, or check that this is a text file")
+	}
+	if !utf8.Valid(r.line) {
 		return nil, r.at.notUTF8(r.line, `save the file as UTF-8, which Excel calls "CSV UTF-8"`)
 	}
 	return r.line, nil

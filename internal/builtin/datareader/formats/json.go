@@ -117,7 +117,7 @@ func (s *jsonScanner) notAnObject() error {
 	if start[0] == '/' || start[0] == '#' {
 		fix = "remove it, since JSON has no comments"
 	}
-	return s.at.Errorf("%.20q is where a record should start; %s", start, fix)
+	return s.at.Errorf("%.40q is where a record should start; %s", start, fix)
 }
 
 var structural = [256]bool{'"': true, '\\': true, '{': true, '}': true, '[': true, ']': true, '\r': true, '\n': true}
@@ -178,7 +178,7 @@ func (p Place) notUTF8(text []byte, fix string) error {
 	at := 0
 	for at < len(text)-1 {
 		r, size := utf8.DecodeRune(text[at:])
-		if r == utf8.RuneError && size == 1 || r == 0 {
+		if r == utf8.RuneError && size == 1 {
 			break
 		}
 		at += size

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
 
@@ -19,8 +21,9 @@ type table struct {
 	rows    rowReader
 	options Options
 	// names ends with the last column that has one.
-	names  []string
-	header Place
+	names   []string
+	header  Place
+	records int64
 }
 
 // scanTable is given the start of in too, without blank lines.
@@ -48,6 +51,7 @@ func scanTable(in *bufio.Reader, start []byte, options Options, visit func(Recor
 		if object, err = t.appendRecord(object[:0], cells); err != nil {
 			return err
 		}
+		t.records++
 		if total = (Place{}); isTotal(cells) {
 			total = t.rows.start
 		}
@@ -193,8 +197,7 @@ func (t *table) appendRecord(object []byte, cells [][]byte) ([]byte, error) {
 		cells = cells[:len(cells)-1]
 	}
 	if len(cells) != len(t.names) {
-		return nil, t.rows.start.Errorf("the row has %d cells, but line %d names %d columns (%.60q); put cells that hold %q or a line break in quotes, "+
-			"remove any lines above the names, or set %s.separator", len(cells), t.header.Line, len(t.names), strings.Join(t.names, string(t.rows.separator)), t.rows.separator, t.options.Key)
+		return nil, t.misfit(len(cells))
 	}
 	object = append(object, '{')
 	for i, name := range t.names {
@@ -207,4 +210,13 @@ func (t *table) appendRecord(object []byte, cells [][]byte) ([]byte, error) {
 		object = value.AppendCell(value.AppendKey(object, name), cells[i], string(t.rows.separator) == ";")
 	}
 	return append(object, '}'), nil
+}
+
+func (t *table) misfit(cells int) error {
+	fix := fmt.Sprintf("put cells that hold %q or a line break in quotes", t.rows.separator)
+	if t.records == 0 {
+		fix = fmt.Sprintf("remove any title above the column names, %s, or set %s.separator", fix, t.options.Key)
+	}
+	return t.rows.start.Errorf("the row has %s, but line %d names %s (%.60q); %s",
+		english.Plural(cells, "cell", ""), t.header.Line, english.Plural(len(t.names), "column", ""), strings.Join(t.names, string(t.rows.separator)), fix)
 }
