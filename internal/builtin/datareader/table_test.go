@@ -89,6 +89,7 @@ func TestMistakesInTables(t *testing.T) {
 		{text, "x,y,x\n1,2,3\n", `:1: columns 1 and 3 are both named "x"`},
 		{text, "a;b,c\n1;2,3\n", "set data.separator"},
 		{text, "x\na\ncaf\xe9\n", `:3: the byte 0xE9 is not UTF-8 text; save the file as UTF-8`},
+		{text, "x,y,z\n,-,(kg)\n", ":2: the row looks like units"},
 		{text, "x,y\na,1\nTotal,1\n", ":3: the last row looks like a spreadsheet's totals"},
 		{text, "x\n\"[{'role': 'a'}\n {'role': 'b'}]\"\n", "NumPy printed"},
 		{text, "x" + strings.Repeat(",y", 30_000), "limit of 10000 columns"},

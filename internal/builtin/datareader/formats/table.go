@@ -47,6 +47,8 @@ func scanTable(in *bufio.Reader, start []byte, options Options, visit func(Recor
 			return err
 		case t.repeatsHeader(cells):
 			continue
+		case t.records == 0 && isUnits(cells):
+			return t.rows.start.Errorf("the row looks like units or a rule below the column names; remove it, or move it down if it is a record")
 		}
 		if object, err = t.appendRecord(object[:0], cells); err != nil {
 			return err
@@ -59,6 +61,14 @@ func scanTable(in *bufio.Reader, start []byte, options Options, visit func(Recor
 			return err
 		}
 	}
+}
+
+// isUnits recognizes a row of nothing but blanks, dashes and such as (kg).
+func isUnits(cells [][]byte) bool {
+	return len(cells) > 1 && isBlank(bytes.Trim(cells[0], "-")) && !slices.ContainsFunc(cells, func(cell []byte) bool {
+		cell = bytes.Trim(cell, " -")
+		return len(cell) > 0 && (cell[0] != '(' || cell[len(cell)-1] != ')')
+	})
 }
 
 func isTotal(cells [][]byte) bool {
