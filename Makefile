@@ -60,3 +60,4 @@ $(TOOLS)/bin/golangci-lint:
 	GOBIN=$(TOOLS)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 include python/python.mk
+include bench/bench.mk

@@ -1,0 +1,13 @@
+# make bench [CASES=call_sync,step_*] [RAY=no]
+BENCH_PYTHON := $(if $(filter no,$(RAY)),$(VENV),$(TOOLS)/ray)
+
+.PHONY: bench
+
+bench: $(BENCH_PYTHON)/.installed
+	go build -o bench/out/bin/ ./cmd/head ./cmd/worker ./bench ./bench/peer
+	bench/out/bin/bench -cases '$(CASES)' -python $(BENCH_PYTHON)/bin/python $(if $(filter no,$(RAY)),-without-ray)
+
+$(TOOLS)/ray/.installed: bench/requirements.txt
+	python3 -m venv $(TOOLS)/ray
+	$(TOOLS)/ray/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
