@@ -28,12 +28,17 @@ var toolbox = spec.Actor{Methods: []spec.Method{
 	{Name: "all", Takes: spec.AnyColumns},
 	{Name: "text", Takes: spec.Columns, Inputs: []spec.Column{{Name: "x", Type: batching.Type{Kind: batching.String}}}},
 	{Name: "plain"},
+	{Name: "turn", Takes: spec.Columns, Inputs: numbers("x", "b?"), Outputs: numbers("a", "x")},
+	{Name: "sum", Takes: spec.AnyColumns, InputsFrom: "weights", Outputs: numbers("sum")},
 }}
 
 func compile(flow string, sets ...string) (*pipeline.Plan, error) {
 	text := "version: 1\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}, n: {actor: builtin:t}}\nflow:\n"
 	for stage := range strings.SplitSeq(flow, "; ") {
-		text += "  - {call: " + stage + "}\n"
+		if !strings.HasPrefix(stage, "repeat") {
+			stage = "call: " + stage
+		}
+		text += "  - {" + stage + "}\n"
 	}
 	file, err := pipeline.Parse(pipeline.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets})
 	if err != nil {
@@ -48,12 +53,13 @@ func compile(flow string, sets ...string) (*pipeline.Plan, error) {
 }
 
 // edges writes each stage as NAME(columns)<stages before it>, with @ before the stage that made its rows and ' if it sees the update.
+// A column has ^ if it is read so in a loop's first turn, and + in the later ones.
 func edges(plan *pipeline.Plan) string {
 	var stages []string
 	for _, stage := range plan.Stages[1:] {
 		var columns, before []string
 		for _, edge := range stage.Inputs {
-			columns = append(columns, edge.Column)
+			columns = append(columns, edge.Column+map[pipeline.Turns]string{pipeline.FirstTurn: "^", pipeline.LaterTurns: "+"}[edge.Turns])
 		}
 		for _, index := range stage.After {
 			if index > 0 {
@@ -83,6 +89,11 @@ func TestEdgesFollowFromColumns(t *testing.T) {
 		{"m.a; n.c; n.train", "models.n.trains=true", "m.a(x)<> n.c(x)<> n.train(a)<m.a,n.c>"},
 		{"m.a; n.train; n.c", "models.n.trains=true", "m.a(x)<> n.train(a)<m.a> n.c(x)<n.train>'"},
 		{"n.train; n.a", "models.n.trains=true", "n.a(x)<> n.train(a)<n.a>"},
+		{"m.a; n.c; m.sum, args: {weights: {c: 1, y: 2}}", "", "m.a(x)<> n.c(x)<> m.sum(c,y)<n.c>"},
+		{
+			"n.c; repeat: [{call: m.turn}, {call: n.b}], until: b, max_turns: 2; m.sum, args: {weights: [a, x]}", "",
+			"n.c(x)<> m.turn(x^,x+,b+)<n.c> n.b(a,c)<m.turn> n.b report(a,x,b)<n.b> m.sum(a,x)<n.b>",
+		},
 	} {
 		plan, err := compile(c.flow, strings.Fields(c.set)...)
 		if err != nil {
@@ -108,8 +119,27 @@ func TestCompileNamesThePlaceAndTheFix(t *testing.T) {
 		{"m.a; n.train", "models.n.trains=true models.m.weights_from=n", "has no hook to export weights"},
 		{"m.a; n.train", "models.n.trains=true checkpoint.every_steps=5", "has no save and load hooks"},
 		{"m.a, route: balance, balance_by: [x]", "", "whose rows differ in length"},
+		{"m.a, micro_batch_tokens: 9", "", "reads no column whose rows differ in length"},
+		{"m.a; n.train, micro_batch_rows: 2", "models.n.trains=true", "p.yaml:6:21: n.train gets its share of a step in one call, and cuts that up itself; move micro_batch_rows under args"},
+		{"m.a, route: queue", "models.m.collective=true", "none is free before the others"},
+		{"m.a, on_deadline: default", "", "which has no default; add `defaults: {a: VALUE}`"},
+		{"m.a, on_deadline: default, defaults: {a: high}", "", `the default for "a" must suit the type f32`},
+		{"m.a, on_deadline: default, defaults: {aa: 0}", "", `m.a writes no column "aa"`},
+		{"m.a, on_deadline: drop", "models.m.collective=true", "no row can be given up alone"},
+		{"m.a, refill_rounds: 2", "", "there is nothing to refill"},
+		{"m.a; n.train; m.grow, refill_rounds: 2", "models.n.trains=true", "list it after m.grow"},
+		{"m.sum, args: {weights: {z: 1}}", "", `m.sum reads the column "z"`},
+		{"repeat: [{call: m.b}, {call: m.a}], max_turns: 2", "", `"a", which does not exist in its first turn`},
+		{"m.b; repeat: [{call: m.a}], max_turns: 2", "", "which only a repeat below it writes"},
+		{"repeat: [{call: m.a}], max_turns: 2, until: done", "", `no stage in the repeat writes the column "done"`},
+		{"repeat: [{call: m.a}, {call: n.train}], max_turns: 2", "models.n.trains=true", "list it after the repeat"},
+		{"repeat: [{call: m.a}]", "", "flow.0.max_turns is missing"},
+		{"repeat: [{call: m.a}], max_turns: 2, route: queue", "", "put route on one of the stages that repeat"},
+		{"m.a, until: done", "", "until belongs beside repeat"},
+		{"m.a; n.train", "models.n.trains=true evaluation.data.path=/e evaluation.flow=[{call:\tn.train}]", "which an evaluation must leave alone"},
+		{"m.a", "evaluation.data.path=/e evaluation.by=origin evaluation.flow=[{call:\tm.a}]", `--set evaluation.by=origin: metrics are to be reported by the column "origin"`},
 	} {
-		if _, err := compile(c.flow, strings.Fields(c.set)...); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := compile(c.flow, strings.FieldsFunc(c.set, func(r rune) bool { return r == ' ' })...); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s:\n got %v\nwant %s", c.flow, err, c.want)
 		}
 	}

@@ -175,6 +175,16 @@ func TestKillAnything(t *testing.T) {
 	}
 }
 
+func TestStaleSamplingSurvivesALeaderAndATrainer(t *testing.T) {
+	stale := &workload{file: quickstart.file, stages: 5, steps: 30, flags: append(Sets("max_staleness=2", "flow.0.route=queue"), quickstart.flags...)}
+	tr := begin(NewFast(t).Cluster(3, 3), stale)
+	tr.leader.Kill()
+	tr.awaitEvent("leader")
+	tr.kill("trainer", 0)
+	tr.awaitEvent("rollback")
+	tr.finish()
+}
+
 func TestKillPythonActors(t *testing.T) {
 	python := &workload{file: Root() + "/examples/python/pipeline.yaml", stages: 4, steps: 30, flags: Sets("steps=30", "checkpoint.every_steps=4")}
 	for name, fault := range map[string]func(*trial){

@@ -57,6 +57,8 @@ func TestWeightsFollowFromTheSeedAlone(t *testing.T) {
 		"many":        Sets("models.policy.replicas=5", "models.reward.replicas=7", "models.reference.replicas=2", "models.advantage.replicas=3"),
 		"two workers": {"--workers", "2"},
 		"two ranks":   Sets("models.policy.ranks=2", "models.reference.collective=true", "models.reference.replicas=3"),
+		"queues":      Sets("flow.0.route=queue", "flow.1.micro_batch_tokens=300", "flow.2.micro_batch_rows=50", "flow.3.route=queue"),
+		"in step":     Sets("models.reference.collective=true", "models.reference.replicas=3", "flow.1.micro_batch_tokens=300"),
 		"routes":      Sets("flow.0.route=stride", "flow.1.route=balance", "flow.2.route=broadcast"),
 	} {
 		run(name, args...).RequireWeights(want)

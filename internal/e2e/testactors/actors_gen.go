@@ -60,6 +60,67 @@ func init() {
 		},
 	})
 	dispatch.Register(dispatch.Actor{
+		Name: "Countdown",
+		New:  func() any { return new(Countdown) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "bite",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "trail", Type: batching.Type{Kind: batching.String}, Optional: true},
+					},
+					Outputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "trail", Type: batching.Type{Kind: batching.String}},
+						{Name: "turn", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
+						{Name: "done", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfTurn.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Countdown).Bite(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfTurnTaken.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "measure",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "call_rows", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
+						{Name: "call_bytes", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Countdown).Measure(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfCallSizes.Write(&call.Output, out)
+					return nil
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name: "Gate",
 		New:  func() any { return new(Gate) },
 		Methods: []dispatch.Method{
@@ -84,6 +145,31 @@ func init() {
 		Methods: []dispatch.Method{
 			{
 				Method: spec.Method{
+					Name:    "grade",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Misfit).Grade(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfGrades.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
 					Name:  "look",
 					Takes: spec.Columns,
 					Inputs: []spec.Column{
@@ -96,6 +182,32 @@ func init() {
 						return err
 					}
 					return self.(*Misfit).Look(ctx, in)
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "regrade",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "earlier", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+					Outputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfGraded.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Misfit).Regrade(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfGrades.Write(&call.Output, out)
+					return nil
 				},
 			},
 		},
@@ -302,6 +414,36 @@ var codecOfColumns = dispatch.Codec[struct{}]{
 	},
 }
 
+var codecOfTurn = dispatch.Codec[Turn]{
+	Read: func(r *dispatch.Reader) (v Turn) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Trail = dispatch.ReadOptional(r, "trail", batching.AsStrings)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Turn) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		if v.Trail != nil {
+			w.Set("trail", batching.FromStrings(v.Trail))
+		}
+	},
+}
+
+var codecOfTurnTaken = dispatch.Codec[TurnTaken]{
+	Read: func(r *dispatch.Reader) (v TurnTaken) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Trail = dispatch.Read(r, "trail", batching.AsStrings)
+		v.Turn = dispatch.Read(r, "turn", batching.AsScalars[int64])
+		v.Done = dispatch.Read(r, "done", batching.AsScalars[bool])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v TurnTaken) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		w.Set("trail", batching.FromStrings(v.Trail))
+		w.Set("turn", batching.FromScalars(v.Turn))
+		w.Set("done", batching.FromScalars(v.Done))
+	},
+}
+
 var codecOfPrompts = dispatch.Codec[Prompts]{
 	Read: func(r *dispatch.Reader) (v Prompts) {
 		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
@@ -309,6 +451,40 @@ var codecOfPrompts = dispatch.Codec[Prompts]{
 	},
 	Write: func(w *dispatch.Writer, v Prompts) {
 		w.Set("prompt", batching.FromStrings(v.Prompt))
+	},
+}
+
+var codecOfCallSizes = dispatch.Codec[CallSizes]{
+	Read: func(r *dispatch.Reader) (v CallSizes) {
+		v.CallRows = dispatch.Read(r, "call_rows", batching.AsScalars[int64])
+		v.CallBytes = dispatch.Read(r, "call_bytes", batching.AsScalars[int64])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v CallSizes) {
+		w.Set("call_rows", batching.FromScalars(v.CallRows))
+		w.Set("call_bytes", batching.FromScalars(v.CallBytes))
+	},
+}
+
+var codecOfGrades = dispatch.Codec[Grades]{
+	Read: func(r *dispatch.Reader) (v Grades) {
+		v.Reward = dispatch.Read(r, "reward", batching.AsScalars[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Grades) {
+		w.Set("reward", batching.FromScalars(v.Reward))
+	},
+}
+
+var codecOfGraded = dispatch.Codec[Graded]{
+	Read: func(r *dispatch.Reader) (v Graded) {
+		v.Prompts.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Earlier = dispatch.Read(r, "earlier", batching.AsScalars[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Graded) {
+		w.Set("prompt", batching.FromStrings(v.Prompts.Prompt))
+		w.Set("earlier", batching.FromScalars(v.Earlier))
 	},
 }
 

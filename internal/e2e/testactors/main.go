@@ -75,6 +75,25 @@ func (m *Misfit) Look(_ context.Context, in Prompts) error {
 	return nil
 }
 
+// Grades is one reward for each row.
+type Grades struct{ Reward []float32 }
+
+// Grade is Look, with a reward of 1 for each row.
+func (m *Misfit) Grade(ctx context.Context, in Prompts) (Grades, error) {
+	return Grades{slices.Repeat([]float32{1}, len(in.Prompt))}, m.Look(ctx, in)
+}
+
+// Graded is prompts that have a grade already.
+type Graded struct {
+	Prompts
+	Earlier []float32
+}
+
+// Regrade is Grade, after another stage.
+func (m *Misfit) Regrade(ctx context.Context, in Graded) (Grades, error) {
+	return m.Grade(ctx, in.Prompts)
+}
+
 func (m *Misfit) misbehave() error {
 	if m.Once != "" && errors.Is(os.Mkdir(m.Once, 0o755), os.ErrExist) {
 		return nil

@@ -146,11 +146,17 @@ func (c *Controller) recall(t *task) (asked bool) {
 		return false
 	}
 	has := func(g *group) bool { return g.model.Name == st.Model && c.holds(g, t.key(g)) }
-	at := slices.IndexFunc(c.retired, has)
-	if at < 0 || slices.ContainsFunc(c.groups, func(g *group) bool { return g.adopted && has(g) }) {
+	holders := c.byModel[st.Model]
+	at := slices.IndexFunc(holders, func(g *group) bool { return g.adopted && has(g) })
+	if at < 0 {
+		holders, at = c.retired, slices.IndexFunc(c.retired, has)
+	} else if holders[at].phase != down {
 		return false
 	}
-	g := c.retired[at]
+	if at < 0 {
+		return false
+	}
+	g := holders[at]
 	j := &job{op: &t.op, what: "looking up " + st.describe(), kind: "recall", deadline: hookDeadline, done: func(replies []*rpc.Reply) { c.take(t, replies) }}
 	for rank := range g.slots {
 		id := callID(t.key(g), rank)

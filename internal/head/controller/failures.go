@@ -106,7 +106,7 @@ func (c *Controller) failJob(j *job) {
 	cause := causeOf(j.failure, j.describe(j.culprit, verb))
 	passing := code == wire.InputLost || code == wire.PeerLost
 	call := j.orders[j.culprit].request.GetCall()
-	if call != nil {
+	if call != nil && (j.replies[j.culprit].GetFailure() != nil || code == wire.Deadline) { // a death alone does not undo a result
 		delete(c.heldCalls, call.Id.Key())
 	}
 	switch {
