@@ -3,6 +3,9 @@ package actor
 import (
 	"context"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"go.uber.org/zap"
 
@@ -112,10 +115,27 @@ func Retain(ctx context.Context) (release func()) { return callctx.From(ctx).Hos
 // LeasePort returns a free TCP port that the worker gives to nobody else while this process lives.
 func LeasePort(ctx context.Context) (int, error) { return callctx.From(ctx).Host.LeasePort(ctx) }
 
-// Locate returns where a file that the pipeline names by absolute path is on
-// this worker: the copy shipped with the pipeline if there is one, else path itself.
+// Locate returns where a file that the pipeline names is on this worker: the
+// copy shipped with the pipeline if there is one, else the original if the
+// worker sees it, else path itself.
 func Locate(ctx context.Context, path string) string {
-	return files.Locate(callctx.From(ctx).Identity.ShippedRoot, path)
+	root := callctx.From(ctx).Identity.ShippedRoot
+	if filepath.IsAbs(path) || root == "" || exists(path) {
+		return files.Locate(root, path)
+	}
+	// The working folder is a copy, and only what is in it was shipped.
+	copied, _ := os.Getwd()
+	root, _ = filepath.EvalSymlinks(root)
+	copied, _ = filepath.EvalSymlinks(copied)
+	if dir, ok := strings.CutPrefix(copied, root); ok && exists(filepath.Join(dir, path)) {
+		return filepath.Join(dir, path)
+	}
+	return path
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // Invalid marks an error as a mistake in the config or the data. The run then

@@ -37,6 +37,8 @@ type MiniBatch struct {
 	// Rows and LossTokens are totals over all replicas. Divide a loss by them,
 	// and the gradients sum to those of a single replica.
 	Rows, LossTokens int
+	// LossRows leaves out the rows that have no loss tokens.
+	LossRows int
 	// Micro is this rank's share, in as many pieces as every other rank's.
 	Micro []MicroBatch
 }
@@ -128,6 +130,7 @@ func (s Schedule) cut(rows []scheduledRow, replica int) MiniBatch {
 	packed, tokens, most := map[int][]MicroBatch{}, map[int]int{}, 0
 	for _, row := range rows {
 		miniBatch.LossTokens += row.size.LossTokens
+		miniBatch.LossRows += min(row.size.LossTokens, 1)
 		micro := packed[row.replica]
 		if len(micro) == 0 || len(micro[len(micro)-1].Rows) == s.MicroBatchRows ||
 			s.MicroBatchTokens > 0 && tokens[row.replica]+row.size.Tokens > s.MicroBatchTokens {

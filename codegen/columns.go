@@ -32,7 +32,7 @@ type batchType struct {
 type columnField struct {
 	spec.Column
 	structField
-	// accessor completes the names of batching's As and From functions.
+	// accessor completes the names of batching's As and From functions. A batching.Column has none.
 	accessor string
 	// element is those functions' type argument, if they have one.
 	element types.Type
@@ -134,6 +134,9 @@ func columnOf(f structField) (columnField, bool) {
 		return c, true
 	}
 	t := f.object.Type()
+	if isNamed(t, batchingPath, "Column") {
+		return column("", "", nil)
+	}
 	if element := tensorElement(t); element != nil {
 		return column(batching.Dense, "Tensor", element)
 	}

@@ -86,6 +86,9 @@ func (e *emitter) description(m spec.Method) {
 	e.constant("Scope", scopeNames[m.Scope])
 	e.flag("Mutates", m.Mutates)
 	e.flag("Expands", m.Expands)
+	if m.InputsFrom != "" {
+		e.line("InputsFrom: %q,", m.InputsFrom)
+	}
 	e.columns("Inputs", m.Inputs)
 	e.columns("Outputs", m.Outputs)
 	e.line("},")
@@ -97,9 +100,12 @@ func (e *emitter) columns(field string, columns []spec.Column) {
 	}
 	e.line("%s: []$spec.Column{", field)
 	for _, c := range columns {
-		var dtype, flags string
+		var typ, dtype, flags string
 		if c.DType != "" {
 			dtype = e.sprintf(", DType: $batching.%s", strings.Replace(string(c.DType), "BOOL", "Bool", 1))
+		}
+		if c.Kind != "" {
+			typ = e.sprintf(", Type: $batching.Type{Kind: $batching.%s%s}", kindNames[c.Kind], dtype)
 		}
 		if c.AnyShape {
 			flags += ", AnyShape: true"
@@ -107,7 +113,7 @@ func (e *emitter) columns(field string, columns []spec.Column) {
 		if c.Optional {
 			flags += ", Optional: true"
 		}
-		e.line("{Name: %q, Type: $batching.Type{Kind: $batching.%s%s}%s},", c.Name, kindNames[c.Kind], dtype, flags)
+		e.line("{Name: %q%s%s},", c.Name, typ, flags)
 	}
 	e.line("},")
 }
@@ -172,6 +178,9 @@ func (e *emitter) codec(c namedCodec) {
 	e.line("Read: func($r *$dispatch.Reader) ($v %s) {", typ)
 	for _, f := range c.fields {
 		read, as := "Read", e.sprintf("$batching.As%s", f.accessor)
+		if f.accessor == "" {
+			as = e.sprintf("$dispatch.AsStored")
+		}
 		if f.Optional {
 			read = "ReadOptional"
 		}
@@ -197,14 +206,19 @@ func (e *emitter) codec(c namedCodec) {
 func (e *emitter) write(f columnField) {
 	value := e.sprintf("$v.%s", f.selector)
 	if f.Optional {
-		present := value
-		if f.accessor == "Tensor" {
-			present += ".Shape"
+		switch f.accessor {
+		case "":
+			e.line(`if %s.Type().Kind != "" {`, value)
+		case "Tensor":
+			e.line("if %s.Shape != nil {", value)
+		default:
+			e.line("if %s != nil {", value)
 		}
-		e.line("if %s != nil {", present)
 		defer e.line("}")
 	}
 	switch f.accessor {
+	case "":
+		e.line("$w.Set(%q, %s)", f.Name, value)
 	case "Tensor":
 		e.line("$dispatch.Write($w, %q, %s, $batching.FromTensor)", f.Name, value)
 	case "Tensors", "JSON":

@@ -1,8 +1,11 @@
 package codegen
 
 import (
+	"cmp"
 	"go/types"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/settings"
@@ -27,6 +30,7 @@ type method struct {
 
 func (r *reader) readMethod(fn *types.Func, d *directive) *method {
 	m := &method{fn: fn, Method: spec.Method{Name: settings.SnakeCase(fn.Name()), Scope: spec.Scope(d.options["scope"]), Mutates: d.has("mutates")}}
+	m.InputsFrom = d.options["inputs_from"]
 	before := len(r.mistakes)
 	r.readParams(m, d.has("values"))
 	r.readResults(m, d.has("values"))
@@ -41,8 +45,23 @@ func (r *reader) readMethod(fn *types.Func, d *directive) *method {
 		r.errorf(d.pos, "%s takes no batch, so it has no scope; remove scope=", fn.Name())
 	case m.Expands && m.in == nil:
 		r.errorf(fn.Pos(), "%s takes no batch, so its rows have no parents; take one, or remove the parent field", fn.Name())
+	case m.InputsFrom != "" && m.Takes != spec.AnyColumns:
+		r.errorf(d.pos, "%s declares its columns, so no arg can name them; take a *batching.Batch, or remove inputs_from=", fn.Name())
+	case m.InputsFrom != "" && m.args == nil:
+		r.errorf(d.pos, "%s takes no args; add a struct of them with the key %s", fn.Name(), m.InputsFrom)
+	case m.InputsFrom != "" && !slices.Contains(keysOf(m.args), m.InputsFrom):
+		r.errorf(d.pos, "%s has no arg %q; %s", fn.Name(), m.InputsFrom, suggest.Hint(m.InputsFrom, keysOf(m.args)))
 	}
 	return m
+}
+
+// keysOf returns the keys of a struct of settings.
+func keysOf(t types.Type) (keys []string) {
+	for _, f := range fieldsOf(t) {
+		key, _, _ := strings.Cut(reflect.StructTag(f.tag).Get("json"), ",")
+		keys = append(keys, cmp.Or(key, settings.SnakeCase(f.object.Name())))
+	}
+	return keys
 }
 
 func (r *reader) readParams(m *method, plain bool) {

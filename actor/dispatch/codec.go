@@ -71,6 +71,9 @@ func ReadOptional[T any](r *Reader, name string, as func(batching.Column) (T, er
 	return value
 }
 
+// AsStored is the form for a method that takes a column of any type.
+func AsStored(column batching.Column) (batching.Column, error) { return column, nil }
+
 // Writer collects columns, and remembers the first error.
 type Writer struct {
 	// Parents is the position of each row's parent, for a method that expands.

@@ -108,6 +108,7 @@ class Options(NamedTuple):
     mutates: bool = False
     expands: bool = False
     values: bool = False
+    inputs_from: str = ""
 
 
 @overload
@@ -122,6 +123,7 @@ def method(
     mutates: bool = False,
     expands: bool = False,
     values: bool = False,
+    inputs_from: str = "",
 ) -> Callable[[_Function], _Function]: ...
 
 
@@ -136,7 +138,9 @@ def method(function: Any = None, /, **options: Any) -> Any:
     scope: "group" keeps a prompt's samples together, and "batch" all of a step's rows.
     mutates: it changes the actor's state, so it is applied at most once.
     expands: it returns (parents, outputs), where parents[i] is the position of the i-th new row's parent.
+        Without outputs it returns the parents alone, and so filters or repeats rows.
     values: its parameters are plain values from a driver, not columns.
+    inputs_from: the arg whose keys or items are the only columns that **columns is given.
     """
     chosen = Options(**options)
     if chosen.scope not in ("row", "group", "batch"):

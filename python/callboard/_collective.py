@@ -67,6 +67,8 @@ class MiniBatch:
     loss_tokens: int
     micro: list[MicroBatch]
     """This rank's share, in as many pieces as every other rank's."""
+    loss_rows: int = 0
+    """Leaves out the rows that have no loss tokens."""
 
 
 class _Row(NamedTuple):
@@ -113,7 +115,8 @@ def mini_batches(
         for part in parts:
             members = rows[part[0] : part[-1] + 1]
             micro = _pack(members, replica, micro_batch_rows, micro_batch_tokens)
-            batches.append(MiniBatch(epoch, len(members), sum(row.loss_tokens for row in members), micro))
+            counted = [row.loss_tokens for row in members if row.loss_tokens]
+            batches.append(MiniBatch(epoch, len(members), sum(counted), micro, len(counted)))
     return batches
 
 

@@ -155,6 +155,12 @@ def lease_port() -> int:
 
 
 def locate(path: str) -> str:
-    """Returns where a file that the pipeline names by absolute path is: its shipped copy, or else path itself."""
+    """Returns where a file that the pipeline names is: its shipped copy, else the original, else path itself."""
     root = current()._worker.identity.shipped_root
-    return root + path if root and os.path.isabs(path) and os.path.exists(root + path) else path
+    if not root:
+        return path
+    if os.path.isabs(path):
+        return root + path if os.path.exists(root + path) else path
+    # The working folder is a copy, and only what is in it was shipped.
+    original = os.path.normpath(os.path.join(os.getcwd().removeprefix(os.path.realpath(root)), path))
+    return original if not os.path.exists(path) and os.path.exists(original) else path

@@ -13,7 +13,7 @@ from . import _settings
 from ._actor import Options
 from ._annotations import ColumnType, column_type, evaluate, signature_of
 from ._columns import write_column
-from ._errors import InvalidError, SettingError, add_note
+from ._errors import InvalidError, SettingError, add_note, hint
 from ._frames import Column
 
 _loops = threading.local()
@@ -54,10 +54,30 @@ class Method:
         for parameter in signature.parameters.values():
             self._add_parameter(parameter)
         self.outputs = self._read_outputs(signature.return_annotation)
-        self.returns_columns = bool(self.outputs) or options.outputs is ...
+        self.returns_columns = bool(self.outputs) or options.outputs is ... or options.expands
         self.takes_columns = not options.values and bool(self.inputs or self.other_inputs or self.returns_columns)
-        if options.expands and not (self.takes_columns and self.returns_columns):
-            raise InvalidError(f"{name} expands, so it must take columns and declare its outputs")
+        if options.expands and not self.takes_columns:
+            raise InvalidError(f"{name} expands, so it must take columns")
+        self._parents_only = options.expands and not self.outputs and options.outputs is not ...
+        if self._parents_only and typing.get_origin(signature.return_annotation) is tuple:
+            raise InvalidError(f"{name} returns (parents, outputs), so it must declare its outputs")
+        if options.inputs_from:
+            self._check_inputs_from(options.inputs_from)
+
+    def _args_class(self) -> type | None:
+        """Returns the dataclass that takes all of the args, if there is one."""
+        if [parameter.name for parameter in self._args] != ["args"]:
+            return None
+        annotation = self._args[0].annotation
+        return typing.cast(type, annotation) if dataclasses.is_dataclass(annotation) else None
+
+    def _check_inputs_from(self, key: str) -> None:
+        if not self.other_inputs:
+            raise InvalidError(f"{self.name} has inputs_from, so it must take **columns")
+        whole = self._args_class()
+        keys = list(signature_of(whole).parameters) if whole else [parameter.name for parameter in self._args]
+        if key not in keys:
+            raise InvalidError(f'{self.name} has no arg "{key}" for inputs_from; {hint(key, keys) or "add it"}')
 
     def _add_parameter(self, parameter: inspect.Parameter) -> None:
         if parameter.kind == parameter.KEYWORD_ONLY:
@@ -100,7 +120,7 @@ class Method:
 
     def describe(self) -> dict[str, Any]:
         takes = "any_columns" if self.other_inputs else "columns"
-        returns = "columns" if self.outputs else "any_columns"
+        returns = "any_columns" if self.options.outputs is ... else "columns"
         return {
             "name": self.name,
             "takes": takes if self.takes_columns else "",
@@ -110,6 +130,7 @@ class Method:
             "scope": self.options.scope,
             "mutates": self.options.mutates,
             "expands": self.options.expands,
+            "inputs_from": self.options.inputs_from,
         }
 
     def parse_args(self, encoded: bytes) -> dict[str, Any]:
@@ -119,9 +140,8 @@ class Method:
             if given:
                 raise SettingError("", f"the method {self.name} takes no args; remove them")
             return {}
-        first = self._args[0]
-        if len(self._args) == 1 and first.name == "args" and dataclasses.is_dataclass(first.annotation):
-            return {"args": _settings.construct(typing.cast(type, first.annotation), given)}
+        if whole := self._args_class():
+            return {"args": _settings.construct(whole, given)}
         return _settings.fill(self._args, given)
 
     def parse_values(self, encoded: bytes) -> dict[str, Any]:
@@ -156,7 +176,7 @@ class Method:
             return Output(result)
         parents = None
         if self.options.expands:
-            parents, result = self._split_parents(result, rows)
+            parents, result = self._split_parents((result, {}) if self._parents_only else result, rows)
             rows = len(parents)
         columns = {name: self._write(name, value) for name, value in self._name_outputs(result).items()}
         if not self.takes_columns and columns:

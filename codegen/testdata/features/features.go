@@ -40,6 +40,7 @@ type Every struct {
 	Chat     Messages
 	Raw      []json.RawMessage
 	Words    [][]string
+	Either   b.Column
 	Skipped  float64 `callboard:"-"`
 	private  int
 }
@@ -47,6 +48,7 @@ type Every struct {
 type Maybe struct {
 	Mask   [][]bool          `callboard:",optional"`
 	Hidden b.Tensor[float64] `callboard:"state,optional"`
+	Either b.Column          `callboard:",optional"`
 }
 
 type Repeated struct {
@@ -100,6 +102,17 @@ func (a All) Number(ctx Ctx, _ struct{}) (out struct{ N []int }, err error) {
 
 //callboard:method scope=batch
 func (*All) Pass(_ Ctx, batch *b.Batch) (*b.Batch, error) { return batch, nil }
+
+type choice struct {
+	Names []string `json:"columns"`
+}
+
+type Kept struct {
+	From []int `callboard:",parent"`
+}
+
+//callboard:method inputs_from=columns
+func (*All) Keep(Ctx, *b.Batch, choice) (Kept, error) { return Kept{[]int{0, 0}}, nil }
 
 //callboard:method values
 func (*All) Describe(_ Ctx, rows in, time time.Duration) (Stats, error) {

@@ -42,15 +42,16 @@ func TestDescription(t *testing.T) {
 		got += fmt.Sprintf("%s %s%s %s%s scope=%s mutates=%v expands=%v\n", m.Name, m.Takes, show(m.Inputs), m.Returns, show(m.Outputs), m.Scope, m.Mutates, m.Expands)
 	}
 	const every = "columns(text string, flags bool, bytes u8, counts i64, halves bf16, reward f32, token_ids ragged i32, " +
-		"hidden f32[*], patches ragged u8[*], blobs bytes, chat json, raw json, words json)"
+		"hidden f32[*], patches ragged u8[*], blobs bytes, chat json, raw json, words json, either any)"
 	equal(t, got, `4 true add
 add () () scope= mutates=true expands=false
 describe () () scope= mutates=false expands=false
 echo `+every+" "+every+` scope= mutates=false expands=false
+keep any_columns() columns() scope= mutates=false expands=true
 number columns() columns(n i64) scope= mutates=false expands=false
 pass any_columns() any_columns() scope=batch mutates=false expands=false
 ping () () scope= mutates=false expands=false
-present columns(mask ragged bool?, state f64[*]?) () scope= mutates=false expands=false
+present columns(mask ragged bool?, state f64[*]?, either any?) () scope= mutates=false expands=false
 repeat columns(text string) columns(copy string) scope=group mutates=false expands=true
 `)
 }
@@ -60,6 +61,7 @@ var everyValue = Every{
 	TokenIDs: [][]int32{{6, 7}}, Hidden: b.Tensor[float32]{Shape: []int{1, 2}, Data: []float32{8, 9}},
 	Patches: []b.Tensor[uint8]{{Shape: []int{2, 1}, Data: []uint8{1, 2}}}, Blobs: [][]byte{{0, 255}},
 	Chat: Messages{{"user"}}, Raw: []json.RawMessage{[]byte(`{"a":"<"}`)}, Words: [][]string{{"x", "y"}},
+	Either: b.FromStrings([]string{"z"}),
 }
 
 func TestBatches(t *testing.T) {
@@ -72,6 +74,8 @@ func TestBatches(t *testing.T) {
 		equal(t, must(actortest.Call(ctx, new(All), "repeat", input, given)).Len(), times)
 	}
 	equal(t, must(codecOfRepeated.Decode(must(codecOfRepeated.Encode(Repeated{Copy: []string{"a"}})), []int{4})), Repeated{[]string{"a"}, []int{4}})
+	equal(t, must(actortest.Call(ctx, new(All), "keep", input, nil)).Len(), 2)
+	equal(t, must(must(sdk.Lookup("all-forms")).Method("keep")).InputsFrom, "columns")
 	rowsOnly := must(b.NewWithRows(b.NumberedRows(2), nil))
 	equal(t, must(codecOfColumns2.Decode(must(actortest.Call(ctx, &All{Offset: 5}, "number", rowsOnly, nil)), nil)).N, []int{5, 6})
 }

@@ -1,6 +1,10 @@
 package mistakes
 
-import "context"
+import (
+	"context"
+
+	"github.com/callboard/callboard/batching"
+)
 
 //callboard:actr // want: did you mean "actor"?
 type Misspelt struct{}
@@ -43,6 +47,15 @@ func (*Directives) H(context.Context) error { return nil }
 // want below: write //callboard:method mutates
 // callboard:method mutates
 func (*Directives) I(context.Context) error { return nil }
+
+//callboard:method inputs_from=weights // want: take a *batching.Batch
+func (*Directives) J(context.Context, Good) error { return nil }
+
+//callboard:method inputs_from=weights // want: takes no args
+func (*Directives) K(context.Context, *batching.Batch) error { return nil }
+
+//callboard:method inputs_from=weight // want: did you mean "weights"?
+func (*Directives) L(context.Context, *batching.Batch, struct{ Weights []string }) error { return nil }
 
 //callboard:method
 func (*Directives) hidden(context.Context) error { return nil } // want: export it

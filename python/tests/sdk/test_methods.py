@@ -93,6 +93,26 @@ def test_a_method_that_expands():
     assert testing.call(sample, "split", {"text": [""]}).columns == {"word": [], "length": []}
 
 
+class Filter(callboard.Actor):
+    @callboard.method(expands=True, inputs_from="positive")
+    def keep(self, *, positive: list[str], **columns: list[float]) -> list[int]:
+        return [i for i, row in enumerate(zip(*(columns[name] for name in positive), strict=True)) if min(row) > 0]
+
+
+def test_a_filter_has_no_outputs_and_an_arg_may_name_the_inputs():
+    (keep,) = _loading.build("Filter", Filter, {}).describe()["methods"]
+    assert (keep["returns"], keep["outputs"], keep["inputs_from"]) == ("columns", [], "positive")
+    result = testing.call(testing.build(Filter), "keep", {"a": [1, 0, 1], "b": [1, 1, 2]}, {"positive": ["a", "b"]})
+    assert (result.parents, result.columns) == ([0, 2], {})
+
+    class Misspelt(callboard.Actor):
+        @callboard.method(inputs_from="weight")
+        def add(self, *, weights: dict[str, float], **columns): ...
+
+    with pytest.raises(callboard.InvalidError, match='did you mean "weights"'):
+        testing.build(Misspelt)
+
+
 def test_mistakes_in_a_call():
     sample = testing.build(Sample)
     assert testing.call(sample, "echo", {"given": ["a"]}, {"most": 1}).columns == {"out": ["a"]}
