@@ -49,6 +49,21 @@ func PerToken(values []float32, lengths []int, mask [][]bool) ([][]float32, erro
 	return rows, nil
 }
 
+// Mask returns the mask that keeps the tokens whose value is not 0, or nil for nil.
+func Mask(values [][]float32) [][]bool {
+	if values == nil {
+		return nil
+	}
+	mask := make([][]bool, len(values))
+	for i, row := range values {
+		mask[i] = make([]bool, len(row))
+		for j, value := range row {
+			mask[i][j] = value != 0
+		}
+	}
+	return mask
+}
+
 func kept(mask [][]bool, i, j int) bool { return mask == nil || mask[i][j] }
 
 func keptIn(mask [][]bool, i, length int) (n int) {

@@ -9,14 +9,20 @@ import (
 
 func TestImportRegistersEveryActor(t *testing.T) {
 	for name, methods := range map[string][]string{
-		"advantage":           {"grpo", "rloo"},
+		"advantage":           {"gae", "grpo", "reinforce_pp", "reinforce_pp_baseline", "rloo"},
+		"brevity-reward":      {"score"},
+		"combined-reward":     {"weighted_sum"},
 		"data-reader":         {"inspect", "read"},
+		"filter":              {"best", "varied"},
 		"final-number-reward": {"score"},
+		"guessing-game":       {"step"},
 		"match-reward":        {"score"},
 		"openai":              {"chat", "generate", "judge"},
 		"row-writer":          {"write"},
 		"sglang":              {"chat", "generate", "judge"},
-		"tiny-lm":             {"generate", "log_probs", "train"},
+		"tiny-critic":         {"train", "values"},
+		"tiny-lm":             {"generate", "log_probs", "train", "turn"},
+		"tiny-reward":         {"compare", "score", "train"},
 		"vllm":                {"chat", "generate", "judge"},
 	} {
 		actor, err := dispatch.Lookup(name)

@@ -20,6 +20,38 @@ func init() {
 		Methods: []dispatch.Method{
 			{
 				Method: spec.Method{
+					Name:    "gae",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Scope:   spec.BatchScope,
+					Inputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+					},
+					Outputs: []spec.Column{
+						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "returns", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+					},
+				},
+				NewArgs: func() any { return new(GAEArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfValued.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Advantage).GAE(ctx, in, *call.Args.(*GAEArgs))
+					if err != nil {
+						return err
+					}
+					codecOfTargets.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
 					Name:    "grpo",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
@@ -71,8 +103,102 @@ func init() {
 					return nil
 				},
 			},
+			{
+				Method: spec.Method{
+					Name:    "reinforce_pp",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Scope:   spec.BatchScope,
+					Inputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+					},
+					Outputs: []spec.Column{
+						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+					},
+				},
+				NewArgs: func() any { return new(DiscountArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfRollouts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Advantage).ReinforcePP(ctx, in, *call.Args.(*DiscountArgs))
+					if err != nil {
+						return err
+					}
+					codecOfTokenOut.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "reinforce_pp_baseline",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Scope:   spec.BatchScope,
+					Inputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+					},
+					Outputs: []spec.Column{
+						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+					},
+				},
+				NewArgs: func() any { return new(Penalty) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfRollouts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Advantage).ReinforcePPBaseline(ctx, in, *call.Args.(*Penalty))
+					if err != nil {
+						return err
+					}
+					codecOfTokenOut.Write(&call.Output, out)
+					return nil
+				},
+			},
 		},
 	})
+}
+
+var codecOfValued = dispatch.Codec[Valued]{
+	Read: func(r *dispatch.Reader) (v Valued) {
+		v.Rollouts.Reward = dispatch.Read(r, "reward", batching.AsScalars[float32])
+		v.Rollouts.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.Rollouts.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
+		v.Rollouts.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
+		v.Values = dispatch.Read(r, "values", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Valued) {
+		w.Set("reward", batching.FromScalars(v.Rollouts.Reward))
+		w.Set("log_probs", batching.FromRagged(v.Rollouts.LogProbs))
+		if v.Rollouts.RefLogProbs != nil {
+			w.Set("ref_log_probs", batching.FromRagged(v.Rollouts.RefLogProbs))
+		}
+		if v.Rollouts.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.Rollouts.LossMask))
+		}
+		w.Set("values", batching.FromRagged(v.Values))
+	},
+}
+
+var codecOfTargets = dispatch.Codec[Targets]{
+	Read: func(r *dispatch.Reader) (v Targets) {
+		v.Advantage = dispatch.Read(r, "advantage", batching.AsRagged[float32])
+		v.Returns = dispatch.Read(r, "returns", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Targets) {
+		w.Set("advantage", batching.FromRagged(v.Advantage))
+		w.Set("returns", batching.FromRagged(v.Returns))
+	},
 }
 
 var codecOfIn = dispatch.Codec[In]{
@@ -92,5 +218,35 @@ var codecOfOut = dispatch.Codec[Out]{
 	},
 	Write: func(w *dispatch.Writer, v Out) {
 		w.Set("advantage", batching.FromScalars(v.Advantage))
+	},
+}
+
+var codecOfRollouts = dispatch.Codec[Rollouts]{
+	Read: func(r *dispatch.Reader) (v Rollouts) {
+		v.Reward = dispatch.Read(r, "reward", batching.AsScalars[float32])
+		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
+		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Rollouts) {
+		w.Set("reward", batching.FromScalars(v.Reward))
+		w.Set("log_probs", batching.FromRagged(v.LogProbs))
+		if v.RefLogProbs != nil {
+			w.Set("ref_log_probs", batching.FromRagged(v.RefLogProbs))
+		}
+		if v.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+	},
+}
+
+var codecOfTokenOut = dispatch.Codec[TokenOut]{
+	Read: func(r *dispatch.Reader) (v TokenOut) {
+		v.Advantage = dispatch.Read(r, "advantage", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v TokenOut) {
+		w.Set("advantage", batching.FromRagged(v.Advantage))
 	},
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/callboard/callboard/rl"
 )
 
-// Advantage compares each sample's reward with those of the same prompt.
+// Advantage measures each reward against its group, its step or a critic.
 //
 //callboard:actor name=advantage
 type Advantage struct{}

@@ -15,6 +15,67 @@ const _ = dispatch.SupportsGeneratorV1
 
 func init() {
 	dispatch.Register(dispatch.Actor{
+		Name: "brevity-reward",
+		New:  func() any { return new(Brevity) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "score",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "response", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfResponses.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Brevity).Score(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfOut.Write(&call.Output, out)
+					return nil
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
+		Name: "combined-reward",
+		New:  func() any { return new(Combined) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:       "weighted_sum",
+					Takes:      spec.AnyColumns,
+					Returns:    spec.Columns,
+					InputsFrom: "weights",
+					Outputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+				},
+				NewArgs: func() any { return new(SumArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Combined).WeightedSum(ctx, in, *call.Args.(*SumArgs))
+					if err != nil {
+						return err
+					}
+					codecOfOut.Write(&call.Output, out)
+					return nil
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name: "final-number-reward",
 		New:  func() any { return new(FinalNumber) },
 		Methods: []dispatch.Method{
@@ -80,15 +141,13 @@ func init() {
 	})
 }
 
-var codecOfIn = dispatch.Codec[In]{
-	Read: func(r *dispatch.Reader) (v In) {
+var codecOfResponses = dispatch.Codec[Responses]{
+	Read: func(r *dispatch.Reader) (v Responses) {
 		v.Response = dispatch.Read(r, "response", batching.AsStrings)
-		v.Answer = dispatch.Read(r, "answer", batching.AsStrings)
 		return v
 	},
-	Write: func(w *dispatch.Writer, v In) {
+	Write: func(w *dispatch.Writer, v Responses) {
 		w.Set("response", batching.FromStrings(v.Response))
-		w.Set("answer", batching.FromStrings(v.Answer))
 	},
 }
 
@@ -99,5 +158,17 @@ var codecOfOut = dispatch.Codec[Out]{
 	},
 	Write: func(w *dispatch.Writer, v Out) {
 		w.Set("reward", batching.FromScalars(v.Reward))
+	},
+}
+
+var codecOfIn = dispatch.Codec[In]{
+	Read: func(r *dispatch.Reader) (v In) {
+		v.Response = dispatch.Read(r, "response", batching.AsStrings)
+		v.Answer = dispatch.Read(r, "answer", batching.AsStrings)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v In) {
+		w.Set("response", batching.FromStrings(v.Response))
+		w.Set("answer", batching.FromStrings(v.Answer))
 	},
 }

@@ -1,4 +1,4 @@
-// Package rewards holds the built-in actors that score a response against an answer.
+// Package rewards holds the built-in actors that score a response by rule, or combine scores.
 package rewards
 
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false
@@ -8,7 +8,7 @@ import "context"
 // In is the responses and what they should have been.
 type In struct{ Response, Answer []string }
 
-// Out is a reward from 0 to 1 for each row.
+// Out is a reward for each row.
 type Out struct{ Reward []float32 }
 
 // Match rewards each character that is in its right place.

@@ -15,6 +15,61 @@ const _ = dispatch.SupportsGeneratorV1
 
 func init() {
 	dispatch.Register(dispatch.Actor{
+		Name:           "tiny-critic",
+		New:            func() any { return new(Critic) },
+		LoadsAnyLayout: true,
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "train",
+					Takes:   spec.Columns,
+					Mutates: true,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "returns", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+					},
+				},
+				NewArgs: func() any { return new(CriticArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfOutcomes.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Critic).Train(ctx, in, *call.Args.(*CriticArgs))
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "values",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+					},
+					Outputs: []spec.Column{
+						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfResponses.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Critic).Values(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfEstimates.Write(&call.Output, out)
+					return nil
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name:           "tiny-lm",
 		New:            func() any { return new(LM) },
 		LoadsAnyLayout: true,
@@ -83,8 +138,9 @@ func init() {
 						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
 						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "advantage"},
 						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 					},
 				},
 				NewArgs: func() any { return new(TrainArgs) },
@@ -96,8 +152,165 @@ func init() {
 					return self.(*LM).Train(ctx, in, *call.Args.(*TrainArgs))
 				},
 			},
+			{
+				Method: spec.Method{
+					Name:    "turn",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "observation", Type: batching.Type{Kind: batching.String}, Optional: true},
+						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}, Optional: true},
+						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.Bool}, Optional: true},
+					},
+					Outputs: []spec.Column{
+						{Name: "action", Type: batching.Type{Kind: batching.String}},
+						{Name: "response", Type: batching.Type{Kind: batching.String}},
+						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.Bool}},
+					},
+				},
+				NewArgs: func() any { return new(TurnArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfDialogue.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*LM).Turn(ctx, in, *call.Args.(*TurnArgs))
+					if err != nil {
+						return err
+					}
+					codecOfTurns.Write(&call.Output, out)
+					return nil
+				},
+			},
 		},
 	})
+	dispatch.Register(dispatch.Actor{
+		Name:           "tiny-reward",
+		New:            func() any { return new(RewardModel) },
+		LoadsAnyLayout: true,
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "compare",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "chosen", Type: batching.Type{Kind: batching.String}},
+						{Name: "rejected", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "margin", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "correct", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPairs.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*RewardModel).Compare(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfVerdicts.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "score",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "response", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfAnswers.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*RewardModel).Score(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfRewards.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "train",
+					Takes:   spec.Columns,
+					Mutates: true,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "chosen", Type: batching.Type{Kind: batching.String}},
+						{Name: "rejected", Type: batching.Type{Kind: batching.String}},
+					},
+				},
+				NewArgs: func() any { return new(PairArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPairs.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*RewardModel).Train(ctx, in, *call.Args.(*PairArgs))
+				},
+			},
+		},
+	})
+}
+
+var codecOfOutcomes = dispatch.Codec[Outcomes]{
+	Read: func(r *dispatch.Reader) (v Outcomes) {
+		v.Responses.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.Values = dispatch.Read(r, "values", batching.AsRagged[float32])
+		v.Returns = dispatch.Read(r, "returns", batching.AsRagged[float32])
+		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Outcomes) {
+		w.Set("prompt", batching.FromStrings(v.Responses.Prompt))
+		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
+		w.Set("values", batching.FromRagged(v.Values))
+		w.Set("returns", batching.FromRagged(v.Returns))
+		if v.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+	},
+}
+
+var codecOfResponses = dispatch.Codec[Responses]{
+	Read: func(r *dispatch.Reader) (v Responses) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Responses) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
+	},
+}
+
+var codecOfEstimates = dispatch.Codec[Estimates]{
+	Read: func(r *dispatch.Reader) (v Estimates) {
+		v.Values = dispatch.Read(r, "values", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Estimates) {
+		w.Set("values", batching.FromRagged(v.Values))
+	},
 }
 
 var codecOfPrompts = dispatch.Codec[Prompts]{
@@ -124,18 +337,6 @@ var codecOfSamples = dispatch.Codec[Samples]{
 	},
 }
 
-var codecOfResponses = dispatch.Codec[Responses]{
-	Read: func(r *dispatch.Reader) (v Responses) {
-		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
-		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
-		return v
-	},
-	Write: func(w *dispatch.Writer, v Responses) {
-		w.Set("prompt", batching.FromStrings(v.Prompt))
-		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
-	},
-}
-
 var codecOfScores = dispatch.Codec[Scores]{
 	Read: func(r *dispatch.Reader) (v Scores) {
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
@@ -151,17 +352,113 @@ var codecOfExperience = dispatch.Codec[Experience]{
 		v.Responses.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
 		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
-		v.Advantage = dispatch.Read(r, "advantage", batching.AsScalars[float32])
+		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
+		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Experience) {
 		w.Set("prompt", batching.FromStrings(v.Responses.Prompt))
 		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
-		w.Set("advantage", batching.FromScalars(v.Advantage))
+		w.Set("advantage", v.Advantage)
 		if v.RefLogProbs != nil {
 			w.Set("ref_log_probs", batching.FromRagged(v.RefLogProbs))
 		}
+		if v.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+	},
+}
+
+var codecOfDialogue = dispatch.Codec[Dialogue]{
+	Read: func(r *dispatch.Reader) (v Dialogue) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Observation = dispatch.ReadOptional(r, "observation", batching.AsStrings)
+		v.ResponseTokens = dispatch.ReadOptional(r, "response_tokens", batching.AsRagged[int32])
+		v.LogProbs = dispatch.ReadOptional(r, "log_probs", batching.AsRagged[float32])
+		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[bool])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Dialogue) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		if v.Observation != nil {
+			w.Set("observation", batching.FromStrings(v.Observation))
+		}
+		if v.ResponseTokens != nil {
+			w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
+		}
+		if v.LogProbs != nil {
+			w.Set("log_probs", batching.FromRagged(v.LogProbs))
+		}
+		if v.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+	},
+}
+
+var codecOfTurns = dispatch.Codec[Turns]{
+	Read: func(r *dispatch.Reader) (v Turns) {
+		v.Action = dispatch.Read(r, "action", batching.AsStrings)
+		v.Samples.Response = dispatch.Read(r, "response", batching.AsStrings)
+		v.Samples.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.Samples.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.LossMask = dispatch.Read(r, "loss_mask", batching.AsRagged[bool])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Turns) {
+		w.Set("action", batching.FromStrings(v.Action))
+		w.Set("response", batching.FromStrings(v.Samples.Response))
+		w.Set("response_tokens", batching.FromRagged(v.Samples.ResponseTokens))
+		w.Set("log_probs", batching.FromRagged(v.Samples.LogProbs))
+		w.Set("loss_mask", batching.FromRagged(v.LossMask))
+	},
+}
+
+var codecOfPairs = dispatch.Codec[Pairs]{
+	Read: func(r *dispatch.Reader) (v Pairs) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Chosen = dispatch.Read(r, "chosen", batching.AsStrings)
+		v.Rejected = dispatch.Read(r, "rejected", batching.AsStrings)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Pairs) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		w.Set("chosen", batching.FromStrings(v.Chosen))
+		w.Set("rejected", batching.FromStrings(v.Rejected))
+	},
+}
+
+var codecOfVerdicts = dispatch.Codec[Verdicts]{
+	Read: func(r *dispatch.Reader) (v Verdicts) {
+		v.Margin = dispatch.Read(r, "margin", batching.AsScalars[float32])
+		v.Correct = dispatch.Read(r, "correct", batching.AsScalars[bool])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Verdicts) {
+		w.Set("margin", batching.FromScalars(v.Margin))
+		w.Set("correct", batching.FromScalars(v.Correct))
+	},
+}
+
+var codecOfAnswers = dispatch.Codec[Answers]{
+	Read: func(r *dispatch.Reader) (v Answers) {
+		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Response = dispatch.Read(r, "response", batching.AsStrings)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Answers) {
+		w.Set("prompt", batching.FromStrings(v.Prompt))
+		w.Set("response", batching.FromStrings(v.Response))
+	},
+}
+
+var codecOfRewards = dispatch.Codec[Rewards]{
+	Read: func(r *dispatch.Reader) (v Rewards) {
+		v.Reward = dispatch.Read(r, "reward", batching.AsScalars[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Rewards) {
+		w.Set("reward", batching.FromScalars(v.Reward))
 	},
 }

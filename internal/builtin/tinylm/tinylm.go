@@ -1,5 +1,5 @@
-// Package tinylm holds the built-in language model as an actor. It can serve as
-// policy, reference or trainer.
+// Package tinylm holds the built-in models as actors: a language model that can
+// serve as policy, reference or trainer, a reward model and a critic.
 package tinylm
 
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false
@@ -15,49 +15,10 @@ import (
 // LM is a small character model that samples, scores and learns.
 //
 //callboard:actor name=tiny-lm loads_any_layout
-type LM struct {
-	model.Config
-	LearningRate float64
-	// MaxGradNorm is 0 for no clipping.
-	MaxGradNorm float64
-
-	model *model.Model
-	adam  model.Adam
-	residence
-}
+type LM struct{ network }
 
 // SetDefaults chooses what learns the quickstart's task.
-func (lm *LM) SetDefaults() { lm.LearningRate, lm.MaxGradNorm = 0.01, 1 }
-
-// Validate refuses a config that Setup would.
-func (lm *LM) Validate() error {
-	if err := atLeastZero(setting{"learning_rate", lm.LearningRate}, setting{"max_grad_norm", lm.MaxGradNorm}); err != nil {
-		return err
-	}
-	_, err := model.New(lm.Config, 0)
-	return err
-}
-
-type setting struct {
-	key   string
-	value float64
-}
-
-func atLeastZero(settings ...setting) error {
-	for _, s := range settings {
-		if s.value < 0 {
-			return fmt.Errorf("%s is %v; it must be at least 0", s.key, s.value)
-		}
-	}
-	return nil
-}
-
-// Setup draws the first weights, which are the same in all of a run's models.
-func (lm *LM) Setup(ctx context.Context) (err error) {
-	lm.model, err = model.New(lm.Config, actor.SharedRand(ctx).Uint64())
-	lm.adam = model.Adam{LearningRate: lm.LearningRate, MaxGradNorm: lm.MaxGradNorm}
-	return err
-}
+func (lm *LM) SetDefaults() { lm.setDefaults(languageKind) }
 
 // Sampling is the args that all methods share. Give each stage the same.
 type Sampling struct{ Temperature float64 }

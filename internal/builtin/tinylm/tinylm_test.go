@@ -182,15 +182,67 @@ func TestTrainingContinuesExactlyFromACheckpoint(t *testing.T) {
 			t.Errorf("with %v, got %v", config, err)
 		}
 	}
-	path := filepath.Join(checkpoint.Dir, checkpointFile)
+	path := filepath.Join(checkpoint.Dir, languageKind.file())
 	saved := string(must(os.ReadFile(path)))
 	for want, content := range map[string]string{
 		"bad frame":          saved[:len(saved)/2],
-		"this release reads": strings.Replace(saved, checkpointFormat, "callboard-tiny-lm-2", 1),
+		"this release reads": strings.Replace(saved, languageKind.format(), "callboard-tiny-lm-2", 1),
 	} {
 		ok(t, os.WriteFile(path, []byte(content), 0o600))
 		if err := second.Load(ctx, checkpoint); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAModelStartsFromSavedWeights(t *testing.T) {
+	ctx, run, saved := seeded(t, 1), t.TempDir(), newLM(t, 2)
+	dir := filepath.Join(run, "final", "trainer")
+	start := func(config map[string]any) error {
+		_, err := actortest.New[LM](ctx, config)
+		return err
+	}
+	early := start(map[string]any{"weights": dir})
+	ok(t, os.MkdirAll(dir, 0o755))
+	ok(t, saved.Save(ctx, actor.Checkpoint{Dir: dir}))
+	if !slices.Equal(must(actortest.New[LM](ctx, map[string]any{"weights": dir})).model.Params(), saved.model.Params()) {
+		t.Error("the weights are not those saved")
+	}
+	_, otherKind := actortest.New[RewardModel](ctx, map[string]any{"weights": dir})
+	for _, c := range []struct {
+		err  error
+		want string
+	}{
+		{early, "first run the pipeline that trains this tiny-lm, with --out " + run},
+		{start(map[string]any{"weights": run}), "did you mean " + dir},
+		{start(map[string]any{"weights": dir + "s"}), "did you mean " + dir},
+		{start(map[string]any{"weights": dir, "hidden": 4}), "the alphabet and sizes of the one that was saved"},
+		{otherKind, "a tiny-reward starts only from another tiny-reward"},
+	} {
+		if wire.AsFailure(c.err, wire.User).GetCode() != wire.Invalid || !strings.Contains(c.err.Error(), c.want) {
+			t.Errorf("got %v, want %q", c.err, c.want)
+		}
+	}
+}
+
+func TestTurnsExtendOneResponse(t *testing.T) {
+	lm, in := newLM(t, 1), Dialogue{Prompt: []string{"4", "56"}}
+	var out Turns
+	for turn := range 4 {
+		output := must(actortest.Call(seeded(t, uint64(turn)), lm, "turn", must(codecOfDialogue.Encode(in)), map[string]any{"max_new_tokens": 1}))
+		out = must(codecOfTurns.Decode(output, nil))
+		in = Dialogue{in.Prompt, []string{"9", "123"}, out.ResponseTokens, out.LogProbs, out.LossMask}
+	}
+	// The second row had no room for its third turn.
+	want := [][]bool{{true, false, true, false, true, false, true}, {true, false, false, false, true}}
+	if diff := cmp.Diff(want, out.LossMask); diff != "" || out.Action[1] != "" || !slices.Equal(out.ResponseTokens[1][1:4], []int32{1, 2, 3}) {
+		t.Fatalf("got %+v\n%s", out, diff)
+	}
+	for row, scored := range must(lm.LogProbs(t.Context(), Responses{in.Prompt, out.ResponseTokens}, Sampling{1})).LogProbs {
+		for i, kept := range want[row] {
+			if kept && out.LogProbs[row][i] != scored[i] {
+				t.Errorf("token %d of row %d was sampled at %v, and scores %v", i, row, out.LogProbs[row][i], scored[i])
+			}
 		}
 	}
 }

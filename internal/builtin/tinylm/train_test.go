@@ -2,6 +2,7 @@ package tinylm
 
 import (
 	"context"
+	"math"
 	"slices"
 	"testing"
 
@@ -21,9 +22,11 @@ func experience(t *testing.T, n int) *batching.Batch {
 	in := Experience{Responses: Responses{must(codecOfPrompts.Decode(input, nil)).Prompt, samples.ResponseTokens}}
 	in.LogProbs = must(newLM(t, 2).LogProbs(t.Context(), in.Responses, Sampling{0.3})).LogProbs
 	in.RefLogProbs = must(newLM(t, 3).LogProbs(t.Context(), in.Responses, Sampling{1})).LogProbs
-	for i := range n {
-		in.Advantage = append(in.Advantage, float32(i%3)-0.8)
+	advantages := make([]float32, n)
+	for i := range advantages {
+		advantages[i] = float32(i%3) - 0.8
 	}
+	in.Advantage = batching.FromScalars(advantages)
 	return must(codecOfExperience.Encode(in))
 }
 
@@ -70,8 +73,9 @@ func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
 	gradients := func(l layout) [][]float32 {
 		grads := make([][]float32, len(l.shares)*l.ranks)
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
-			miniBatches := must(actor.MiniBatches(ctx, must(in.sizes()), args.Schedule))
-			grads[actor.Self(ctx).Rank], _, err = lm.gradient(ctx, in, args, miniBatches[0])
+			goal := must(lm.objective(in, args))
+			miniBatches := must(actor.MiniBatches(ctx, goal.sizes, args.Schedule))
+			grads[actor.Self(ctx).Rank], _, err = lm.gradient(ctx, goal, miniBatches[0])
 			return err
 		})
 		return grads
@@ -124,11 +128,38 @@ func TestTrainingFollowsTheAdvantageWithoutAReference(t *testing.T) {
 	lm, ctx := newLM(t, 1), seeded(t, 1)
 	responses := Responses{Prompt: []string{"21", "21"}, ResponseTokens: [][]int32{{1}, {2}}}
 	before := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs
-	must(actortest.Call(ctx, lm, "train", must(codecOfExperience.Encode(Experience{Responses: responses, LogProbs: before, Advantage: []float32{1, -1}})), nil))
+	must(actortest.Call(ctx, lm, "train", must(codecOfExperience.Encode(Experience{Responses: responses, LogProbs: before, Advantage: batching.FromScalars([]float32{1, -1})})), nil))
 	if after := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs; after[0][0] <= before[0][0] || after[1][0] >= before[1][0] {
 		t.Errorf("the log-probs went from %v to %v", before, after)
 	}
 	if kl, reported := actor.Metrics(ctx).Values()["kl"]; reported {
 		t.Errorf("a kl of %v was reported", kl)
+	}
+}
+
+func trained(t *testing.T, in Experience, args map[string]any) []float32 {
+	lm := newLM(t, 1)
+	must(actortest.Call(seeded(t, 1), lm, "train", must(codecOfExperience.Encode(in)), args))
+	return lm.model.Params()
+}
+
+func TestMaskedTokensAddNothing(t *testing.T) {
+	nan, args := float32(math.NaN()), map[string]any{"aggregation": "seq-mean-token-mean", "kl_weight": 0.5, "epochs": 2}
+	short := Experience{
+		Responses: Responses{Prompt: []string{"21"}, ResponseTokens: [][]int32{{1, 2}}},
+		LogProbs:  [][]float32{{-2.3, -2.4}}, RefLogProbs: [][]float32{{-1, -3}}, Advantage: batching.FromScalars([]float64{2}),
+	}
+	// The same, with a masked token at the end, a row that is all masked, and advantages by token.
+	masked := Experience{
+		Responses: Responses{Prompt: []string{"21", "3"}, ResponseTokens: [][]int32{{1, 2, 7}, {5}}},
+		LogProbs:  [][]float32{{-2.3, -2.4, nan}, {nan}}, RefLogProbs: [][]float32{{-1, -3, nan}, {nan}},
+		Advantage: batching.FromRagged([][]float32{{2, 2, nan}, {nan}}), LossMask: [][]float32{{1, 1, 0}, {0}},
+	}
+	if want := trained(t, short, args); !slices.Equal(trained(t, masked, args), want) || slices.Equal(want, newLM(t, 1).model.Params()) {
+		t.Error("the mask changed the update, or there was none")
+	}
+	masked.LossMask[0] = []float32{0, 0, 0}
+	if !slices.Equal(trained(t, masked, args), newLM(t, 1).model.Params()) {
+		t.Error("a step with every token masked changed the weights")
 	}
 }

@@ -12,11 +12,11 @@ import (
 )
 
 // ExportWeights publishes the weights from rank 0, since all ranks hold the same.
-func (lm *LM) ExportWeights(ctx context.Context, yield func(actor.Weight) error) error {
-	if err := lm.need(actor.Weights); err != nil || actor.Self(ctx).Rank != 0 {
+func (n *network) ExportWeights(ctx context.Context, yield func(actor.Weight) error) error {
+	if err := n.need(actor.Weights); err != nil || actor.Self(ctx).Rank != 0 {
 		return err
 	}
-	for _, tensor := range lm.model.Tensors() {
+	for _, tensor := range n.model.Tensors() {
 		if err := yield(actor.NewWeight(tensor.Name, tensor.Shape, tensor.Data)); err != nil {
 			return err
 		}
@@ -24,21 +24,21 @@ func (lm *LM) ExportWeights(ctx context.Context, yield func(actor.Weight) error)
 	return nil
 }
 
-// ImportWeights takes on another tiny-lm's weights.
-func (lm *LM) ImportWeights(_ context.Context, buckets iter.Seq[[]actor.Weight]) error {
-	if err := lm.resident(actor.Weights); err != nil {
+// ImportWeights takes on the weights of another model of its kind.
+func (n *network) ImportWeights(_ context.Context, buckets iter.Seq[[]actor.Weight]) error {
+	if err := n.resident(actor.Weights); err != nil {
 		return err
 	}
-	lm.imported, lm.lost = true, true
-	if err := lm.setWeights(buckets); err != nil {
+	n.imported, n.lost = true, true
+	if err := n.setWeights(buckets); err != nil {
 		return actor.Invalid(fmt.Errorf("%w; give this model the config of the one in weights_from", err))
 	}
-	lm.lost = false
+	n.lost = false
 	return nil
 }
 
-func (lm *LM) setWeights(buckets iter.Seq[[]actor.Weight]) error {
-	tensors := lm.model.Tensors()
+func (n *network) setWeights(buckets iter.Seq[[]actor.Weight]) error {
+	tensors := n.model.Tensors()
 	missing := make(map[string]int, len(tensors))
 	for i, tensor := range tensors {
 		missing[tensor.Name] = i
@@ -91,24 +91,24 @@ func (r *residence) need(parts ...actor.Part) error {
 }
 
 // Offload makes parts unusable, and discards weights that an import will bring back.
-func (lm *LM) Offload(_ context.Context, parts []actor.Part) error {
-	if lm.offloaded == nil {
-		lm.offloaded = make(map[actor.Part]bool)
+func (n *network) Offload(_ context.Context, parts []actor.Part) error {
+	if n.offloaded == nil {
+		n.offloaded = make(map[actor.Part]bool)
 	}
 	for _, part := range parts {
-		lm.offloaded[part] = true
-		if part == actor.Weights && lm.imported {
-			clear(lm.model.Params())
-			lm.lost = true
+		n.offloaded[part] = true
+		if part == actor.Weights && n.imported {
+			clear(n.model.Params())
+			n.lost = true
 		}
 	}
 	return nil
 }
 
 // Onload makes parts usable again.
-func (lm *LM) Onload(_ context.Context, parts []actor.Part) error {
+func (n *network) Onload(_ context.Context, parts []actor.Part) error {
 	for _, part := range parts {
-		delete(lm.offloaded, part)
+		delete(n.offloaded, part)
 	}
 	return nil
 }

@@ -10,12 +10,20 @@ import "fmt"
 // entropy, divide its weight by the mini-batch's token total. The parameters
 // and the tokens must be as they were in Score.
 func (p *Pass) Backward(grad, dLogProbs []float32, entropyBonus float64, keep []bool) error {
+	return p.backward(grad, dLogProbs, keep, func(g *layers, dHidden []float32, t int) {
+		p.backwardOutput(g, dHidden, t, float64(dLogProbs[t]), entropyBonus)
+	})
+}
+
+// backward goes through the layers below the output. For each kept position,
+// output adds the output layer's gradient to g, and the hidden layer's to dHidden.
+func (p *trace) backward(grad, dOutputs []float32, keep []bool, output func(g *layers, dHidden []float32, t int)) error {
 	m, n := p.model, len(p.response)
 	switch {
 	case len(grad) != len(m.params):
 		return fmt.Errorf("the gradient has %d elements for %d parameters", len(grad), len(m.params))
-	case len(dLogProbs) != n:
-		return fmt.Errorf("%d log-prob gradients for %d tokens", len(dLogProbs), n)
+	case len(dOutputs) != n:
+		return fmt.Errorf("%d output gradients for %d tokens", len(dOutputs), n)
 	case keep != nil && len(keep) != n:
 		return fmt.Errorf("%d mask entries for %d tokens", len(keep), n)
 	}
@@ -27,7 +35,13 @@ func (p *Pass) Backward(grad, dLogProbs []float32, entropyBonus float64, keep []
 		if keep != nil && !keep[t] {
 			continue
 		}
-		p.backwardOutput(&g, dHidden, t, float64(dLogProbs[t]), entropyBonus)
+		clear(dHidden)
+		output(&g, dHidden, t)
+		for i, h := range p.hidden.row(t) {
+			if h == 0 {
+				dHidden[i] = 0
+			}
+		}
 		previous := m.End()
 		if t > 0 {
 			previous = p.response[t-1]
@@ -44,10 +58,7 @@ func (p *Pass) Backward(grad, dLogProbs []float32, entropyBonus float64, keep []
 	return nil
 }
 
-// backwardOutput adds position t's gradient of the output layer to g, and sets
-// dHidden to the gradient before the ReLU.
 func (p *Pass) backwardOutput(g *layers, dHidden []float32, t int, dLogProb, entropyBonus float64) {
-	clear(dHidden)
 	hidden, next := p.hidden.row(t), p.predictions[t]
 	entropy := next.entropy()
 	for token, prob := range next.probs {
@@ -59,10 +70,5 @@ func (p *Pass) backwardOutput(g *layers, dHidden []float32, t int, dLogProb, ent
 		g.outputBias.data[token] += dLogit
 		axpy(dLogit, hidden, g.output.row(token))
 		axpy(dLogit, p.model.weights.output.row(token), dHidden)
-	}
-	for i, h := range hidden {
-		if h == 0 {
-			dHidden[i] = 0
-		}
 	}
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -15,13 +16,22 @@ import (
 // Temperature 0 takes the likeliest token, needs no random, and gives the
 // log-probs of temperature 1.
 func (m *Model) Sample(prompt []int32, temperature float64, random *rand.Rand) (response []int32, logProbs []float32, err error) {
+	return m.Continue(prompt, nil, m.config.MaxResponseTokens, temperature, random)
+}
+
+// Continue is [Model.Sample] for a response that has begun. It returns only the
+// new tokens, and at most limit of them.
+func (m *Model) Continue(prompt, begun []int32, limit int, temperature float64, random *rand.Rand) (response []int32, logProbs []float32, err error) {
 	d, err := m.newDecoder(prompt, temperature)
-	if err != nil {
+	if err := cmp.Or(err, m.checkTokens("response", begun, m.config.MaxResponseTokens)); err != nil {
 		return nil, nil, err
+	}
+	for _, token := range begun {
+		d.advance(token)
 	}
 	hidden := make([]float32, m.config.Hidden)
 	next := newDistribution(m.vocabulary())
-	for range m.config.MaxResponseTokens {
+	for range min(limit, m.config.MaxResponseTokens-len(begun)) {
 		if err := d.predict(hidden, next); err != nil {
 			return nil, nil, err
 		}
@@ -45,11 +55,20 @@ type Pass struct {
 	LogProbs []float32 // of each token of the response
 	Entropy  []float32 // of the distribution at each position, in nats
 
+	trace
+	sharpness   float64
+	predictions []distribution
+}
+
+// trace is what a backward pass needs of everything below the output layer.
+type trace struct {
 	model            *Model
 	prompt, response []int32
-	sharpness        float64
 	hidden           matrix
-	predictions      []distribution
+}
+
+func (m *Model) newTrace(prompt, response []int32) trace {
+	return trace{m, prompt, response, matrix{make([]float32, len(response)*m.config.Hidden), m.config.Hidden}}
 }
 
 // Score runs the model over a given response. Temperature 0 counts as 1.
@@ -64,9 +83,7 @@ func (m *Model) Score(prompt, response []int32, temperature float64) (*Pass, err
 	n := len(response)
 	p := &Pass{
 		LogProbs: make([]float32, n), Entropy: make([]float32, n),
-		model: m, prompt: prompt, response: response, sharpness: d.sharpness,
-		hidden:      matrix{make([]float32, n*m.config.Hidden), m.config.Hidden},
-		predictions: make([]distribution, n),
+		trace: m.newTrace(prompt, response), sharpness: d.sharpness, predictions: make([]distribution, n),
 	}
 	for t, token := range response {
 		next := newDistribution(m.vocabulary())
@@ -119,13 +136,18 @@ func (m *Model) newDecoder(prompt []int32, temperature float64) (decoder, error)
 	return d, nil
 }
 
-// predict fills in the hidden layer and the next token's distribution.
-func (d *decoder) predict(hidden []float32, next distribution) error {
-	w := d.weights
-	position, previous := w.position.row(d.position), w.previous.row(int(d.previous))
+// activate fills in the hidden layer.
+func (d *decoder) activate(hidden []float32) {
+	position, previous := d.weights.position.row(d.position), d.weights.previous.row(int(d.previous))
 	for i, context := range d.context {
 		hidden[i] = max(context+position[i]+previous[i], 0)
 	}
+}
+
+// predict fills in the hidden layer and the next token's distribution.
+func (d *decoder) predict(hidden []float32, next distribution) error {
+	w := d.weights
+	d.activate(hidden)
 	for token, bias := range w.outputBias.data {
 		next.logProbs[token] = d.sharpness * float64(dot(hidden, w.output.row(token))+bias)
 	}

@@ -1,5 +1,6 @@
 // Package model is the maths of the built-in language model: a network with
-// one hidden layer that predicts a response character by character.
+// one hidden layer that predicts a response character by character. As a
+// reward model or a critic it rates each character instead.
 //
 // Its inputs are the one-hot prompt, the prompt's symbol counts, the position,
 // the previous token and the counts of the tokens emitted so far. Being sparse,
@@ -37,6 +38,7 @@ type Config struct {
 type Model struct {
 	Tokenizer
 	config  Config
+	outputs int
 	params  []float32
 	weights layers // views of params
 }
@@ -48,8 +50,14 @@ type Tensor struct {
 	Data  []float32 // a row-major slice of [Model.Params]; copy into it to import
 }
 
-// New returns a model whose initial weights follow from config and seed alone.
-func New(config Config, seed uint64) (*Model, error) {
+// New returns a model with an output for each token. Its initial weights follow
+// from config and seed alone.
+func New(config Config, seed uint64) (*Model, error) { return build(config, seed, false) }
+
+// NewCritic returns a model with one output, which serves only [Model.Rate].
+func NewCritic(config Config, seed uint64) (*Model, error) { return build(config, seed, true) }
+
+func build(config Config, seed uint64, oneOutput bool) (*Model, error) {
 	config = Config{
 		Alphabet:          cmp.Or(config.Alphabet, "0123456789"),
 		Hidden:            cmp.Or(config.Hidden, 128),
@@ -64,7 +72,10 @@ func New(config Config, seed uint64) (*Model, error) {
 	); err != nil {
 		return nil, err
 	}
-	m := &Model{Tokenizer: tokenizer, config: config}
+	m := &Model{Tokenizer: tokenizer, config: config, outputs: tokenizer.vocabulary()}
+	if oneOutput {
+		m.outputs = 1
+	}
 	size := 0
 	for _, l := range m.layout(&m.weights) {
 		size += l.size()
@@ -143,8 +154,8 @@ func (m *Model) layout(of *layers) []layer {
 		{"input.previous", &of.previous, []int{vocabulary, hidden}, inputScale},
 		{"input.emitted_counts", &of.emittedCounts, []int{vocabulary, hidden}, inputScale},
 		{"input.bias", &of.hiddenBias, []int{hidden}, 0},
-		{"output.weight", &of.output, []int{vocabulary, hidden}, outputScale / math.Sqrt(float64(hidden))},
-		{"output.bias", &of.outputBias, []int{vocabulary}, 0},
+		{"output.weight", &of.output, []int{m.outputs, hidden}, outputScale / math.Sqrt(float64(hidden))},
+		{"output.bias", &of.outputBias, []int{m.outputs}, 0},
 	}
 }
 

@@ -1,0 +1,79 @@
+package advantage_test
+
+import (
+	"context"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/actor/actortest"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/builtin/advantage"
+	"github.com/callboard/callboard/rl"
+)
+
+var (
+	nan      = float32(math.NaN())
+	rollouts = advantage.Rollouts{
+		Reward:      []float32{1, 3},
+		LogProbs:    [][]float32{{-1, nan, -2, nan}, {-1}},
+		RefLogProbs: [][]float32{{-2, nan, -1, nan}, {-5}},
+		LossMask:    [][]float32{{1, 0, 1, 0}, {1}},
+	}
+	penalty  = advantage.Penalty{KLWeight: 0.5, KLEstimator: rl.K1}
+	discount = advantage.DiscountArgs{Penalty: penalty, Gamma: 0.5}
+	self     = new(advantage.Advantage)
+)
+
+func oneGroup(t *testing.T) context.Context {
+	rows := batching.Rows{IDs: []batching.RowID{1, 2}, Groups: []batching.GroupID{7, 7}}
+	return actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Rows: rows}})
+}
+
+func near(t *testing.T, err error, got, want [][]float32) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateApprox(0, 1e-4)); err != nil || diff != "" {
+		t.Errorf("%v\n%s", err, diff)
+	}
+}
+
+// The rewards by token are {-0.5, 0, 1.5, 0} and {1}.
+func TestThePenaltyAndTheRewardFallOnUnmaskedTokens(t *testing.T) {
+	ctx := oneGroup(t)
+	targets, err := self.GAE(ctx, advantage.Valued{Rollouts: rollouts, Values: [][]float32{{0, 0, 1, 0}, {0}}}, advantage.GAEArgs{DiscountArgs: discount, Lambda: 0.5})
+	near(t, err, targets.Returns, [][]float32{{0.125, 0.5, 1.5, 0}, {1}})
+	if kl := actor.Metrics(ctx).Values()["kl"]; math.Abs(kl-4.0/3) > 1e-6 {
+		t.Errorf("kl is %v", kl)
+	}
+	// The returns 0.25, 1.5 and 1, whitened.
+	out, err := self.ReinforcePP(ctx, rollouts, discount)
+	near(t, err, out.Advantage, [][]float32{{-1.0596, 0, 0.9272, 0}, {0.1325}})
+	// The penalty has made the two rows equal.
+	out, err = self.ReinforcePPBaseline(ctx, rollouts, penalty)
+	near(t, err, out.Advantage, [][]float32{{0, 0, 0, 0}, {0}})
+	out, err = self.ReinforcePPBaseline(ctx, rollouts, advantage.Penalty{})
+	near(t, err, out.Advantage, [][]float32{{-0.5774, 0, -0.5774, 0}, {1.1547}})
+}
+
+func TestAStepOfOneTokenHasNoAdvantage(t *testing.T) {
+	one := advantage.Rollouts{Reward: []float32{2}, LogProbs: [][]float32{{-1}}}
+	targets, err := self.GAE(oneGroup(t), advantage.Valued{Rollouts: one, Values: [][]float32{{1}}}, advantage.GAEArgs{})
+	near(t, err, append(targets.Advantage, targets.Returns...), [][]float32{{0}, {2}})
+}
+
+func TestMistakesNameTheColumn(t *testing.T) {
+	for want, change := range map[string]func(*advantage.Rollouts){
+		"needs the column ref_log_probs": func(in *advantage.Rollouts) { in.RefLogProbs = nil },
+		"1 of loss_mask and 4":           func(in *advantage.Rollouts) { in.LossMask = [][]float32{{1}, {1}} },
+	} {
+		in := rollouts
+		change(&in)
+		if _, err := self.ReinforcePP(oneGroup(t), in, discount); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
