@@ -184,7 +184,7 @@ func TestBadInputIsExplained(t *testing.T) {
 		"temperature is -1":                        errorOf(m.Score(nil, nil, -1)),
 		"output is not finite":                     errorOf(diverged.Score(nil, []int32{0}, 1)),
 		"the gradient has 0 elements":              pass.Backward(nil, []float32{1}, 0, nil),
-		"0 output gradients for 1":               pass.Backward(grad, nil, 0, nil),
+		"0 output gradients for 1":                 pass.Backward(grad, nil, 0, nil),
 		"0 mask entries for 1":                     pass.Backward(grad, []float32{1}, 0, []bool{}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
