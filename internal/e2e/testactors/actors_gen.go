@@ -379,8 +379,9 @@ func init() {
 						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
 						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
+						{Name: "advantage"},
 						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 					},
 				},
 				NewArgs: func() any { return new(tinylm.TrainArgs) },
@@ -576,17 +577,21 @@ var codecOfExperience = dispatch.Codec[tinylm.Experience]{
 		v.Responses.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
 		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
-		v.Advantage = dispatch.Read(r, "advantage", batching.AsScalars[float32])
+		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
+		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v tinylm.Experience) {
 		w.Set("prompt", batching.FromStrings(v.Responses.Prompt))
 		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
-		w.Set("advantage", batching.FromScalars(v.Advantage))
+		w.Set("advantage", v.Advantage)
 		if v.RefLogProbs != nil {
 			w.Set("ref_log_probs", batching.FromRagged(v.RefLogProbs))
+		}
+		if v.LossMask != nil {
+			w.Set("loss_mask", batching.FromRagged(v.LossMask))
 		}
 	},
 }

@@ -53,6 +53,9 @@ func (w *Watched) Generate(ctx context.Context, in tinylm.Prompts, args tinylm.S
 	return out, err
 }
 
+// Turn hides the built-in model's, which would not be journalled.
+func (*Watched) Turn() {}
+
 // Train is journalled.
 //
 //callboard:method mutates
