@@ -127,6 +127,8 @@ def _infer(rows: Any) -> ColumnType:
     if all(map(is_array, rows)):
         return ColumnType(RAGGED)
     if all_are(list) and all(isinstance(item, _NUMBERS) for row in rows for item in row):
+        if any(rows) and all(isinstance(item, bool | np.bool_) for row in rows for item in row):
+            return ColumnType(RAGGED, "BOOL")
         has_floats = any(isinstance(item, float | np.floating) for row in rows for item in row)
         return ColumnType(RAGGED, "F64" if has_floats else "I64")
     return ColumnType(JSON)

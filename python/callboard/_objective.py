@@ -1,4 +1,4 @@
-"""The settings of the policy loss. They need no torch, so that `head check` can check them quickly."""
+"""The settings of the losses. They need no torch, so that `head check` can check them quickly."""
 
 import dataclasses
 from typing import Any, Literal, get_args
@@ -28,17 +28,44 @@ class PolicyLoss:
             raise ValueError(f"clip is {self.clip}; it must be at least 0")
         if self.dual_clip != 0 and not self.dual_clip > 1:
             raise ValueError(f"dual_clip is {self.dual_clip}; it must be above 1 (usually 3), or 0 for none")
-        if self.aggregation not in get_args(Aggregation):
-            raise ValueError(
-                f"aggregation cannot be {self.aggregation!r}; {hint(self.aggregation, get_args(Aggregation))}"
-            )
-        if self.aggregation == "seq-mean-token-sum-norm" and self.norm_length < 1:
-            raise ValueError(f"aggregation {self.aggregation} needs a positive norm_length, usually max_new_tokens")
+        _check_aggregation(self.aggregation, self.norm_length)
         at_least(0, self, "kl_weight")
 
     @property
     def clip_range(self) -> tuple[float, float]:
         return self.clip if isinstance(self.clip, tuple) else (self.clip, self.clip)
+
+
+@dataclasses.dataclass
+class ValueLoss:
+    """PPO's loss for the critic. The keys and formulas are those of Go's rl.ValueLoss."""
+
+    clip: float = 0.5
+    """How far a prediction may move from the old value and still gain by it."""
+    aggregation: Aggregation = "token-mean"
+    norm_length: int = 0
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "clip")
+        _check_aggregation(self.aggregation, self.norm_length)
+
+
+@dataclasses.dataclass
+class PreferenceLoss:
+    """The Bradley-Terry loss of a reward model. The keys and formulas are those of Go's rl.PreferenceLoss."""
+
+    center_weight: float = 0.0
+    """Draws the rewards towards 0."""
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "center_weight")
+
+
+def _check_aggregation(aggregation: str, norm_length: int) -> None:
+    if aggregation not in get_args(Aggregation):
+        raise ValueError(f"aggregation cannot be {aggregation!r}; {hint(aggregation, get_args(Aggregation))}")
+    if aggregation == "seq-mean-token-sum-norm" and norm_length < 1:
+        raise ValueError(f"aggregation {aggregation} needs a positive norm_length, usually max_new_tokens")
 
 
 def at_least(bound: float, settings: Any, *keys: str) -> None:

@@ -5,7 +5,7 @@ Importing this imports neither torch nor transformers; the actors do that when t
 
 from ._lm import Reference
 from ._policy import Policy
-from ._reward import Reward
-from ._trainer import Trainer
+from ._reward import Reward, RewardTrainer
+from ._trainer import Critic, Trainer
 
-__all__ = ["Policy", "Reference", "Reward", "Trainer"]
+__all__ = ["Critic", "Policy", "Reference", "Reward", "RewardTrainer", "Trainer"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Tokens: TypeAlias = list[NDArray[np.int32]]
 TokenValues: TypeAlias = list[NDArray[np.float32]]
+Masks: TypeAlias = list[NDArray[np.bool_]]
+Texts: TypeAlias = list[str | list[dict[str, Any]]]
+"""Each row is plain text, or chat messages."""
 
 
 @dataclasses.dataclass
@@ -40,6 +43,16 @@ class Pretrained(callboard.Actor):
 
     def onload(self, parts: list[str]) -> None:
         self._network.onload(parts)
+
+
+def as_messages(value: Any, role: str, column: str) -> list[dict[str, Any]]:
+    """Returns chat messages as they are, and plain text as one message."""
+    messages = [{"role": role, "content": value}] if isinstance(value, str) else value
+    if not isinstance(messages, list) or not messages or not all(isinstance(m, dict) and "role" in m for m in messages):
+        raise callboard.InvalidError(
+            f"the {column} {value!r:.60} must be text, or a list of messages with a role and content"
+        )
+    return messages
 
 
 def under_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -1,48 +1,51 @@
 """Updates of a model whose ranks each see part of a mini-batch."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import math
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 import callboard
 import callboard.torch
 
-from ._base import Tokens, TokenValues
 from ._network import Network
-from ._scoring import check_rows, forward
-from ._trainer import LoRA, TrainArgs, Trainer
+from ._trainable import LoRA, Schedule, Trainable
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class Experience(NamedTuple):
-    prompts: Tokens
-    responses: Tokens
-    log_probs: TokenValues
-    advantages: list[float]
-    ref_log_probs: TokenValues | None
+class Share(NamedTuple):
+    """A rank's part of a micro-batch."""
 
-    def take(self, rows: list[int]) -> "Experience":
-        columns: list[Any] = [None if column is None else [column[row] for row in rows] for column in self]
-        return Experience(*columns)
+    model: torch.nn.Module
+    rows: list[int]
+    counts: bool
+    """False if the rows only keep this rank in step, and must give a loss and statistics of 0."""
+    total_rows: int
+    total_tokens: int
+
+
+Objective = Callable[[Share], dict[str, torch.Tensor]]
+"""Returns a share of the mini-batch's loss, under the key "loss", and of other means to report."""
 
 
 class Learner:
-    def __init__(self, config: Trainer) -> None:
+    def __init__(self, config: Trainable, auto_class: Any, zero_new_head: bool = False, **overrides: Any) -> None:
         self._config, self._process = config, callboard.process()
         # Loading the weights as they are stored, and widening them a layer at a time, spares the host's memory.
-        self.network = network = Network(config, transformers.AutoModelForCausalLM, stored_dtype="auto")
+        self.network = network = Network(config, auto_class, stored_dtype="auto", **overrides)
+        for name, parameter in network.model.named_parameters():
+            if zero_new_head and name in network.untrained and name.partition(".")[0] in network.head():
+                torch.nn.init.zeros_(parameter)
         if config.lora:
-            _add_lora(network.model, config.lora)
+            _add_lora(network, config.lora)
         if config.gradient_checkpointing:
             # The model's own switch works only in training mode, which would turn dropout on too.
             for block in network.blocks():
@@ -65,64 +68,43 @@ class Learner:
             "%s has %d parameters, and trains %d", config.model, *callboard.torch.parameter_counts(network.model)
         )
 
-    def train(self, experience: Experience, args: TrainArgs) -> None:
+    def learn(self, tokens: Sequence[int], loss_tokens: Sequence[int], args: Schedule, objective: Objective) -> None:
+        """Makes one update for each mini-batch."""
         self.network.need("weights", "optimizer")
-        lengths = check_rows(self.network, experience.prompts, experience.responses)
-        response_lengths = [len(response) for response in experience.responses]
-        for name, column in (("log_probs", experience.log_probs), ("ref_log_probs", experience.ref_log_probs)):
-            if column is not None and [len(row) for row in column] != response_lengths:
-                raise callboard.InvalidError(f"{name} must have one value for each of a row's response_tokens")
-        if experience.ref_log_probs is None:
-            args = dataclasses.replace(args, kl_weight=0)
-
         rate = self._config.learning_rate * min(max(callboard.current().step, 1) / max(self._config.warmup_steps, 1), 1)
         self.optimizer.param_groups[0]["lr"] = rate
         metrics = callboard.metrics()
         metrics.last("learning_rate", rate)
         for batch in callboard.mini_batches(
-            lengths,
-            response_lengths,
+            tokens,
+            loss_tokens,
             epochs=args.epochs,
             mini_batch_rows=args.mini_batch_rows,
             micro_batch_rows=args.micro_batch_rows,
             micro_batch_tokens=args.micro_batch_tokens,
         ):
-            shares = [self._accumulate(experience, args, batch, micro) for micro in batch.micro]
+            if not batch.loss_tokens:
+                continue
+            shares = [self._accumulate(objective, batch, micro) for micro in batch.micro]
             metrics.mean("grad_norm", self._update())
             # Every replica reports the whole update's values, so their mean is the same for any split.
-            totals = callboard.all_reduce(torch.stack(shares).sum(0).double().cpu().numpy())
-            for name, value in zip(callboard.torch.PolicyResult._fields, totals, strict=True):
-                if name != "kl" or experience.ref_log_probs is not None:
-                    metrics.mean(name, value, batch.loss_tokens)
+            ours = torch.stack([torch.stack(list(share.values())) for share in shares]).sum(0)
+            for name, value in zip(shares[0], callboard.all_reduce(ours.double().cpu().numpy()), strict=True):
+                metrics.mean(name, value, batch.loss_tokens)
 
     def _accumulate(
-        self, experience: Experience, args: TrainArgs, batch: callboard.MiniBatch, micro: callboard.MicroBatch
-    ) -> torch.Tensor:
+        self, objective: Objective, batch: callboard.MiniBatch, micro: callboard.MicroBatch
+    ) -> dict[str, torch.Tensor]:
         """Adds a micro-batch's share to the gradients, and returns its share of the statistics."""
         # The ranks of a replica were all given these rows, so each takes some.
         rows = [] if micro.filler else micro.rows[self._process.rank_in_replica :: self._process.ranks_per_replica]
-        ours = experience.take(rows or micro.rows[:1])
-        device, model = self.network.device, self._model()
-        old, mask = callboard.torch.to(callboard.pad(ours.log_probs), device)
-        reference = callboard.torch.to(callboard.pad(ours.ref_log_probs)[0], device) if ours.ref_log_probs else None
-        advantages = torch.tensor(ours.advantages, device=device)[:, None]
-
+        model = self._model()
         defer = isinstance(model, DistributedDataParallel) and micro is not batch.micro[-1]
         with model.no_sync() if defer else contextlib.nullcontext():
-            log_probs = forward(self.network, model, ours.prompts, ours.responses, args.temperature)
-            result = callboard.torch.policy_loss(
-                args,
-                log_probs,
-                old,
-                advantages,
-                mask & bool(rows),
-                reference,
-                total_rows=batch.rows,
-                total_tokens=batch.loss_tokens,
-            )
+            result = objective(Share(model, rows or micro.rows[:1], bool(rows), batch.loss_rows, batch.loss_tokens))
             # DDP and FSDP average the ranks' gradients, and these are shares of a sum.
-            (result.loss * self._process.world_size).backward()
-        return torch.stack(result).detach()
+            (result["loss"] * self._process.world_size).backward()
+        return {name: value.detach() for name, value in result.items()}
 
     def _model(self) -> torch.nn.Module:
         if self.network.sharded or self._process.world_size == 1:
@@ -171,10 +153,18 @@ class Learner:
             state.update({moment: state[moment].to(device) for moment in _MOMENTS})
 
 
-def _add_lora(model: torch.nn.Module, lora: LoRA) -> None:
+def _add_lora(network: Network, lora: LoRA) -> None:
     import peft
 
-    settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.target_modules)
+    model = network.model
+    # The head of a reward model or a critic is small and may be new, so it is trained whole.
+    whole = network.head() if model.get_output_embeddings() is None else []
+    settings = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        target_modules=lora.target_modules,
+        exclude_modules=rf"({'|'.join(whole)})(\..*)?" if whole else None,
+    )
     try:
         with callboard.seeded(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself
@@ -182,6 +172,8 @@ def _add_lora(model: torch.nn.Module, lora: LoRA) -> None:
     except ValueError as error:
         raise callboard.InvalidError(f"lora.target_modules: {error}") from error
     model.eval()
+    for name in whole:
+        model.get_submodule(name).requires_grad_(True)
     for name, module in model.named_modules():
         if isinstance(module, peft.tuners.lora.LoraLayer) and not isinstance(module, peft.tuners.lora.Linear):
             raise callboard.InvalidError(f"lora.target_modules takes in {name}; only linear layers can be adapted")

@@ -1,6 +1,7 @@
 """Causal language models that score responses."""
 
 import dataclasses
+import functools
 from typing import Literal
 
 import callboard
@@ -24,9 +25,10 @@ class CausalLM(Pretrained):
     @callboard.method(outputs=["log_probs"])
     def log_probs(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ScoringArgs) -> TokenValues:
         """Returns the log-probability of each token of each response."""
-        from ._scoring import score
+        from ._scoring import score, token_log_probs
 
-        return score(self._network, prompt_tokens, response_tokens, args)
+        compute = functools.partial(token_log_probs, temperature=args.temperature)
+        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, compute)
 
 
 @dataclasses.dataclass

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import callboard
 
 from .._objective import at_least
-from ._base import Tokens, TokenValues
+from ._base import Masks, Texts, Tokens, TokenValues
 from ._lm import CausalLM
 
 
@@ -41,6 +41,18 @@ class Samples(NamedTuple):
     truncated: list[bool]
 
 
+class Turns(NamedTuple):
+    """All but the action hold every turn so far, with the observations between them."""
+
+    action: list[str]
+    response: list[str]
+    prompt_tokens: Tokens
+    response_tokens: Tokens
+    log_probs: TokenValues
+    loss_mask: Masks
+    truncated: list[bool]
+
+
 @dataclasses.dataclass
 class Policy(CausalLM):
     """Samples from a causal language model, with the weights of a trainer or with its own."""
@@ -56,9 +68,33 @@ class Policy(CausalLM):
         self._sampler = Sampler(self._network)
 
     @callboard.method
-    def generate(self, prompt: list[str | list[dict[str, Any]]], *, args: SamplingArgs) -> Samples:
+    def generate(self, prompt: Texts, *, args: SamplingArgs) -> Samples:
         """Samples a response to each prompt, which is text or chat messages."""
         return self._sampler.sample(prompt, args)
+
+    @callboard.method
+    def turn(
+        self,
+        prompt: Texts,
+        observation: Texts | None = None,
+        prompt_tokens: Tokens | None = None,
+        response_tokens: Tokens | None = None,
+        log_probs: TokenValues | None = None,
+        loss_mask: Masks | None = None,
+        *,
+        args: SamplingArgs,
+    ) -> Turns:
+        """Appends the observation to the turns before, masked, and samples an action after it."""
+        from ._turns import begin, take_turn
+
+        if response_tokens is None:
+            return take_turn(self._sampler, begin(self._sampler, prompt, observation, args), prompt, None, args)
+        if prompt_tokens is None or log_probs is None or loss_mask is None:
+            raise callboard.InvalidError(
+                "turn was given response_tokens, so it needs their prompt_tokens, log_probs and loss_mask too"
+            )
+        earlier = list(zip(prompt_tokens, response_tokens, log_probs, loss_mask, strict=True))
+        return take_turn(self._sampler, earlier, prompt, observation, args)
 
     def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:
         self._network.assign((weight.name, weight.torch()) for bucket in buckets for weight in bucket)

@@ -9,7 +9,7 @@ import transformers
 import callboard
 import callboard.torch
 
-from ._base import under_budget
+from ._base import as_messages
 from ._network import Network
 from ._policy import Samples, SamplingArgs
 
@@ -41,60 +41,69 @@ class _Chooser(transformers.LogitsProcessor):
         return chosen if tokens is None else tokens.gather(1, chosen)
 
 
+def is_plain(prompt: Any, args: SamplingArgs) -> bool:
+    """Reports whether the prompt goes without the chat template."""
+    return isinstance(prompt, str) and not (args.chat or args.system_prompt)
+
+
 class Sampler:
     def __init__(self, network: Network) -> None:
-        self._network, self._tokenizer = network, network.tokenizer
+        self._network, self.tokenizer = network, network.tokenizer
         ends = network.model.generation_config.eos_token_id
-        self._ends = sorted({*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id} - {None})
+        self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None})
         # A model's own penalties and cut-offs would sample from another distribution than the one that is trained.
         network.model.generation_config = transformers.GenerationConfig(
-            eos_token_id=self._ends or None, pad_token_id=(self._ends or [0])[0], use_cache=True
+            eos_token_id=self.ends or None, pad_token_id=(self.ends or [0])[0], use_cache=True
         )
 
     def sample(self, prompts: list[Any], args: SamplingArgs) -> Samples:
-        self._network.need("weights")
-        encoded = [self._encode(prompt, args) for prompt in prompts]
-        sampled: dict[int, tuple[Any, Any]] = {}
-        for rows in under_budget([len(tokens) + args.max_new_tokens for tokens in encoded], args.micro_batch_tokens):
-            sampled |= dict(zip(rows, self._generate(rows, [encoded[row] for row in rows], args), strict=True))
+        encoded = [self.encode(prompt, args) for prompt in prompts]
+        sampled = self.extend(dict(enumerate(encoded)), args)
         responses, log_probs = ([sampled[row][part] for row in range(len(prompts))] for part in (0, 1))
-        texts = [self._tokenizer.decode(tokens.tolist(), skip_special_tokens=True) for tokens in responses]
-        return Samples(texts, encoded, responses, log_probs, [tokens[-1] not in self._ends for tokens in responses])
+        truncated = [tokens[-1] not in self.ends for tokens in responses]
+        return Samples(list(map(self.decode, responses)), encoded, responses, log_probs, truncated)
 
-    def _encode(self, prompt: Any, args: SamplingArgs) -> Any:
-        if isinstance(prompt, str) and not (args.chat or args.system_prompt):
-            start = self._tokenizer.bos_token_id
-            tokens = self._tokenizer.encode(prompt) or ([] if start is None else [start])
+    def extend(self, contexts: dict[int, Any], args: SamplingArgs) -> dict[int, tuple[Any, Any]]:
+        """Returns new tokens and their log-probabilities. Both are keyed by position in the call's input."""
+        positions = list(contexts)
+        sampled: dict[int, tuple[Any, Any]] = {}
+        lengths = [len(tokens) + args.max_new_tokens for tokens in contexts.values()]
+        for group in self._network.passes(lengths, args.micro_batch_tokens):
+            rows = [positions[i] for i in group]
+            sampled.update(zip(rows, self._generate(rows, [contexts[row] for row in rows], args), strict=True))
+        return sampled
+
+    def fits(self, length: int, args: SamplingArgs) -> bool:
+        return not self._network.max_tokens or length + args.max_new_tokens <= self._network.max_tokens
+
+    def decode(self, tokens: Any) -> str:
+        return self.tokenizer.decode(tokens.tolist(), skip_special_tokens=True)
+
+    def encode(self, prompt: Any, args: SamplingArgs) -> Any:
+        if is_plain(prompt, args):
+            start = self.tokenizer.bos_token_id
+            tokens = self.tokenizer.encode(prompt) or ([] if start is None else [start])
         else:
-            tokens = self._tokenizer.encode(self._apply_template(prompt, args), add_special_tokens=False)
+            tokens = self.tokenizer.encode(self.apply_template(prompt, args), add_special_tokens=False)
         if not tokens:
             raise callboard.InvalidError("a prompt is empty, and the tokenizer has no token to start from")
-        limit = self._network.max_tokens
-        if limit and len(tokens) + args.max_new_tokens > limit:
+        if not self.fits(len(tokens), args):
             raise callboard.InvalidError(
                 f"the prompt {prompt!r:.60} has {len(tokens)} tokens, which with max_new_tokens {args.max_new_tokens} "
-                f"is over the model's limit of {limit}; shorten it, or lower max_new_tokens"
+                f"is over the model's limit of {self._network.max_tokens}; shorten it, or lower max_new_tokens"
             )
         return np.array(tokens, np.int32)
 
-    def _apply_template(self, prompt: Any, args: SamplingArgs) -> str:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        if (
-            not isinstance(messages, list)
-            or not messages
-            or not all(isinstance(m, dict) and "role" in m for m in messages)
-        ):
-            raise callboard.InvalidError(
-                f"the prompt {prompt!r:.60} must be text, or a list of messages with a role and content"
-            )
-        if not self._tokenizer.chat_template:
+    def apply_template(self, prompt: Any, args: SamplingArgs) -> str:
+        messages = as_messages(prompt, "user", "prompt")
+        if not self.tokenizer.chat_template:
             raise callboard.InvalidError(
                 "the model has no chat template; choose an instruction-tuned one, "
                 "or give plain text prompts without chat or system_prompt"
             )
         if args.system_prompt and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": args.system_prompt}, *messages]
-        return self._tokenizer.apply_chat_template(
+        return self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, **args.template_args
         )
 
@@ -116,7 +125,7 @@ class Sampler:
             torch.cat(chooser.log_probs, 1).cpu().numpy(),
         )
         for tokens, log_probs in zip(all_tokens, all_log_probs, strict=True):
-            ends = np.flatnonzero(np.isin(tokens, self._ends))
+            ends = np.flatnonzero(np.isin(tokens, self.ends))
             length = ends[0] + 1 if len(ends) else len(tokens)
             if not np.isfinite(log_probs[:length]).all():
                 raise FloatingPointError("the model's output is not finite; its weights may have diverged")

@@ -1,6 +1,7 @@
-"""The log-probabilities of responses."""
+"""Forward passes that give a number for each token of a response."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ import torch
 import callboard
 import callboard.torch
 
-from ._base import Tokens, TokenValues, under_budget
-from ._lm import ScoringArgs
+from ._base import Tokens, TokenValues
 from ._network import Network
 
 
@@ -30,44 +30,47 @@ def check_rows(network: Network, prompts: Tokens, responses: Tokens) -> list[int
     return [len(prompt) + len(response) for prompt, response in zip(prompts, responses, strict=True)]
 
 
-def forward(network: Network, model: Any, prompts: Tokens, responses: Tokens, temperature: float) -> torch.Tensor:
-    """Returns the log-probabilities as [rows, longest response], padded with 0 on the right."""
+def _outputs(network: Network, model: Any, prompts: Tokens, responses: Tokens) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the output before each response token, in one run, and the mask that pads those to rows."""
     # Padding on the right changes no position. The last token predicts nothing.
-    inputs = [
-        np.concatenate([prompt, response[:-1]]).astype(np.int64)
-        for prompt, response in zip(prompts, responses, strict=True)
-    ]
-    ids, attended = callboard.torch.to(callboard.pad(inputs), network.device)
-    targets, kept = callboard.torch.to(callboard.pad(responses), network.device)
-    starts = [len(prompt) - 1 for prompt in prompts]
-    options = {}
+    inputs = [np.concatenate([prompt, response[:-1]]) for prompt, response in zip(prompts, responses, strict=True)]
+    starts, width = [len(prompt) - 1 for prompt in prompts], max(map(len, inputs))
+    options: dict[str, Any] = {"use_cache": False}
     if "logits_to_keep" in inspect.signature(type(network.model).forward).parameters:
-        options["logits_to_keep"] = ids.shape[1] - min(starts)
-    narrow = network.dtype != torch.float32 and next(network.model.parameters()).dtype == torch.float32
-    with torch.autocast(network.device.type, torch.bfloat16, enabled=narrow):
-        logits = model(input_ids=ids, attention_mask=attended.long(), use_cache=False, **options).logits
+        options["logits_to_keep"] = width - min(starts)
+    logits = network.logits(model, inputs, **options)
 
+    kept = callboard.torch.to(callboard.pad(responses)[1], network.device)
     row, token = kept.nonzero(as_tuple=True)
-    position = torch.tensor(starts, device=network.device)[row] + token - (ids.shape[1] - logits.shape[1])
-    logits = logits.flatten(0, 1).index_select(0, row * logits.shape[1] + position).float()
+    position = torch.tensor(starts, device=network.device)[row] + token - (width - logits.shape[1])
+    return logits.flatten(0, 1).index_select(0, row * logits.shape[1] + position).float(), kept
+
+
+def token_log_probs(
+    network: Network, model: Any, prompts: Tokens, responses: Tokens, temperature: float
+) -> torch.Tensor:
+    """Returns the log-probabilities as [rows, longest response], padded with 0 on the right."""
+    logits, kept = _outputs(network, model, prompts, responses)
     if temperature not in (0, 1):
         logits = logits / temperature
-    values = -torch.nn.functional.cross_entropy(logits, targets[kept].long(), reduction="none")
+    targets = callboard.torch.to(np.concatenate(responses), network.device).long()
+    values = -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
     return values.new_zeros(kept.shape).masked_scatter(kept, values)
 
 
+def token_values(network: Network, model: Any, prompts: Tokens, responses: Tokens) -> torch.Tensor:
+    """Returns a critic's values, laid out as by token_log_probs."""
+    values, kept = _outputs(network, model, prompts, responses)
+    return values.new_zeros(kept.shape).masked_scatter(kept, values[:, 0])
+
+
 @torch.no_grad()
-def score(network: Network, prompts: Tokens, responses: Tokens, args: ScoringArgs) -> TokenValues:
-    network.need("weights")
-    groups = list(under_budget(check_rows(network, prompts, responses), args.micro_batch_tokens))
-    if network.sharded:
-        # Each pass gathers weights, so all ranks must make equally many.
-        most = torch.tensor(len(groups))
-        torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
-        groups = [groups[-1][-1:]] * (int(most) - len(groups)) + groups
+def score(
+    network: Network, prompts: Tokens, responses: Tokens, budget: int, compute: Callable[..., torch.Tensor]
+) -> TokenValues:
     scores: dict[int, Any] = {}
-    for rows in groups:
+    for rows in network.passes(check_rows(network, prompts, responses), budget):
         chosen = [responses[row] for row in rows]
-        padded = forward(network, network.model, [prompts[row] for row in rows], chosen, args.temperature).cpu().numpy()
+        padded = compute(network, network.model, [prompts[row] for row in rows], chosen).cpu().numpy()
         scores |= {row: padded[i, : len(chosen[i])] for i, row in enumerate(rows)}
     return [scores[row] for row in range(len(prompts))]

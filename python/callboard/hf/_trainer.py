@@ -1,70 +1,36 @@
-"""The actor that trains a causal language model."""
+"""The actors that PPO and its kin train: a causal language model, and a critic."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import callboard
 
-from .._objective import PolicyLoss, at_least
+from .._objective import PolicyLoss, ValueLoss, at_least
 from ._base import Tokens, TokenValues
 from ._lm import CausalLM
+from ._trainable import Schedule, Trainable
 
 
 @dataclasses.dataclass
-class LoRA:
-    rank: int = 16
-    alpha: float = 32
-    target_modules: str | list[str] = "all-linear"
-
-    def __post_init__(self) -> None:
-        at_least(1, self, "rank")
-
-
-@dataclasses.dataclass
-class TrainArgs(PolicyLoss):
+class TrainArgs(Schedule, PolicyLoss):
     kl_weight: float = 0.001
     """It counts only where there is a column ref_log_probs."""
     temperature: float = 1.0
-    epochs: int = 1
-    mini_batch_rows: int = 0
-    micro_batch_rows: int = 0
-    micro_batch_tokens: int = 4096
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        at_least(0, self, "temperature", "epochs", "mini_batch_rows", "micro_batch_rows", "micro_batch_tokens")
+        self.check_schedule()
+        at_least(0, self, "temperature")
 
 
 @dataclasses.dataclass
-class Trainer(CausalLM):
-    """Trains with AdamW on the clipped policy loss. Its weights are float32, whatever it computes in."""
-
-    strategy: Literal["ddp", "fsdp"] = "ddp"
-    learning_rate: float = 1e-6
-    warmup_steps: int = 0
-    betas: tuple[float, float] = (0.9, 0.999)
-    epsilon: float = 1e-8
-    weight_decay: float = 0.0
-    max_grad_norm: float = 1.0
-    """0 is no clipping."""
-    gradient_checkpointing: bool = False
-    lora: LoRA | None = None
-
-    loads_any_layout = True
-
-    def __post_init__(self) -> None:
-        at_least(0, self, "learning_rate", "warmup_steps", "epsilon", "weight_decay", "max_grad_norm")
-        if not all(0 <= beta < 1 for beta in self.betas):
-            raise ValueError(f"betas is {list(self.betas)}; each must be at least 0 and below 1")
-        if self.lora:
-            self.requires = (*self.requires, "peft")  # type: ignore[assignment]
+class Trainer(Trainable, CausalLM):
+    """Trains a causal language model on the clipped policy loss."""
 
     def setup(self) -> None:
-        from ._learning import Learner
+        from transformers import AutoModelForCausalLM
 
-        self._learner = Learner(self)
-        self._network = self._learner.network
+        self._load(AutoModelForCausalLM)
 
     @callboard.method(mutates=True)
     def train(
@@ -72,40 +38,66 @@ class Trainer(CausalLM):
         prompt_tokens: Tokens,
         response_tokens: Tokens,
         log_probs: TokenValues,
-        advantage: list[float],
+        advantage: list[Any],
         ref_log_probs: TokenValues | None = None,
+        loss_mask: TokenValues | None = None,
         *,
         args: TrainArgs,
     ) -> None:
-        """Makes one update for each mini-batch."""
-        from ._learning import Experience
+        """Makes one update for each mini-batch. A row's advantage is one number, or one for each token."""
+        from ._objectives import Responses, train_policy
 
-        self._learner.train(Experience(prompt_tokens, response_tokens, log_probs, advantage, ref_log_probs), args)
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask)
+        train_policy(self._learner, responses, log_probs, advantage, ref_log_probs, args)
 
-    def export_weights(self) -> Iterable[tuple[str, Any]]:
-        from ._state import whole_weights
 
-        for name, tensor in whole_weights(self._network):
-            if callboard.process().rank == 0:
-                yield name, tensor.to(self._network.dtype)
+@dataclasses.dataclass
+class CriticArgs(Schedule, ValueLoss):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_schedule()
 
-    def send_weights(self, channel: callboard.Channel) -> None:
-        from callboard.torch import send_weights
 
-        send_weights(channel, self.export_weights())
+@dataclasses.dataclass
+class ValueArgs:
+    micro_batch_tokens: int = 4096
 
-    def save(self, checkpoint: callboard.Checkpoint) -> None:
-        from ._state import save
+    def __post_init__(self) -> None:
+        at_least(0, self, "micro_batch_tokens")
 
-        save(self._network, self._learner.optimizer, checkpoint.dir)
 
-    def load(self, checkpoint: callboard.Checkpoint) -> None:
-        from ._state import load
+@dataclasses.dataclass
+class Critic(Trainable):
+    """Learns what return to expect before each token. It starts from a language model or a reward model."""
 
-        load(self._network, self._learner.optimizer, checkpoint.dir)
+    learning_rate: float = 1e-5
 
-    def offload(self, parts: list[str]) -> None:
-        self._learner.offload(parts)
+    def setup(self) -> None:
+        from transformers import AutoModelForTokenClassification
 
-    def onload(self, parts: list[str]) -> None:
-        self._learner.onload(parts)
+        # A random head would add noise to the first advantages.
+        self._load(AutoModelForTokenClassification, zero_new_head=True, num_labels=1)
+
+    @callboard.method(outputs=["values"])
+    def values(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ValueArgs) -> TokenValues:
+        """Returns the expected return before each token of each response."""
+        from ._scoring import score, token_values
+
+        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, token_values)
+
+    @callboard.method(mutates=True)
+    def train(
+        self,
+        prompt_tokens: Tokens,
+        response_tokens: Tokens,
+        values: TokenValues,
+        returns: TokenValues,
+        loss_mask: TokenValues | None = None,
+        *,
+        args: CriticArgs,
+    ) -> None:
+        """Makes one update on the clipped value loss for each mini-batch."""
+        from ._objectives import Responses, train_critic
+
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask)
+        train_critic(self._learner, responses, values, returns, args)

@@ -1,10 +1,10 @@
-"""The policy loss in torch. It agrees with Go's rl package."""
+"""The losses in torch. They agree with Go's rl package."""
 
 from typing import NamedTuple
 
 import torch
 
-from .._objective import PolicyLoss
+from .._objective import PolicyLoss, PreferenceLoss, ValueLoss
 
 _MAX_LOG_RATIO = 20  # keeps exp finite
 _MAX_K3 = 10
@@ -23,6 +23,28 @@ def kl(estimator: str, log_probs: torch.Tensor, ref_log_probs: torch.Tensor) -> 
     if estimator == "abs":
         return difference.abs()
     raise ValueError(f"unknown KL estimator {estimator!r}; use k1, k2, k3 or abs")
+
+
+class _Kept:
+    """The tokens that a mask keeps, and what they count for in their mini-batch."""
+
+    def __init__(self, mask: torch.Tensor, total_rows: int | None, total_tokens: int | None) -> None:
+        self._mask = mask != 0
+        self._lengths = self._mask.sum(dim=1, keepdim=True)
+        self._tokens = max(int(self._lengths.sum()) if total_tokens is None else total_tokens, 1)
+        self._rows = max(int(self._lengths.count_nonzero()) if total_rows is None else total_rows, 1)
+
+    def __call__(self, values: torch.Tensor) -> torch.Tensor:
+        return values.expand_as(self._mask)[self._mask].float()
+
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        return values.detach().sum() / self._tokens
+
+    def aggregate(self, losses: torch.Tensor, settings: PolicyLoss | ValueLoss) -> torch.Tensor:
+        if settings.aggregation == "seq-mean-token-mean":
+            losses = losses / self(self._lengths)
+        divisors = {"token-mean": self._tokens, "seq-mean-token-sum-norm": settings.norm_length}
+        return losses.sum() / divisors.get(settings.aggregation, self._rows)
 
 
 class PolicyResult(NamedTuple):
@@ -52,14 +74,7 @@ def policy_loss(
     """
     if settings.kl_weight and ref_log_probs is None:
         raise ValueError("kl_weight is set, and there are no reference log-probabilities")
-    mask = mask != 0
-    lengths = mask.sum(dim=1, keepdim=True)
-    tokens = max(int(lengths.sum()) if total_tokens is None else total_tokens, 1)
-    rows = max(int(lengths.count_nonzero()) if total_rows is None else total_rows, 1)
-
-    def kept(values: torch.Tensor) -> torch.Tensor:
-        return values.expand_as(mask)[mask].float()
-
+    kept = _Kept(mask, total_rows, total_tokens)
     log_probs, advantages = kept(log_probs), kept(advantages)
     log_ratio = (log_probs - kept(old_log_probs)).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
     ratio, (low, high) = log_ratio.exp(), settings.clip_range
@@ -76,8 +91,34 @@ def policy_loss(
     if settings.kl_weight:
         losses = losses + settings.kl_weight * divergence
 
-    if settings.aggregation == "seq-mean-token-mean":
-        losses = losses / kept(lengths)
-    divisor = {"token-mean": tokens, "seq-mean-token-sum-norm": settings.norm_length}.get(settings.aggregation, rows)
-    means = [values.detach().sum() / tokens for values in (divergence, -log_ratio, clipped, capped)]
-    return PolicyResult(losses.sum() / divisor, *means)
+    return PolicyResult(kept.aggregate(losses, settings), *map(kept.mean, (divergence, -log_ratio, clipped, capped)))
+
+
+class ValueResult(NamedTuple):
+    """A micro-batch's share of its mini-batch's results."""
+
+    loss: torch.Tensor
+    clip_fraction: torch.Tensor
+
+
+def value_loss(
+    settings: ValueLoss,
+    predictions: torch.Tensor,
+    old_values: torch.Tensor,
+    returns: torch.Tensor,
+    mask: torch.Tensor,
+    *,
+    total_rows: int | None = None,
+    total_tokens: int | None = None,
+) -> ValueResult:
+    """Returns the critic's loss. The tensors, the mask and the totals are as in policy_loss."""
+    kept = _Kept(mask, total_rows, total_tokens)
+    predictions, old_values, returns = kept(predictions), kept(old_values), kept(returns)
+    free = (predictions - returns).square()
+    held = (predictions.clamp(old_values - settings.clip, old_values + settings.clip) - returns).square()
+    return ValueResult(kept.aggregate(torch.where(held > free, held, free) / 2, settings), kept.mean(held > free))
+
+
+def preference_loss(settings: PreferenceLoss, chosen: torch.Tensor, rejected: torch.Tensor) -> torch.Tensor:
+    """Returns the loss of each pair of rewards."""
+    return -torch.nn.functional.logsigmoid(chosen - rejected) + settings.center_weight * (chosen + rejected).square()

@@ -59,6 +59,31 @@ def test_policy_loss(case):
     assert not new.grad[mask == 0].any()
 
 
+@vectors.cases("value_loss")
+def test_value_loss(case):
+    given, expected = case["input"], case["expected"]
+    *values, mask = (tensor(given[key]) for key in ("predictions", "old_values", "returns", "mask"))
+
+    def compute(*tensors):
+        return helpers.value_loss(helpers.ValueLoss(float(given["clip"]), given["agg"], mask.shape[1]), *tensors, mask)
+
+    if "error" in expected:
+        with pytest.raises(ValueError):
+            compute(*values)
+        return
+    wanted = {key: float(value) for key, value in expected.items()}
+    if "quirk" in case and math.isnan(wanted["loss"]):
+        wanted["loss"] = compute(*(t.where(mask != 0, 0) for t in values)).loss.item()
+        assert math.isfinite(wanted["loss"])
+    assert {key: getattr(compute(*values), key).item() for key in wanted} == close(wanted)
+
+
+def test_preference_loss():
+    chosen, rejected = torch.tensor([0.0, 2, -1000]), torch.tensor([0.0, 1, 1000])
+    losses = helpers.preference_loss(helpers.PreferenceLoss(0.1), chosen, rejected)
+    assert losses.tolist() == close([math.log(2), 1.2132617, 2000])
+
+
 @vectors.cases("kl")
 def test_kl(case):
     given = case["input"]

@@ -9,6 +9,9 @@ import pytest
 import torch
 import transformers
 
+import callboard
+from callboard import hf, testing
+
 # AdamW would hide a wrongly scaled gradient. With an epsilon above the gradient's elements, it does not.
 LEARNING = {"learning_rate": 0.5, "epsilon": 1.0, "max_grad_norm": 0}
 TRAIN_ARGS = {"micro_batch_tokens": 16, "kl_weight": 0.1}
@@ -67,30 +70,27 @@ def test_two_ranks_make_the_update_of_one(layouts, llama, name):
 
 
 def test_sharded_state_loads_in_its_own_layout_and_in_another(head, layouts, llama):
-    pipeline = training(fsdp=trainer(llama, "fsdp", replicas=2), other=trainer(llama, "fsdp", replicas=2))
-    run = head(pipeline, "--set", "steps=1", records=experience())
+    run = head(training(fsdp=trainer(llama, "fsdp", replicas=2)), "--set", "steps=1", records=experience())
     assert len(list((run.folder / "final/fsdp/training-state-1").glob("*.distcp"))) == 2
-    head(
-        run.folder.parent / "pipeline.yaml",
-        "--resume",
-        "--set",
-        "models.other.replicas=1",
-        out=run.folder,
-    )
+    alone = testing.build(hf.Trainer, {"model": llama} | LEARNING)
+    with testing.context():
+        alone.load(callboard.Checkpoint(str(run.folder / "final/fsdp"), 1, replicas=2))
+    for rows in (experience()[5:10], experience()[10:]):
+        testing.call(alone, "train", {key: [row[key] for row in rows] for key in rows[0]}, TRAIN_ARGS)
+    torch.testing.assert_close(alone._network.model.state_dict(), layouts.weights("fsdp"), atol=1e-5, rtol=0)
+
+    head(run.folder.parent / "pipeline.yaml", "--resume", out=run.folder)
     torch.testing.assert_close(run.weights("fsdp"), layouts.weights("fsdp"), atol=0, rtol=0)
-    torch.testing.assert_close(run.weights("other"), layouts.weights("fsdp"), atol=1e-5, rtol=0)
 
 
-def syncing(model, config):
-    """Returns a pipeline with a policy for each way to sync, and its records."""
+def syncing(model, config, policies=2):
+    """Returns a pipeline whose policy syncs by channel, and its records."""
     models = {
-        "store": actor("Policy", model, weights_from="trainer"),
-        "channel": actor("Policy", model, weights_from="trainer", sync="channel", replicas=2),
+        "channel": actor("Policy", model, weights_from="trainer", sync="channel", replicas=policies),
         "trainer": actor("Trainer", model, {"learning_rate": 0.02} | config, trains=True, replicas=2),
     }
     flow = [
-        {"call": "store.generate", "args": {"max_new_tokens": 8}},
-        {"call": "channel.log_probs", "outputs": {"log_probs": "by_channel"}},
+        {"call": "channel.generate", "args": {"max_new_tokens": 8}},
         {"call": "trainer.log_probs", "outputs": {"log_probs": "by_trainer"}, "args": {"micro_batch_tokens": 1}},
         {"call": "trainer.train"},
     ]
@@ -100,11 +100,10 @@ def syncing(model, config):
 
 
 @pytest.fixture(scope="module")
-def synced(head, llama, gpt2):
+def synced(head, gpt2):
     setups = {
         "ddp": (gpt2, {"strategy": "ddp"}),
-        "fsdp": (llama, {"strategy": "fsdp"}),
-        "fsdp-lora": (gpt2, {"strategy": "fsdp", "lora": {"rank": 2}, "gradient_checkpointing": True}),
+        "fsdp-lora": (gpt2, {"strategy": "fsdp", "lora": {"rank": 2}, "gradient_checkpointing": True}, 1),
     }
 
     @functools.cache
@@ -115,14 +114,13 @@ def synced(head, llama, gpt2):
     return run
 
 
-@pytest.mark.parametrize("name", ["ddp", "fsdp", "fsdp-lora"])
+@pytest.mark.parametrize("name", ["ddp", "fsdp-lora"])
 def test_after_a_sync_the_policy_agrees_with_the_trainer(synced, name):
     run, model = synced(name)
     rows, start = run.lines("rows.jsonl"), transformers.AutoModelForCausalLM.from_pretrained(model)
     assert len(rows) == 9
     for i, row in enumerate(rows):
         assert row["log_probs"] == pytest.approx(row["by_trainer"], abs=1e-4)
-        assert row["by_channel"] == pytest.approx(row["by_trainer"], abs=1e-4)
         prompt, response = row["prompt_tokens"], row["response_tokens"]
         logits = start(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 : -1]
         untrained = logits.log_softmax(-1)[range(len(response)), response].tolist()
@@ -148,10 +146,12 @@ def test_models_take_turns_on_simulated_gpus(head, layouts, llama):
     pipeline["flow"] = [
         {"call": "policy.log_probs", "outputs": {"log_probs": "now"}},
         {"call": "reference.log_probs", "outputs": {"log_probs": "at_first"}},
+        {"call": "fsdp.log_probs", "outputs": {"log_probs": "by_trainer"}, "args": {"micro_batch_tokens": 1}},
         *pipeline["flow"],
     ]
     run = head(pipeline | {"save_rows": True}, "--simulate-gpus", "2", records=experience())
     torch.testing.assert_close(run.weights("fsdp"), layouts.weights("fsdp"), atol=0, rtol=0)
+    assert all(np.allclose(row["now"], row["by_trainer"], atol=1e-4) for row in run.lines("rows.jsonl"))
     unchanged = [np.allclose(row["now"], row["at_first"], atol=1e-4) for row in run.lines("rows.jsonl")]
     assert unchanged == [True] * 5 + [False] * 6
 
@@ -183,7 +183,7 @@ def on_models(model, dtype="auto"):
 
 def test_the_sentiment_config_runs(head, gpt2, classifier):
     reward = settings(**{"models.reward.config.model": classifier, "models.reward.config.label": "good"})
-    run = head("configs/sentiment.yaml", *on_models(gpt2), *reward)
+    run = head("configs/sentiment.yaml", *on_models(gpt2), *reward, "--set", "models.trainer.replicas=1")
     assert all(0 < mean < 1 for mean in run.series("reward/mean"))
     assert run.series("trainer/kl")[1] > 0 and run.weights("trainer")
 

@@ -1,0 +1,44 @@
+# PPO against a learned reward. Only the evaluation sees the answers. First run
+#   head run configs/hf/reward-model.yaml --out runs/hf-reward-model
+version: 1
+name: hf-ppo
+seed: 7
+steps: 64
+data: {path: data/sums.jsonl, prompts_per_step: 16}
+models:
+  policy:
+    actor: python:callboard.hf:Policy
+    config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
+    weights_from: trainer
+  reference:
+    actor: python:callboard.hf:Reference
+    config: {model: *model}
+  reward:
+    actor: python:callboard.hf:Reward
+    config: {model: &learned ../../runs/hf-reward-model/final/reward}
+  critic:
+    actor: python:callboard.hf:Critic
+    config: {model: *learned}
+    trains: true
+  advantage: {actor: "builtin:advantage"}
+  trainer:
+    actor: python:callboard.hf:Trainer
+    config: {model: *model, learning_rate: 5e-6}
+    trains: true
+  task: {actor: "builtin:final-number-reward"}
+flow:
+  - {call: policy.generate, args: {max_new_tokens: 32}}
+  - {call: reference.log_probs, outputs: {log_probs: ref_log_probs}}
+  - {call: reward.score}
+  - {call: critic.values}
+  - {call: advantage.gae, args: {kl_weight: 0.05, gamma: 1, lambda: 0.95}}
+  - {call: critic.train, args: {epochs: 2, mini_batch_rows: 8}}
+  # The KL penalty is in the reward already.
+  - {call: trainer.train, args: {epochs: 2, mini_batch_rows: 8, kl_weight: 0}}
+evaluation:
+  every_steps: 16
+  at_start: true
+  data: {path: data/sums-held-out.jsonl}
+  flow:
+    - {call: policy.generate, args: {max_new_tokens: 32, temperature: 0}}
+    - {call: task.score, outputs: {reward: score}}
