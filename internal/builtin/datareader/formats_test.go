@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -66,17 +67,13 @@ type example struct {
 	Hard        bool      `json:"hard" parquet:"hard"`
 }
 
-var exampleConfig = map[string]any{
-	"mapping": map[string]string{"answer": "reward_model.ground_truth"},
-	"columns": append(texts("text", "answer"),
+func openExamples(t testing.TB, paths ...string) (*Reader, error) {
+	columns := append(texts("text", "answer"),
 		spec.Column{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 		spec.Column{Name: "weight", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-		spec.Column{Name: "prompt"}, spec.Column{Name: "reward_model"}, spec.Column{Name: "index"}, spec.Column{Name: "hard"}),
-}
-
-func openExamples(t testing.TB, paths ...string) (*Reader, error) {
+		spec.Column{Name: "prompt"}, spec.Column{Name: "reward_model"}, spec.Column{Name: "index"}, spec.Column{Name: "hard"})
 	return actortest.New[Reader](actortest.Context(t.Context(), actortest.Options{}),
-		map[string]any{"paths": paths, "mapping": exampleConfig["mapping"], "columns": exampleConfig["columns"]})
+		map[string]any{"paths": paths, "mapping": map[string]string{"answer": "reward_model.ground_truth"}, "columns": columns})
 }
 
 func asJSON(v any) string {
@@ -84,8 +81,7 @@ func asJSON(v any) string {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	must(0, encoder.Encode(v))
-	// Go escapes these where other writers do not, and a JSON column keeps its spelling.
-	return strings.NewReplacer(`\u2028`, "\u2028", `\u2029`, "\u2029").Replace(strings.TrimSpace(text.String()))
+	return strings.TrimSpace(text.String())
 }
 
 func asLines(examples []example) string {
@@ -160,7 +156,7 @@ func TestAllFormatsGiveTheSameBatch(t *testing.T) {
 		cut := rapid.IntRange(1, len(examples)-1).Draw(rt, "cut")
 		var paths []string
 		for i, part := range [][]example{examples[:cut], examples[cut:]} {
-			writer := writers[rapid.Permutation([]int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}).Draw(rt, "format")[0]]
+			writer := writers[rapid.Uint32().Draw(rt, "format")%uint32(len(writers))]
 			paths = append(paths, filepath.Join(dir, fmt.Sprint(i, ".", writer.name)))
 			must(0, os.WriteFile(paths[i], []byte(writer.write(part)), 0o600))
 		}
@@ -225,15 +221,15 @@ func FuzzParquet(f *testing.F) {
 // BenchmarkScale sets a reader up, and then reads every record once in random order.
 func BenchmarkScale(b *testing.B) {
 	for _, writer := range writers[:5] {
-		for _, records := range []int{100_000, 1_000_000} {
+		for _, records := range []int{50_000, 500_000} {
 			b.Run(fmt.Sprintf("%s/%d", writer.name, records), func(b *testing.B) {
 				path := filepath.Join(write(b, "d."+writer.name, writer.write(plainExamples(records))), "d."+writer.name)
 				var setup, reading time.Duration
 				peak := watchHeap()
 				for b.Loop() {
-					start := time.Now()
+					start := cpuTime()
 					r := must(openExamples(b, path))
-					setup, start = setup+time.Since(start), time.Now()
+					setup, start = setup+cpuTime()-start, cpuTime()
 					numbers := make([]int64, 1000)
 					for first := 0; first < records; first += len(numbers) {
 						for i := range numbers {
@@ -244,16 +240,23 @@ func BenchmarkScale(b *testing.B) {
 							b.Fatal("other records came back")
 						}
 					}
-					reading += time.Since(start)
+					reading += cpuTime() - start
 					must(0, r.Close(b.Context()))
 				}
-				b.ReportMetric(setup.Seconds()/float64(b.N), "setup-s")
-				b.ReportMetric(reading.Seconds()/float64(b.N), "read-s")
+				b.ReportMetric(setup.Seconds()/float64(b.N), "setup-cpu-s")
+				b.ReportMetric(reading.Seconds()/float64(b.N), "read-cpu-s")
 				b.ReportMetric(float64(peak())/1e6, "heap-MB")
 				b.ReportMetric(float64(must(os.Stat(path)).Size())/1e6, "file-MB")
 			})
 		}
 	}
+}
+
+// cpuTime stays the same on a busy machine, where the clock's time does not.
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // watchHeap samples the heap in use, garbage included, until the returned function is called.

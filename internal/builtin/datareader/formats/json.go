@@ -157,7 +157,7 @@ func (s *jsonScanner) readObject() (value.Value, error) {
 			}
 		}
 		if len(s.object)+n > MaxRecordBytes {
-			return nil, start.tooLarge("give each row an object of its own, on a line or in an array")
+			return nil, start.tooLarge("check that its brackets are closed, and give each row an object of its own")
 		}
 		s.object = append(s.object, chunk[:n]...)
 		s.discard(n)
@@ -200,16 +200,16 @@ func explainJSON(start Place, text []byte) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		at = max(int(syntax.Offset)-1, 0)
 	}
-	before, rest := text[:at], text[at:]
+	before, rest := bytes.TrimSpace(text[:at]), text[at:]
 	start.Line += lineEnds(before)
-	near := before[max(bytes.LastIndexAny(before, "\r\n")+1, at-30):]
+	near := before[max(bytes.LastIndexAny(before, "\r\n")+1, len(before)-30):]
 	return start.Errorf("broken JSON after %#q (%v); %s", bytes.ToValidUTF8(bytes.TrimSpace(near), nil), err, syntaxFix(before, rest))
 }
 
 func syntaxFix(before, rest []byte) string {
 	startsWith := func(prefix string) bool { return bytes.HasPrefix(rest, []byte(prefix)) }
 	switch {
-	case bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")) && (startsWith("}") || startsWith("]")):
+	case bytes.HasSuffix(before, []byte(",")) && (startsWith("}") || startsWith("]")):
 		return "remove the last comma"
 	case startsWith("'") || startsWith("True") || startsWith("False") || startsWith("None"):
 		return "this looks like Python; write records with json.dumps"
