@@ -115,6 +115,9 @@ func (c *Cluster) awaitWorkers(ctx context.Context, want int) error {
 // Address returns the head's address.
 func (c *Cluster) Address() string { return c.head.Address() }
 
+// Head returns the head itself.
+func (c *Cluster) Head() *head.Head { return c.head }
+
 // Close returns once all of the cluster's processes and files are gone.
 func (c *Cluster) Close() {
 	c.pool.Close()

@@ -132,6 +132,7 @@ func (l *life) download(ctx context.Context, from string, request *rpc.FetchRequ
 		}}).Receive(stream.Recv)
 	}
 	if err == nil {
+		l.totals.fetchedBytes.Add(int64(len(object.Bytes())))
 		return object, nil
 	}
 	store.Release(object)
@@ -159,6 +160,7 @@ func (w *Worker) Fetch(request *rpc.FetchRequest, stream rpc.Worker_FetchServer)
 	}
 	defer store.Release(object)
 	if segment.Node != w.address || len(request.Columns) == 0 {
+		w.totals.servedBytes.Add(int64(len(object.Bytes())))
 		_, err = link.ChunkWriter{Total: len(object.Bytes()), Send: stream.Send}.Write(object.Bytes())
 		return err
 	}
@@ -167,6 +169,7 @@ func (w *Worker) Fetch(request *rpc.FetchRequest, stream rpc.Worker_FetchServer)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
+	w.totals.servedBytes.Add(int64(frame.Size()))
 	buffered := bufio.NewWriterSize(link.ChunkWriter{Total: frame.Size(), Send: stream.Send}, min(frame.Size(), 64<<10))
 	if _, err := frame.WriteTo(buffered); err != nil {
 		return err

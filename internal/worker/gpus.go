@@ -27,14 +27,14 @@ type gpus struct {
 	notes   []string
 	log     *zap.Logger
 
-	// cordoned belongs to the heartbeat.
-	cordoned map[int]bool
+	// cordoned has the GPUs whose fault has been logged.
+	cordoned sync.Map
 	// actors maps a supervisor's pid to its actor's. All that an actor starts stays below the supervisor.
 	actors sync.Map
 }
 
 func openGPUs(config Config) *gpus {
-	g := &gpus{monitor: gpu.Simulate(config.SimulateGPUs), log: config.Logger, cordoned: map[int]bool{}}
+	g := &gpus{monitor: gpu.Simulate(config.SimulateGPUs), log: config.Logger}
 	switch {
 	case config.SimulateGPUs > 0:
 		g.log.Info("offering simulated GPUs", zap.Int("count", config.SimulateGPUs))
@@ -77,8 +77,7 @@ func (g *gpus) openDriver() {
 func (g *gpus) report(to *rpc.HeartbeatRequest) {
 	to.GpuLinks, to.GpuNotes = g.links, g.notes
 	for i, device := range g.monitor.Devices() {
-		if device.Unhealthy != "" && !g.cordoned[i] {
-			g.cordoned[i] = true
+		if device.Unhealthy != "" && g.firstFault(i) {
 			g.log.Error("a GPU is cordoned until this worker restarts", zap.Int("gpu", i), zap.String("uuid", device.UUID), zap.String("cause", device.Unhealthy))
 		}
 		reported := &rpc.GPU{
@@ -90,6 +89,11 @@ func (g *gpus) report(to *rpc.HeartbeatRequest) {
 		}
 		to.Gpus = append(to.Gpus, reported)
 	}
+}
+
+func (g *gpus) firstFault(index int) bool {
+	_, logged := g.cordoned.LoadOrStore(index, true)
+	return !logged
 }
 
 func known[T int32 | int64](value T) *T {

@@ -58,6 +58,7 @@ func (w *Worker) heartbeat(ctx context.Context) {
 				w.life.Load().endRun(id)
 			}
 		}
+		w.totals.joined.Store(joined)
 		select {
 		case <-ctx.Done():
 			return

@@ -43,8 +43,10 @@ func (l *life) launch(run string, start *rpc.Start, ready func(*instance, *proce
 		for _, other := range predecessors {
 			<-other.gone
 		}
+		l.totals.actorStarts.Add(1)
 		cause := l.live(in, ready)
 		if in.ctx.Err() == nil {
+			l.totals.actorDeaths.Add(1)
 			l.log.Warn("an actor ended", zap.String("run", run), zap.Stringer("actor", start.Actor.Slot()), zap.String("cause", cause.Message))
 		}
 		in.stop()

@@ -30,9 +30,11 @@ func (e *execution) collect(outcome *wire.Outcome, outputs []*store.Object) (*rp
 		result.Metrics, err = metrics.MarshalJSON()
 	}
 	if err != nil {
+		e.life.totals.failedCalls.Add(1)
 		store.Release(outputs...)
 		return nil, nil, wire.AsFailure(err, wire.User)
 	}
+	e.life.totals.calls.Add(1)
 	return result, outputs, nil
 }
 

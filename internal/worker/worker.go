@@ -62,6 +62,7 @@ type Worker struct {
 	ports      ports
 	workspaces workspaces
 	exchanges  exchange.Table
+	totals     totals
 
 	life             atomic.Pointer[life]
 	stop             context.CancelFunc
