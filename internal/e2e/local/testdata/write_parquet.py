@@ -24,9 +24,9 @@ verl = pa.Table.from_pylist(
 )
 pq.write_table(verl, "verl.parquet")
 
-# Pages this small make pyarrow end each dictionary with an empty one.
-small_pages = {"row_group_size": 40, "data_page_size": 1, "write_batch_size": 5, "data_page_version": "2.0"}
-pq.write_table(verl[:100], "shard-0.parquet", compression="zstd", **small_pages)
+# With pages this small, pyarrow also writes some that are empty.
+small_pages = {"row_group_size": 40, "data_page_size": 1, "write_batch_size": 1, "data_page_version": "2.0"}
+pq.write_table(verl[:100], "shard-0.parquet", compression="zstd", dictionary_pagesize_limit=50, **small_pages)
 pq.write_table(verl[100:150], "shard-1.parquet", compression="gzip", use_dictionary=False, data_page_version="1.0")
 pq.write_table(verl[150:], "shard-2.parquet", compression="none", version="1.0", use_compliant_nested_type=False)
 
