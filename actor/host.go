@@ -24,6 +24,7 @@ const maxQueued = 4096
 type host struct {
 	conn     *socket.Conn
 	segments segments
+	profiler profiler
 
 	// Set by the first invocation, which describes the actor.
 	identity *wire.Identity
@@ -66,6 +67,7 @@ func (h *host) serve() error {
 	if !errors.Is(receiveErr, io.EOF) && !errors.Is(receiveErr, syscall.ECONNRESET) {
 		return receiveErr
 	}
+	h.profiler.stop(h.logger)
 	if closer, ok := h.self.(Closer); ok && h.setUp {
 		return closer.Close(h.newCall(&wire.Invocation{}).context(context.Background()))
 	}

@@ -28,6 +28,9 @@ func (c *hostedCall) operate(ctx context.Context) error {
 	}
 	switch in.Operation {
 	case wire.Operation_OPERATION_METHOD:
+		if in.Step > 0 { // or else it is a driver's
+			c.profiler.follow(in, c.logger)
+		}
 		return c.runMethod(ctx)
 	case wire.Operation_OPERATION_SETUP:
 		return c.setup(ctx)

@@ -20,6 +20,8 @@ const (
 const (
 	// ReportModel sums up columns for the run as a whole, so its metrics go without its name.
 	ReportModel = "_report"
+	// SinkModel is told of each committed step, and passes its metrics on.
+	SinkModel = "_wandb"
 	// EvaluationPrefix starts the names of an evaluation's stages.
 	EvaluationPrefix = "eval:"
 )
@@ -36,8 +38,8 @@ type Facts struct {
 	Actors map[string]spec.Actor
 	// Inspect runs the reader's method "inspect".
 	Inspect func(reader PlannedModel) (Inspection, error)
-	// RowsFile is where rows are saved.
-	RowsFile string
+	// Out is the run folder. RowsFile is where rows are saved, and SamplesDir where samples wait for their step's commit.
+	Out, RowsFile, SamplesDir string
 }
 
 type compiler struct {
@@ -56,14 +58,14 @@ func (c *compiler) errorf(key, format string, args ...any) {
 func (f *File) Compile(facts Facts) (*Plan, error) {
 	c := &compiler{Facts: facts, file: f, plan: &Plan{
 		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
-		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.Dir,
+		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.Dir, Report: f.Report, Profile: f.Profile,
 	}}
 	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
-	phases := []func(){c.addModels, step.addStages, step.checkTraining, step.addWriter, step.connect, step.sort, step.checkRefill, c.countPrompts}
+	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.addSamples, step.sort, step.checkRefill, c.countPrompts}
 	if e := f.Evaluation; e != nil {
 		c.plan.Evaluation = &PlannedEvaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
 		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)
-		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.sort, c.countHeldOut)
+		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.addSamples, evaluation.sort, c.countHeldOut)
 	}
 	for _, phase := range phases {
 		if phase(); len(c.errs) > 0 {

@@ -28,6 +28,10 @@ func (c *flowCompiler) addReport(name string, first int) {
 			}
 		}
 	}
+	c.addReportStage(name, method)
+}
+
+func (c *flowCompiler) addReportStage(name string, method spec.Method) {
 	if c.plan.Model(ReportModel) == nil {
 		c.plan.Models = append(c.plan.Models, builtinModel(ReportModel, "report", nil))
 	}
@@ -62,4 +66,47 @@ func (c *flowCompiler) chooseSummaries() {
 			stage.Summarized[stored] = name
 		}
 	}
+}
+
+// addSamples saves the texts and scores that the flow reads or writes. It follows connect, so it has the reader deliver no more.
+func (c *flowCompiler) addSamples() {
+	if c.file.Report.SampleEverySteps == 0 {
+		return
+	}
+	used := make(map[string]bool)
+	for _, stage := range c.Stages {
+		for _, edge := range stage.Inputs {
+			used[edge.Column] = true
+		}
+	}
+	index := len(c.Stages)
+	c.addReportStage("samples", spec.Method{Name: "sample", Takes: spec.Columns})
+	stage := &c.Stages[index]
+	stage.Args, stage.SampleRows = objectJSON(map[string]any{"dir": c.SamplesDir}), c.file.Report.SampleRows
+	for _, name := range c.columns.names() {
+		from := c.producersOf(name, index)[0]
+		if kind := from.column.Kind; (used[name] || from.stage > 0) && kind != batching.Ragged && kind != batching.Bytes && len(from.column.Shape) == 0 {
+			stage.Inputs = append(stage.Inputs, from.edge(name, name))
+		}
+	}
+}
+
+func (c *compiler) addSink() {
+	if c.file.Report.WandB != nil {
+		c.plan.Models = append(c.plan.Models, c.file.Sink(c.Out))
+	}
+}
+
+// Sink returns the model that passes a run's metrics on to Weights & Biases. The file must have report.wandb.
+func (f *File) Sink(out string) PlannedModel {
+	given := f.Report.WandB
+	init := map[string]any{"project": given.Project, "name": f.Name, "tags": given.Tags}
+	for key, value := range map[string]string{"entity": given.Entity, "mode": given.Mode} {
+		if value != "" {
+			init[key] = value
+		}
+	}
+	sink := builtinModel(SinkModel, "Sink", map[string]any{"out": out, "init": init, "settings": f.tree().plain()})
+	sink.Kind, sink.Path, sink.Python = "python", "callboard._wandb", given.Python
+	return sink
 }

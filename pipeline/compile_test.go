@@ -33,7 +33,7 @@ var toolbox = spec.Actor{Methods: []spec.Method{
 }}
 
 func compile(flow string, sets ...string) (*pipeline.Plan, error) {
-	text := "version: 1\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}, n: {actor: builtin:t}}\nflow:\n"
+	text := "version: 1\nreport: {sample_every_steps: 0}\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}, n: {actor: builtin:t}}\nflow:\n"
 	for stage := range strings.SplitSeq(flow, "; ") {
 		if !strings.HasPrefix(stage, "repeat") {
 			stage = "call: " + stage
@@ -89,6 +89,7 @@ func TestEdgesFollowFromColumns(t *testing.T) {
 		{"m.a; n.c; n.train", "models.n.trains=true", "m.a(x)<> n.c(x)<> n.train(a)<m.a,n.c>"},
 		{"m.a; n.train; n.c", "models.n.trains=true", "m.a(x)<> n.train(a)<m.a> n.c(x)<n.train>'"},
 		{"n.train; n.a", "models.n.trains=true", "n.a(x)<> n.train(a)<n.a>"},
+		{"m.a; n.train", "models.n.trains=true report.sample_every_steps=5", "m.a(x)<> n.train(a)<m.a> samples(a,x)<m.a>"},
 		{"m.a; n.c; m.sum, args: {weights: {c: 1, y: 2}}", "", "m.a(x)<> n.c(x)<> m.sum(c,y)<n.c>"},
 		{
 			"n.c; repeat: [{call: m.turn}, {call: n.b}], until: b, max_turns: 2; m.sum, args: {weights: [a, x]}", "",
@@ -107,20 +108,20 @@ func TestEdgesFollowFromColumns(t *testing.T) {
 
 func TestCompileNamesThePlaceAndTheFix(t *testing.T) {
 	for _, c := range []struct{ flow, set, want string }{
-		{"m.a, inputs: {x: b}; m.b", "", `p.yaml:5:6: the flow has a cycle: m.a reads "b" from m.b, and m.b reads "a" from m.a; rename`},
-		{"m.b", "", `p.yaml:5:6: m.b reads the column "a", which no stage writes and /d.jsonl does not have`},
+		{"m.a, inputs: {x: b}; m.b", "", `p.yaml:6:6: the flow has a cycle: m.a reads "b" from m.b, and m.b reads "a" from m.a; rename`},
+		{"m.b", "", `p.yaml:6:6: m.b reads the column "a", which no stage writes and /d.jsonl does not have`},
 		{"m.a; m.b, inputs: {c: nope}", "", `m.b reads the column "nope"`},
 		{"m.a, outputs: {z: a}", "", `the method has no "z" among its outputs`},
 		{"m.text", "", `reads the column "x" as string, but data gives it as f32`},
 		{"m.plain", "", "takes plain values"},
 		{"m.a; n.train", "", "set `trains: true` on n"},
 		{"m.a", "models.n.trains=true", "--set models.n.trains=true: n trains, but no stage"},
-		{"m.a; n.train; n.train", "models.n.trains=true", "p.yaml:7:6: n is already updated by n.train"},
+		{"m.a; n.train; n.train", "models.n.trains=true", "p.yaml:8:6: n is already updated by n.train"},
 		{"m.a; n.train", "models.n.trains=true models.m.weights_from=n", "has no hook to export weights"},
 		{"m.a; n.train", "models.n.trains=true checkpoint.every_steps=5", "has no save and load hooks"},
 		{"m.a, route: balance, balance_by: [x]", "", "whose rows differ in length"},
 		{"m.a, micro_batch_tokens: 9", "", "reads no column whose rows differ in length"},
-		{"m.a; n.train, micro_batch_rows: 2", "models.n.trains=true", "p.yaml:6:21: n.train gets its share of a step in one call, and cuts that up itself; move micro_batch_rows under args"},
+		{"m.a; n.train, micro_batch_rows: 2", "models.n.trains=true", "p.yaml:7:21: n.train gets its share of a step in one call, and cuts that up itself; move micro_batch_rows under args"},
 		{"m.a, route: queue", "models.m.collective=true", "none is free before the others"},
 		{"m.a, on_deadline: default", "", "which has no default; add `defaults: {a: VALUE}`"},
 		{"m.a, on_deadline: default, defaults: {a: high}", "", `the default for "a" must suit the type f32`},

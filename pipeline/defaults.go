@@ -15,6 +15,9 @@ func setDefaults(section any) {
 	case *File:
 		s.Checkpoint = Checkpoint{Interval: 30 * time.Minute, Keep: 2}
 		s.Retries = Retries{Infrastructure: 10, User: 2}
+		s.Report.SampleRows = 8
+	case *Profile:
+		*s = Profile{SkipSteps: 1, WarmUpSteps: 1, ActiveSteps: 2, Repeat: 1}
 	case *Data:
 		s.PromptsPerStep, s.SamplesPerPrompt = 64, 1
 	case *Model:
@@ -38,8 +41,12 @@ func (d *decoder) deriveDefaults(path string) {
 	if !d.given["workdir"] {
 		f.Dir = d.resolve(".", f.start, "workdir")
 	}
+	onlyTrains := !f.SaveRows && slices.ContainsFunc(f.Models, func(m Model) bool { return m.Trains })
 	if !d.given["data.shuffle"] {
-		f.Data.Shuffle = !f.SaveRows && slices.ContainsFunc(f.Models, func(m Model) bool { return m.Trains })
+		f.Data.Shuffle = onlyTrains
+	}
+	if !d.given["report.sample_every_steps"] && onlyTrains {
+		f.Report.SampleEverySteps = 10
 	}
 	for i := range f.Models {
 		m := &f.Models[i]

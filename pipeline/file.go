@@ -27,6 +27,9 @@ type File struct {
 	// Evaluation is nil if there is none.
 	Evaluation *Evaluation `yaml:"evaluation,omitempty"`
 	Checkpoint Checkpoint  `yaml:"checkpoint"`
+	Report     Report      `yaml:"report"`
+	// Profile is nil if nothing is profiled.
+	Profile *Profile `yaml:"profile,omitempty"`
 	// MaxStaleness is how many steps the sampling weights lag behind the newest.
 	MaxStaleness int `yaml:"max_staleness"`
 	// SaveRows writes every row, with the columns computed for it, to rows.jsonl.
@@ -214,6 +217,38 @@ type Checkpoint struct {
 	// Interval is the time without a checkpoint after which the step in progress is saved.
 	Interval time.Duration `yaml:"interval" json:"interval"`
 	Keep     int           `yaml:"keep" json:"keep"`
+}
+
+// Report says what is shown of a run, beyond its metrics.
+type Report struct {
+	// PrintEverySteps is how often a plain progress line is printed. At 0 there are about 20 in a run.
+	PrintEverySteps int `yaml:"print_every_steps,omitempty" json:"print_every_steps,omitempty"`
+	// SampleEverySteps is how often SampleRows rows go to samples.jsonl, or 0 for never.
+	SampleEverySteps int `yaml:"sample_every_steps" json:"sample_every_steps,omitempty"`
+	SampleRows       int `yaml:"sample_rows" json:"sample_rows,omitempty"`
+	// WandB is nil unless metrics go to Weights & Biases.
+	WandB *WandB `yaml:"wandb,omitempty" json:"-"`
+}
+
+// WandB is what wandb.init is given. The API key belongs in the worker's environment.
+type WandB struct {
+	Project string   `yaml:"project,required"`
+	Entity  string   `yaml:"entity"`
+	Tags    []string `yaml:"tags"`
+	// Mode is "online" or "offline", or empty for the client's own default.
+	Mode string `yaml:"mode"`
+	// Python is an interpreter that has wandb.
+	Python string `yaml:"python,program"`
+}
+
+// Profile is a cycle of steps, of which the active ones are profiled, Repeat times over.
+type Profile struct {
+	SkipSteps   int `yaml:"skip_steps" json:"skip_steps"`
+	WarmUpSteps int `yaml:"warm_up_steps" json:"warm_up_steps"`
+	ActiveSteps int `yaml:"active_steps" json:"active_steps"`
+	Repeat      int `yaml:"repeat" json:"repeat"`
+	// Models is empty for all.
+	Models []string `yaml:"models" json:"models,omitempty"`
 }
 
 // Retries bounds how often a run recovers without getting further than before.

@@ -24,6 +24,7 @@ const (
 	maxRowsPerStep = 1 << 22
 	maxSteps       = 1_000_000_000
 	maxEpochs      = 1_000_000
+	maxSampleRows  = 256
 	maxTurns       = 1000
 	maxRefills     = 100
 	maxTokenBudget = 1 << 40

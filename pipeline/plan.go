@@ -29,6 +29,8 @@ type Plan struct {
 	Deterministic bool               `json:"deterministic,omitempty"`
 	Priority      int                `json:"priority,omitempty"`
 	Checkpoint    Checkpoint         `json:"checkpoint"`
+	Report        Report             `json:"report"`
+	Profile       *Profile           `json:"profile,omitempty"`
 	Retries       Retries            `json:"retries"`
 	Setup         []Command          `json:"setup,omitempty"`
 	Dir           string             `json:"dir"`
@@ -136,6 +138,8 @@ type PlannedStage struct {
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`
+	// SampleRows is set on the stage that saves so many rows as samples, in the steps that have any.
+	SampleRows int `json:"sample_rows,omitempty"`
 }
 
 // Edge is one column that a stage reads.
@@ -174,6 +178,12 @@ func (p *Plan) AllStages() iter.Seq[*PlannedStage] {
 			}
 		}
 	}
+}
+
+// SamplesIn reports whether some of a step's rows are saved as samples.
+func (p *Plan) SamplesIn(step int64) bool {
+	every := int64(p.Report.SampleEverySteps)
+	return every > 0 && (step%every == 0 || step == 1 || step == p.Steps)
 }
 
 // CountSteps sets Steps for a run that has drawn so many prompts up to a step.

@@ -36,6 +36,7 @@ func (d *decoder) validate() {
 	d.inRange("retries.user", f.Retries.User, 0, maxRetries)
 	d.validateData(f.Data)
 	d.validateModels()
+	d.validateReport()
 	d.validateFlow("flow", f.Flow)
 	if f.Evaluation != nil {
 		d.validateEvaluation(f.Evaluation)
@@ -47,6 +48,25 @@ func (d *decoder) validate() {
 		}
 		d.inRange(key+".retries", c.Retries, 0, maxRetries)
 		d.validateLabels(key+".on", c.On)
+	}
+}
+
+func (d *decoder) validateReport() {
+	report := d.file.Report
+	d.inRange("report.print_every_steps", report.PrintEverySteps, 0, maxSteps)
+	d.inRange("report.sample_every_steps", report.SampleEverySteps, 0, maxSteps)
+	d.inRange("report.sample_rows", report.SampleRows, 1, maxSampleRows)
+	if report.WandB != nil && report.WandB.Mode != "" {
+		d.oneOf("report.wandb.mode", "mode", report.WandB.Mode, "online", "offline")
+	}
+	if p := d.file.Profile; p != nil {
+		d.inRange("profile.skip_steps", p.SkipSteps, 0, maxSteps)
+		d.inRange("profile.warm_up_steps", p.WarmUpSteps, 0, maxSteps)
+		d.inRange("profile.active_steps", p.ActiveSteps, 1, maxSteps)
+		d.inRange("profile.repeat", p.Repeat, 1, maxSteps)
+		for _, name := range p.Models {
+			d.oneOf("profile.models", "model", name, d.modelNames(func(Model) bool { return true })...)
+		}
 	}
 }
 

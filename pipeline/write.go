@@ -81,6 +81,27 @@ func (n *node) add(key string, child *node) {
 	n.children = append(n.children, child)
 }
 
+// plain returns what the node stands for, as JSON holds it.
+func (n *node) plain() any {
+	switch n.kind {
+	case mappingNode:
+		entries := make(map[string]any, len(n.children))
+		for _, child := range n.children {
+			entries[child.key] = child.plain()
+		}
+		return entries
+	case listNode:
+		items := make([]any, len(n.children))
+		for i, child := range n.children {
+			items[i] = child.plain()
+		}
+		return items
+	default:
+		value, _ := n.scalar()
+		return value
+	}
+}
+
 func formatDuration(d time.Duration) string {
 	text := d.String()
 	if d >= time.Minute && d%time.Minute == 0 {

@@ -59,6 +59,9 @@ checkpoint:
   every_steps: 0
   interval: 30m
   keep: 2
+report:
+  sample_every_steps: 0
+  sample_rows: 8
 max_staleness: 0
 save_rows: false
 deterministic: false

@@ -86,3 +86,8 @@ func Locate(root, path string) string {
 
 // IsFull reports whether err means that a disk or quota is full.
 func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// SamplesPart returns where an actor leaves a step's samples in dir, for the head to take.
+func SamplesPart(dir string, step int64, evaluating bool) string {
+	return filepath.Join(dir, fmt.Sprintf("%d-%t.jsonl", step, evaluating))
+}

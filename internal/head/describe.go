@@ -36,10 +36,17 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 		d.actor, d.err = l.describe(ctx, file, model, workspace)
 		return d
 	})
-	facts := pipeline.Facts{Actors: map[string]spec.Actor{}, RowsFile: runfolder.RowsFile(out)}
+	facts := pipeline.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out)}
 	var errs []error
 	for i, result := range results {
 		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)
+	}
+	if file.Report.WandB != nil {
+		response, err := l.probe(ctx, new(file.Sink(out)), workspace, nil, nil)
+		if failure := response.GetFailure(); failure != nil {
+			err = withDetail(file.Errorf("report.wandb", "%s", failure.Message), failure.Detail)
+		}
+		errs = append(errs, err)
 	}
 	facts.Inspect = func(reader pipeline.PlannedModel) (data pipeline.Inspection, err error) {
 		response, err := l.probe(ctx, &reader, workspace, nil, &wire.Invocation{Method: "inspect"})

@@ -27,6 +27,8 @@ type runner struct {
 	replies   *queue.Queue[*rpc.Reply]
 	proposals *queue.Queue[state.Command]
 	concluded bool
+	tracer    tracer
+	gpuMemory gpuGauge
 }
 
 func newRunner(l *leader, id string) *runner {
@@ -47,6 +49,7 @@ func (r *runner) drive(inherited bool) {
 	defer l.dropRoster(r.id)
 	defer r.Hangup()
 	defer r.closeFolder()
+	defer r.tracer.writing.Wait()
 	if inherited {
 		r.Propose(state.Command{Run: r.id, Note: &state.Event{Kind: state.EventLeader, Cause: state.Cause{Message: "the head at " + l.address + " leads now, and adopts the run"}}})
 	}
@@ -76,6 +79,9 @@ func (r *runner) drive(inherited bool) {
 		if actors, version := control.Actors(roster); version != roster {
 			roster = version
 			l.roster(r.id).set(actors)
+		}
+		if r.Folder != nil {
+			r.tracer.update(r.Folder, control, r.concluded)
 		}
 		if r.concluded {
 			r.conclude(run)
@@ -147,7 +153,12 @@ func (r *runner) proposeInOrder(stop <-chan struct{}) {
 	}
 }
 
-func (r *runner) Propose(command state.Command) { r.proposals.Add(command) }
+func (r *runner) Propose(command state.Command) {
+	if command.Commit != nil {
+		command.Commit.Timing.GPUMemory = r.gpuMemory.read(r.leader, r.id)
+	}
+	r.proposals.Add(command)
+}
 
 func (r *runner) Conclude() { r.concluded = true }
 

@@ -36,6 +36,10 @@ func runStatus(run *state.Run) *rpc.RunStatus {
 	s := &rpc.RunStatus{
 		Id: run.ID, Name: run.Spec.Plan.Name, State: run.State(), Step: run.Step, Steps: run.Spec.Plan.Steps,
 		Attempt: run.Attempt, Out: run.Spec.Out, Reason: run.Waiting, Checkpoint: run.Saved(), Ended: run.Ended,
+		PrintEverySteps: int64(run.Spec.Plan.Report.PrintEverySteps),
+	}
+	if run.Ended && run.Spent != nil {
+		s.Timing, _ = json.Marshal(run.Spent) // cannot fail for plain fields
 	}
 	if outcome := run.Outcome; outcome != nil {
 		s.Reason, s.Detail, s.Invalid, s.WeightsSha256 = outcome.Message, outcome.Detail, outcome.Invalid, outcome.WeightsSHA256
@@ -83,6 +87,10 @@ func updateSince(run, sent *state.Run, seenEvent int64) *rpc.RunUpdate {
 	}
 	for _, line := range lines {
 		update.Metrics = append(update.Metrics, line)
+	}
+	for _, timing := range run.Timings[max(len(run.Timings)-len(lines), 0):] {
+		line, _ := json.Marshal(timing) // cannot fail for plain fields
+		update.Timings = append(update.Timings, line)
 	}
 	for _, event := range eventsAfter(run, seenEvent) {
 		line, _ := json.Marshal(event) // cannot fail for plain fields

@@ -1,44 +1,46 @@
-// Package progress prints how a run is going, as plain lines.
+// Package progress shows how a run is going: as a bar in a terminal, and otherwise as plain lines.
 package progress
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/metricsreduce"
 )
 
 const (
-	// A run prints about linesPerRun lines, and a slow one also one for each maxSilence.
+	// Unless it is told how often, a run prints about linesPerRun lines, and a slow one also one for each maxSilence.
 	linesPerRun = 20
 	maxSilence  = 10 * time.Second
-	// smoothing is the number of steps that a shown value averages over.
-	smoothing  = 10
-	maxMetrics = 4
+	redrawEvery = 100 * time.Millisecond
+
+	minBar, maxBar = 10, 24
+	clearLine      = "\r\x1b[K"
 )
 
-// Printer turns a run's updates into lines.
+// Printer turns a run's updates into text.
 type Printer struct {
-	out       io.Writer
+	out   io.Writer
+	width func() int
+
 	lastEvent int64
 	attempt   int64
-	step      int64
-	meters    map[string]*metricsreduce.Window
-	// The rate is taken over the steps since the last line.
-	since       time.Time
-	steps, rows float64
+	meters
+	shownAt time.Time
+	// drawn means that the cursor is at the end of a bar.
+	drawn bool
 }
 
-// New returns a printer that writes to out.
-func New(out io.Writer) *Printer {
-	return &Printer{out: out, attempt: -1, meters: map[string]*metricsreduce.Window{}}
+// New returns a printer that writes to out. Width returns its columns, or 0 if it is no terminal.
+func New(out io.Writer, width func() int) *Printer {
+	return &Printer{out: out, width: width, attempt: -1}
 }
 
 // LastEvent returns the number of the last event shown.
@@ -55,19 +57,35 @@ func (p *Printer) Show(update *rpc.RunUpdate) {
 	// The first update of an attempt has its past, which fills the meters and is not shown again.
 	past := update.Status.Attempt != p.attempt
 	if past {
-		p.attempt, p.step, p.since = update.Status.Attempt, 0, time.Time{}
-		clear(p.meters)
+		p.attempt, p.meters, p.shownAt = update.Status.Attempt, meters{}, time.Time{}
 	}
+	for _, line := range update.Timings {
+		p.addTiming(line)
+	}
+	width, total, given := p.width(), update.Status.Steps, update.Status.PrintEverySteps
 	for i, line := range update.Metrics {
-		var metrics map[string]any
-		if json.Unmarshal(line, &metrics) != nil || !p.record(metrics) {
-			continue
+		fresh, evaluations := p.addMetrics(line)
+		due := p.step%cmp.Or(given, max(total/linesPerRun, 1)) == 0 || p.step == total
+		silent := i == len(update.Metrics)-1 && given == 0 && time.Since(p.shownAt) >= maxSilence
+		if fresh && width == 0 && (due && !past || silent) {
+			p.println(join(p.fields(total, "step ")))
+			p.shownAt = time.Now()
 		}
-		total, newest := update.Status.Steps, i == len(update.Metrics)-1
-		if due := p.step%max(total/linesPerRun, 1) == 0 || p.step == total; due && !past || newest && time.Since(p.since) >= maxSilence {
-			p.showStep(metrics, total)
+		if len(evaluations) > 0 && !past {
+			p.println(fmt.Sprintf("step %d: %s", p.step, strings.Join(evaluations, "  ")))
 		}
 	}
+	if width > 0 && p.step > 0 && (!p.drawn || update.Status.Ended || time.Since(p.shownAt) >= redrawEvery) {
+		p.drawBar(total, width)
+	}
+}
+
+// Close leaves the bar as it is, and moves below it.
+func (p *Printer) Close() {
+	if p.drawn {
+		fmt.Fprintln(p.out)
+	}
+	p.drawn = false
 }
 
 func (p *Printer) showEvent(event state.Event) {
@@ -75,59 +93,45 @@ func (p *Printer) showEvent(event state.Event) {
 	switch event.Kind {
 	case state.EventPlaced, state.EventCheckpoint, state.EventEnded: // events.jsonl has these
 	case state.EventWarning:
-		fmt.Fprintln(p.out, strings.TrimSpace("warning: "+event.Message+"\n"+event.Detail))
+		p.println(strings.TrimSpace("warning: " + event.Message + "\n" + event.Detail))
 	default:
-		fmt.Fprintf(p.out, "%s: %s\n", event.Kind, event.Message)
+		p.println(event.Kind + ": " + event.Message)
 	}
 }
 
-// record adds a step to the meters, unless it has been seen: a new leader sends recent steps again.
-func (p *Printer) record(metrics map[string]any) (fresh bool) {
-	step, _ := metrics["step"].(float64)
-	if int64(step) <= p.step {
-		return false
+func (p *Printer) println(text string) {
+	if p.drawn {
+		fmt.Fprint(p.out, clearLine)
 	}
-	for _, name := range headline(metrics) {
-		if p.meters[name] == nil {
-			p.meters[name] = metricsreduce.NewWindow(smoothing)
-		}
-		if value, ok := metrics[name].(float64); ok {
-			p.meters[name].Add(value, 1)
-		}
-	}
-	rows, _ := metrics["data/rows"].(float64)
-	p.step, p.steps, p.rows = int64(step), p.steps+1, p.rows+rows
-	return true
+	fmt.Fprintln(p.out, printable(text))
+	p.drawn = false
 }
 
-func (p *Printer) showStep(metrics map[string]any, total int64) {
-	step, elapsed := p.step, time.Since(p.since)
-	line := fmt.Sprintf("step %*d/%d", len(fmt.Sprint(total)), step, total)
-	for _, name := range headline(metrics) {
-		if text, notFinite := metrics[name].(string); notFinite {
-			line += fmt.Sprintf("  %s %s", name, text)
-		} else {
-			line += fmt.Sprintf("  %s %.3f", name, p.meters[name].Mean())
+// printable keeps names and messages, which users' code and data have a say in, from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return utf8.RuneError
 		}
-	}
-	// Steps that arrive in one update have no time between them to measure.
-	if !p.since.IsZero() && elapsed > time.Millisecond {
-		left := time.Duration(float64(elapsed) / p.steps * float64(total-step))
-		line += fmt.Sprintf("  %.3g s/step  %.0f rows/s  %s left", elapsed.Seconds()/p.steps, p.rows/elapsed.Seconds(), left.Round(time.Second))
-	}
-	fmt.Fprintln(p.out, line)
-	p.since, p.steps, p.rows = time.Now(), 0, 0
+		return r
+	}, text)
 }
 
-// headline picks the rewards and losses, or without any, the columns' means.
-func headline(metrics map[string]any) (names []string) {
-	sorted := slices.Sorted(maps.Keys(metrics))
-	for _, suffix := range []string{"reward/mean", "/loss", "/mean"} {
-		for _, name := range sorted {
-			if strings.HasSuffix(name, suffix) && (suffix != "/mean" || len(names) == 0) && len(names) < maxMetrics {
-				names = append(names, name)
+// drawBar leaves out the least wanted fields until the rest fit.
+func (p *Printer) drawBar(total int64, width int) {
+	fields := p.fields(total, "")
+	room := func() int { return width - 3 - utf8.RuneCountInString(join(fields)) }
+	for room() < minBar && len(fields) > 1 {
+		least := 0
+		for i, f := range fields {
+			if f.rank >= fields[least].rank {
+				least = i
 			}
 		}
+		fields = append(fields[:least], fields[least+1:]...)
 	}
-	return names
+	size := min(max(room(), 0), maxBar)
+	filled := int(int64(size) * min(p.step, total) / max(total, 1))
+	fmt.Fprintf(p.out, "%s%s%s  %s", clearLine, strings.Repeat("█", filled), strings.Repeat("░", size-filled), printable(join(fields)))
+	p.drawn, p.shownAt = true, time.Now()
 }

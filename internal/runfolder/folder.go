@@ -12,6 +12,7 @@ import (
 
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/timeline"
 )
 
 // ErrSuperseded means that a later leader has taken the folder over.
@@ -21,12 +22,13 @@ var ErrSuperseded = errors.New("a later leader has taken over the run folder")
 type Folder struct {
 	out string
 	// own is the folder that all renames and deletions pass through.
-	own             string
-	metrics, events journal
-	attempt         int64
-	newest          string
-	config          []byte
-	lock            *os.File
+	own                               string
+	metrics, events, timings, samples journal
+	board                             board
+	attempt                           int64
+	newest                            string
+	config                            []byte
+	lock                              *os.File
 	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
 	resumedAt int64
 	discarded int
@@ -38,6 +40,9 @@ func Open(run *state.Run, term uint64) (*Folder, error) {
 	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, config: []byte(run.Spec.Config), resumedAt: run.Base.Step}
 	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
 	f.events = journal{folder: f, name: eventsFile, key: "seq"}
+	f.timings = journal{folder: f, name: timingsFile, key: "step"}
+	f.samples = journal{folder: f, name: samplesFile, key: "step"}
+	f.board.folder = f
 	if err := f.takeOver(run.Spec.Key, term); err != nil {
 		return nil, err
 	}
@@ -45,7 +50,8 @@ func Open(run *state.Run, term uint64) (*Folder, error) {
 	if f.lock, err = files.ShareLock(filepath.Join(out, privateDir)); err != nil {
 		return nil, err
 	}
-	err = errors.Join(f.write(ConfigFile(out), f.config), f.events.rebuild(eventLines(run.Events), run.LastEvent))
+	err = errors.Join(f.write(ConfigFile(out), f.config), f.writeJSON(filepath.Join(out, privateDir, planFile), run.Spec.Plan),
+		f.events.rebuild(jsonLines(run.Events), run.LastEvent))
 	if err == nil {
 		err = f.writeSummary(run, "running")
 	}
@@ -106,26 +112,18 @@ func (f *Folder) Sync(run *state.Run) error {
 		}
 		f.resumedAt = -1
 	}
-	syncMetrics := f.metrics.append
+	syncSteps := f.appendSteps
 	if run.Attempt != f.attempt {
-		syncMetrics = f.metrics.rebuild
+		syncSteps = f.rebuildSteps
 	}
-	if err := syncMetrics(run.Metrics, run.Step); err != nil {
+	if err := syncSteps(run); err != nil {
 		return err
 	}
 	f.attempt, f.newest = run.Attempt, newest
 	if unwritten := run.LastEvent - f.events.last; unwritten > 0 {
-		return f.events.append(eventLines(run.Events[max(int64(len(run.Events))-unwritten, 0):]), run.LastEvent)
+		return f.events.append(jsonLines(run.Events[max(int64(len(run.Events))-unwritten, 0):]), run.LastEvent)
 	}
 	return nil
-}
-
-func eventLines(events []state.Event) []json.RawMessage {
-	lines := make([]json.RawMessage, len(events))
-	for i, event := range events {
-		lines[i], _ = json.Marshal(event) // cannot fail for plain fields
-	}
-	return lines
 }
 
 // summary is summary.json.
@@ -140,6 +138,7 @@ type summary struct {
 	Checkpoint    string            `json:"checkpoint,omitempty"`
 	Reason        string            `json:"reason,omitempty"`
 	Detail        string            `json:"detail,omitempty"`
+	Timing        *timeline.Totals  `json:"timing,omitempty"`
 }
 
 // Finish writes the run's outcome, and links the last checkpoint of one that has succeeded.
@@ -155,7 +154,7 @@ func (f *Folder) Finish(run *state.Run) error {
 }
 
 func (f *Folder) writeSummary(run *state.Run, runState string) error {
-	s := summary{Version: Version, State: runState, Steps: run.Step, Run: run.ID, Name: run.Spec.Plan.Name, Attempt: run.Attempt, WeightsSHA256: map[string]string{}}
+	s := summary{Version: Version, State: runState, Steps: run.Step, Run: run.ID, Name: run.Spec.Plan.Name, Attempt: run.Attempt, WeightsSHA256: map[string]string{}, Timing: run.Spent}
 	if f.newest != "" {
 		s.Checkpoint = filepath.Join(checkpointsDir, f.newest)
 	}
@@ -203,5 +202,8 @@ func (f *Folder) moveAside(path string) (string, error) {
 func (f *Folder) Close() {
 	f.metrics.close()
 	f.events.close()
+	f.timings.close()
+	f.samples.close()
+	f.board.close()
 	_ = f.lock.Close()
 }

@@ -66,10 +66,15 @@ func (j *journal) append(recent []json.RawMessage, last int64) error {
 		return nil
 	}
 	j.last = last
-	if _, err := j.file.Write(text); err != nil || j.unflushed < flushEvery {
-		return j.named(err)
+	if err := j.write(text); err != nil || j.unflushed < flushEvery {
+		return err
 	}
 	return j.flush()
+}
+
+func (j *journal) write(lines []byte) error {
+	_, err := j.file.Write(lines)
+	return j.named(err)
 }
 
 func (j *journal) flush() error {

@@ -17,11 +17,16 @@ const (
 	configFile   = "config.yaml"
 	metricsFile  = "metrics.jsonl"
 	eventsFile   = "events.jsonl"
+	timingsFile  = "timings.jsonl"
+	samplesFile  = "samples.jsonl"
+	traceFile    = "trace.json"
+	planFile     = "plan.json"
 	summaryFile  = "summary.json"
 	manifestFile = "manifest.json"
 	finalLink    = "final"
 
 	checkpointsDir = "checkpoints"
+	tensorBoardDir = "tensorboard"
 	privateDir     = ".callboard"
 	checkpointName = "step-%08d-attempt-%d"
 	damagedSuffix  = ".damaged"
@@ -37,6 +42,14 @@ func LogDir(out string) string {
 
 // RowsFile returns where a pipeline saves its rows.
 func RowsFile(out string) string { return filepath.Join(out, "rows.jsonl") }
+
+// SamplesDir returns where a worker leaves the samples of steps that are not committed yet.
+func SamplesDir(out string) string { return filepath.Join(out, privateDir, "samples") }
+
+// ProfileStem returns the path, less its ending, of a rank's profile of the steps from first on.
+func ProfileStem(out, rank string, first int64) string {
+	return filepath.Join(out, "profiles", fmt.Sprintf("%s.step-%d", rank, first))
+}
 
 // Witness returns a path that exists once a head has claimed the folder. A worker that cannot see it does not share the storage.
 func Witness(out string) string { return filepath.Join(out, privateDir, "leaders") }

@@ -31,7 +31,7 @@ type Past struct {
 
 // Occupied returns the name of a file in out that a run would overwrite, or "".
 func Occupied(out string) string {
-	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, checkpointsDir, filepath.Base(RowsFile(out))} {
+	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, timingsFile, samplesFile, traceFile, checkpointsDir, filepath.Base(RowsFile(out))} {
 		if exists(filepath.Join(out, name)) {
 			return name
 		}

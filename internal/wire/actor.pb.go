@@ -175,7 +175,7 @@ func (x Failure_Code) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_Code.Descriptor instead.
 func (Failure_Code) EnumDescriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18, 0}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type ToActor struct {
@@ -489,7 +489,9 @@ type Invocation struct {
 	Checkpoint *Checkpoint `protobuf:"bytes,16,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	Channel    *Channel    `protobuf:"bytes,17,opt,name=channel,proto3" json:"channel,omitempty"`
 	// What to offload or onload: weights, optimizer, cache.
-	Parts         []string `protobuf:"bytes,18,rep,name=parts,proto3" json:"parts,omitempty"`
+	Parts []string `protobuf:"bytes,18,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Set on a method whose step is in a profiler's window.
+	Profile       *Profile `protobuf:"bytes,19,opt,name=profile,proto3" json:"profile,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,6 +652,67 @@ func (x *Invocation) GetParts() []string {
 	return nil
 }
 
+func (x *Invocation) GetProfile() *Profile {
+	if x != nil {
+		return x.Profile
+	}
+	return nil
+}
+
+// Profile asks for the process to be profiled until it gets a method of a later step, or ends.
+type Profile struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	LastStep int64                  `protobuf:"varint,1,opt,name=last_step,json=lastStep,proto3" json:"last_step,omitempty"`
+	// Where to save it, less the ending. Empty while the profiler only warms up.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Profile) Reset() {
+	*x = Profile{}
+	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Profile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Profile) ProtoMessage() {}
+
+func (x *Profile) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Profile.ProtoReflect.Descriptor instead.
+func (*Profile) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Profile) GetLastStep() int64 {
+	if x != nil {
+		return x.LastStep
+	}
+	return 0
+}
+
+func (x *Profile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // Identity tells a new process which actor it is.
 type Identity struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -683,7 +746,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	mi := &file_callboard_v1_actor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +758,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	mi := &file_callboard_v1_actor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +771,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{4}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Identity) GetProtocol() uint32 {
@@ -847,7 +910,7 @@ type StageArgs struct {
 
 func (x *StageArgs) Reset() {
 	*x = StageArgs{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[5]
+	mi := &file_callboard_v1_actor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +922,7 @@ func (x *StageArgs) String() string {
 func (*StageArgs) ProtoMessage() {}
 
 func (x *StageArgs) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[5]
+	mi := &file_callboard_v1_actor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +935,7 @@ func (x *StageArgs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageArgs.ProtoReflect.Descriptor instead.
 func (*StageArgs) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{5}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StageArgs) GetMethod() string {
@@ -902,7 +965,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[6]
+	mi := &file_callboard_v1_actor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +977,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[6]
+	mi := &file_callboard_v1_actor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +990,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{6}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Checkpoint) GetDir() string {
@@ -976,7 +1039,7 @@ type Channel struct {
 
 func (x *Channel) Reset() {
 	*x = Channel{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[7]
+	mi := &file_callboard_v1_actor_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1051,7 @@ func (x *Channel) String() string {
 func (*Channel) ProtoMessage() {}
 
 func (x *Channel) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[7]
+	mi := &file_callboard_v1_actor_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1064,7 @@ func (x *Channel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Channel.ProtoReflect.Descriptor instead.
 func (*Channel) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Channel) GetAddress() string {
@@ -1050,7 +1113,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[8]
+	mi := &file_callboard_v1_actor_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1125,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[8]
+	mi := &file_callboard_v1_actor_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1138,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Member) GetModel() string {
@@ -1111,7 +1174,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[9]
+	mi := &file_callboard_v1_actor_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1186,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[9]
+	mi := &file_callboard_v1_actor_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1199,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Frame) GetSegment() *Segment {
@@ -1171,7 +1234,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[10]
+	mi := &file_callboard_v1_actor_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1246,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[10]
+	mi := &file_callboard_v1_actor_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1259,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Segment) GetNode() string {
@@ -1231,7 +1294,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[11]
+	mi := &file_callboard_v1_actor_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1306,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[11]
+	mi := &file_callboard_v1_actor_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1319,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *View) GetRowIds() []uint64 {
@@ -1294,7 +1357,7 @@ type ViewColumn struct {
 
 func (x *ViewColumn) Reset() {
 	*x = ViewColumn{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[12]
+	mi := &file_callboard_v1_actor_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1369,7 @@ func (x *ViewColumn) String() string {
 func (*ViewColumn) ProtoMessage() {}
 
 func (x *ViewColumn) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[12]
+	mi := &file_callboard_v1_actor_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1382,7 @@ func (x *ViewColumn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ViewColumn.ProtoReflect.Descriptor instead.
 func (*ViewColumn) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ViewColumn) GetName() string {
@@ -1361,7 +1424,7 @@ type ColumnType struct {
 
 func (x *ColumnType) Reset() {
 	*x = ColumnType{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[13]
+	mi := &file_callboard_v1_actor_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1436,7 @@ func (x *ColumnType) String() string {
 func (*ColumnType) ProtoMessage() {}
 
 func (x *ColumnType) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[13]
+	mi := &file_callboard_v1_actor_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1449,7 @@ func (x *ColumnType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnType.ProtoReflect.Descriptor instead.
 func (*ColumnType) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ColumnType) GetKind() string {
@@ -1430,7 +1493,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[14]
+	mi := &file_callboard_v1_actor_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1505,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[14]
+	mi := &file_callboard_v1_actor_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1518,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Outcome) GetId() uint64 {
@@ -1526,7 +1589,7 @@ type Ask struct {
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[15]
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1601,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[15]
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1614,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Ask) GetId() uint64 {
@@ -1672,7 +1735,7 @@ type Contribution struct {
 
 func (x *Contribution) Reset() {
 	*x = Contribution{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1747,7 @@ func (x *Contribution) String() string {
 func (*Contribution) ProtoMessage() {}
 
 func (x *Contribution) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1760,7 @@ func (x *Contribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contribution.ProtoReflect.Descriptor instead.
 func (*Contribution) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Contribution) GetSequence() uint32 {
@@ -1737,7 +1800,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1812,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1825,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Grant) GetId() uint64 {
@@ -1828,7 +1891,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1903,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1916,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Failure) GetCode() Failure_Code {
@@ -1903,7 +1966,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\amessage\"9\n" +
 	"\vSegmentFile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\xe9\x04\n" +
+	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\x9a\x05\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x125\n" +
@@ -1929,7 +1992,11 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"checkpoint\x18\x10 \x01(\v2\x18.callboard.v1.CheckpointR\n" +
 	"checkpoint\x12/\n" +
 	"\achannel\x18\x11 \x01(\v2\x15.callboard.v1.ChannelR\achannel\x12\x14\n" +
-	"\x05parts\x18\x12 \x03(\tR\x05parts\"\xa0\x04\n" +
+	"\x05parts\x18\x12 \x03(\tR\x05parts\x12/\n" +
+	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\":\n" +
+	"\aProfile\x12\x1b\n" +
+	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xa0\x04\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -2076,7 +2143,7 @@ func file_callboard_v1_actor_proto_rawDescGZIP() []byte {
 }
 
 var file_callboard_v1_actor_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_callboard_v1_actor_proto_goTypes = []any{
 	(Operation)(0),       // 0: callboard.v1.Operation
 	(Failure_Code)(0),    // 1: callboard.v1.Failure.Code
@@ -2084,50 +2151,52 @@ var file_callboard_v1_actor_proto_goTypes = []any{
 	(*FromActor)(nil),    // 3: callboard.v1.FromActor
 	(*SegmentFile)(nil),  // 4: callboard.v1.SegmentFile
 	(*Invocation)(nil),   // 5: callboard.v1.Invocation
-	(*Identity)(nil),     // 6: callboard.v1.Identity
-	(*StageArgs)(nil),    // 7: callboard.v1.StageArgs
-	(*Checkpoint)(nil),   // 8: callboard.v1.Checkpoint
-	(*Channel)(nil),      // 9: callboard.v1.Channel
-	(*Member)(nil),       // 10: callboard.v1.Member
-	(*Frame)(nil),        // 11: callboard.v1.Frame
-	(*Segment)(nil),      // 12: callboard.v1.Segment
-	(*View)(nil),         // 13: callboard.v1.View
-	(*ViewColumn)(nil),   // 14: callboard.v1.ViewColumn
-	(*ColumnType)(nil),   // 15: callboard.v1.ColumnType
-	(*Outcome)(nil),      // 16: callboard.v1.Outcome
-	(*Ask)(nil),          // 17: callboard.v1.Ask
-	(*Contribution)(nil), // 18: callboard.v1.Contribution
-	(*Grant)(nil),        // 19: callboard.v1.Grant
-	(*Failure)(nil),      // 20: callboard.v1.Failure
+	(*Profile)(nil),      // 6: callboard.v1.Profile
+	(*Identity)(nil),     // 7: callboard.v1.Identity
+	(*StageArgs)(nil),    // 8: callboard.v1.StageArgs
+	(*Checkpoint)(nil),   // 9: callboard.v1.Checkpoint
+	(*Channel)(nil),      // 10: callboard.v1.Channel
+	(*Member)(nil),       // 11: callboard.v1.Member
+	(*Frame)(nil),        // 12: callboard.v1.Frame
+	(*Segment)(nil),      // 13: callboard.v1.Segment
+	(*View)(nil),         // 14: callboard.v1.View
+	(*ViewColumn)(nil),   // 15: callboard.v1.ViewColumn
+	(*ColumnType)(nil),   // 16: callboard.v1.ColumnType
+	(*Outcome)(nil),      // 17: callboard.v1.Outcome
+	(*Ask)(nil),          // 18: callboard.v1.Ask
+	(*Contribution)(nil), // 19: callboard.v1.Contribution
+	(*Grant)(nil),        // 20: callboard.v1.Grant
+	(*Failure)(nil),      // 21: callboard.v1.Failure
 }
 var file_callboard_v1_actor_proto_depIdxs = []int32{
 	5,  // 0: callboard.v1.ToActor.invoke:type_name -> callboard.v1.Invocation
 	4,  // 1: callboard.v1.ToActor.map:type_name -> callboard.v1.SegmentFile
-	19, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
-	16, // 3: callboard.v1.FromActor.outcome:type_name -> callboard.v1.Outcome
-	17, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
+	20, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
+	17, // 3: callboard.v1.FromActor.outcome:type_name -> callboard.v1.Outcome
+	18, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
 	0,  // 5: callboard.v1.Invocation.operation:type_name -> callboard.v1.Operation
-	13, // 6: callboard.v1.Invocation.input:type_name -> callboard.v1.View
-	11, // 7: callboard.v1.Invocation.frames:type_name -> callboard.v1.Frame
-	6,  // 8: callboard.v1.Invocation.identity:type_name -> callboard.v1.Identity
-	8,  // 9: callboard.v1.Invocation.checkpoint:type_name -> callboard.v1.Checkpoint
-	9,  // 10: callboard.v1.Invocation.channel:type_name -> callboard.v1.Channel
-	7,  // 11: callboard.v1.Identity.stages:type_name -> callboard.v1.StageArgs
-	10, // 12: callboard.v1.Channel.members:type_name -> callboard.v1.Member
-	12, // 13: callboard.v1.Frame.segment:type_name -> callboard.v1.Segment
-	14, // 14: callboard.v1.View.columns:type_name -> callboard.v1.ViewColumn
-	15, // 15: callboard.v1.ViewColumn.type:type_name -> callboard.v1.ColumnType
-	20, // 16: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
-	11, // 17: callboard.v1.Outcome.frames:type_name -> callboard.v1.Frame
-	18, // 18: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
-	20, // 19: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
-	12, // 20: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
-	1,  // 21: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	14, // 6: callboard.v1.Invocation.input:type_name -> callboard.v1.View
+	12, // 7: callboard.v1.Invocation.frames:type_name -> callboard.v1.Frame
+	7,  // 8: callboard.v1.Invocation.identity:type_name -> callboard.v1.Identity
+	9,  // 9: callboard.v1.Invocation.checkpoint:type_name -> callboard.v1.Checkpoint
+	10, // 10: callboard.v1.Invocation.channel:type_name -> callboard.v1.Channel
+	6,  // 11: callboard.v1.Invocation.profile:type_name -> callboard.v1.Profile
+	8,  // 12: callboard.v1.Identity.stages:type_name -> callboard.v1.StageArgs
+	11, // 13: callboard.v1.Channel.members:type_name -> callboard.v1.Member
+	13, // 14: callboard.v1.Frame.segment:type_name -> callboard.v1.Segment
+	15, // 15: callboard.v1.View.columns:type_name -> callboard.v1.ViewColumn
+	16, // 16: callboard.v1.ViewColumn.type:type_name -> callboard.v1.ColumnType
+	21, // 17: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
+	12, // 18: callboard.v1.Outcome.frames:type_name -> callboard.v1.Frame
+	19, // 19: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
+	21, // 20: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
+	13, // 21: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
+	1,  // 22: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_actor_proto_init() }
@@ -2147,7 +2216,7 @@ func file_callboard_v1_actor_proto_init() {
 		(*FromActor_Ask)(nil),
 		(*FromActor_Release)(nil),
 	}
-	file_callboard_v1_actor_proto_msgTypes[15].OneofWrappers = []any{
+	file_callboard_v1_actor_proto_msgTypes[16].OneofWrappers = []any{
 		(*Ask_Allocate)(nil),
 		(*Ask_Exchange)(nil),
 		(*Ask_Port)(nil),
@@ -2160,7 +2229,7 @@ func file_callboard_v1_actor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_actor_proto_rawDesc), len(file_callboard_v1_actor_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/sourcegraph/conc/pool"
 
@@ -23,6 +24,8 @@ type execution struct {
 	uploads map[uint32]*store.Object
 	// inline lets small outputs go back in the reply instead of into the store.
 	inline bool
+	// fetched is how long inputs took to come from other nodes.
+	fetched time.Duration
 }
 
 // start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
@@ -71,6 +74,7 @@ func (e *execution) resolve(ctx context.Context) ([]*store.Object, error) {
 	if err != nil || len(remote) == 0 {
 		return inputs, err
 	}
+	defer func(began time.Time) { e.fetched = time.Since(began) }(time.Now())
 	for i, selection := range invocation.Input.Narrow(func(frame int) bool { return remote[frame] != nil }) {
 		remote[i].Columns, remote[i].Rows = selection.Columns, selection.Rows
 	}

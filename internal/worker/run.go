@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
@@ -63,15 +64,18 @@ func (r *run) process(id *rpc.ActorID) (*process, *wire.Failure) {
 func (r *run) Execute(call *ledger.Call) {
 	ctx, cancel := context.WithCancel(r.life.ctx)
 	r.cancels[call] = cancel
+	e, began := &execution{life: r.life, run: r.id, call: call.Request}, time.Now()
 	done := func(result *rpc.Result, objects []*store.Object, failure *wire.Failure) {
 		cancel()
+		if result != nil {
+			result.FetchMicros, result.WorkMicros = e.fetched.Microseconds(), (time.Since(began) - e.fetched).Microseconds()
+		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.cancels, call)
 		r.results[call] = objects
 		r.ledger.Finished(call, result, failure)
 	}
-	e := &execution{life: r.life, run: r.id, call: call.Request}
 	switch {
 	case call.Request.Skip:
 		go done(nil, nil, nil)

@@ -11,6 +11,7 @@ from ._errors import WorkerError, failure_of
 from ._inputs import Leased, Leases
 from ._link import Link
 from ._operations import Operations
+from ._profiling import Profiler
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,11 +27,14 @@ class _Host:
         self._link = Link(worker)
         self._operations = Operations(self._link, source)
         self._leases = Leases(self._link.release)
+        self._profiler = Profiler()
         self._pool: ThreadPoolExecutor | None = None
         self._overlapping: list[Future[None]] = []
 
     def serve(self) -> None:
         while call := self._link.next_call():
+            if call._invocation.step and call._invocation.operation == OPERATION_METHOD:
+                self._profiler.follow(call._invocation)
             if self._may_overlap(call._invocation):
                 self._start(call)
                 continue
@@ -43,6 +47,7 @@ class _Host:
                 self._link.poll()
         self._wait_for_overlapping()
         lone.call = Call(self._link, Invocation())
+        self._profiler.stop()
         self._operations.close()
 
     def _may_overlap(self, invocation: Invocation) -> bool:

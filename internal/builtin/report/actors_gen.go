@@ -32,6 +32,21 @@ func init() {
 					return self.(*Report).Report(ctx, in, *call.Args.(*Args))
 				},
 			},
+			{
+				Method: spec.Method{
+					Name:  "sample",
+					Takes: spec.AnyColumns,
+					Scope: spec.BatchScope,
+				},
+				NewArgs: func() any { return new(SampleArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Report).Sample(ctx, in, *call.Args.(*SampleArgs))
+				},
+			},
 		},
 	})
 }

@@ -1,4 +1,5 @@
-// Package report holds the actor that a plan adds to sum up an evaluation's columns, or a repeat's final ones.
+// Package report holds the actor that a plan adds to sum up an evaluation's columns or
+// a repeat's final ones, and to save a few rows for people to read.
 package report
 
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -30,7 +31,7 @@ const (
 
 // follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
 func follow(ctx context.Context, heads *headclient.Client, run string) error {
-	printer := progress.New(os.Stderr)
+	printer := progress.New(os.Stderr, terminalWidth)
 	var last *rpc.RunStatus
 	watch := func(head rpc.HeadClient) error {
 		ctx, cancel := context.WithCancel(ctx)
@@ -53,13 +54,24 @@ func follow(ctx context.Context, heads *headclient.Client, run string) error {
 	}
 	err := heads.Call(ctx, headclient.Election, watch)
 	if headclient.IsTransient(err) && ctx.Err() == nil {
+		printer.Close()
 		fmt.Fprintf(os.Stderr, "%v; the run waits for them, and this command does for %s\n", err, followPatience)
 		err = heads.Call(ctx, followPatience, watch)
 	}
-	if err != nil {
+	if printer.Close(); err != nil {
 		return err
 	}
+	progress.Summarize(os.Stderr, last.Timing)
 	return report(last)
+}
+
+// terminalWidth returns the columns of standard error, or 0 if it is no terminal that a line can be redrawn on.
+func terminalWidth() int {
+	size, err := unix.IoctlGetWinsize(int(os.Stderr.Fd()), unix.TIOCGWINSZ)
+	if err != nil || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	return cmp.Or(int(size.Col), 80)
 }
 
 func report(run *rpc.RunStatus) error {

@@ -94,6 +94,23 @@ func init() {
 			},
 			{
 				Method: spec.Method{
+					Name:  "dawdle",
+					Takes: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+					},
+				},
+				NewArgs: func() any { return new(Pause) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Countdown).Dawdle(ctx, in, *call.Args.(*Pause))
+				},
+			},
+			{
+				Method: spec.Method{
 					Name:    "measure",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,

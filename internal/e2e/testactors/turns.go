@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/callboard/callboard/actor"
 )
@@ -37,6 +38,15 @@ func (*Countdown) Bite(ctx context.Context, in Turn) (out TurnTaken, _ error) {
 		out.Turn, out.Done = append(out.Turn, int64(turn)), append(out.Done, len(prompt) == 1)
 	}
 	return out, nil
+}
+
+// Pause is how long Dawdle takes.
+type Pause struct{ For time.Duration }
+
+// Dawdle is a stage that is slow on purpose.
+func (*Countdown) Dawdle(_ context.Context, _ Prompts, args Pause) error {
+	time.Sleep(args.For)
+	return nil
 }
 
 // CallSizes says of each row how large its call was.

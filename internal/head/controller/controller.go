@@ -12,6 +12,7 @@ import (
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/internal/timeline"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
 )
@@ -55,6 +56,8 @@ type Controller struct {
 	lastSaved    int64
 	// rosterChanges counts changes to what Actors returns.
 	rosterChanges int
+	clock         *timeline.Clock
+	trace         timeline.Trace
 
 	*epoch
 }
@@ -83,6 +86,7 @@ type epoch struct {
 	saveAt       int64
 	saving       *saving
 	verification *checksums
+	sink         sink
 }
 
 // New returns the controller of a run, for a leader in the given term.
@@ -124,6 +128,13 @@ func (c *Controller) observe(cluster *state.State) {
 
 func (c *Controller) beginEpoch(ending bool) {
 	c.world.Hangup()
+	if c.epoch == nil {
+		c.startClock()
+	} else {
+		for _, j := range c.jobs {
+			c.end(j)
+		}
+	}
 	c.epoch = &epoch{
 		recoveries: c.run.Recoveries, ending: ending, onReply: map[uint64]func(*rpc.Reply){},
 		proposed: c.run.Step, announced: -1, pauseAt: -1,

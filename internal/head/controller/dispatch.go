@@ -102,7 +102,11 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 	g.turnFor, run.readying = nil, nil
 	delete(free.taken, g)
 	j := &job{op: &t.op, what: "running " + st.describe()}
-	c.addCall(j, g, key, func(rank int) *rpc.Call { return run.call(run.shards[rank/g.model.Ranks]) })
+	c.addCall(j, g, key, func(rank int) *rpc.Call {
+		call := run.call(run.shards[rank/g.model.Ranks])
+		call.Invocation.Profile = c.profileFor(g, rank, st.pass.step)
+		return call
+	})
 	g.alone, j.deadline = run != t, t.patience(run)
 	if st.index > 0 {
 		j.rows = func(rank int) string { return st.pass.describe(run.shards[rank/g.model.Ranks].rows) }

@@ -35,7 +35,9 @@ type job struct {
 	groups []*group
 	orders []order
 	// spoils means that after a failure the groups must restart.
-	spoils   bool
+	spoils bool
+	// aside means that no step waits for it.
+	aside    bool
 	deadline time.Duration
 	done     func([]*rpc.Reply)
 	// killed may take over the blame for a process that died or hung in this job.
@@ -138,6 +140,7 @@ func (c *Controller) issue(j *job) {
 		g.inFlight++
 	}
 	c.jobs = append(c.jobs, j)
+	c.count(j, 1)
 	for i, o := range j.orders {
 		c.send(o.node, o.request, func(reply *rpc.Reply) { c.answered(j, i, reply) })
 	}
@@ -150,6 +153,7 @@ func (c *Controller) answered(j *job, i int, reply *rpc.Reply) {
 	}
 	j.replies[i] = reply
 	j.waiting--
+	c.traceReply(j, i, reply)
 	switch {
 	case reply.Failure != nil:
 		c.noteFailure(j, i, reply.Failure)
@@ -170,6 +174,7 @@ func (c *Controller) end(j *job) {
 		return
 	}
 	j.over, j.op.running = true, false
+	c.count(j, -1)
 	for _, g := range j.groups {
 		g.inFlight--
 	}

@@ -103,6 +103,9 @@ func (st *stage) deal() error {
 
 // rowsToDeal returns all rows if the stage streams, and otherwise those that it gets, once that is known.
 func (st *stage) rowsToDeal() (positions []int, ready bool) {
+	if p := st.pass; st.SampleRows > 0 && (p.evaluating && p.version < p.step || !p.evaluating && !p.plan.SamplesIn(p.step)) {
+		return nil, true
+	}
 	if st.streams() {
 		return positionsUpTo(st.set.Len()), true
 	}
@@ -115,7 +118,14 @@ func (st *stage) rowsToDeal() (positions []int, ready bool) {
 			return nil, false
 		}
 	}
-	return st.admit(positionsUpTo(st.set.Len())), true
+	positions = st.admit(positionsUpTo(st.set.Len()))
+	if n := st.SampleRows; n > 0 && n < len(positions) {
+		for i := range n {
+			positions[i] = positions[i*len(positions)/n]
+		}
+		positions = positions[:n]
+	}
+	return positions, true
 }
 
 // admit keeps the rows that the stage gets, and settles the others.

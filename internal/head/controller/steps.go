@@ -118,7 +118,7 @@ func (c *Controller) commit(s *step) error {
 			return err
 		}
 	}
-	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), Metrics: c.metricsLine(s.number, values)}
+	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
 	for _, g := range c.groups {
 		if g.phase != ready {
 			commit.Down = append(commit.Down, g.index)

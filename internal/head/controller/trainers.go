@@ -103,11 +103,12 @@ func (c *Controller) readState(t *trainer, j *job, version int64, name string, p
 // finish ends the run once its last step is committed and saved, and its weights are hashed.
 func (c *Controller) finish() {
 	if c.run.Step < c.finalStep() {
+		c.feedSink(false)
 		c.completePause()
 		return
 	}
 	hashes := make(map[string]string)
-	complete := !c.owesCheckpoint(c.run.Step)
+	complete := c.feedSink(true) && !c.owesCheckpoint(c.run.Step)
 	for _, t := range c.trainers {
 		if t.model.Actor.Has(spec.ExportsWeights) {
 			c.hashWeights(t)

@@ -127,6 +127,9 @@ func (r change) commit(commit *Commit) {
 		return
 	}
 	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, RecentSteps)
+	if commit.Timing != nil {
+		r.Timings, r.Spent = appendRecent(r.Timings, commit.Timing, recentTimings), r.Spent.With(commit.Timing)
+	}
 	if r.Step <= r.Furthest {
 		return
 	}

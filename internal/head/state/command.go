@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/callboard/callboard/internal/timeline"
 )
 
 // keptRuns is how many ended runs the cluster remembers.
@@ -81,6 +83,7 @@ type Commit struct {
 	Step    int64           `json:"step"`
 	Cursor  int64           `json:"cursor"`
 	Metrics json.RawMessage `json:"metrics"`
+	Timing  *timeline.Step  `json:"timing,omitempty"`
 	// Down lists the groups that are not serving, whose failures still count.
 	Down []int `json:"down,omitempty"`
 }

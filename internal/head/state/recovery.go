@@ -119,6 +119,7 @@ func (r change) rollBack() {
 	r.Recoveries++
 	r.rewind()
 	r.Metrics = r.Metrics[:max(len(r.Metrics)-int(from-r.Step), 0)]
+	r.Timings = r.Timings[:max(len(r.Timings)-int(from-r.Step), 0)]
 	for i := range r.Groups {
 		if r.trains(&r.Groups[i]) {
 			r.Groups[i].Generation++

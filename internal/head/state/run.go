@@ -6,13 +6,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/timeline"
 	"github.com/callboard/callboard/pipeline"
 )
 
 // A run remembers this much, so that a new leader can rebuild the ends of its files.
 const (
-	RecentSteps  = 256
-	recentEvents = 256
+	RecentSteps   = 256
+	recentEvents  = 256
+	recentTimings = 16
 )
 
 // Run is a pipeline run, or the actors that a driver has spawned.
@@ -47,9 +49,12 @@ type Run struct {
 	Ended   bool     `json:"ended,omitempty"`
 
 	// Metrics are the lines of the last steps, up to Step.
-	Metrics   []json.RawMessage `json:"metrics,omitempty"`
-	Events    []Event           `json:"events,omitempty"`
-	LastEvent int64             `json:"last_event"`
+	Metrics []json.RawMessage `json:"metrics,omitempty"`
+	Timings []*timeline.Step  `json:"timings,omitempty"`
+	// Spent is where the time of all steps has gone.
+	Spent     *timeline.Totals `json:"spent,omitempty"`
+	Events    []Event          `json:"events,omitempty"`
+	LastEvent int64            `json:"last_event"`
 }
 
 // Spec is what was submitted. It never changes.

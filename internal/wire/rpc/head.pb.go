@@ -878,8 +878,12 @@ type RunStatus struct {
 	WeightsSha256 map[string]string `protobuf:"bytes,11,rep,name=weights_sha256,json=weightsSha256,proto3" json:"weights_sha256,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Checkpoint    int64             `protobuf:"varint,12,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	Ended         bool              `protobuf:"varint,13,opt,name=ended,proto3" json:"ended,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Where its time has gone, as in summary.json.
+	Timing []byte `protobuf:"bytes,14,opt,name=timing,proto3" json:"timing,omitempty"`
+	// The pipeline's report.print_every_steps.
+	PrintEverySteps int64 `protobuf:"varint,15,opt,name=print_every_steps,json=printEverySteps,proto3" json:"print_every_steps,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RunStatus) Reset() {
@@ -1001,6 +1005,20 @@ func (x *RunStatus) GetEnded() bool {
 		return x.Ended
 	}
 	return false
+}
+
+func (x *RunStatus) GetTiming() []byte {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+func (x *RunStatus) GetPrintEverySteps() int64 {
+	if x != nil {
+		return x.PrintEverySteps
+	}
+	return 0
 }
 
 type BundleChunk struct {
@@ -1293,8 +1311,10 @@ type RunUpdate struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Status *RunStatus             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// Lines of metrics.jsonl and events.jsonl.
-	Metrics       [][]byte `protobuf:"bytes,2,rep,name=metrics,proto3" json:"metrics,omitempty"`
-	Events        [][]byte `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	Metrics [][]byte `protobuf:"bytes,2,rep,name=metrics,proto3" json:"metrics,omitempty"`
+	Events  [][]byte `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	// Lines of timings.jsonl.
+	Timings       [][]byte `protobuf:"bytes,4,rep,name=timings,proto3" json:"timings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,6 +1366,13 @@ func (x *RunUpdate) GetMetrics() [][]byte {
 func (x *RunUpdate) GetEvents() [][]byte {
 	if x != nil {
 		return x.Events
+	}
+	return nil
+}
+
+func (x *RunUpdate) GetTimings() [][]byte {
+	if x != nil {
+		return x.Timings
 	}
 	return nil
 }
@@ -2089,7 +2116,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xb0\x03\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xf4\x03\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2106,7 +2133,9 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\f \x01(\x03R\n" +
 	"checkpoint\x12\x14\n" +
-	"\x05ended\x18\r \x01(\bR\x05ended\x1a@\n" +
+	"\x05ended\x18\r \x01(\bR\x05ended\x12\x16\n" +
+	"\x06timing\x18\x0e \x01(\fR\x06timing\x12*\n" +
+	"\x11print_every_steps\x18\x0f \x01(\x03R\x0fprintEverySteps\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
@@ -2136,11 +2165,12 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x1f\n" +
 	"\vafter_event\x18\x02 \x01(\x03R\n" +
-	"afterEvent\"n\n" +
+	"afterEvent\"\x88\x01\n" +
 	"\tRunUpdate\x12/\n" +
 	"\x06status\x18\x01 \x01(\v2\x17.callboard.v1.RunStatusR\x06status\x12\x18\n" +
 	"\ametrics\x18\x02 \x03(\fR\ametrics\x12\x16\n" +
-	"\x06events\x18\x03 \x03(\fR\x06events\"?\n" +
+	"\x06events\x18\x03 \x03(\fR\x06events\x12\x18\n" +
+	"\atimings\x18\x04 \x03(\fR\atimings\"?\n" +
 	"\vStopRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x1e\n" +
 	"\n" +

@@ -40,7 +40,10 @@ func (s Slot) String() string {
 }
 
 // LogName returns the name of the actor's log file.
-func (s Slot) LogName() string { return fmt.Sprintf("%s.%d.%d.log", s.Model, s.Replica, s.Rank) }
+func (s Slot) LogName() string { return s.FileStem() + ".log" }
+
+// FileStem starts the names of the rank's files.
+func (s Slot) FileStem() string { return fmt.Sprintf("%s.%d.%d", s.Model, s.Replica, s.Rank) }
 
 // Equal reports whether two versions are the same, or both absent.
 func (v *WeightVersion) Equal(other *WeightVersion) bool {

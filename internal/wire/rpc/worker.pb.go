@@ -1578,7 +1578,10 @@ type Result struct {
 	Metrics []byte                 `protobuf:"bytes,4,opt,name=metrics,proto3" json:"metrics,omitempty"`
 	Digests map[string][]byte      `protobuf:"bytes,5,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The positions of the rows whose turns have ended.
-	Ended         []uint32 `protobuf:"varint,6,rep,packed,name=ended,proto3" json:"ended,omitempty"`
+	Ended []uint32 `protobuf:"varint,6,rep,packed,name=ended,proto3" json:"ended,omitempty"`
+	// How long a pipeline's call took to get its inputs, and then in the actor.
+	FetchMicros   int64 `protobuf:"varint,7,opt,name=fetch_micros,json=fetchMicros,proto3" json:"fetch_micros,omitempty"`
+	WorkMicros    int64 `protobuf:"varint,8,opt,name=work_micros,json=workMicros,proto3" json:"work_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1653,6 +1656,20 @@ func (x *Result) GetEnded() []uint32 {
 		return x.Ended
 	}
 	return nil
+}
+
+func (x *Result) GetFetchMicros() int64 {
+	if x != nil {
+		return x.FetchMicros
+	}
+	return 0
+}
+
+func (x *Result) GetWorkMicros() int64 {
+	if x != nil {
+		return x.WorkMicros
+	}
+	return 0
 }
 
 // StoredFrame says what a frame holds. Only a driver is ever sent its bytes.
@@ -2692,14 +2709,17 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_version\"\x94\x02\n" +
+	"\x0e_state_version\"\xd8\x02\n" +
 	"\x06Result\x121\n" +
 	"\x06frames\x18\x01 \x03(\v2\x19.callboard.v1.StoredFrameR\x06frames\x12\x18\n" +
 	"\aparents\x18\x02 \x03(\rR\aparents\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
 	"\ametrics\x18\x04 \x01(\fR\ametrics\x12;\n" +
 	"\adigests\x18\x05 \x03(\v2!.callboard.v1.Result.DigestsEntryR\adigests\x12\x14\n" +
-	"\x05ended\x18\x06 \x03(\rR\x05ended\x1a:\n" +
+	"\x05ended\x18\x06 \x03(\rR\x05ended\x12!\n" +
+	"\ffetch_micros\x18\a \x01(\x03R\vfetchMicros\x12\x1f\n" +
+	"\vwork_micros\x18\b \x01(\x03R\n" +
+	"workMicros\x1a:\n" +
 	"\fDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x82\x01\n" +

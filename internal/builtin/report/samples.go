@@ -1,0 +1,76 @@
+package report
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/files"
+)
+
+// maxSampleBytes bounds one value of a sample.
+const maxSampleBytes = 32 << 10
+
+// SampleArgs are the args of sample.
+type SampleArgs struct {
+	// Dir is where the head looks for a step's samples once it is committed.
+	Dir string
+}
+
+// Sample saves the rows' texts and scores. A step that is done again replaces its file.
+//
+//callboard:method scope=batch
+func (*Report) Sample(ctx context.Context, batch *batching.Batch, args SampleArgs) error {
+	var readable []string
+	for _, name := range batch.Names() {
+		column, _ := batch.Column(name)
+		if _, notScalar := batching.AsScalars[float64](column); notScalar == nil || column.Type().Kind == batching.String || column.Type().Kind == batching.JSON {
+			readable = append(readable, name)
+		}
+	}
+	batch, err := batch.Select(readable...)
+	if err != nil {
+		return err
+	}
+	records, err := batch.Records()
+	if err == nil {
+		err = os.MkdirAll(args.Dir, 0o755)
+	}
+	if err != nil {
+		return err
+	}
+	call := actor.Current(ctx)
+	return files.Replace(files.SamplesPart(args.Dir, int64(call.Step), call.Evaluating), args.Dir, func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetEscapeHTML(false)
+		for _, record := range records {
+			if err := encoder.Encode(sampleLine(record, call)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func sampleLine(record map[string]json.RawMessage, call actor.Call) map[string]any {
+	line := make(map[string]any, len(record)+2)
+	for name, value := range record {
+		if line[name] = value; len(value) > maxSampleBytes {
+			text := string(value)
+			_ = json.Unmarshal(value, &text) // anything but a string stays JSON text
+			if len(text) > maxSampleBytes {
+				text = strings.ToValidUTF8(text[:maxSampleBytes/2]+" […] "+text[len(text)-maxSampleBytes/2:], "")
+			}
+			line[name] = text
+		}
+	}
+	delete(line, "evaluation")
+	if line["step"] = call.Step; call.Evaluating {
+		line["evaluation"] = true
+	}
+	return line
+}

@@ -1,0 +1,51 @@
+package controller
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/pipeline"
+)
+
+const sinkDeadline = 10 * time.Minute
+
+// sink follows the model that passes committed steps on to a tracking service. Training never waits for it.
+type sink struct {
+	op
+	told   int64
+	closed bool
+}
+
+// feedSink tells the sink of the newest committed step, whenever it is free. It reports whether the sink has had the last.
+func (c *Controller) feedSink(last bool) (drained bool) {
+	groups := c.byModel[pipeline.SinkModel]
+	if len(groups) == 0 || c.sink.closed {
+		return true
+	}
+	g, step := groups[0], c.run.Step
+	if step == c.sink.told && !last || !g.idle() || !c.due(&c.sink.op) {
+		return false
+	}
+	values, _ := json.Marshal([]any{step, last}) // cannot fail for these
+	j := &job{op: &c.sink.op, what: fmt.Sprintf("passing on step %d", step), done: func(replies []*rpc.Reply) {
+		c.sink = sink{told: step, closed: last}
+		var trouble string
+		if json.Unmarshal(replies[0].GetResult().GetValue(), &trouble) == nil && trouble != "" {
+			c.note(state.EventWarning, state.Cause{Message: trouble})
+		}
+	}}
+	c.addCall(j, g, keyFor(g, step, pipeline.SinkModel, c.unique()), func(int) *rpc.Call {
+		return &rpc.Call{KeepUntil: step + c.plan.MaxStaleness + 3, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
+	})
+	j.killed = func(*wire.Failure) bool { // which must not cost the run a retry
+		c.sink.told, c.sink.closed = step, last
+		return true
+	}
+	j.deadline, j.aside = sinkDeadline, true
+	c.issue(j)
+	return false
+}

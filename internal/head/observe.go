@@ -1,0 +1,65 @@
+package head
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/sourcegraph/conc"
+
+	"github.com/callboard/callboard/internal/head/controller"
+	"github.com/callboard/callboard/internal/runfolder"
+)
+
+const (
+	traceInterval = 3 * time.Second
+	// traceRest is how many times longer than a write took the next one waits, so that large traces cost no more.
+	traceRest = 100
+)
+
+// tracer keeps trace.json fresh, without holding up the controller.
+type tracer struct {
+	writing conc.WaitGroup
+	// due is when the next write may begin, in Unix nanoseconds.
+	due atomic.Int64
+}
+
+func (t *tracer) update(folder *runfolder.Folder, control *controller.Controller, last bool) {
+	began := time.Now()
+	if !last && began.UnixNano() < t.due.Load() {
+		return
+	}
+	t.writing.Wait()
+	t.due.Store(began.Add(time.Hour).UnixNano())
+	trace := control.Trace()
+	t.writing.Go(func() {
+		_ = folder.WriteTrace(trace) // what is wrong with the folder shows in the files that matter
+		t.due.Store(time.Now().Add(max(traceInterval, traceRest*time.Since(began))).UnixNano())
+	})
+	if last {
+		t.writing.Wait()
+	}
+}
+
+// gpuGauge is the most memory in use on any GPU of a run, as heartbeats last told.
+type gpuGauge struct {
+	at    time.Time
+	bytes int64
+}
+
+func (g *gpuGauge) read(l *leader, run string) int64 {
+	if time.Since(g.at) < time.Second {
+		return g.bytes
+	}
+	*g = gpuGauge{at: time.Now()}
+	cluster := l.state()
+	for _, group := range cluster.Runs[run].Groups {
+		for _, slot := range group.Slots {
+			for _, index := range slot.GPUs {
+				if gpus := l.workerStatus(cluster.Nodes[slot.Node]).Report.Gpus; index < len(gpus) {
+					g.bytes = max(g.bytes, gpus[index].GetMemoryUsed())
+				}
+			}
+		}
+	}
+	return g.bytes
+}
