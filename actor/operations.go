@@ -14,6 +14,7 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/logging"
 	"github.com/callboard/callboard/internal/settings"
+	"github.com/callboard/callboard/internal/version"
 	"github.com/callboard/callboard/internal/wire"
 )
 
@@ -73,8 +74,8 @@ func (c *hostedCall) setup(ctx context.Context) error {
 }
 
 func (c *hostedCall) describe(identity *wire.Identity) error {
-	if identity.GetProtocol() != wire.Protocol {
-		return wire.Failf(wire.Invalid, "the worker speaks protocol %d and this actor %d; build both from one release", identity.GetProtocol(), wire.Protocol)
+	if worker := (version.Build{Release: identity.GetRelease(), Protocol: identity.GetProtocol()}); worker.Protocol != version.Protocol {
+		return wire.Failf(wire.Invalid, "the worker is Callboard %s, and this actor was built with %s; build it with the worker's release", worker, version.This())
 	}
 	actor, err := dispatch.Lookup(identity.Actor)
 	if err != nil {

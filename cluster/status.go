@@ -22,7 +22,7 @@ const (
 	// NoQuorum means that heads answer, but too few to elect a leader.
 	NoQuorum    State = "no_quorum"
 	Unreachable State = "unreachable"
-	// Refused means that the heads have another token or authority.
+	// Refused means that the heads have another token or authority, or a release that is incompatible with this program's.
 	Refused State = "refused"
 )
 
@@ -49,6 +49,8 @@ type HeadStatus struct {
 	Addr      string `json:"addr"`
 	Leader    bool   `json:"leader"`
 	Reachable bool   `json:"reachable"`
+	// Release is that of Callboard, if it is known.
+	Release string `json:"release,omitempty"`
 }
 
 // WorkerStatus is one worker. Sizes are in bytes.
@@ -64,6 +66,8 @@ type WorkerStatus struct {
 	GPUs        []GPUStatus       `json:"gpus,omitempty"`
 	// GPUNotes says why it has no GPUs, or what it cannot tell of them.
 	GPUNotes []string `json:"gpu_notes,omitempty"`
+	// Release is that of Callboard, if it is known.
+	Release string `json:"release,omitempty"`
 }
 
 // GPUStatus is one GPU. What it does not report is nil.
@@ -168,7 +172,10 @@ func (s *Status) problem(format string, args ...any) {
 
 func (s *Status) fill(response *rpc.StatusResponse) {
 	for _, head := range response.Heads {
-		if s.Heads = append(s.Heads, HeadStatus{Addr: head.Address, Leader: head.Leader, Reachable: head.Reachable}); !head.Reachable {
+		s.Heads = append(s.Heads, HeadStatus{Addr: head.Address, Leader: head.Leader, Reachable: head.Reachable, Release: head.Release})
+		if head.Refusal != "" {
+			s.problem("the head %s is left out: %s", head.Address, head.Refusal)
+		} else if !head.Reachable {
 			s.problem("the head %s does not answer", head.Address)
 		}
 	}
@@ -187,7 +194,7 @@ func (s *Status) fill(response *rpc.StatusResponse) {
 	for _, worker := range response.Workers {
 		report := worker.Report
 		w := WorkerStatus{Addr: report.Address, State: worker.State, Labels: report.Labels, CPUs: report.Cpus, Memory: report.Memory, StoreUsed: report.StoreUsed, StoreBudget: report.StoreBudget}
-		w.GPUNotes = report.GpuNotes
+		w.GPUNotes, w.Release = report.GpuNotes, report.Release
 		if w.State != "ready" && w.State != "draining" {
 			s.problem("the worker %s is %s", w.Addr, w.State)
 		}

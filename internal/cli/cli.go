@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -52,12 +51,12 @@ func Usage(err error) error {
 // Usagef is [Usage] for a new error.
 func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, args...)) }
 
-// Name returns the name that the program was called by.
-func Name() string { return filepath.Base(os.Args[0]) }
-
 // Execute runs a command line and returns its exit code.
 func Execute(root *cobra.Command) int {
 	root.Use = strings.TrimSpace(Name() + " " + root.Use)
+	root.Version = Version()
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "print the release, and the protocol that it speaks")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// Whatever fails before a command's own code begins is a mistake on the command line.
 	began := false
@@ -71,7 +70,7 @@ func Execute(root *cobra.Command) int {
 		return 0
 	}
 	if !began {
-		err = Usagef("%w\nSee '%s --help'", err, cmd.CommandPath())
+		err = Usagef("%w\nSee '%s%s --help'", err, Hint(), strings.TrimPrefix(cmd.CommandPath(), root.Name()))
 	}
 	if exit, ok := errors.AsType[ExitError](err); !ok || exit.Err != nil {
 		fmt.Fprintln(os.Stderr, "error:", headclient.Plain(err))

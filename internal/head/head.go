@@ -136,7 +136,7 @@ func (h *Head) leading() (*leader, error) {
 func (h *Head) Leader(_ context.Context, request *rpc.LeaderRequest) (*rpc.Leadership, error) {
 	leader, _ := h.raft.LeaderWithID()
 	_, err := os.Stat(request.Witness)
-	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Self: h.address, Leading: h.leader.Load() != nil, SeesWitness: err == nil}, nil
+	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Self: h.address, Leading: h.leader.Load() != nil, SeesWitness: err == nil, Release: h.config.Credentials.Build.Release}, nil
 }
 
 // followLeadership runs a leader for as long as raft says that this head is one.

@@ -47,9 +47,6 @@ func (h *Head) Heartbeat(ctx context.Context, report *rpc.HeartbeatRequest) (*rp
 	if err != nil {
 		return nil, err
 	}
-	if report.Protocol != wire.Protocol {
-		return nil, status.Errorf(codes.FailedPrecondition, "the worker speaks protocol %d and the head %d; run one release on both", report.Protocol, wire.Protocol)
-	}
 	cluster := l.state()
 	response := &rpc.HeartbeatResponse{
 		Cluster: cluster.Cluster, Heads: h.members(), IntervalMs: h.config.LostAfter.Milliseconds() / heartbeatsPerTimeout,

@@ -2,10 +2,12 @@ package head
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -49,7 +51,7 @@ func (h *Head) openRaft() (fresh bool, err error) {
 		return false, err
 	}
 	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftStream{Listener: h.port.Raft(), address: h.address, credentials: h.config.Credentials}, MaxPool: 3, Timeout: raftIOTimeout, Logger: logger,
+		Stream: &raftStream{Listener: h.port.Raft(), address: h.address, credentials: h.config.Credentials, log: h.log}, MaxPool: 3, Timeout: raftIOTimeout, Logger: logger,
 	})
 	h.closers = append(h.closers, func() { _ = network.Close() })
 	if !known && len(h.config.Join) == 0 {
@@ -85,14 +87,23 @@ type raftStream struct {
 	net.Listener
 	address     string
 	credentials *transport.Credentials
+	log         *zap.Logger
+	// refusals holds those that have been logged, since raft dials again and again.
+	refusals sync.Map
 }
 
-func (s raftStream) Addr() net.Addr { return advertised(s.address) }
+func (s *raftStream) Addr() net.Addr { return advertised(s.address) }
 
-func (s raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+func (s *raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return s.credentials.DialRaft(ctx, string(address))
+	conn, err := s.credentials.DialRaft(ctx, string(address))
+	if errors.Is(err, transport.ErrRefused) {
+		if _, logged := s.refusals.LoadOrStore(string(address)+err.Error(), true); !logged {
+			s.log.Warn("another head refuses this one", zap.String("head", string(address)), zap.Error(err))
+		}
+	}
+	return conn, err
 }
 
 type advertised string

@@ -2,8 +2,11 @@ package head
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -16,7 +19,11 @@ func (h *Head) Status(ctx context.Context, _ *rpc.StatusRequest) (*rpc.StatusRes
 	response := &rpc.StatusResponse{}
 	heads := h.members()
 	for i, answer := range h.askHeads(ctx, heads, &rpc.LeaderRequest{}) {
-		response.Heads = append(response.Heads, &rpc.HeadStatus{Address: heads[i], Leader: heads[i] == h.address, Reachable: answer != nil})
+		head := &rpc.HeadStatus{Address: heads[i], Leader: heads[i] == h.address, Reachable: answer != nil, Release: answer.GetRelease()}
+		if other, ok := errors.AsType[transport.IncompatibleError](h.peers.DialError(heads[i])); ok && answer == nil {
+			head.Release, head.Refusal = other.Theirs.Release, fmt.Sprintf("it is Callboard %s, and the leader is %s", other.Theirs, other.Ours)
+		}
+		response.Heads = append(response.Heads, head)
 	}
 	if err := l.confirm(); err != nil {
 		return nil, err

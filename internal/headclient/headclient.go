@@ -173,7 +173,13 @@ func (c *Client) probe(ctx context.Context, heads []string) (leader string, answ
 func (c *Client) whyNoLeader(heads, answered []string) error {
 	if len(answered) > 0 {
 		known, _ := c.Heads()
-		return fmt.Errorf("%w: of %s, only %s answered", ErrNoQuorum, strings.Join(known, ", "), strings.Join(answered, ", "))
+		err := fmt.Errorf("%w: of %s, only %s answered", ErrNoQuorum, strings.Join(known, ", "), strings.Join(answered, ", "))
+		for _, head := range heads {
+			if refusal := c.pool.DialError(head); errors.Is(refusal, transport.ErrRefused) {
+				err = fmt.Errorf("%w; the head at %s refused the connection: %s", err, head, refusal.Error())
+			}
+		}
+		return err
 	}
 	var reasons []string
 	for _, head := range heads {

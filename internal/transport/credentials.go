@@ -14,6 +14,8 @@ import (
 	"math/big"
 	"os"
 	"time"
+
+	"github.com/callboard/callboard/internal/version"
 )
 
 // TokenEnv is the environment variable that holds the cluster token.
@@ -28,6 +30,9 @@ const memberName = "member.callboard.invalid"
 
 // Credentials prove membership of a cluster, and recognise other members.
 type Credentials struct {
+	// Build is what peers are told of this program.
+	Build version.Build
+
 	certificate tls.Certificate
 	authority   *x509.CertPool
 	// serverName is empty if a peer's certificate must name its host.
@@ -63,7 +68,7 @@ func FromToken(token string) (*Credentials, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Credentials{authority: x509.NewCertPool(), serverName: memberName}
+	c := &Credentials{Build: version.This(), authority: x509.NewCertPool(), serverName: memberName}
 	c.certificate = tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf}
 	c.authority.AddCert(authority)
 	return c, nil
@@ -98,7 +103,7 @@ func fromFiles(authorityFile, certificateFile, keyFile string) (*Credentials, er
 	if err != nil {
 		return nil, err
 	}
-	c := &Credentials{certificate: certificate, authority: x509.NewCertPool()}
+	c := &Credentials{Build: version.This(), certificate: certificate, authority: x509.NewCertPool()}
 	if !c.authority.AppendCertsFromPEM(pem) {
 		return nil, fmt.Errorf("%s holds no PEM certificate", authorityFile)
 	}

@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,13 +12,15 @@ import (
 
 // The protocols that share a port, by their TLS (ALPN) names.
 const (
-	grpcProtocol = "h2"
+	grpcProtocol = "callboard-grpc"
 	raftProtocol = "callboard-raft"
+	// stockProtocol is gRPC without a greeting, for tools such as health checkers.
+	stockProtocol = "h2"
 )
 
 const handshakeTimeout = 10 * time.Second
 
-// ErrRefused means that a peer answered, but belongs to another token or authority.
+// ErrRefused means that a peer answered, but belongs to another token or authority, or to an incompatible release.
 var ErrRefused = errors.New("the token or certificate does not match")
 
 // Dialer opens an authenticated connection for gRPC.
@@ -30,18 +30,7 @@ type Dialer func(ctx context.Context, address string) (net.Conn, error)
 func (c *Credentials) Dial(ctx context.Context, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	conn, err := c.dial(ctx, address, grpcProtocol)
-	if err != nil {
-		return nil, err
-	}
-	// TLS 1.3 tells a client that it was refused only when it reads. A gRPC server speaks first.
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	reader := bufio.NewReaderSize(conn, 16)
-	if _, err := reader.Peek(1); !stop() || err != nil {
-		_ = conn.Close()
-		return nil, classify(cmp.Or(ctx.Err(), err))
-	}
-	return peekedConn{Conn: conn, reader: reader}, nil
+	return c.dial(ctx, address, grpcProtocol)
 }
 
 // DialRaft opens an authenticated connection for raft.
@@ -55,7 +44,15 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 		ServerName: c.serverName, NextProtos: []string{protocol},
 	}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
-	return conn, classify(err)
+	if err != nil {
+		return nil, classify(err)
+	}
+	// TLS 1.3 tells a client that it was refused only when it reads, as this does.
+	if err := greet(ctx, conn, c.Build); err != nil {
+		_ = conn.Close()
+		return nil, classify(err)
+	}
+	return conn, nil
 }
 
 func classify(err error) error {
@@ -69,10 +66,3 @@ func classify(err error) error {
 	}
 	return err
 }
-
-type peekedConn struct {
-	net.Conn
-	reader *bufio.Reader
-}
-
-func (c peekedConn) Read(data []byte) (int, error) { return c.reader.Read(data) }

@@ -9,13 +9,16 @@ import (
 	"time"
 
 	"github.com/sourcegraph/conc"
+
+	"github.com/callboard/callboard/internal/version"
 )
 
 // Port is a listening port. A connection reaches its listeners only after the
-// peer has proved that it belongs to the cluster.
+// peer has proved that it belongs to the cluster, and has named a compatible release.
 type Port struct {
 	tcp      net.Listener
 	config   *tls.Config
+	build    version.Build
 	children map[string]*childListener
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -30,7 +33,7 @@ func Listen(address string, credentials *Credentials, raft bool) (*Port, error) 
 		cancel()
 		return nil, err
 	}
-	p := &Port{tcp: tcp, children: map[string]*childListener{}, ctx: ctx, cancel: cancel}
+	p := &Port{tcp: tcp, build: credentials.Build, children: map[string]*childListener{}, ctx: ctx, cancel: cancel}
 	p.config = &tls.Config{
 		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{credentials.certificate},
 		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: credentials.authority,
@@ -42,6 +45,7 @@ func Listen(address string, credentials *Credentials, raft bool) (*Port, error) 
 	for _, protocol := range p.config.NextProtos {
 		p.children[protocol] = &childListener{addr: tcp.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
 	}
+	p.config.NextProtos, p.children[stockProtocol] = append(p.config.NextProtos, stockProtocol), p.children[grpcProtocol]
 	p.running.Go(p.accept)
 	return p, nil
 }
@@ -83,7 +87,8 @@ func (p *Port) admit(conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
 	defer cancel()
 	if conn.HandshakeContext(ctx) == nil {
-		if child := p.children[conn.ConnectionState().NegotiatedProtocol]; child != nil {
+		protocol := conn.ConnectionState().NegotiatedProtocol
+		if child := p.children[protocol]; child != nil && (protocol == stockProtocol || greet(ctx, conn, p.build) == nil) {
 			select {
 			case child.conns <- conn:
 				return

@@ -739,7 +739,9 @@ type Identity struct {
 	Trains        bool  `protobuf:"varint,16,opt,name=trains,proto3" json:"trains,omitempty"`
 	Deterministic bool  `protobuf:"varint,17,opt,name=deterministic,proto3" json:"deterministic,omitempty"`
 	// A file that was shipped with the pipeline is at this prefix plus its original path.
-	ShippedRoot   string `protobuf:"bytes,18,opt,name=shipped_root,json=shippedRoot,proto3" json:"shipped_root,omitempty"`
+	ShippedRoot string `protobuf:"bytes,18,opt,name=shipped_root,json=shippedRoot,proto3" json:"shipped_root,omitempty"`
+	// The worker's release, for the message that refuses its protocol.
+	Release       string `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -896,6 +898,13 @@ func (x *Identity) GetDeterministic() bool {
 func (x *Identity) GetShippedRoot() string {
 	if x != nil {
 		return x.ShippedRoot
+	}
+	return ""
+}
+
+func (x *Identity) GetRelease() string {
+	if x != nil {
+		return x.Release
 	}
 	return ""
 }
@@ -1996,7 +2005,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"\xa0\x04\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xba\x04\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -2017,7 +2026,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\athreads\x18\x0f \x01(\x05R\athreads\x12\x16\n" +
 	"\x06trains\x18\x10 \x01(\bR\x06trains\x12$\n" +
 	"\rdeterministic\x18\x11 \x01(\bR\rdeterministic\x12!\n" +
-	"\fshipped_root\x18\x12 \x01(\tR\vshippedRoot\"7\n" +
+	"\fshipped_root\x18\x12 \x01(\tR\vshippedRoot\x12\x18\n" +
+	"\arelease\x18\x13 \x01(\tR\arelease\"7\n" +
 	"\tStageArgs\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04args\x18\x02 \x01(\fR\x04args\"z\n" +

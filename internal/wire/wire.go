@@ -7,9 +7,6 @@ import (
 	"os"
 )
 
-// Protocol is the version of all messages between Callboard's processes.
-const Protocol = 1
-
 // An actor process inherits these from its worker.
 const (
 	// ActorEnv is set in a process that was started to be an actor.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -33,7 +32,7 @@ func (w *Worker) heartbeat(ctx context.Context) {
 		switch {
 		case ctx.Err() != nil:
 			return
-		case status.Code(err) == codes.FailedPrecondition, cluster == "" && errors.Is(err, transport.ErrRefused):
+		case errors.As(err, new(transport.IncompatibleError)), cluster == "" && errors.Is(err, transport.ErrRefused):
 			w.failed <- fmt.Errorf("cannot join the cluster: %w", err)
 			return
 		case err != nil:
@@ -70,7 +69,7 @@ func (w *Worker) heartbeat(ctx context.Context) {
 func (w *Worker) beat(ctx context.Context, cluster string) (response *rpc.HeartbeatResponse, err error) {
 	life := w.life.Load()
 	report := &rpc.HeartbeatRequest{
-		Address: w.address, Incarnation: life.incarnation, Cluster: cluster, Protocol: wire.Protocol,
+		Address: w.address, Incarnation: life.incarnation, Cluster: cluster, Release: w.config.Credentials.Build.Release,
 		Labels: w.config.Labels, Cpus: w.config.CPUs, Memory: w.config.Memory, Runs: life.runIDs(),
 	}
 	w.gpus.report(report)

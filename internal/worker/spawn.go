@@ -18,6 +18,7 @@ import (
 	"github.com/callboard/callboard/internal/role"
 	"github.com/callboard/callboard/internal/supervise"
 	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/version"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/internal/wire/socket"
@@ -38,7 +39,7 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	if err != nil {
 		return nil, err
 	}
-	start.Identity.ShippedRoot = space.root
+	start.Identity.ShippedRoot, start.Identity.Protocol, start.Identity.Release = space.root, version.Protocol, version.This().Release
 	p := newProcess(l, run, start)
 	defer func() {
 		if err != nil {

@@ -15,7 +15,10 @@ from ._context import Call, Process, current, lease_port, locate, metrics, proce
 from ._errors import InvalidError
 from ._metrics import Metrics
 from ._random import rank_rng, row_rng, seeded, shared_rng
+from ._version import RELEASE as _RELEASE
 from ._weights import Weight
+
+__version__ = _RELEASE
 
 __all__ = [
     "Actor",

@@ -23,9 +23,9 @@ from ._inputs import Inputs, Leased
 from ._link import Link
 from ._loading import Built, build, find
 from ._random import child_ids, seed_for
+from ._version import PROTOCOL, RELEASE
 from ._weights import into_buckets
 
-_PROTOCOL = 1
 _MAX_INLINE_BYTES = 4 << 10
 _HOOK_OF = {
     wire.OPERATION_LOAD: "load",
@@ -88,8 +88,11 @@ class Operations:
                 self._torch.shut_down()
 
     def _describe(self, identity: wire.Identity) -> bytes:
-        if identity.protocol != _PROTOCOL:
-            raise InvalidError(f"the worker speaks protocol {identity.protocol} and the Python SDK {_PROTOCOL}")
+        if identity.protocol != PROTOCOL:
+            raise InvalidError(
+                f"the worker is Callboard {identity.release} (protocol {identity.protocol}), and the Python SDK in "
+                f"{os.path.dirname(__file__)} is {RELEASE} (protocol {PROTOCOL}); use the one that the worker brings"
+            )
         self._link.identity = identity
         if identity.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

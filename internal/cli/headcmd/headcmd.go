@@ -4,7 +4,6 @@ package headcmd
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
@@ -29,6 +28,7 @@ func Command() *cobra.Command {
 		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand()}},
 		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
 		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
+		{"This program:", []*cobra.Command{versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -39,16 +39,7 @@ func Command() *cobra.Command {
 	return root
 }
 
-// example returns command lines for --help, under the name that the program was called by.
-func example(lines ...string) (text string) {
-	for i, line := range lines {
-		if i > 0 {
-			text += "\n"
-		}
-		text += "  " + cli.Name() + " " + line
-	}
-	return text
-}
+var example = cli.Examples
 
 func initCommand() *cobra.Command {
 	return &cobra.Command{
@@ -57,8 +48,8 @@ func initCommand() *cobra.Command {
 			if err := quickstart.Write(args[0]); err != nil {
 				return cli.Usage(err)
 			}
-			// A bare "head" would be the system's own.
-			fmt.Printf("wrote %s and its data; train with:\n  %s run %[1]s\n", filepath.Join(args[0], "quickstart.yaml"), os.Args[0])
+			file := filepath.Join(args[0], "quickstart.yaml")
+			fmt.Printf("wrote %s and its data; train with:\n  %s\n", file, cli.Hint("run", file))
 			return nil
 		},
 	}

@@ -211,7 +211,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 			}
 			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)
 			if err = follow(ctx, heads, response.Run); ctx.Err() != nil {
-				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s cancel %s'", cli.Name(), response.Run)}
+				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s'", cli.Hint("cancel", response.Run))}
 			}
 			return err
 		})

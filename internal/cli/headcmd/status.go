@@ -104,7 +104,7 @@ func printStatus(status cluster.Status) {
 		if head.Reachable {
 			role, reachable = map[bool]string{true: "leader", false: "follower"}[head.Leader], reachable+1
 		}
-		heads = append(heads, []any{head.Addr, role})
+		heads = append(heads, []any{head.Addr, role, head.Release})
 	}
 	if status.State == cluster.Refused || status.State == cluster.Unreachable {
 		fmt.Printf("%s: %s\n", status.State, strings.Join(status.Problems, "; "))
@@ -119,7 +119,7 @@ func printStatus(status cluster.Status) {
 		for _, key := range slices.Sorted(maps.Keys(w.Labels)) {
 			labels = append(labels, key+"="+w.Labels[key])
 		}
-		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreBudget), strings.Join(labels, ",")})
+		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreBudget), w.Release, strings.Join(labels, ",")})
 		for _, note := range w.GPUNotes {
 			notes = append(notes, []any{w.Addr, note})
 		}
@@ -138,8 +138,8 @@ func printStatus(status cluster.Status) {
 		}
 		actors = append(actors, []any{a.Run, a.Model, a.Replica, a.Rank, pid, a.Worker, strings.Trim(fmt.Sprint(a.GPUs), "[]"), held})
 	}
-	printSection("HEAD ROLE", heads)
-	printSection("WORKER STATE CPUS MEMORY GPUS STORE LABELS", workers)
+	printSection("HEAD ROLE RELEASE", heads)
+	printSection("WORKER STATE CPUS MEMORY GPUS STORE RELEASE LABELS", workers)
 	printSection("WORKER NOTE", notes)
 	printSection("WORKER GPU MODEL MEMORY BUSY OWNERS", gpus)
 	printSection("RUN MODEL REPLICA RANK PID WORKER GPUS GPU-MEMORY", actors)

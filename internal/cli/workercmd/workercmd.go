@@ -27,7 +27,7 @@ func Command() *cobra.Command {
 
 On SIGTERM it has its runs save a checkpoint and move away, and then exits.
 SIGINT, or a second signal, stops it at once.`,
-		Example: "  " + cli.Name() + " --head head1:7401,head2:7401,head3:7401 --listen :7411 --data-dir /var/lib/callboard --label rack=a",
+		Example: cli.Examples("--head head1:7401,head2:7401,head3:7401 --listen :7411 --data-dir /var/lib/callboard --label rack=a"),
 		Args:    cobra.NoArgs,
 	}
 	flags := cmd.Flags()

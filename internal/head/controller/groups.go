@@ -203,7 +203,7 @@ func (c *Controller) identity(g *group, rank, neighbours int) *wire.Identity {
 // Identity returns what a model's first rank is told of itself, before it has a place.
 func Identity(model *pipeline.PlannedModel) *wire.Identity {
 	return &wire.Identity{
-		Protocol: wire.Protocol, Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains,
+		Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains,
 		Replicas: int32(model.Replicas), RanksPerReplica: int32(model.Ranks), WorldSize: 1, Threads: 1,
 	}
 }

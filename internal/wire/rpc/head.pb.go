@@ -114,6 +114,7 @@ type Leadership struct {
 	SeesWitness bool `protobuf:"varint,4,opt,name=sees_witness,json=seesWitness,proto3" json:"sees_witness,omitempty"`
 	// The address by which raft knows the head that answers.
 	Self          string `protobuf:"bytes,5,opt,name=self,proto3" json:"self,omitempty"`
+	Release       string `protobuf:"bytes,6,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +184,13 @@ func (x *Leadership) GetSelf() string {
 	return ""
 }
 
+func (x *Leadership) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
 type HeartbeatRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Address string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
@@ -200,7 +208,7 @@ type HeartbeatRequest struct {
 	Runs        []string `protobuf:"bytes,9,rep,name=runs,proto3" json:"runs,omitempty"`
 	StoreUsed   int64    `protobuf:"varint,10,opt,name=store_used,json=storeUsed,proto3" json:"store_used,omitempty"`
 	StoreBudget int64    `protobuf:"varint,11,opt,name=store_budget,json=storeBudget,proto3" json:"store_budget,omitempty"`
-	Protocol    uint32   `protobuf:"varint,12,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Release     string   `protobuf:"bytes,12,opt,name=release,proto3" json:"release,omitempty"`
 	// Why the node has no GPUs, or what it cannot tell of them.
 	GpuNotes      []string `protobuf:"bytes,13,rep,name=gpu_notes,json=gpuNotes,proto3" json:"gpu_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -314,11 +322,11 @@ func (x *HeartbeatRequest) GetStoreBudget() int64 {
 	return 0
 }
 
-func (x *HeartbeatRequest) GetProtocol() uint32 {
+func (x *HeartbeatRequest) GetRelease() string {
 	if x != nil {
-		return x.Protocol
+		return x.Release
 	}
-	return 0
+	return ""
 }
 
 func (x *HeartbeatRequest) GetGpuNotes() []string {
@@ -672,10 +680,13 @@ func (x *StatusResponse) GetRuns() []*RunStatus {
 }
 
 type HeadStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Leader        bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	Reachable     bool                   `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Address   string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Leader    bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	Reachable bool                   `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	Release   string                 `protobuf:"bytes,4,opt,name=release,proto3" json:"release,omitempty"`
+	// Why it has refused the leader, if it has.
+	Refusal       string `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +740,20 @@ func (x *HeadStatus) GetReachable() bool {
 		return x.Reachable
 	}
 	return false
+}
+
+func (x *HeadStatus) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+func (x *HeadStatus) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
 }
 
 type WorkerStatus struct {
@@ -2044,14 +2069,15 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x17callboard/v1/head.proto\x12\fcallboard.v1\x1a\x19callboard/v1/worker.proto\"\x06\n" +
 	"\x04Done\")\n" +
 	"\rLeaderRequest\x12\x18\n" +
-	"\awitness\x18\x01 \x01(\tR\awitness\"\x8b\x01\n" +
+	"\awitness\x18\x01 \x01(\tR\awitness\"\xa5\x01\n" +
 	"\n" +
 	"Leadership\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
 	"\x05heads\x18\x02 \x03(\tR\x05heads\x12\x18\n" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
 	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\x12\x12\n" +
-	"\x04self\x18\x05 \x01(\tR\x04self\"\xe6\x03\n" +
+	"\x04self\x18\x05 \x01(\tR\x04self\x12\x18\n" +
+	"\arelease\x18\x06 \x01(\tR\arelease\"\xe4\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +
@@ -2065,8 +2091,8 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\n" +
 	"store_used\x18\n" +
 	" \x01(\x03R\tstoreUsed\x12!\n" +
-	"\fstore_budget\x18\v \x01(\x03R\vstoreBudget\x12\x1a\n" +
-	"\bprotocol\x18\f \x01(\rR\bprotocol\x12\x1b\n" +
+	"\fstore_budget\x18\v \x01(\x03R\vstoreBudget\x12\x18\n" +
+	"\arelease\x18\f \x01(\tR\arelease\x12\x1b\n" +
 	"\tgpu_notes\x18\r \x03(\tR\bgpuNotes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2102,12 +2128,14 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x05heads\x18\x01 \x03(\v2\x18.callboard.v1.HeadStatusR\x05heads\x124\n" +
 	"\aworkers\x18\x02 \x03(\v2\x1a.callboard.v1.WorkerStatusR\aworkers\x121\n" +
 	"\x06actors\x18\x03 \x03(\v2\x19.callboard.v1.ActorStatusR\x06actors\x12+\n" +
-	"\x04runs\x18\x04 \x03(\v2\x17.callboard.v1.RunStatusR\x04runs\"\\\n" +
+	"\x04runs\x18\x04 \x03(\v2\x17.callboard.v1.RunStatusR\x04runs\"\x90\x01\n" +
 	"\n" +
 	"HeadStatus\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\\\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\x12\x18\n" +
+	"\arelease\x18\x04 \x01(\tR\arelease\x12\x18\n" +
+	"\arefusal\x18\x05 \x01(\tR\arefusal\"\\\n" +
 	"\fWorkerStatus\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x126\n" +
 	"\x06report\x18\x02 \x01(\v2\x1e.callboard.v1.HeartbeatRequestR\x06report\"\x84\x01\n" +
