@@ -2,7 +2,7 @@
 # likes best to rows.jsonl. First run
 #   head run configs/reward-model.yaml --out runs/reward-model
 # The policy is untrained. To use PPO's, add
-#   --set models.policy.config.weights=../runs/ppo/final/trainer
+#   --set models.policy.config.weights=./runs/ppo/final/trainer
 version: 1
 name: best-of-n
 seed: 7

@@ -24,7 +24,8 @@ flow:
   - {call: filter.varied, refill_rounds: 2}
   - {call: reference.log_probs, outputs: {log_probs: ref_log_probs}}
   - {call: advantage.grpo}
-  - {call: trainer.train}
+  # RLOO's advantages are small, and the default bonus of 0.1 would drown them.
+  - {call: trainer.train, args: {entropy_bonus: 0.04}}
 evaluation:
   every_steps: 20
   at_start: true

@@ -113,7 +113,7 @@ func (k kind) explainAbsence(dir string, err error) error {
 	if final := filepath.Dir(dir); filepath.Base(final) == "final" && errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("there is no %s; first run the pipeline that trains this %s, with --out %s", dir, k, filepath.Dir(final))
 	}
-	return fmt.Errorf("%w; give RUN/final/MODEL of a run that has succeeded, absolute or relative to the pipeline file", err)
+	return fmt.Errorf("%w; give RUN/final/MODEL of a run that has succeeded", err)
 }
 
 // restore sets the weights from a checkpoint, and returns the optimiser's state.

@@ -3,6 +3,8 @@ package tinylm
 import (
 	"context"
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/internal/builtin/tinylm/model"
@@ -68,6 +70,9 @@ func (n *network) Setup(ctx context.Context) (err error) {
 		return err
 	}
 	if err := n.startFrom(actor.Locate(ctx, n.Weights)); err != nil {
+		if !filepath.IsAbs(n.Weights) && !strings.HasPrefix(n.Weights, "..") {
+			err = fmt.Errorf("%w. The path is relative to the pipeline file; in --set, one that starts with ./ is relative to your folder", err)
+		}
 		return actor.Invalid(fmt.Errorf("config.weights: %w", err))
 	}
 	return nil

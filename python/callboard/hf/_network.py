@@ -144,6 +144,7 @@ def _locate(name: str) -> str:
     if "/final/" in name:
         raise callboard.InvalidError(
             f"there is no model in {folder}; first run the pipeline that trains it, with --out {folder.parent.parent}"
+            + ("" if name.startswith(("/", "..")) else f". In --set, ./{name} would be relative to your folder")
         )
     return path
 

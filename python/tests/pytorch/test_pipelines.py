@@ -51,7 +51,6 @@ def trainer(model, strategy="ddp", **layout):
 @pytest.fixture(scope="module")
 def layouts(head, llama):
     trainers = {
-        "one": trainer(llama),
         "ddp": trainer(llama, replicas=2),
         "fsdp": trainer(llama, "fsdp", replicas=2),
         "ranks": trainer(llama, "fsdp", ranks=2),
@@ -59,12 +58,21 @@ def layouts(head, llama):
     return head(training(**trainers), records=experience())
 
 
+def train_here(alone, first_step=1):
+    """Takes the steps of a training run in this process, which saves starting one. Returns their metrics."""
+    steps = [experience()[start : start + 5] for start in (0, 5, 10)][first_step - 1 :]
+    columns = [{key: [row[key] for row in rows] for key in rows[0]} for rows in steps]
+    return [testing.call(alone, "train", step, TRAIN_ARGS).metrics for step in columns]
+
+
 @pytest.mark.parametrize("name", ["ddp", "fsdp", "ranks"])
 def test_two_ranks_make_the_update_of_one(layouts, llama, name):
+    alone = testing.build(hf.Trainer, {"model": llama} | LEARNING)
+    steps = train_here(alone)
     assert len(layouts.series("step")) == 3
     for metric in ("loss", "grad_norm", "kl", "clip_fraction"):
-        assert layouts.series(f"{name}/{metric}") == pytest.approx(layouts.series(f"one/{metric}"), rel=1e-4)
-    torch.testing.assert_close(layouts.weights(name), layouts.weights("one"), atol=1e-5, rtol=0)
+        assert layouts.series(f"{name}/{metric}") == pytest.approx([step[metric] for step in steps], rel=1e-4)
+    torch.testing.assert_close(layouts.weights(name), alone._network.model.state_dict(), atol=1e-5, rtol=0)
     start = transformers.AutoModelForCausalLM.from_pretrained(llama).state_dict()
     assert all((tensor - start[key]).abs().max() > 1e-3 for key, tensor in layouts.weights(name).items())
 
@@ -75,8 +83,7 @@ def test_sharded_state_loads_in_its_own_layout_and_in_another(head, layouts, lla
     alone = testing.build(hf.Trainer, {"model": llama} | LEARNING)
     with testing.context():
         alone.load(callboard.Checkpoint(str(run.folder / "final/fsdp"), 1, replicas=2))
-    for rows in (experience()[5:10], experience()[10:]):
-        testing.call(alone, "train", {key: [row[key] for row in rows] for key in rows[0]}, TRAIN_ARGS)
+    train_here(alone, first_step=2)
     torch.testing.assert_close(alone._network.model.state_dict(), layouts.weights("fsdp"), atol=1e-5, rtol=0)
 
     head(run.folder.parent / "pipeline.yaml", "--resume", out=run.folder)
