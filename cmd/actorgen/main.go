@@ -14,11 +14,16 @@ import (
 )
 
 const usage = `Usage:
-  actorgen [-client=false] [DIR]         write actors_gen.go for the package in DIR (default .)
-  actorgen new [-client=false] DIR TYPE  start a program that holds the actor TYPE
-  actorgen new -method NAME FILE         add a method at FILE's marker; then run go generate
+  %[1]s [-client=false] [DIR]         write actors_gen.go for the package in DIR (default .)
+  %[1]s new [-client=false] DIR TYPE  start a program that holds the actor TYPE
+  %[1]s new -method NAME FILE         add a method at FILE's marker; then run go generate
 
 -client=false leaves out the typed clients, which only a Go driver needs.
+
+Examples:
+  %[1]s new judge Judge
+  %[1]s new -method LogProbs judge/main.go
+  %[1]s judge
 `
 
 var errUsage = errors.New("wrong arguments")
@@ -27,9 +32,9 @@ func main() {
 	switch err := run(context.Background(), os.Args[1:]); {
 	case err == nil:
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Print(usage)
+		fmt.Printf(usage, filepath.Base(os.Args[0]))
 	case errors.Is(err, errUsage):
-		fmt.Fprint(os.Stderr, usage)
+		fmt.Fprintf(os.Stderr, usage, filepath.Base(os.Args[0]))
 		os.Exit(2)
 	default:
 		fmt.Fprintln(os.Stderr, err)

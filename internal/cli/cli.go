@@ -57,6 +57,8 @@ func Execute(root *cobra.Command) int {
 	root.Version = Version()
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.Flags().Bool("version", false, "print the release, and the protocol that it speaks")
+	root.AddCommand(completionCommand())
+	addCompletion(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// Whatever fails before a command's own code begins is a mistake on the command line.
 	began := false

@@ -12,7 +12,7 @@ import (
 )
 
 func main() {
-	for _, name := range []string{"quickstart.yaml", "data/sort.jsonl"} {
+	for _, name := range []string{"quickstart.yaml", "pipeline.schema.json", "data/sort.jsonl"} {
 		if err := os.RemoveAll(filepath.Join(os.Args[1], name)); err != nil {
 			log.Fatal(err)
 		}

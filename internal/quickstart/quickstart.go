@@ -14,6 +14,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/callboard/callboard/internal/pipelineschema"
 )
 
 const prompts = 4096
@@ -21,7 +23,7 @@ const prompts = 4096
 //go:embed quickstart.yaml
 var pipeline []byte
 
-// Write puts quickstart.yaml and data/sort.jsonl into dir. If either is there
+// Write puts quickstart.yaml, its schema and data/sort.jsonl into dir. If any is there
 // with other content, it writes nothing.
 func Write(dir string) error {
 	type file struct {
@@ -29,7 +31,11 @@ func Write(dir string) error {
 		content []byte
 	}
 	var missing []file
-	for _, f := range []file{{filepath.Join(dir, "quickstart.yaml"), pipeline}, {filepath.Join(dir, "data", "sort.jsonl"), sortTask()}} {
+	for _, f := range []file{
+		{filepath.Join(dir, "quickstart.yaml"), pipeline},
+		{filepath.Join(dir, pipelineschema.FileName), pipelineschema.JSON},
+		{filepath.Join(dir, "data", "sort.jsonl"), sortTask()},
+	} {
 		switch old, err := os.ReadFile(f.path); {
 		case errors.Is(err, fs.ErrNotExist):
 			missing = append(missing, f)

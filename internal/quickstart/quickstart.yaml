@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=pipeline.schema.json
 # Teaches a small language model to sort digits, by GRPO. It needs no GPU.
 version: 1
 name: quickstart

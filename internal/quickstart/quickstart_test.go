@@ -28,7 +28,7 @@ func TestWriteGivesTheFilesInConfigs(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for _, name := range []string{"quickstart.yaml", "data/sort.jsonl"} {
+	for _, name := range []string{"quickstart.yaml", "pipeline.schema.json", "data/sort.jsonl"} {
 		if !bytes.Equal(read(t, dir, name), read(t, "../../configs", name)) {
 			t.Errorf("configs/%s is out of date; edit internal/quickstart, and run go generate", name)
 		}

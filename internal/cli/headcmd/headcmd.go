@@ -20,6 +20,7 @@ import (
 // Command returns the head's command, with all of its subcommands.
 func Command() *cobra.Command {
 	root := &cobra.Command{Short: "Run RL-from-feedback pipelines, on this machine or on a cluster"}
+	root.Example = example("init demo", "run demo/quickstart.yaml", "submit demo/quickstart.yaml --head head1:7401 --out /shared/runs/first")
 	cobra.EnableCommandSorting = false
 	for _, group := range []struct {
 		title    string
@@ -27,8 +28,7 @@ func Command() *cobra.Command {
 	}{
 		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand()}},
 		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
-		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
-		{"This program:", []*cobra.Command{versionCommand()}},
+		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), pingCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -36,6 +36,7 @@ func Command() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(versionCommand(), schemaCommand())
 	return root
 }
 
@@ -43,7 +44,7 @@ var example = cli.Examples
 
 func initCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "init DIR", Short: "Write the quickstart pipeline and its data into a folder", Args: cobra.ExactArgs(1), Example: example("init demo"),
+		Use: "init DIR", Short: "Write the quickstart pipeline, its data and its schema into a folder", Args: cobra.ExactArgs(1), Example: example("init demo"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := quickstart.Write(args[0]); err != nil {
 				return cli.Usage(err)
@@ -57,7 +58,7 @@ func initCommand() *cobra.Command {
 
 func tokenCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "token", Short: "Print a new cluster token", Args: cobra.NoArgs,
+		Use: "token", Short: "Print a new cluster token", Args: cobra.NoArgs, Example: example("token > token.txt"),
 		Long: "Print a new cluster token. Whoever has it can run code on the cluster.",
 		Run:  func(*cobra.Command, []string) { fmt.Println(transport.NewToken()) },
 	}

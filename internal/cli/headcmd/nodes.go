@@ -81,6 +81,7 @@ It gets no more work until it is restarted. A worker that is lost is forgotten.`
 		Example: example("drain 10.0.0.7:7411"),
 	}
 	remote := remoteFlags(cmd)
+	cmd.ValidArgsFunction = completeFromCluster(remote, workerChoices)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return remote.call(cmd.Context(), func(head rpc.HeadClient) error {
 			_, err := head.Drain(cmd.Context(), &rpc.DrainRequest{Node: args[0]})
@@ -99,6 +100,7 @@ func removeHeadCommand() *cobra.Command {
 		Example: example("remove-head head3:7401"),
 	}
 	remote := remoteFlags(cmd)
+	cmd.ValidArgsFunction = completeFromCluster(remote, headChoices)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return remote.call(cmd.Context(), func(head rpc.HeadClient) error {
 			_, err := head.ChangeHeads(cmd.Context(), &rpc.ChangeHeadsRequest{Remove: args[0]})

@@ -22,7 +22,9 @@ import (
 var errInterrupted = errors.New("interrupted")
 
 func setFlag(cmd *cobra.Command) *[]string {
-	return cmd.Flags().StringArray("set", nil, "override a key of the file, as in models.policy.replicas=4 (`KEY=VALUE`); repeat for more")
+	sets := cmd.Flags().StringArray("set", nil, "override a key of the file, as in models.policy.replicas=4 (`KEY=VALUE`); repeat for more")
+	_ = cmd.RegisterFlagCompletionFunc("set", completeKeys) // fails only for an unknown flag
+	return sets
 }
 
 func embeddedFlags(cmd *cobra.Command) *embedded.Options {

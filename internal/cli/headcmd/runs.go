@@ -17,11 +17,11 @@ import (
 )
 
 func runsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "runs", Short: "List a cluster's runs", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "runs", Short: "List a cluster's runs", Args: cobra.NoArgs, Example: example("runs", "runs --json")}
 	remote := remoteFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := probe(cmd.Context(), remote, 0)
+		status, err := probe(cmd.Context(), remote, 0, 0)
 		switch {
 		case err != nil:
 			return err
@@ -42,6 +42,7 @@ func cancelCommand() *cobra.Command {
 		Example: example("cancel r1", "cancel r1 --checkpoint"),
 	}
 	remote := remoteFlags(cmd)
+	cmd.ValidArgsFunction = completeFromCluster(remote, runChoices)
 	checkpoint := cmd.Flags().Bool("checkpoint", false, "finish the step in progress and save it first, for --resume")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return remote.call(cmd.Context(), func(head rpc.HeadClient) error {
@@ -63,6 +64,7 @@ func logsCommand() *cobra.Command {
 		Example: example("logs r1 --follow", "logs r1 --model trainer --rank 0"),
 	}
 	remote := remoteFlags(cmd)
+	cmd.ValidArgsFunction = completeFromCluster(remote, runChoices)
 	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on until the run ends")
 	cmd.Flags().StringVar(&request.Model, "model", "", "only the model of this `NAME`")
 	replica, rank := cmd.Flags().Int32("replica", 0, "only replica `N`"), cmd.Flags().Int32("rank", 0, "only rank `N` of each replica")

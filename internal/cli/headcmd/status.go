@@ -27,13 +27,14 @@ func statusCommand() *cobra.Command {
 
 It exits with 0 if the cluster is healthy, 1 if it is degraded or has no quorum,
 and 3 if it is unreachable or refuses the token.`,
-		Example: example("status --head head1:7401", "status --json --wait 1m"),
+		Example: example("status --head head1:7401", "status --json --wait 1m --min-workers 4"),
 	}
 	remote := remoteFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	wait := cmd.Flags().Duration("wait", 0, "wait this long for the cluster to be healthy")
+	workers := cmd.Flags().Int("min-workers", 0, "count the cluster as degraded while fewer than `N` workers are ready")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := probe(cmd.Context(), remote, *wait)
+		status, err := probe(cmd.Context(), remote, *wait, *workers)
 		if err == nil && *asJSON {
 			err = printJSON(status)
 		} else if err == nil {
@@ -47,16 +48,29 @@ and 3 if it is unreachable or refuses the token.`,
 	return cmd
 }
 
-func probe(ctx context.Context, r *remote, wait time.Duration) (cluster.Status, error) {
+func probe(ctx context.Context, r *remote, wait time.Duration, minWorkers int) (cluster.Status, error) {
 	options, err := r.options()
 	if err != nil {
 		return cluster.Status{}, err
 	}
 	for deadline := time.Now().Add(wait); ; time.Sleep(100 * time.Millisecond) {
 		status, err := cluster.Probe(ctx, options)
+		requireWorkers(&status, minWorkers)
 		if err != nil || status.State == cluster.Healthy || status.State == cluster.Refused || time.Now().After(deadline) {
 			return status, cli.Usage(err)
 		}
+	}
+}
+
+func requireWorkers(status *cluster.Status, least int) {
+	ready := 0
+	for _, worker := range status.Workers {
+		if worker.State == "ready" {
+			ready++
+		}
+	}
+	if ready < least && (status.State == cluster.Healthy || status.State == cluster.Degraded) {
+		status.State, status.Problems = cluster.Degraded, append(status.Problems, fmt.Sprintf("%d of %d workers are ready", ready, least))
 	}
 }
 
