@@ -11,3 +11,8 @@ $(TOOLS)/ray/.installed: bench/requirements.txt
 	python3 -m venv $(TOOLS)/ray
 	$(TOOLS)/ray/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
+
+.PHONY: bench-overlap bench-growth
+
+bench-overlap bench-growth: bench-%:
+	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./bench/$*

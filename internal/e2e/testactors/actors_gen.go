@@ -249,6 +249,55 @@ func init() {
 		},
 	})
 	dispatch.Register(dispatch.Actor{
+		Name: "Sleeper",
+		New:  func() any { return new(Sleeper) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "sample",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "seconds", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
+					},
+					Outputs: []spec.Column{
+						{Name: "slept", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfWork.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Sleeper).Sample(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfDone.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "train",
+					Takes:   spec.Columns,
+					Mutates: true,
+					Inputs: []spec.Column{
+						{Name: "slept", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
+					},
+				},
+				NewArgs: func() any { return new(Pause) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfDone.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Sleeper).Train(ctx, in, *call.Args.(*Pause))
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name: "Speller",
 		New:  func() any { return new(Speller) },
 		Methods: []dispatch.Method{
@@ -503,6 +552,26 @@ var codecOfGraded = dispatch.Codec[Graded]{
 	Write: func(w *dispatch.Writer, v Graded) {
 		w.Set("prompt", batching.FromStrings(v.Prompts.Prompt))
 		w.Set("earlier", batching.FromScalars(v.Earlier))
+	},
+}
+
+var codecOfWork = dispatch.Codec[Work]{
+	Read: func(r *dispatch.Reader) (v Work) {
+		v.Seconds = dispatch.Read(r, "seconds", batching.AsScalars[float64])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Work) {
+		w.Set("seconds", batching.FromScalars(v.Seconds))
+	},
+}
+
+var codecOfDone = dispatch.Codec[Done]{
+	Read: func(r *dispatch.Reader) (v Done) {
+		v.Slept = dispatch.Read(r, "slept", batching.AsScalars[float64])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Done) {
+		w.Set("slept", batching.FromScalars(v.Slept))
 	},
 }
 

@@ -10,8 +10,9 @@ import (
 // Which rows share a call must not depend on timing. So rows are dealt out and
 // cut by count before any input exists, and cut by tokens strictly in order.
 
-// queuedCallsPerSlot is how finely a queue is cut if the stage gives no budget.
-const queuedCallsPerSlot = 8
+// queueShares is how finely a queue is cut if the stage gives no budget: a call takes one part in so many of
+// a slot's share of the rows that are left. So calls are few, and the last are short enough to end together.
+const queueShares = 4
 
 // piece is some of one replica's rows, within the row budget.
 type piece struct {
@@ -74,31 +75,39 @@ func (st *stage) deal() error {
 	if st.Route.Kind == batching.Balanced && len(positions) > 0 {
 		view, err = (&input{stage: st}).join(positions)
 	}
-	parts, budget := st.pass.plan.Parts(st.PlannedStage), st.MicroBatchRows
-	if st.Queued {
-		if calls := parts * max(st.model.Actor.Concurrency, 1) * queuedCallsPerSlot; budget == 0 && st.MicroBatchTokens == 0 && st.Method.Scope != spec.BatchScope {
-			budget = (len(positions) + calls - 1) / calls
-		}
-		parts = 1
-	}
 	if err != nil || len(positions) == 0 {
 		return err
+	}
+	parts := st.pass.plan.Parts(st.PlannedStage)
+	if st.Queued {
+		parts = 1
 	}
 	shares, err := batching.Assign(view, st.Route, parts)
 	for home, share := range shares {
 		for i, at := range share {
 			share[i] = positions[at]
 		}
-		rows := budget + 1
+		left, room := len(share), 0
 		for _, unit := range st.units(share) {
-			if rows += len(unit); rows > budget && (budget > 0 || len(st.pieces) == 0 || st.pieces[len(st.pieces)-1].home != home) {
-				st.pieces, rows = append(st.pieces, &piece{home: home}), len(unit)
+			if len(unit) > room {
+				st.pieces, room = append(st.pieces, &piece{home: home}), st.rowBudget(left)
 			}
 			last := st.pieces[len(st.pieces)-1]
-			last.units = append(last.units, unit)
+			last.units, left, room = append(last.units, unit), left-len(unit), room-len(unit)
 		}
 	}
 	return err
+}
+
+// rowBudget returns the size of the next piece, of a share with so many rows left.
+func (st *stage) rowBudget(left int) int {
+	switch calls := st.model.Replicas * max(st.model.Actor.Concurrency, 1) * queueShares; {
+	case st.MicroBatchRows > 0:
+		return st.MicroBatchRows
+	case st.Queued && st.MicroBatchTokens == 0:
+		return (left + calls - 1) / calls
+	}
+	return left
 }
 
 // rowsToDeal returns all rows if the stage streams, and otherwise those that it gets, once that is known.
