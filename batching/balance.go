@@ -6,40 +6,75 @@ import (
 	"slices"
 )
 
-// balance partitions items so that the heaviest part is light: Karmarkar and
-// Karp's differencing method, then exchanges with the heaviest part.
+// maxDifferencedParts keeps balancing linear: each step of the differencing method takes time for every part.
+const maxDifferencedParts = 64
+
+// balance partitions items so that the heaviest part is light: a first partition, then exchanges with the heaviest part.
 func balance(weights []int, parts int, equalCounts bool) [][]int {
+	dealt := make([][]int, parts)
+	if len(weights) == 0 {
+		return dealt
+	}
 	heaviestFirst := strided(len(weights), 0, 1)
 	slices.SortStableFunc(heaviestFirst, func(a, b int) int { return cmp.Compare(weights[b], weights[a]) })
+	var p partition
+	if equalCounts || parts <= maxDifferencedParts {
+		p = difference(heaviestFirst, weights, parts, equalCounts)
+	} else {
+		p = fillLightest(heaviestFirst, weights, parts)
+	}
+	p.refine(weights, equalCounts)
+	for i, b := range p.bins {
+		dealt[i] = b.items
+	}
+	return dealt
+}
 
+// difference is Karmarkar and Karp's method.
+func difference(heaviestFirst, weights []int, parts int, equalCounts bool) partition {
 	// Items that start in one partition never share a part, which keeps counts equal.
 	seedSize := 1
 	if equalCounts {
 		seedSize = parts
 	}
-	var queue partitionQueue
+	widestFirst := &queue[partition]{before: func(a, b partition) bool {
+		return cmp.Or(cmp.Compare(a.spread(), b.spread()), cmp.Compare(a.bins[0].weight, b.bins[0].weight)) > 0
+	}}
 	for items := range slices.Chunk(heaviestFirst, seedSize) {
-		seed := partition{parts: parts}
-		for _, item := range items {
-			seed.bins = append(seed.bins, bin{weight: weights[item], items: []int{item}})
-		}
-		queue = append(queue, seed)
+		widestFirst.items = append(widestFirst.items, partition{parts: parts, bins: binsOf(items, weights)})
 	}
-	heap.Init(&queue)
-	for len(queue) > 1 {
-		widest := heap.Pop(&queue).(partition)
-		queue[0] = widest.merge(queue[0])
-		heap.Fix(&queue, 0)
+	heap.Init(widestFirst)
+	for widestFirst.Len() > 1 {
+		widest := heap.Pop(widestFirst).(partition)
+		widestFirst.items[0] = widest.merge(widestFirst.items[0])
+		heap.Fix(widestFirst, 0)
 	}
+	return widestFirst.items[0]
+}
 
-	dealt := make([][]int, parts)
-	if len(queue) == 1 {
-		queue[0].refine(weights, equalCounts)
-		for i, b := range queue[0].bins {
-			dealt[i] = b.items
-		}
+// fillLightest gives each item in turn to the part that has the least so far.
+func fillLightest(heaviestFirst, weights []int, parts int) partition {
+	first := min(parts, len(heaviestFirst))
+	lightestFirst := &queue[bin]{items: binsOf(heaviestFirst[:first], weights), before: func(a, b bin) bool {
+		return cmp.Or(cmp.Compare(a.weight, b.weight), cmp.Compare(len(a.items), len(b.items))) < 0
+	}}
+	heap.Init(lightestFirst)
+	for _, item := range heaviestFirst[first:] {
+		lightest := &lightestFirst.items[0]
+		lightest.weight, lightest.items = lightest.weight+weights[item], append(lightest.items, item)
+		heap.Fix(lightestFirst, 0)
 	}
-	return dealt
+	p := partition{parts: parts, bins: lightestFirst.items}
+	p.sort()
+	return p
+}
+
+func binsOf(items, weights []int) []bin {
+	bins := make([]bin, len(items))
+	for i, item := range items {
+		bins[i] = bin{weight: weights[item], items: []int{item}}
+	}
+	return bins
 }
 
 type bin struct {
@@ -126,19 +161,19 @@ func exchange(heavy, light *bin, weights []int, mayMove bool) bool {
 	return true
 }
 
-// partitionQueue is a heap with the widest spread on top.
-type partitionQueue []partition
-
-func (q partitionQueue) Len() int      { return len(q) }
-func (q partitionQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *partitionQueue) Push(p any)   { *q = append(*q, p.(partition)) }
-
-func (q partitionQueue) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(q[i].spread(), q[j].spread()), cmp.Compare(q[i].bins[0].weight, q[j].bins[0].weight)) > 0
+// queue is a heap.
+type queue[T any] struct {
+	items  []T
+	before func(a, b T) bool
 }
 
-func (q *partitionQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
+func (q *queue[T]) Len() int           { return len(q.items) }
+func (q *queue[T]) Less(i, j int) bool { return q.before(q.items[i], q.items[j]) }
+func (q *queue[T]) Swap(i, j int)      { q.items[i], q.items[j] = q.items[j], q.items[i] }
+func (q *queue[T]) Push(item any)      { q.items = append(q.items, item.(T)) }
+
+func (q *queue[T]) Pop() any {
+	last := q.items[len(q.items)-1]
+	q.items = q.items[:len(q.items)-1]
 	return last
 }

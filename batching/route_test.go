@@ -101,6 +101,29 @@ func TestRoutesDealEachRowOnceAndFairly(t *testing.T) {
 	})
 }
 
+func TestManyPartsAreBalancedToo(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lengths, parts := rapid.SliceOfN(rapid.IntRange(0, 90), 1, 600).Draw(t, "lengths"), rapid.IntRange(65, 200).Draw(t, "parts")
+		rows, total := make([][]int32, len(lengths)), 0
+		for row, length := range lengths {
+			rows[row], total = make([]int32, length), total+length
+		}
+		dealt := must(batching.Assign(must(batching.New(map[string]batching.Column{"tokens": batching.FromRagged(rows)})), batching.Route{Kind: batching.Balanced}, parts))
+		for _, part := range dealt {
+			weight := 0
+			for _, row := range part {
+				weight += lengths[row]
+			}
+			if weight > total/parts+slices.Max(lengths) {
+				t.Fatalf("a part has %d of %d tokens", weight, total)
+			}
+		}
+		if all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(dealt...)))); len(all) != len(rows) || len(slices.Concat(dealt...)) != len(rows) {
+			t.Fatalf("the parts are %v", dealt)
+		}
+	})
+}
+
 func TestBalanceCountsTheNamedColumns(t *testing.T) {
 	batch := must(batching.New(columns{
 		"text":   batching.FromStrings([]string{"a", "a", "aa"}),

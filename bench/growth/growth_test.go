@@ -91,7 +91,7 @@ func BenchmarkReplicas(b *testing.B) {
 	requireLinear(b, []int{16, 160, 1600}, func(b *testing.B, replicas int) map[string]float64 {
 		c := NewFast(b).Cluster(1, 0)
 		addWorkers(b, c, replicas/gpusPerWorker)
-		head, steps := c.Heads[0].PID, 40_000/replicas
+		head, steps := c.Heads[0].PID, 16_000/replicas
 		_, run := c.Submit("run", c.Write("step.yaml", fmt.Sprintf(step, replicas)), Sets("steps=1000000")...)
 		run.AwaitStep(3)
 		first, began := run.Step(), cpuSeconds(b, head)

@@ -58,7 +58,7 @@ func addWorkers(b *testing.B, c *Cluster, count int) {
 }
 
 func (w *simulatedWorker) beat(ctx context.Context, head rpc.HeadClient) {
-	report := &rpc.HeartbeatRequest{Address: w.address, Incarnation: 1, Protocol: wire.Protocol, Cpus: 64, Memory: 1 << 40}
+	report := &rpc.HeartbeatRequest{Address: w.address, Incarnation: 1, Cpus: 64, Memory: 1 << 40}
 	for range gpusPerWorker {
 		report.Gpus = append(report.Gpus, &rpc.GPU{Model: "simulated", Memory: 80 << 30, Simulated: true, MemoryUsed: new(int64(1 << 30)), Utilization: new(int32(50))})
 	}

@@ -17,6 +17,13 @@ import (
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
+// Each of the controller's steps looks at every group. So in a large run, replies are left to
+// gather between steps, or their cost would grow with the square of its size.
+const (
+	pacePerGroup = 3 * time.Microsecond
+	minPace      = 500 * time.Microsecond
+)
+
 // runner is the loop around one run's controller, and that controller's world.
 type runner struct {
 	leader *leader
@@ -73,7 +80,8 @@ func (r *runner) drive(inherited bool) {
 			}
 			continue
 		}
-		if wake := control.Step(time.Now(), cluster, r.replies.Take()); !wake.IsZero() {
+		began := time.Now()
+		if wake := control.Step(began, cluster, r.replies.Take()); !wake.IsZero() {
 			timer.Reset(time.Until(wake))
 		}
 		if actors, version := control.Actors(roster); version != roster {
@@ -86,6 +94,9 @@ func (r *runner) drive(inherited bool) {
 		if r.concluded {
 			r.conclude(run)
 			return
+		}
+		if pace := time.Duration(len(run.Groups)) * pacePerGroup; pace >= minPace {
+			time.Sleep(pace - time.Since(began))
 		}
 		select {
 		case <-l.ctx.Done():
