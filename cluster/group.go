@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // maxInFlight bounds a client's unfinished calls to one group. A further call waits for a free place.
@@ -28,7 +28,7 @@ type Group struct {
 type spawned struct {
 	client   *Client
 	run      string
-	model    pipeline.PlannedModel
+	model    planner.Model
 	seed     uint64
 	inFlight chan struct{}
 

@@ -1,7 +1,7 @@
-// Package pipeline turns a pipeline file into a checked plan.
+// Package pipeline reads, checks, overrides and writes pipeline files.
 //
-// [Load] reads and validates the YAML alone. [File.Compile] then joins it with
-// what the actors declare, to find the edges between stages.
+// It checks all that the YAML alone can tell. What depends on the actors and
+// the data takes a cluster to find out: `head check` does that.
 package pipeline
 
 import (

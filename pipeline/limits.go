@@ -15,13 +15,15 @@ const (
 	maxReported    = 20
 )
 
+// MaxRows is the most rows in a step, or in an evaluation.
+const MaxRows = 1 << 22
+
 // Limits on what a pipeline asks for.
 const (
 	maxNameBytes   = 128
 	maxModels      = 256
 	maxStages      = 256
 	maxTotalRanks  = 100_000
-	maxRowsPerStep = 1 << 22
 	maxSteps       = 1_000_000_000
 	maxEpochs      = 1_000_000
 	maxSampleRows  = 256

@@ -11,11 +11,11 @@ func (d *decoder) validateData(data Data) {
 	if d.given["data.epochs"] {
 		d.inRange("data.epochs", data.Epochs, 1, maxEpochs)
 	}
-	prompts := d.inRange("data.prompts_per_step", data.PromptsPerStep, 1, maxRowsPerStep)
-	samples := d.inRange("data.samples_per_prompt", data.SamplesPerPrompt, 1, maxRowsPerStep)
-	if rows := int64(data.PromptsPerStep) * int64(data.SamplesPerPrompt); prompts && samples && rows > maxRowsPerStep {
+	prompts := d.inRange("data.prompts_per_step", data.PromptsPerStep, 1, MaxRows)
+	samples := d.inRange("data.samples_per_prompt", data.SamplesPerPrompt, 1, MaxRows)
+	if rows := int64(data.PromptsPerStep) * int64(data.SamplesPerPrompt); prompts && samples && rows > MaxRows {
 		d.fail("data.prompts_per_step", "%d prompts with %d samples each make %d rows a step, above the limit of %d; take fewer prompts and more steps",
-			data.PromptsPerStep, data.SamplesPerPrompt, rows, maxRowsPerStep)
+			data.PromptsPerStep, data.SamplesPerPrompt, rows, MaxRows)
 	}
 }
 
@@ -39,8 +39,8 @@ func (d *decoder) validateFiles(key string, files Files) {
 func (d *decoder) validateEvaluation(e *Evaluation) {
 	d.validateFiles("evaluation.data", e.Data)
 	d.inRange("evaluation.every_steps", e.EverySteps, 0, maxSteps)
-	d.inRange("evaluation.prompts", e.Prompts, 0, maxRowsPerStep)
-	d.inRange("evaluation.samples_per_prompt", e.SamplesPerPrompt, 1, maxRowsPerStep)
+	d.inRange("evaluation.prompts", e.Prompts, 0, MaxRows)
+	d.inRange("evaluation.samples_per_prompt", e.SamplesPerPrompt, 1, MaxRows)
 	d.validateFlow("evaluation.flow", e.Flow)
 	for key, stage := range d.file.Calls() {
 		if within(key, "evaluation") && stage.RefillRounds > 0 {

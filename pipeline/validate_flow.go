@@ -85,7 +85,7 @@ func (d *decoder) validateStage(key string, s Stage) {
 
 func (d *decoder) validateRoute(key string, s Stage) {
 	d.oneOf(key+".route", "route", s.Route, "split", "stride", "balance", "broadcast", "queue")
-	d.inRange(key+".micro_batch_rows", s.MicroBatchRows, 0, maxRowsPerStep)
+	d.inRange(key+".micro_batch_rows", s.MicroBatchRows, 0, MaxRows)
 	d.inRange(key+".micro_batch_tokens", s.MicroBatchTokens, 0, maxTokenBudget)
 	if countsTokens := s.Route == "balance" || s.Route == "queue" || s.MicroBatchTokens > 0; len(s.BalanceBy) > 0 && !countsTokens && d.sound(key+".route") {
 		d.fail(key+".balance_by", "balance_by has no effect on the %s route; add route: balance, or remove it", s.Route)

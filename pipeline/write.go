@@ -14,6 +14,9 @@ import (
 // its paths absolute. [Parse] gives the same File for it, from any folder.
 func (f *File) YAML() []byte { return []byte(f.tree().document()) }
 
+// Values returns what [File.YAML] writes, as JSON values.
+func (f *File) Values() map[string]any { return f.tree().plain().(map[string]any) }
+
 func (f *File) tree() *node { return encode(reflect.ValueOf(f).Elem(), field{}) }
 
 func encode(v reflect.Value, f field) *node {

@@ -14,12 +14,12 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	. "github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/summary"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/metricsreduce"
-	"github.com/callboard/callboard/pipeline"
 )
 
 const gpusPerWorker = 8
@@ -90,7 +90,7 @@ func (*simulatedWorker) Prepare(context.Context, *rpc.Workspace) (*rpc.PrepareRe
 func (*simulatedWorker) Probe(context.Context, *rpc.ProbeRequest) (response *rpc.ProbeResponse, err error) {
 	response = &rpc.ProbeResponse{}
 	if response.Description, err = json.Marshal(simulatedActor); err == nil {
-		response.Value, err = json.Marshal(pipeline.Inspection{Records: 1 << 30, Columns: simulatedActor.Method("read").Outputs})
+		response.Value, err = json.Marshal(planner.Inspection{Records: 1 << 30, Columns: simulatedActor.Method("read").Outputs})
 	}
 	return response, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/wire"
@@ -26,7 +27,7 @@ import (
 const maxParallelProbes = 8
 
 // compile has workers describe the actors and the data, since only they need be able to run them.
-func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, out string) (*pipeline.Plan, error) {
+func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, out string) (*planner.Plan, error) {
 	workspace := controller.Workspace(runSpec)
 	type described struct {
 		actor spec.Actor
@@ -36,19 +37,19 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 		d.actor, d.err = l.describe(ctx, file, model, workspace)
 		return d
 	})
-	facts := pipeline.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out)}
+	facts := planner.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out)}
 	var errs []error
 	for i, result := range results {
 		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)
 	}
 	if file.Report.WandB != nil {
-		response, err := l.probe(ctx, new(file.Sink(out)), workspace, nil, nil)
+		response, err := l.probe(ctx, new(planner.Sink(file, out)), workspace, nil, nil)
 		if failure := response.GetFailure(); failure != nil {
 			err = withDetail(file.Errorf("report.wandb", "%s", failure.Message), failure.Detail)
 		}
 		errs = append(errs, err)
 	}
-	facts.Inspect = func(reader pipeline.PlannedModel) (data pipeline.Inspection, err error) {
+	facts.Inspect = func(reader planner.Model) (data planner.Inspection, err error) {
 		response, err := l.probe(ctx, &reader, workspace, nil, &wire.Invocation{Method: "inspect"})
 		if err != nil {
 			return data, err
@@ -59,10 +60,10 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 		return data, json.Unmarshal(response.Value, &data)
 	}
 
-	var plan *pipeline.Plan
+	var plan *planner.Plan
 	err := errors.Join(errs...)
 	if err == nil {
-		plan, err = file.Compile(facts)
+		plan, err = planner.Compile(file, facts)
 	}
 	if _, ours := status.FromError(err); !ours {
 		return nil, invalid(err)
@@ -75,10 +76,10 @@ func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipel
 	var keys []string
 	for key, stage := range file.Calls() {
 		if target, method := stage.Target(); target == model.Name {
-			stages, keys = append(stages, &wire.StageArgs{Method: method, Args: stage.ArgsJSON()}), append(keys, key)
+			stages, keys = append(stages, &wire.StageArgs{Method: method, Args: planner.ArgsOf(stage)}), append(keys, key)
 		}
 	}
-	planned := model.Planned()
+	planned := planner.ModelOf(*model)
 	response, err := l.probe(ctx, &planned, workspace, stages, nil)
 	if err != nil {
 		return actor, err
@@ -104,7 +105,7 @@ func keyInFile(key, model string, stageKeys []string) string {
 }
 
 // probe runs an actor briefly on a worker like those that it will be placed on.
-func (l *leader) probe(ctx context.Context, model *pipeline.PlannedModel, workspace *rpc.Workspace, stages []*wire.StageArgs, then *wire.Invocation) (*rpc.ProbeResponse, error) {
+func (l *leader) probe(ctx context.Context, model *planner.Model, workspace *rpc.Workspace, stages []*wire.StageArgs, then *wire.Invocation) (*rpc.ProbeResponse, error) {
 	request := &rpc.ProbeRequest{Program: controller.Program(model, workspace), Identity: controller.Identity(model), Then: then, TimeoutMs: model.StartTimeout.Milliseconds()}
 	request.Identity.Stages = stages
 	labels := &rpc.Command{On: model.On}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/pipeline"
 )
@@ -40,7 +41,7 @@ func planResume(submit *state.Submit) error {
 
 const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
 
-func checkLoadable(plan *pipeline.Plan, checkpoint state.Checkpoint) error {
+func checkLoadable(plan *planner.Plan, checkpoint state.Checkpoint) error {
 	if plan.MaxSteps > 0 && checkpoint.Step > plan.MaxSteps {
 		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.MaxSteps)
 	}

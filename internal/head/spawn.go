@@ -12,6 +12,7 @@ import (
 
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
 )
@@ -22,14 +23,14 @@ func (h *Head) Spawn(ctx context.Context, request *rpc.SpawnRequest) (*rpc.Spawn
 	if err != nil {
 		return nil, err
 	}
-	var model pipeline.PlannedModel
+	var model planner.Model
 	if err := json.Unmarshal(request.Model, &model); err != nil || model.Replicas < 1 || model.Ranks < 1 {
 		return nil, invalid(cmp.Or(err, errors.New("a group needs at least one replica and one rank")))
 	}
-	spec := &state.Spec{Key: request.Key, Name: request.Name, Owner: request.Owner, Bundle: request.Bundle, Plan: &pipeline.Plan{
+	spec := &state.Spec{Key: request.Key, Name: request.Name, Owner: request.Owner, Bundle: request.Bundle, Plan: &planner.Plan{
 		Name: model.Name, Seed: request.Seed, Dir: request.WorkDir, Retries: pipeline.Retries{Infrastructure: int(request.MaxRestarts)},
 	}}
-	if err := l.checkFits(ctx, []pipeline.PlannedModel{model}); err != nil {
+	if err := l.checkFits(ctx, []planner.Model{model}); err != nil {
 		return nil, err
 	}
 	if len(model.Actor.Methods) == 0 { // a driver can describe only the actors that it is built with
@@ -43,7 +44,7 @@ func (h *Head) Spawn(ctx context.Context, request *rpc.SpawnRequest) (*rpc.Spawn
 		}
 		model.Actor.Name = name
 	}
-	spec.Plan.Models = []pipeline.PlannedModel{model}
+	spec.Plan.Models = []planner.Model{model}
 	l.liveness.sawDriver(request.Owner)
 	run, err := l.register(&state.Submit{Spec: spec})
 	return &rpc.SpawnResponse{Run: runID(run)}, err

@@ -14,6 +14,7 @@ import (
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/placement"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -34,19 +35,19 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if err != nil {
 		return nil, invalid(err)
 	}
-	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &pipeline.Plan{Dir: file.Dir}}
+	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &planner.Plan{Dir: file.Dir}}
 	if !request.CheckOnly {
 		spec.Out, spec.Plan.Setup = request.Out, file.Setup
 		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
 			return &rpc.SubmitResponse{Run: runID(run)}, err
 		}
 	}
-	var models []pipeline.PlannedModel
+	var models []planner.Model
 	for i := range file.Models {
 		if actor := &file.Models[i].Actor; actor.Kind == "go" {
 			actor.Kind, actor.Path = "exec", request.Binaries[actor.Path]
 		}
-		models = append(models, file.Models[i].Planned())
+		models = append(models, planner.ModelOf(file.Models[i]))
 	}
 	if err := l.checkFits(ctx, models); err != nil {
 		return nil, err
@@ -111,7 +112,7 @@ func (l *leader) checkOut(spec *state.Spec, resume bool) (*state.Run, error) {
 }
 
 // checkFits refuses what could not be placed even on an empty cluster.
-func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel) error {
+func (l *leader) checkFits(ctx context.Context, models []planner.Model) error {
 	// Workers that were started with the cluster get a moment to join it.
 	waiting, cancel := context.WithTimeout(ctx, l.config.LostAfter)
 	defer cancel()
@@ -125,7 +126,7 @@ func (l *leader) checkFits(ctx context.Context, models []pipeline.PlannedModel) 
 	if !decision.Never {
 		return nil
 	}
-	wantsGPUs := slices.ContainsFunc(models, func(m pipeline.PlannedModel) bool { return m.Resources.GPUs > 0 })
+	wantsGPUs := slices.ContainsFunc(models, func(m planner.Model) bool { return m.Resources.GPUs > 0 })
 	for _, node := range readyNodes(cluster) {
 		if notes := l.workerStatus(node).Report.GpuNotes; wantsGPUs && len(node.GPUs) == 0 && len(notes) > 0 {
 			return invalidf("%s\nthe worker %s says: %s", decision.Reason, node.Address, notes[0])

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/pipeline"
 )
 
 func check(t *testing.T, err error) {
@@ -23,7 +23,7 @@ func check(t *testing.T, err error) {
 
 // runAt returns a run that remembers the metrics of its steps from first on. Each line says who wrote it.
 func runAt(out string, first, step int64, writer string) *state.Run {
-	run := &state.Run{ID: "r1", Step: step, Spec: &state.Spec{Key: "KEY", Out: out, Plan: &pipeline.Plan{}}}
+	run := &state.Run{ID: "r1", Step: step, Spec: &state.Spec{Key: "KEY", Out: out, Plan: &planner.Plan{}}}
 	for s := first; s <= step; s++ {
 		run.Metrics = append(run.Metrics, json.RawMessage(fmt.Sprintf(`{"step":%d,"by":%q}`, s, writer)))
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // The kinds of promise.
@@ -70,7 +70,7 @@ func (w *world) checkCommit(before, run *state.Run) {
 		w.violate(adoption, "the run went back from step %d to %d", before.Step, run.Step)
 	}
 	// A trainer that is in a channel with a replica shares its fate.
-	if run.Attempt > before.Attempt && w.severity == replicaDeaths && !slices.ContainsFunc(w.plan.Models, func(m pipeline.PlannedModel) bool { return m.OwnChannel }) {
+	if run.Attempt > before.Attempt && w.severity == replicaDeaths && !slices.ContainsFunc(w.plan.Models, func(m planner.Model) bool { return m.OwnChannel }) {
 		w.violate(adoption, "the death of a replica has cost a rollback")
 	}
 	if run.Step > before.Step && run.ID == before.ID {

@@ -4,17 +4,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/worker/ledger"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // process is one rank. It runs calls in the order that they came.
 type process struct {
 	*hostedRun
 	actor *ledger.Actor
-	model *pipeline.PlannedModel
+	model *planner.Model
 
 	ready, stopping, hung bool
 	// cause is set once it is dead.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -17,7 +18,7 @@ var tokens = batching.Type{Kind: batching.Ragged, DType: batching.I64}
 
 // scenario is a pipeline and the cluster that it runs on.
 type scenario struct {
-	plan          *pipeline.Plan
+	plan          *planner.Plan
 	workers, gpus int
 	// keptOneIn is how rarely the stage that expands keeps a row, or 0 if there is none.
 	keptOneIn uint64
@@ -92,9 +93,9 @@ func (d *draft) evaluate(trainer string) {
 	d.file.Flow = flow
 }
 
-func (d *draft) compile() *pipeline.Plan {
-	plan, err := d.file.Compile(pipeline.Facts{Actors: maps.Clone(d.actors), Inspect: func(pipeline.PlannedModel) (pipeline.Inspection, error) {
-		return pipeline.Inspection{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
+func (d *draft) compile() *planner.Plan {
+	plan, err := planner.Compile(&d.file, planner.Facts{Actors: maps.Clone(d.actors), Inspect: func(planner.Model) (planner.Inspection, error) {
+		return planner.Inspection{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
 	}})
 	if err != nil {
 		panic(err)
@@ -170,7 +171,7 @@ func drawScenario(seed uint64) *scenario {
 
 	s.plan = d.compile()
 	if colocate != "" {
-		widest := slices.MaxFunc(s.plan.Models, func(a, b pipeline.PlannedModel) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
+		widest := slices.MaxFunc(s.plan.Models, func(a, b planner.Model) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
 		s.gpus = (widest.Replicas*widest.Ranks+s.workers-1)/s.workers + d.from(0, 2)
 		s.gpus += s.gpus % 2 * min(s.gpus-1, 1) // a replica that fits on one node must be on one
 	}

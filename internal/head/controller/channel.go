@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // channel is the way by which a trainer sends its weights to one model itself.
@@ -22,7 +22,7 @@ type channel struct {
 
 // sync is one use of a channel.
 type sync struct {
-	model *pipeline.PlannedModel
+	model *planner.Model
 	// members are the trainer and then the replicas that take part.
 	members []*group
 	version int64
@@ -30,10 +30,10 @@ type sync struct {
 	serial int64
 }
 
-func syncStage(model *pipeline.PlannedModel) string { return "sync " + model.Name }
+func syncStage(model *planner.Model) string { return "sync " + model.Name }
 
 // planSync returns a sync with those of the model's replicas that match.
-func (c *Controller) planSync(model *pipeline.PlannedModel, version, serial int64, takesPart func(*group) bool) sync {
+func (c *Controller) planSync(model *planner.Model, version, serial int64, takesPart func(*group) bool) sync {
 	s := sync{model: model, version: version, serial: serial, members: []*group{c.byModel[model.WeightsFrom][0]}}
 	for _, g := range c.byModel[model.Name] {
 		if takesPart(g) {
@@ -70,7 +70,7 @@ func (ch *channel) portName(s sync) string {
 }
 
 // syncByChannel has the trainer and all of the model's live replicas run their hooks together.
-func (c *Controller) syncByChannel(model *pipeline.PlannedModel, version int64) {
+func (c *Controller) syncByChannel(model *planner.Model, version int64) {
 	s := c.planSync(model, version, int64(c.unique()), (*group).expected)
 	if c.trainer(model.WeightsFrom).version != version || len(s.members) == 1 || slices.ContainsFunc(s.members, func(g *group) bool { return g.phase != ready }) {
 		return
@@ -86,7 +86,7 @@ func (c *Controller) syncByChannel(model *pipeline.PlannedModel, version int64) 
 }
 
 // resumeSync deals with a sync that an adopted group is in. It reports false if that can never finish.
-func (c *Controller) resumeSync(g *group, model *pipeline.PlannedModel) bool {
+func (c *Controller) resumeSync(g *group, model *planner.Model) bool {
 	held := g.lastHeld
 	accepted := func(member *group) bool {
 		for key, by := range c.heldCalls {

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/timeline"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // World is all that a controller can do. No method may call back into it.
@@ -45,7 +45,7 @@ type Controller struct {
 	now, wake time.Time
 	cluster   *state.State
 	run       *state.Run
-	plan      *pipeline.Plan
+	plan      *planner.Plan
 	lastID    uint64
 	// longest is the slowest answer so far to each kind of job, which tells the watchdog what is usual.
 	longest map[string]time.Duration

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // draw is the prompts of one step.
@@ -19,7 +19,7 @@ type draw struct {
 }
 
 // drawPrompts returns up to count prompts that follow a cursor. They depend on nothing else, so any leader draws the same.
-func drawPrompts(plan *pipeline.Plan, cursor, count int64) draw {
+func drawPrompts(plan *planner.Plan, cursor, count int64) draw {
 	data := plan.Data
 	d := draw{cursor: cursor + count}
 	if data.Limit > 0 {
@@ -36,7 +36,7 @@ func drawPrompts(plan *pipeline.Plan, cursor, count int64) draw {
 }
 
 // drawHeldOut returns the prompts of every evaluation. Their epoch is one that training never has.
-func drawHeldOut(plan *pipeline.Plan) (d draw) {
+func drawHeldOut(plan *planner.Plan) (d draw) {
 	data := plan.Evaluation.Data
 	for record := range data.PromptsPerStep {
 		if data.Shuffle {

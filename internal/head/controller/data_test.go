@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/planner"
 )
 
 func TestShuffleIsAPermutation(t *testing.T) {
@@ -25,7 +25,7 @@ func TestShuffleIsAPermutation(t *testing.T) {
 func TestEachEpochHasAnOrderOfItsOwnWhateverTheStepSize(t *testing.T) {
 	const records = 60
 	drawn := func(perStep int64, seed uint64) (order []int64) {
-		plan := &pipeline.Plan{Seed: seed, Flow: pipeline.Flow{Data: pipeline.PlannedData{Records: records, PromptsPerStep: perStep, Shuffle: true}}}
+		plan := &planner.Plan{Seed: seed, Flow: planner.Flow{Data: planner.Data{Records: records, PromptsPerStep: perStep, Shuffle: true}}}
 		for cursor := int64(0); cursor < 2*records; {
 			d := drawPrompts(plan, cursor, perStep)
 			order, cursor = append(order, d.records...), d.cursor

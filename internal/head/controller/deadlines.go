@@ -7,6 +7,7 @@ import (
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/pipeline"
@@ -106,7 +107,7 @@ func (c *Controller) giveUp(t *task, hung bool) {
 		}
 	case pipeline.UseDefaults:
 		defaults := cell{part: &part{stage: st, defaults: true, taint: seed.Mix(t.rows, seed.Text(st.Name))}}
-		if until, err := pipeline.Constant(st.Defaults[st.Until], batching.Type{}); err == nil {
+		if until, err := planner.Constant(st.Defaults[st.Until], batching.Type{}); err == nil {
 			flag, _ := batching.AsScalars[float64](until)
 			defaults.ended = len(flag) > 0 && flag[0] != 0
 		}

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // restartBackoff paces a group that keeps failing. Its first restart is immediate.
@@ -30,7 +30,7 @@ const (
 // group is one generation of a [state.Group]. Its ranks are numbered across its replicas.
 type group struct {
 	index      int
-	model      *pipeline.PlannedModel
+	model      *planner.Model
 	replica    int
 	generation int64
 	slots      []state.Slot
@@ -201,7 +201,7 @@ func (c *Controller) identity(g *group, rank, neighbours int) *wire.Identity {
 }
 
 // Identity returns what a model's first rank is told of itself, before it has a place.
-func Identity(model *pipeline.PlannedModel) *wire.Identity {
+func Identity(model *planner.Model) *wire.Identity {
 	return &wire.Identity{
 		Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains,
 		Replicas: int32(model.Replicas), RanksPerReplica: int32(model.Ranks), WorldSize: 1, Threads: 1,
@@ -209,7 +209,7 @@ func Identity(model *pipeline.PlannedModel) *wire.Identity {
 }
 
 // Program returns what a worker runs for a model.
-func Program(model *pipeline.PlannedModel, workspace *rpc.Workspace) *rpc.Program {
+func Program(model *planner.Model, workspace *rpc.Workspace) *rpc.Program {
 	return &rpc.Program{Kind: model.Kind, Path: model.Path, Python: model.Python, Env: model.Env, Workspace: workspace}
 }
 

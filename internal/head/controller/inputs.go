@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // input joins the columns that a stage reads, for some of its rows.
@@ -31,7 +31,7 @@ func (in *input) join(positions []int) (*batching.View, error) {
 	rows := in.set.rowsAt(positions)
 	view, err := batching.NewView(batching.Segment{}, rows, nil)
 	for _, edge := range in.Inputs {
-		if len(positions) == 0 || edge.Turns == pipeline.FirstTurn && in.iteration > 0 || edge.Turns == pipeline.LaterTurns && in.iteration == 0 {
+		if len(positions) == 0 || edge.Turns == planner.FirstTurn && in.iteration > 0 || edge.Turns == planner.LaterTurns && in.iteration == 0 {
 			continue
 		}
 		var column *batching.View
@@ -45,18 +45,18 @@ func (in *input) join(positions []int) (*batching.View, error) {
 	return view, err
 }
 
-func (in *input) find(edge pipeline.Edge, position int) cell {
+func (in *input) find(edge planner.Edge, position int) cell {
 	switch l := in.loop; {
 	case l == nil || edge.From < l.First:
 		return in.set.find(edge.From, position)
-	case edge.Turns == pipeline.LaterTurns:
+	case edge.Turns == planner.LaterTurns:
 		return l.stage(edge.From, in.iteration-1).at(position)
 	default:
 		return l.stage(edge.From, in.iteration).at(position)
 	}
 }
 
-func (in *input) sources(edge pipeline.Edge, positions []int) (sources []*source) {
+func (in *input) sources(edge planner.Edge, positions []int) (sources []*source) {
 	byPart := make(map[*part]*source)
 	var last *source
 	for _, position := range positions {
@@ -72,10 +72,10 @@ func (in *input) sources(edge pipeline.Edge, positions []int) (sources []*source
 	return sources
 }
 
-func (in *input) column(edge pipeline.Edge, positions []int, rows batching.Rows) (*batching.View, error) {
+func (in *input) column(edge planner.Edge, positions []int, rows batching.Rows) (*batching.View, error) {
 	sources := in.sources(edge, positions)
 	producer := sources[0].stage
-	if producer.Versioned && edge.Stored == pipeline.WeightVersionColumn {
+	if producer.Versioned && edge.Stored == planner.WeightVersionColumn {
 		return in.constant(edge.Stored, batching.FromScalars([]int64{producer.weights.GetStep()}), rows)
 	}
 	// A default takes the type of the answers beside it, which may be known only at run time.
@@ -100,7 +100,7 @@ func (in *input) column(edge pipeline.Edge, positions []int, rows batching.Rows)
 func (in *input) read(from *source, name string, typ batching.Type) (*batching.View, error) {
 	rows := in.set.rowsAt(from.positions)
 	if from.defaults {
-		value, err := pipeline.Constant(from.stage.Defaults[name], typ)
+		value, err := planner.Constant(from.stage.Defaults[name], typ)
 		if err != nil {
 			return nil, fmt.Errorf("its default %w", err)
 		}

@@ -3,13 +3,14 @@ package controller
 import (
 	"slices"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/metricsreduce"
 	"github.com/callboard/callboard/pipeline"
 )
 
 // loop takes each row of a set through turns, at the row's own pace.
 type loop struct {
-	*pipeline.Loop
+	*planner.Loop
 	set *rowSet
 	// stages has one for each planned stage of each turn that some row has reached, turn by turn.
 	stages []*stage
@@ -23,7 +24,7 @@ type loop struct {
 	done  bool
 }
 
-func newLoop(set *rowSet, planned *pipeline.Loop) *loop {
+func newLoop(set *rowSet, planned *planner.Loop) *loop {
 	l := &loop{Loop: planned, set: set, turnOf: make([]int, set.Len())}
 	mayDrop := false
 	for i := l.First; i <= l.Last; i++ {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/summary"
 	"github.com/callboard/callboard/metricsreduce"
 	"github.com/callboard/callboard/pipeline"
@@ -34,7 +35,7 @@ func (c *Controller) addMetrics(values map[string]float64, p *pass) error {
 	}
 	p.reportDraws(&merged)
 	for name, value := range merged.Values() {
-		values[p.prefix+strings.TrimPrefix(name, pipeline.ReportModel+"/")] = value
+		values[p.prefix+strings.TrimPrefix(name, planner.ReportModel+"/")] = value
 	}
 	return nil
 }
@@ -58,13 +59,13 @@ func (c *Controller) reduceMetrics(st *stage) (*metricsreduce.Set, error) {
 
 // reportMisses counts even where nothing was missed, so that every step has the same keys.
 func (st *stage) reportMisses(metrics *metricsreduce.Set) {
-	name := strings.TrimPrefix(st.Name, pipeline.EvaluationPrefix)
+	name := strings.TrimPrefix(st.Name, planner.EvaluationPrefix)
 	switch st.OnDeadline {
 	case pipeline.DropGroup:
 		metrics.Sum(name+"/dropped_groups", float64(len(st.dropped)))
 	case pipeline.UseDefaults:
 		for stored, column := range st.Summarized {
-			value, _ := pipeline.Constant(st.Defaults[stored], st.outputType(stored)) // Compile has checked it
+			value, _ := planner.Constant(st.Defaults[stored], st.outputType(stored)) // Compile has checked it
 			for range st.misses.rows {
 				summary.Add(metrics, column, value)
 			}
@@ -90,7 +91,7 @@ func (p *pass) reportDraws(metrics *metricsreduce.Set) {
 	if p.kept != nil {
 		metrics.Sum("data/refills", float64(len(p.draws)-1))
 	}
-	if slices.ContainsFunc(p.Stages, func(st pipeline.PlannedStage) bool { return st.Method.Expands || st.OnDeadline == pipeline.DropGroup }) {
+	if slices.ContainsFunc(p.Stages, func(st planner.Stage) bool { return st.Method.Expands || st.OnDeadline == pipeline.DropGroup }) {
 		metrics.Sum("data/dropped_prompts", float64(prompts-p.groupsLeft()))
 	}
 }

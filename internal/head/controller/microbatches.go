@@ -78,7 +78,7 @@ func (st *stage) deal() error {
 	if err != nil || len(positions) == 0 {
 		return err
 	}
-	parts := st.pass.plan.Parts(st.PlannedStage)
+	parts := st.pass.plan.Parts(st.Stage)
 	if st.Queued {
 		parts = 1
 	}

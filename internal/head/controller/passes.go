@@ -5,13 +5,13 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/planner"
 )
 
 // pass takes prompts through a flow: a step's own, or those of one evaluation.
 type pass struct {
-	*pipeline.Flow
-	plan *pipeline.Plan
+	*planner.Flow
+	plan *planner.Plan
 	step int64
 	// An evaluation uses the weights after step version, and its metrics start with prefix.
 	evaluating bool
@@ -30,7 +30,7 @@ type pass struct {
 	changed, done bool
 }
 
-func newPass(plan *pipeline.Plan, step, cursor int64) *pass {
+func newPass(plan *planner.Plan, step, cursor int64) *pass {
 	p := &pass{Flow: &plan.Flow, plan: plan, step: step, drawn: plan.Refiller() == 0}
 	if !p.drawn {
 		p.kept = &rowSet{pass: p, maker: plan.Refiller()}
@@ -39,7 +39,7 @@ func newPass(plan *pipeline.Plan, step, cursor int64) *pass {
 	return p
 }
 
-func newEvaluation(plan *pipeline.Plan, step, version int64, prefix string) *pass {
+func newEvaluation(plan *planner.Plan, step, version int64, prefix string) *pass {
 	p := &pass{Flow: &plan.Evaluation.Flow, plan: plan, step: step, evaluating: true, version: version, prefix: prefix, drawn: true}
 	p.beginRound(drawHeldOut(plan))
 	return p
@@ -120,7 +120,7 @@ func (p *pass) finished(index int) bool {
 }
 
 // needs reports whether a stage on a model that matches is still to finish.
-func (p *pass) needs(matches func(*pipeline.PlannedModel) bool) bool {
+func (p *pass) needs(matches func(*planner.Model) bool) bool {
 	for i := range p.Stages {
 		if !p.done && matches(p.plan.Model(p.Stages[i].Model)) && !p.finished(i) {
 			return true

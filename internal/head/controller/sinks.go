@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 const sinkDeadline = 10 * time.Minute
@@ -22,7 +22,7 @@ type sink struct {
 
 // feedSink tells the sink of the newest committed step, whenever it is free. It reports whether the sink has had the last.
 func (c *Controller) feedSink(last bool) (drained bool) {
-	groups := c.byModel[pipeline.SinkModel]
+	groups := c.byModel[planner.SinkModel]
 	if len(groups) == 0 || c.sink.closed {
 		return true
 	}
@@ -38,7 +38,7 @@ func (c *Controller) feedSink(last bool) (drained bool) {
 			c.note(state.EventWarning, state.Cause{Message: trouble})
 		}
 	}}
-	c.addCall(j, g, keyFor(g, step, pipeline.SinkModel, c.unique()), func(int) *rpc.Call {
+	c.addCall(j, g, keyFor(g, step, planner.SinkModel, c.unique()), func(int) *rpc.Call {
 		return &rpc.Call{KeepUntil: step + c.plan.MaxStaleness + 3, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
 	})
 	j.killed = func(*wire.Failure) bool { // which must not cost the run a retry

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
@@ -15,9 +16,9 @@ import (
 // stage is a planned stage at work on one set of rows, in one round or turn. It
 // cuts the rows into tasks as their inputs come to exist, and keeps what became of each.
 type stage struct {
-	*pipeline.PlannedStage
+	*planner.Stage
 	index     int
-	model     *pipeline.PlannedModel
+	model     *planner.Model
 	pass      *pass
 	set       *rowSet
 	loop      *loop
@@ -42,13 +43,13 @@ type stage struct {
 func newStage(set *rowSet, index int, in *loop, iteration int) *stage {
 	planned := &set.pass.Stages[index]
 	return &stage{
-		PlannedStage: planned, index: index, model: set.pass.plan.Model(planned.Model), pass: set.pass, set: set, loop: in, iteration: iteration,
+		Stage: planned, index: index, model: set.pass.plan.Model(planned.Model), pass: set.pass, set: set, loop: in, iteration: iteration,
 		outcomes: newOutcomes(set.Rows, planned.OnDeadline == pipeline.DropGroup),
 	}
 }
 
 func newReadStage(p *pass, d draw, round int) *stage {
-	st := &stage{PlannedStage: &p.Stages[0], model: p.plan.Model(p.Stages[0].Model), pass: p, iteration: round}
+	st := &stage{Stage: &p.Stages[0], model: p.plan.Model(p.Stages[0].Model), pass: p, iteration: round}
 	values, _ := json.Marshal([]any{d.records}) // cannot fail for numbers
 	st.add(&task{stage: st, shards: []*shard{{positions: positionsUpTo(len(d.records))}}, values: values, digest: seed.Mix(st.salt(), uint64(d.cursor))})
 	return st

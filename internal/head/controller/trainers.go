@@ -9,14 +9,14 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // trainer follows a training model's state. All that reads one version of it is done before the next update.
 type trainer struct {
-	model *pipeline.PlannedModel
+	model *planner.Model
 	// version is the last step whose update this epoch has seen finish, and furthest the last that may have begun.
 	version, furthest int64
 	// publishes means that other models take its weights through the store.
@@ -28,10 +28,10 @@ type trainer struct {
 	sha256  string
 }
 
-func newTrainer(plan *pipeline.Plan, model *pipeline.PlannedModel, step int64) *trainer {
+func newTrainer(plan *planner.Plan, model *planner.Model, step int64) *trainer {
 	return &trainer{
 		model: model, version: step, furthest: step, published: map[int64]*publication{}, channels: map[string]*channel{},
-		publishes: slices.ContainsFunc(plan.Models, func(m pipeline.PlannedModel) bool { return m.WeightsFrom == model.Name && !m.OwnChannel }),
+		publishes: slices.ContainsFunc(plan.Models, func(m planner.Model) bool { return m.WeightsFrom == model.Name && !m.OwnChannel }),
 	}
 }
 
@@ -77,11 +77,11 @@ func (c *Controller) stateAllows(st *stage) bool {
 // neededBy reports whether a pass other than the next step's own has work left that needs the trainer's state as it is.
 func (t *trainer) neededBy(p *pass) bool {
 	if p.evaluating {
-		return p.version == t.version && p.needs(func(m *pipeline.PlannedModel) bool {
+		return p.version == t.version && p.needs(func(m *planner.Model) bool {
 			return m.Name == t.model.Name || m.OwnChannel && m.WeightsFrom == t.model.Name
 		})
 	}
-	return p.step == t.version && p.needs(func(m *pipeline.PlannedModel) bool { return m.Name == t.model.Name })
+	return p.step == t.version && p.needs(func(m *planner.Model) bool { return m.Name == t.model.Name })
 }
 
 // readState runs a hook on all of a trainer's ranks, at one version of its state, if it can run now.

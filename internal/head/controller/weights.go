@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // publication is one version of a trainer's weights in the stores.
@@ -37,12 +37,12 @@ func (c *Controller) versionFor(trainer string, step int64) int64 {
 // lastUse returns the last step that samples from a version.
 func (c *Controller) lastUse(version int64) int64 { return version + 1 + c.plan.MaxStaleness }
 
-func (c *Controller) weightVersion(model *pipeline.PlannedModel, version int64) *rpc.WeightVersion {
+func (c *Controller) weightVersion(model *planner.Model, version int64) *rpc.WeightVersion {
 	return &rpc.WeightVersion{Model: model.WeightsFrom, Attempt: c.run.Attempt, Step: version}
 }
 
 // weightsFor returns the weights that a model needs for a pass, or nil if it keeps its own. An evaluation's are never stale.
-func (c *Controller) weightsFor(model *pipeline.PlannedModel, p *pass) *rpc.WeightVersion {
+func (c *Controller) weightsFor(model *planner.Model, p *pass) *rpc.WeightVersion {
 	switch {
 	case model.WeightsFrom == "":
 		return nil
@@ -114,7 +114,7 @@ func (c *Controller) hasWeights(g *group, want *rpc.WeightVersion) bool {
 	return false
 }
 
-func importStage(model *pipeline.PlannedModel) string { return "import " + model.Name }
+func importStage(model *planner.Model) string { return "import " + model.Name }
 
 func (c *Controller) importWeights(g *group, want *rpc.WeightVersion) {
 	p := c.trainer(want.Model).published[want.Step]

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/scheduler"
 )
 
@@ -42,7 +42,7 @@ func needsPlace(run *state.Run) bool {
 }
 
 // Preview returns what the scheduler would decide for a new run with these models.
-func Preview(cluster *state.State, models []pipeline.PlannedModel, priority int) scheduler.Decision {
+func Preview(cluster *state.State, models []planner.Model, priority int) scheduler.Decision {
 	_, requests := liveRequests(cluster)
 	decisions := scheduler.Schedule(readyNodes(cluster), append(requests, request("this run", priority, models)))
 	return decisions[len(decisions)-1]
@@ -83,7 +83,7 @@ func liveRequests(cluster *state.State) (runs []*state.Run, requests []scheduler
 	return runs, requests
 }
 
-func request(run string, priority int, models []pipeline.PlannedModel) scheduler.Request {
+func request(run string, priority int, models []planner.Model) scheduler.Request {
 	r := scheduler.Request{Run: run, Priority: priority}
 	for _, model := range models {
 		need := model.Resources

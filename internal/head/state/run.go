@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/timeline"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // A run remembers this much, so that a new leader can rebuild the ends of its files.
@@ -60,8 +60,8 @@ type Run struct {
 // Spec is what was submitted. It never changes.
 type Spec struct {
 	// Key makes a repeated submission start one run.
-	Key  string         `json:"key"`
-	Plan *pipeline.Plan `json:"plan"`
+	Key  string        `json:"key"`
+	Plan *planner.Plan `json:"plan"`
 	// Out is the run folder, and Config its config.yaml. A driver's actors have neither.
 	Out    string `json:"out,omitempty"`
 	Config string `json:"config,omitempty"`

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -19,9 +20,9 @@ const (
 )
 
 func submission() Command {
-	return Command{Submit: &Submit{Spec: &Spec{Key: "key", Out: "/out", Plan: &pipeline.Plan{
-		Steps: 100, Flow: pipeline.Flow{Stages: []pipeline.PlannedStage{{Name: "data"}}}, Checkpoint: pipeline.Checkpoint{Keep: 2}, Retries: pipeline.Retries{Infrastructure: 2, User: 1},
-		Models: []pipeline.PlannedModel{{Name: "trainer", Replicas: 1, Ranks: 1, Trains: true, Collective: true}, {Name: "reward", Replicas: 1, Ranks: 1}},
+	return Command{Submit: &Submit{Spec: &Spec{Key: "key", Out: "/out", Plan: &planner.Plan{
+		Steps: 100, Flow: planner.Flow{Stages: []planner.Stage{{Name: "data"}}}, Checkpoint: pipeline.Checkpoint{Keep: 2}, Retries: pipeline.Retries{Infrastructure: 2, User: 1},
+		Models: []planner.Model{{Name: "trainer", Replicas: 1, Ranks: 1, Trains: true, Collective: true}, {Name: "reward", Replicas: 1, Ranks: 1}},
 	}}}}
 }
 

@@ -1,4 +1,4 @@
-package pipeline
+package planner
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // A worker sums up the columns of each call. That cannot tell a row's last turn
@@ -48,7 +49,7 @@ func (c *flowCompiler) addEvaluationReport() {
 	report := &c.Stages[last]
 	report.Args = objectJSON(map[string]any{"best": c.file.Evaluation.SamplesPerPrompt > 1})
 	report.Method.Inputs = append(report.Method.Inputs, spec.Column{Name: sourceInput, Type: batching.Type{Kind: batching.String}, Optional: by == ""})
-	c.origins[last] = origin{key: "evaluation.by", Stage: Stage{Inputs: map[string]string{sourceInput: cmp.Or(by, defaultSourceColumn)}}}
+	c.origins[last] = origin{key: "evaluation.by", Stage: pipeline.Stage{Inputs: map[string]string{sourceInput: cmp.Or(by, defaultSourceColumn)}}}
 }
 
 // chooseSummaries leaves to each call the columns that no report has.
@@ -93,12 +94,12 @@ func (c *flowCompiler) addSamples() {
 
 func (c *compiler) addSink() {
 	if c.file.Report.WandB != nil {
-		c.plan.Models = append(c.plan.Models, c.file.Sink(c.Out))
+		c.plan.Models = append(c.plan.Models, Sink(c.file, c.Out))
 	}
 }
 
 // Sink returns the model that passes a run's metrics on to Weights & Biases. The file must have report.wandb.
-func (f *File) Sink(out string) PlannedModel {
+func Sink(f *pipeline.File, out string) Model {
 	given := f.Report.WandB
 	init := map[string]any{"project": given.Project, "name": f.Name, "tags": given.Tags}
 	for key, value := range map[string]string{"entity": given.Entity, "mode": given.Mode} {
@@ -106,7 +107,7 @@ func (f *File) Sink(out string) PlannedModel {
 			init[key] = value
 		}
 	}
-	sink := builtinModel(SinkModel, "Sink", map[string]any{"out": out, "init": init, "settings": f.tree().plain()})
+	sink := builtinModel(SinkModel, "Sink", map[string]any{"out": out, "init": init, "settings": f.Values()})
 	sink.Kind, sink.Path, sink.Python = "python", "callboard._wandb", given.Python
 	return sink
 }

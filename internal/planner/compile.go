@@ -1,11 +1,15 @@
-package pipeline
+// Package planner joins a pipeline file with what its actors declare and its data
+// holds, into the plan that heads store and run. It does no I/O.
+package planner
 
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // The models that a plan adds to the file's.
@@ -37,14 +41,14 @@ type Facts struct {
 	// Actors describes each model's actor, by the model's name.
 	Actors map[string]spec.Actor
 	// Inspect runs the reader's method "inspect".
-	Inspect func(reader PlannedModel) (Inspection, error)
+	Inspect func(reader Model) (Inspection, error)
 	// Out is the run folder. RowsFile is where rows are saved, and SamplesDir where samples wait for their step's commit.
 	Out, RowsFile, SamplesDir string
 }
 
 type compiler struct {
 	Facts
-	file *File
+	file *pipeline.File
 	plan *Plan
 	errs []error
 }
@@ -53,9 +57,11 @@ func (c *compiler) errorf(key, format string, args ...any) {
 	c.errs = append(c.errs, c.file.Errorf(key, format, args...))
 }
 
+func subKey(parent string, child any) string { return fmt.Sprint(parent, ".", child) }
+
 // Compile checks the file against its actors and data, and works out the edges
-// between its stages. Its errors are like those of [Parse].
-func (f *File) Compile(facts Facts) (*Plan, error) {
+// between its stages. Its errors are like those of [pipeline.Parse].
+func Compile(f *pipeline.File, facts Facts) (*Plan, error) {
 	c := &compiler{Facts: facts, file: f, plan: &Plan{
 		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.Dir, Report: f.Report, Profile: f.Profile,
@@ -63,7 +69,7 @@ func (f *File) Compile(facts Facts) (*Plan, error) {
 	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
 	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.addSamples, step.sort, step.checkRefill, c.countPrompts}
 	if e := f.Evaluation; e != nil {
-		c.plan.Evaluation = &PlannedEvaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
+		c.plan.Evaluation = &Evaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
 		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)
 		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.addSamples, evaluation.sort, c.countHeldOut)
 	}
@@ -90,14 +96,14 @@ func (c *compiler) countHeldOut() {
 	if data.Shuffle = given.Prompts > 0 && int64(given.Prompts) < data.Records; data.Shuffle {
 		data.PromptsPerStep = int64(given.Prompts)
 	}
-	if rows := data.PromptsPerStep * int64(data.SamplesPerPrompt); rows > maxRowsPerStep {
-		c.errorf("evaluation.data.path", "the evaluation has %d rows, above the limit of %d; take a subset with evaluation.prompts", rows, maxRowsPerStep)
+	if rows := data.PromptsPerStep * int64(data.SamplesPerPrompt); rows > pipeline.MaxRows {
+		c.errorf("evaluation.data.path", "the evaluation has %d rows, above the limit of %d; take a subset with evaluation.prompts", rows, pipeline.MaxRows)
 	}
 }
 
-// Planned returns the model as a plan holds it, with only a name for a description.
-func (m *Model) Planned() PlannedModel {
-	return PlannedModel{
+// ModelOf returns a model as a plan holds it, with only a name for a description.
+func ModelOf(m pipeline.Model) Model {
+	return Model{
 		Name: m.Name, Kind: m.Actor.Kind, Path: m.Actor.Path, Actor: spec.Actor{Name: m.Actor.Name},
 		Config: objectJSON(m.Config), Env: m.Env, Python: m.Python, Replicas: m.Replicas, Ranks: m.Ranks,
 		Collective: m.Collective, Trains: m.Trains, WeightsFrom: m.WeightsFrom, OwnChannel: m.Sync == "channel",
@@ -105,8 +111,8 @@ func (m *Model) Planned() PlannedModel {
 	}
 }
 
-// ArgsJSON returns the stage's args as its method receives them.
-func (s Stage) ArgsJSON() []byte { return objectJSON(s.Args) }
+// ArgsOf returns a stage's args as its method receives them.
+func ArgsOf(s pipeline.Stage) []byte { return objectJSON(s.Args) }
 
 func objectJSON(object map[string]any) json.RawMessage {
 	if len(object) == 0 {
@@ -116,13 +122,13 @@ func objectJSON(object map[string]any) json.RawMessage {
 	return encoded
 }
 
-func builtinModel(name, actor string, config map[string]any) PlannedModel {
-	return PlannedModel{Name: name, Kind: "builtin", Actor: spec.Actor{Name: actor}, Config: objectJSON(config), Replicas: 1, Ranks: 1, StartTimeout: builtinDeadline}
+func builtinModel(name, actor string, config map[string]any) Model {
+	return Model{Name: name, Kind: "builtin", Actor: spec.Actor{Name: actor}, Config: objectJSON(config), Replicas: 1, Ranks: 1, StartTimeout: builtinDeadline}
 }
 
 func (c *compiler) addModels() {
 	for _, model := range c.file.Models {
-		planned := model.Planned()
+		planned := ModelOf(model)
 		planned.Actor = c.Actors[model.Name]
 		planned.Actor.Name = model.Actor.Name
 		c.plan.Models = append(c.plan.Models, planned)
@@ -148,7 +154,7 @@ func (c *compiler) addModels() {
 	}
 }
 
-func (c *compiler) requireHook(key string, model *PlannedModel, hook spec.Hook) {
+func (c *compiler) requireHook(key string, model *Model, hook spec.Hook) {
 	missing := map[spec.Hook]string{
 		spec.Checkpoints: "save and load hooks", spec.Offloads: "offload and onload hooks",
 		spec.ExportsWeights: "hook to export weights", spec.ImportsWeights: "hook to import weights",

@@ -1,4 +1,4 @@
-package pipeline
+package planner
 
 import (
 	"encoding/json"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // WeightVersionColumn says which version of the weights made a row. It is the
@@ -22,37 +23,37 @@ type Plan struct {
 	Steps    int64 `json:"steps"`
 	MaxSteps int64 `json:"max_steps,omitempty"`
 	// Models includes those that read the data and save the rows. Their names start with an underscore.
-	Models []PlannedModel `json:"models"`
+	Models []Model `json:"models"`
 	Flow
-	Evaluation    *PlannedEvaluation `json:"evaluation,omitempty"`
-	MaxStaleness  int64              `json:"max_staleness"`
-	Deterministic bool               `json:"deterministic,omitempty"`
-	Priority      int                `json:"priority,omitempty"`
-	Checkpoint    Checkpoint         `json:"checkpoint"`
-	Report        Report             `json:"report"`
-	Profile       *Profile           `json:"profile,omitempty"`
-	Retries       Retries            `json:"retries"`
-	Setup         []Command          `json:"setup,omitempty"`
-	Dir           string             `json:"dir"`
+	Evaluation    *Evaluation         `json:"evaluation,omitempty"`
+	MaxStaleness  int64               `json:"max_staleness"`
+	Deterministic bool                `json:"deterministic,omitempty"`
+	Priority      int                 `json:"priority,omitempty"`
+	Checkpoint    pipeline.Checkpoint `json:"checkpoint"`
+	Report        pipeline.Report     `json:"report"`
+	Profile       *pipeline.Profile   `json:"profile,omitempty"`
+	Retries       pipeline.Retries    `json:"retries"`
+	Setup         []pipeline.Command  `json:"setup,omitempty"`
+	Dir           string              `json:"dir"`
 }
 
 // Flow is the data and stages of a step, or of an evaluation.
 type Flow struct {
-	Data PlannedData `json:"data"`
+	Data Data `json:"data"`
 	// Stages come after all that they wait for. The first reads the data.
-	Stages []PlannedStage `json:"stages"`
-	Loops  []Loop         `json:"loops,omitempty"`
+	Stages []Stage `json:"stages"`
+	Loops  []Loop  `json:"loops,omitempty"`
 }
 
-// PlannedEvaluation is an [Evaluation] and its edges.
-type PlannedEvaluation struct {
+// Evaluation is an [pipeline.Evaluation] and its edges.
+type Evaluation struct {
 	Flow
 	EverySteps int64 `json:"every_steps"`
 	AtStart    bool  `json:"at_start,omitempty"`
 }
 
-// PlannedData says which prompts each step draws.
-type PlannedData struct {
+// Data says which prompts each step draws.
+type Data struct {
 	// Path names the files in messages.
 	Path             string `json:"path"`
 	Records          int64  `json:"records"`
@@ -80,34 +81,34 @@ func (f *Flow) LoopOf(stage int) *Loop {
 
 // Refiller returns the stage that has prompts drawn again, or 0. The stages that do not work on its rows run in every round.
 func (f *Flow) Refiller() int {
-	return max(slices.IndexFunc(f.Stages, func(s PlannedStage) bool { return s.RefillRounds > 0 }), 0)
+	return max(slices.IndexFunc(f.Stages, func(s Stage) bool { return s.RefillRounds > 0 }), 0)
 }
 
-// PlannedModel is a [Model] and the description of its actor.
-type PlannedModel struct {
-	Name            string            `json:"name"`
-	Kind            string            `json:"kind"`
-	Path            string            `json:"path,omitempty"`
-	Actor           spec.Actor        `json:"actor"`
-	Config          json.RawMessage   `json:"config,omitempty"`
-	Env             map[string]string `json:"env,omitempty"`
-	Python          string            `json:"python,omitempty"`
-	Replicas        int               `json:"replicas"`
-	Ranks           int               `json:"ranks"`
-	Collective      bool              `json:"collective,omitempty"`
-	Trains          bool              `json:"trains,omitempty"`
-	WeightsFrom     string            `json:"weights_from,omitempty"`
-	OwnChannel      bool              `json:"own_channel,omitempty"`
-	Resources       Resources         `json:"resources"`
-	On              map[string]string `json:"on,omitempty"`
-	Colocate        string            `json:"colocate,omitempty"`
-	Spread          bool              `json:"spread,omitempty"`
-	SeeGroupDevices bool              `json:"see_group_devices,omitempty"`
-	StartTimeout    time.Duration     `json:"start_timeout"`
+// Model is a [pipeline.Model] and the description of its actor.
+type Model struct {
+	Name            string             `json:"name"`
+	Kind            string             `json:"kind"`
+	Path            string             `json:"path,omitempty"`
+	Actor           spec.Actor         `json:"actor"`
+	Config          json.RawMessage    `json:"config,omitempty"`
+	Env             map[string]string  `json:"env,omitempty"`
+	Python          string             `json:"python,omitempty"`
+	Replicas        int                `json:"replicas"`
+	Ranks           int                `json:"ranks"`
+	Collective      bool               `json:"collective,omitempty"`
+	Trains          bool               `json:"trains,omitempty"`
+	WeightsFrom     string             `json:"weights_from,omitempty"`
+	OwnChannel      bool               `json:"own_channel,omitempty"`
+	Resources       pipeline.Resources `json:"resources"`
+	On              map[string]string  `json:"on,omitempty"`
+	Colocate        string             `json:"colocate,omitempty"`
+	Spread          bool               `json:"spread,omitempty"`
+	SeeGroupDevices bool               `json:"see_group_devices,omitempty"`
+	StartTimeout    time.Duration      `json:"start_timeout"`
 }
 
-// PlannedStage is a [Stage] and its edges. Stages are referred to by their place in [Plan.Stages].
-type PlannedStage struct {
+// Stage is a [pipeline.Stage] and its edges. Stages are referred to by their place in [Plan.Stages].
+type Stage struct {
 	Name   string          `json:"name"`
 	Model  string          `json:"model"`
 	Method spec.Method     `json:"method"`
@@ -131,10 +132,10 @@ type PlannedStage struct {
 	// Updated says that it runs on a training model after that step's update.
 	Updated bool `json:"updated,omitempty"`
 	// Versioned says that its output also has [WeightVersionColumn].
-	Versioned  bool           `json:"versioned,omitempty"`
-	Cast       batching.DType `json:"cast,omitempty"`
-	Deadline   time.Duration  `json:"deadline"`
-	OnDeadline DeadlinePolicy `json:"on_deadline,omitempty"`
+	Versioned  bool                    `json:"versioned,omitempty"`
+	Cast       batching.DType          `json:"cast,omitempty"`
+	Deadline   time.Duration           `json:"deadline"`
+	OnDeadline pipeline.DeadlinePolicy `json:"on_deadline,omitempty"`
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`
@@ -164,12 +165,12 @@ const (
 )
 
 // AllStages yields the stages of a step, and then those of an evaluation.
-func (p *Plan) AllStages() iter.Seq[*PlannedStage] {
+func (p *Plan) AllStages() iter.Seq[*Stage] {
 	flows := []*Flow{&p.Flow}
 	if p.Evaluation != nil {
 		flows = append(flows, &p.Evaluation.Flow)
 	}
-	return func(yield func(*PlannedStage) bool) {
+	return func(yield func(*Stage) bool) {
 		for _, flow := range flows {
 			for i := range flow.Stages {
 				if !yield(&flow.Stages[i]) {
@@ -198,8 +199,8 @@ func (p *Plan) CountSteps(step, drawn int64) {
 }
 
 // Model returns the model of that name, or nil.
-func (p *Plan) Model(name string) *PlannedModel {
-	if at := slices.IndexFunc(p.Models, func(m PlannedModel) bool { return m.Name == name }); at >= 0 {
+func (p *Plan) Model(name string) *Model {
+	if at := slices.IndexFunc(p.Models, func(m Model) bool { return m.Name == name }); at >= 0 {
 		return &p.Models[at]
 	}
 	return nil
@@ -207,11 +208,11 @@ func (p *Plan) Model(name string) *PlannedModel {
 
 // CanCheckpoint reports whether every training model can save and load its state.
 func (p *Plan) CanCheckpoint() bool {
-	return !slices.ContainsFunc(p.Models, func(m PlannedModel) bool { return m.Trains && !m.Actor.Has(spec.Checkpoints) })
+	return !slices.ContainsFunc(p.Models, func(m Model) bool { return m.Trains && !m.Actor.Has(spec.Checkpoints) })
 }
 
 // Parts returns the number of replicas among which a stage's rows are dealt.
-func (p *Plan) Parts(stage *PlannedStage) int {
+func (p *Plan) Parts(stage *Stage) int {
 	if stage.Method.Scope == spec.BatchScope && stage.Route.Kind != batching.Broadcast {
 		return 1
 	}

@@ -1,4 +1,4 @@
-package pipeline
+package planner
 
 import (
 	"cmp"
@@ -7,12 +7,13 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/pipeline"
 )
 
-func (c *flowCompiler) addLoop(key string, repeat Stage) {
+func (c *flowCompiler) addLoop(key string, repeat pipeline.Stage) {
 	loop := Loop{First: len(c.Stages), MaxTurns: repeat.MaxTurns}
 	for i, stage := range repeat.Repeat {
-		c.addCall(joinKey(key+".repeat", i), stage)
+		c.addCall(subKey(key+".repeat", i), stage)
 	}
 	if len(c.errs) > 0 {
 		return

@@ -1,4 +1,4 @@
-package pipeline
+package planner
 
 import (
 	"encoding/json"
@@ -9,6 +9,7 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // flowCompiler holds one flow's stages in the file's order, after the reader, until it sorts them.
@@ -17,8 +18,8 @@ type flowCompiler struct {
 	*Flow
 	// section is "" for a step's flow, and "evaluation." for the other.
 	section string
-	files   Files
-	listed  []Stage
+	files   pipeline.Files
+	listed  []pipeline.Stage
 	// origins has an entry for each of Stages.
 	origins []origin
 	columns columns
@@ -26,11 +27,11 @@ type flowCompiler struct {
 
 // origin is a stage as the file gives it. Those that the plan adds have none of its keys.
 type origin struct {
-	Stage
+	pipeline.Stage
 	key string
 }
 
-func (c *compiler) newFlow(flow *Flow, section string, files Files, listed []Stage) *flowCompiler {
+func (c *compiler) newFlow(flow *Flow, section string, files pipeline.Files, listed []pipeline.Stage) *flowCompiler {
 	fc := &flowCompiler{compiler: c, Flow: flow, section: section, files: files, listed: listed}
 	flow.Data.Path = strings.Join(files.Paths, ", ")
 	reader := readerModel
@@ -45,10 +46,10 @@ func (c *flowCompiler) evaluates() bool { return c.section != "" }
 
 // stageErrorf reports a mistake at one of a stage's keys.
 func (c *flowCompiler) stageErrorf(stage int, key, format string, args ...any) {
-	c.errorf(joinKey(c.origins[stage].key, key), format, args...)
+	c.errorf(subKey(c.origins[stage].key, key), format, args...)
 }
 
-func (c *flowCompiler) add(stage PlannedStage, from origin) {
+func (c *flowCompiler) add(stage Stage, from origin) {
 	if c.evaluates() {
 		stage.Name = EvaluationPrefix + stage.Name
 	}
@@ -57,12 +58,12 @@ func (c *flowCompiler) add(stage PlannedStage, from origin) {
 
 func (c *flowCompiler) addBuiltin(name, model string, method spec.Method) {
 	method.Scope = spec.BatchScope
-	c.add(PlannedStage{Name: name, Model: model, Method: method, Deadline: builtinDeadline}, origin{key: c.section + "flow"})
+	c.add(Stage{Name: name, Model: model, Method: method, Deadline: builtinDeadline}, origin{key: c.section + "flow"})
 }
 
 func (c *flowCompiler) addStages() {
 	for i, stage := range c.listed {
-		if key := joinKey(c.section+"flow", i); stage.Repeat != nil {
+		if key := subKey(c.section+"flow", i); stage.Repeat != nil {
 			c.addLoop(key, stage)
 		} else {
 			c.addCall(key, stage)
@@ -70,7 +71,7 @@ func (c *flowCompiler) addStages() {
 	}
 }
 
-func (c *flowCompiler) addCall(key string, stage Stage) {
+func (c *flowCompiler) addCall(key string, stage pipeline.Stage) {
 	modelName, methodName := stage.Target()
 	model := c.plan.Model(modelName)
 	method := model.Actor.Method(methodName)
@@ -94,9 +95,9 @@ func (c *flowCompiler) addCall(key string, stage Stage) {
 	}
 }
 
-func (c *flowCompiler) addStage(stage origin, model *PlannedModel, method spec.Method) {
-	planned := PlannedStage{
-		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: stage.ArgsJSON(), Outputs: map[string]string{},
+func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) {
+	planned := Stage{
+		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: ArgsOf(stage.Stage), Outputs: map[string]string{},
 		Route:          batching.Route{Kind: batching.RouteKind(stage.Route), WholeGroups: method.Scope == spec.GroupScope},
 		MicroBatchRows: stage.MicroBatchRows, MicroBatchTokens: stage.MicroBatchTokens, RefillRounds: stage.RefillRounds,
 		Deadline: stage.Deadline, OnDeadline: stage.OnDeadline,
@@ -165,7 +166,7 @@ func (c *flowCompiler) checkRenames(stage int, key string, renames map[string]st
 	}
 }
 
-func (c *flowCompiler) checkRoute(index int, model *PlannedModel) {
+func (c *flowCompiler) checkRoute(index int, model *Model) {
 	stage := &c.Stages[index]
 	budget := "micro_batch_rows"
 	if stage.MicroBatchRows == 0 {
@@ -183,15 +184,15 @@ func (c *flowCompiler) checkRoute(index int, model *PlannedModel) {
 	}
 }
 
-func (c *flowCompiler) planDeadline(index int, model *PlannedModel) {
+func (c *flowCompiler) planDeadline(index int, model *Model) {
 	stage, defaults := &c.Stages[index], c.origins[index].Defaults
 	switch policy := stage.OnDeadline; {
-	case policy != DropGroup && policy != UseDefaults:
+	case policy != pipeline.DropGroup && policy != pipeline.UseDefaults:
 		return
 	case model.Collective || stage.Route.Kind == batching.Broadcast:
 		c.stageErrorf(index, "on_deadline", "each call of %s reaches all replicas of %s, so no row can be given up alone; choose retry or fail", stage.Name, model.Name)
 		return
-	case policy == DropGroup:
+	case policy == pipeline.DropGroup:
 		return
 	case stage.Method.Expands:
 		c.stageErrorf(index, "on_deadline", "%s makes new rows, which no default can stand for; choose drop", stage.Name)

@@ -1,4 +1,4 @@
-package pipeline
+package planner
 
 import (
 	"cmp"
@@ -88,7 +88,7 @@ func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {
 
 func listOrDash(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }
 
-func microBatches(stage *PlannedStage) string {
+func microBatches(stage *Stage) string {
 	var bounds []string
 	if stage.MicroBatchRows > 0 {
 		bounds = append(bounds, fmt.Sprint(stage.MicroBatchRows, " rows"))
@@ -102,7 +102,7 @@ func microBatches(stage *PlannedStage) string {
 	return ", in calls of up to " + strings.Join(bounds, " and ")
 }
 
-func (p *Plan) rowsPerReplica(flow *Flow, stage *PlannedStage) string {
+func (p *Plan) rowsPerReplica(flow *Flow, stage *Stage) string {
 	parts := p.Parts(stage)
 	if stage.RowsOf != 0 {
 		return fmt.Sprintf("%d × a share of the rows from %s", parts, flow.Stages[stage.RowsOf].Name)

@@ -1,4 +1,4 @@
-package pipeline_test
+package planner_test
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -32,7 +33,7 @@ var toolbox = spec.Actor{Methods: []spec.Method{
 	{Name: "sum", Takes: spec.AnyColumns, InputsFrom: "weights", Outputs: numbers("sum")},
 }}
 
-func compile(flow string, sets ...string) (*pipeline.Plan, error) {
+func compile(flow string, sets ...string) (*planner.Plan, error) {
 	text := "version: 1\nreport: {sample_every_steps: 0}\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}, n: {actor: builtin:t}}\nflow:\n"
 	for stage := range strings.SplitSeq(flow, "; ") {
 		if !strings.HasPrefix(stage, "repeat") {
@@ -44,22 +45,22 @@ func compile(flow string, sets ...string) (*pipeline.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file.Compile(pipeline.Facts{
+	return planner.Compile(file, planner.Facts{
 		Actors: map[string]spec.Actor{"m": toolbox, "n": toolbox},
-		Inspect: func(pipeline.PlannedModel) (pipeline.Inspection, error) {
-			return pipeline.Inspection{Records: 9, Columns: numbers("x", "y")}, nil
+		Inspect: func(planner.Model) (planner.Inspection, error) {
+			return planner.Inspection{Records: 9, Columns: numbers("x", "y")}, nil
 		},
 	})
 }
 
 // edges writes each stage as NAME(columns)<stages before it>, with @ before the stage that made its rows and ' if it sees the update.
 // A column has ^ if it is read so in a loop's first turn, and + in the later ones.
-func edges(plan *pipeline.Plan) string {
+func edges(plan *planner.Plan) string {
 	var stages []string
 	for _, stage := range plan.Stages[1:] {
 		var columns, before []string
 		for _, edge := range stage.Inputs {
-			columns = append(columns, edge.Column+map[pipeline.Turns]string{pipeline.FirstTurn: "^", pipeline.LaterTurns: "+"}[edge.Turns])
+			columns = append(columns, edge.Column+map[planner.Turns]string{planner.FirstTurn: "^", planner.LaterTurns: "+"}[edge.Turns])
 		}
 		for _, index := range stage.After {
 			if index > 0 {
