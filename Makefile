@@ -15,7 +15,7 @@ test-go: $(VENV)/.installed
 	go test -race -timeout 20m ./...
 
 # Tests that need root, several GiB of memory, or minutes.
-test-slow:
+test-slow: $(TOOLS)/prometheus/.installed
 	go test -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
 
 FAULTS ?= 200
@@ -48,6 +48,12 @@ $(VENV)/.installed: python/requirements-dev.txt
 $(TOOLS)/protoc/.installed:
 	python3 -m venv $(TOOLS)/protoc
 	$(TOOLS)/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 'setuptools<80'
+	touch $@
+
+# Debian's or Ubuntu's package is only unpacked, since installing it would start a service.
+$(TOOLS)/prometheus/.installed:
+	mkdir -p $(@D)
+	cd $(@D) && apt-get download -qq prometheus $$(apt-cache show promtool >/dev/null 2>&1 && echo promtool) && for deb in *.deb; do dpkg -x $$deb . && rm $$deb; done
 	touch $@
 
 $(TOOLS)/bin/protoc-gen-go:

@@ -4,6 +4,7 @@ package headcmd
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
@@ -26,7 +27,7 @@ func Command() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand()}},
+		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand(), viewCommand()}},
 		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
 		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), pingCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
 	} {
@@ -56,14 +57,6 @@ func initCommand() *cobra.Command {
 	}
 }
 
-func tokenCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "token", Short: "Print a new cluster token", Args: cobra.NoArgs, Example: example("token > token.txt"),
-		Long: "Print a new cluster token. Whoever has it can run code on the cluster.",
-		Run:  func(*cobra.Command, []string) { fmt.Println(transport.NewToken()) },
-	}
-}
-
 func serveCommand() *cobra.Command {
 	var config head.Config
 	var access transport.Access
@@ -82,6 +75,7 @@ func serveCommand() *cobra.Command {
 	flags.StringSliceVar(&config.Peers, "peers", nil, "`ADDRS` of all of a new cluster's heads, this one included")
 	flags.StringSliceVar(&config.Join, "join", nil, "`ADDRS` of a running cluster's heads, to add this one or replace the one at its address")
 	flags.DurationVar(&config.LostAfter, "lost-after", head.DefaultLostAfter, "how long a worker may be silent")
+	httpAddress := flags.String("http", "", httpUsage)
 	for _, name := range []string{"listen", "data-dir"} {
 		_ = cmd.MarkFlagRequired(name) // fails only for an unknown flag
 	}
@@ -104,19 +98,29 @@ func serveCommand() *cobra.Command {
 			return cli.Usage(err)
 		}
 		config.Logger = logger()
-		return serve(cmd.Context(), config)
+		return serve(cmd.Context(), config, *httpAddress, access)
 	}
 	return cmd
 }
 
-func serve(ctx context.Context, config head.Config) error {
+func serve(ctx context.Context, config head.Config, httpAddress string, access transport.Access) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	// It is opened first, so that a port in use stops the head before it takes part in an election.
+	web, err := cli.ListenHTTP(httpAddress, access, config.Logger)
+	if err != nil {
+		return err
+	}
+	defer web.Close()
 	h, err := head.Start(ctx, config)
 	if err != nil {
 		return cli.Usage(err)
 	}
 	defer h.Close()
+	if web != nil {
+		serveHead(web, h, sdkOptions(access))
+		fmt.Fprintln(os.Stderr, "dashboard:", web.Link())
+	}
 	if err := h.Join(ctx); err != nil {
 		return err
 	}

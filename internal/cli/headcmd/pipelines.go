@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/embedded"
 	"github.com/callboard/callboard/internal/headclient"
@@ -112,7 +113,7 @@ func runCommand() *cobra.Command {
 Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
 		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume"),
 	}
-	sets, local := setFlag(cmd), embeddedFlags(cmd)
+	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
 	out := cmd.Flags().String("out", "", "the run's `DIR` (default: runs/NAME-TIME)")
 	resume := cmd.Flags().Bool("resume", false, "continue from the last checkpoint in --out")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -129,7 +130,7 @@ Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
 			if s.request.Out, err = filepath.Abs(*out); err != nil {
 				return err
 			}
-			return runHere(ctx, s, local, signals)
+			return runHere(ctx, s, local, web, signals)
 		})
 	}
 	return cmd
@@ -146,7 +147,12 @@ func defaultOut(name string) string {
 	}
 }
 
-func runHere(ctx context.Context, s *submission, options *embedded.Options, signals <-chan os.Signal) error {
+func runHere(ctx context.Context, s *submission, options *embedded.Options, web *localHTTP, signals <-chan os.Signal) error {
+	server, err := web.listen()
+	if err != nil {
+		return err
+	}
+	defer server.Close()
 	here, err := startEmbedded(ctx, options)
 	if err != nil {
 		return err
@@ -157,6 +163,11 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, sign
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "writing to %s\n", s.request.Out)
+	if server != nil {
+		serveHead(server, here.Head(), cluster.Options{Token: here.Token})
+		fmt.Fprintln(os.Stderr, "dashboard:", server.Link())
+		defer fmt.Fprintf(os.Stderr, "the dashboard has ended with the run; to see it again: %s view %s\n", os.Args[0], s.request.Out)
+	}
 
 	// From here on a signal ends the run in good order, and this command follows it to its end.
 	ctx, done := context.WithCancel(context.WithoutCancel(ctx))

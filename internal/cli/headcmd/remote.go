@@ -49,9 +49,14 @@ func (r *remote) call(ctx context.Context, call func(rpc.HeadClient) error) erro
 
 func (r *remote) options() (cluster.Options, error) {
 	heads, err := r.heads()
-	a := r.access
 	if err == nil {
-		_, err = a.Load(false)
+		_, err = r.access.Load(false)
 	}
-	return cluster.Options{Heads: heads, TokenFile: a.TokenFile, CAFile: a.CAFile, CertFile: a.CertFile, KeyFile: a.KeyFile}, cli.Usage(err)
+	options := sdkOptions(r.access)
+	options.Heads = heads
+	return options, cli.Usage(err)
+}
+
+func sdkOptions(a transport.Access) cluster.Options {
+	return cluster.Options{TokenFile: a.TokenFile, CAFile: a.CAFile, CertFile: a.CertFile, KeyFile: a.KeyFile}
 }

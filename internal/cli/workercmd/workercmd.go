@@ -12,6 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/httpd"
+	"github.com/callboard/callboard/internal/telemetry"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/worker"
 )
@@ -42,6 +44,7 @@ SIGINT, or a second signal, stops it at once.`,
 	flags.Var((*cli.Size)(&config.Memory), "memory", "offer this much memory (default: all)")
 	flags.Var((*cli.Size)(&config.StoreSize), "store-size", "shared memory for batches and weights (default: 30% of --memory)")
 	grace := flags.Duration("drain-timeout", 10*time.Minute, "how long to wait for a checkpoint after SIGTERM")
+	httpAddress := flags.String("http", "", "serve /metrics and pprof on `ADDR`; a bare port is on loopback")
 	for _, name := range []string{"listen", "data-dir"} {
 		_ = cmd.MarkFlagRequired(name) // fails only for an unknown flag
 	}
@@ -56,12 +59,17 @@ SIGINT, or a second signal, stops it at once.`,
 			return cli.Usage(err)
 		}
 		config.Logger = logger()
-		return serve(config, *grace)
+		web, err := cli.ListenHTTP(*httpAddress, access, config.Logger)
+		if err != nil {
+			return err
+		}
+		defer web.Close()
+		return serve(config, web, *grace)
 	}
 	return cmd
 }
 
-func serve(config worker.Config, grace time.Duration) error {
+func serve(config worker.Config, web *httpd.Server, grace time.Duration) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	w, err := worker.Start(config)
@@ -69,6 +77,10 @@ func serve(config worker.Config, grace time.Duration) error {
 		return cli.Usage(err)
 	}
 	defer w.Close()
+	if web != nil {
+		web.Serve(telemetry.Handler(w.Measure), nil)
+		config.Logger.Info("serving metrics", zap.String("url", web.URL()+"metrics"))
+	}
 	select {
 	case err := <-w.Failed():
 		return err

@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/callboard/callboard/internal/httpd"
+	"github.com/callboard/callboard/internal/transport"
+)
+
+// ReadOnlyToken returns the token for a cluster's HTTP ports. It follows from the
+// cluster token. A process that has only certificates of its own derives it from its key.
+func ReadOnlyToken(access transport.Access) (string, error) {
+	holder := transport.Access{TokenFile: access.TokenFile}
+	if token, err := holder.Secret(); err == nil && token == "" && access.KeyFile != "" {
+		holder = access
+	}
+	if _, err := holder.Load(true); err != nil {
+		return "", Usage(err)
+	}
+	secret, err := holder.Secret()
+	if strings.HasPrefix(secret, httpd.TokenPrefix) {
+		return "", Usagef("that is a read-only token already; give the cluster's own")
+	}
+	return httpd.ReadOnlyToken(secret), Usage(err)
+}
+
+// ListenHTTP opens the port that --http names on a head or worker. It returns nil without an address.
+func ListenHTTP(address string, access transport.Access, log *zap.Logger) (*httpd.Server, error) {
+	if address == "" {
+		return nil, nil
+	}
+	token, err := ReadOnlyToken(access)
+	if err != nil {
+		return nil, err
+	}
+	server, err := httpd.Listen(address, token)
+	if err != nil {
+		return nil, Usage(fmt.Errorf("--http: %w", err))
+	}
+	if server.Public() {
+		log.Warn(PlainHTTP)
+	}
+	return server, nil
+}
+
+// PlainHTTP is the warning for an HTTP port that is not on loopback.
+const PlainHTTP = "--http is open to other machines and is not encrypted; outside a network that you trust, use an SSH tunnel or a TLS proxy"

@@ -1,0 +1,116 @@
+package dashboard
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"sync"
+	"time"
+)
+
+// forgetAfter frees the memory of a run that nobody looks at any more.
+const forgetAfter = 10 * time.Minute
+
+// folder is what has been read of one run folder.
+type folder struct {
+	out    string
+	expiry *time.Timer
+
+	mu      sync.Mutex
+	metrics tail[table, *table]
+	timings tail[timings, *timings]
+	events  tail[events, *events]
+	samples tail[sampleIndex, *sampleIndex]
+}
+
+type folders struct {
+	mu    sync.Mutex
+	byOut map[string]*folder
+}
+
+func (c *folders) get(out string) *folder {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f := c.byOut[out]; f != nil {
+		f.expiry.Reset(forgetAfter)
+		return f
+	}
+	if c.byOut == nil {
+		c.byOut = map[string]*folder{}
+	}
+	c.byOut[out] = &folder{out: out, expiry: time.AfterFunc(forgetAfter, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.byOut, out)
+	})}
+	return c.byOut[out]
+}
+
+// overview is all that a run's pages share.
+type overview struct {
+	listedRun
+	// Keys are those that have a series.
+	Keys   []string `json:"keys"`
+	Plan   *plan    `json:"plan"`
+	Timing *timing  `json:"timing"`
+	// Notable are the last events that are not routine, and Checkpoint the last of that kind.
+	Notable    []event        `json:"notable"`
+	Checkpoint *event         `json:"checkpoint"`
+	Counts     map[string]int `json:"counts"`
+	// FailedAt are the steps of the failures, for the charts to mark.
+	FailedAt []int64 `json:"failed_at"`
+	// Problems say what could not be read.
+	Problems []string `json:"problems"`
+}
+
+// plan is the part of a pipeline.Plan that is shown. The rest has the models' environments, and so their secrets.
+type plan struct {
+	flow
+	Evaluation *flow `json:"evaluation"`
+	Models     []struct {
+		Name        string `json:"name"`
+		Replicas    int    `json:"replicas"`
+		Ranks       int    `json:"ranks"`
+		Trains      bool   `json:"trains"`
+		WeightsFrom string `json:"weights_from"`
+	} `json:"models"`
+}
+
+type flow struct {
+	Stages []struct {
+		Name  string `json:"name"`
+		Model string `json:"model"`
+		After []int  `json:"after"`
+	} `json:"stages"`
+	Loops []struct {
+		First    int `json:"first"`
+		Last     int `json:"last"`
+		MaxTurns int `json:"max_turns"`
+	} `json:"loops"`
+}
+
+func (f *folder) overview(run Run, _ url.Values) (any, error) {
+	const shownEvents = 6
+	o := overview{listedRun: describe(run), Problems: []string{}}
+	_, unseen := os.Stat(f.out)
+	problems := []error{unseen, f.metrics.update(f.out, metricsFile), f.timings.update(f.out, timingsFile), f.events.update(f.out, eventsFile)}
+	if err := readJSON(f.out, planFile, &o.Plan); !errors.Is(err, fs.ErrNotExist) {
+		problems = append(problems, err)
+	}
+	for _, problem := range append(problems, f.metrics.skipped, f.timings.skipped, f.events.skipped) {
+		if problem != nil {
+			o.Problems = append(o.Problems, problem.Error())
+		}
+	}
+	o.Keys = slices.AppendSeq(slices.AppendSeq([]string{}, maps.Keys(f.metrics.digest.columns)), maps.Keys(f.timings.digest.columns))
+	slices.Sort(o.Keys)
+	o.Timing = f.timings.digest.summary(slices.Contains([]string{"waiting", "running", "stopping"}, o.State))
+	e := &f.events.digest
+	o.Notable, o.Checkpoint, o.Counts, o.FailedAt = slices.Clone(last(e.notable, shownEvents)), e.checkpoint, maps.Clone(e.counts), e.failedAt()
+	return o, nil
+}
+
+func last[T any](all []T, n int) []T { return all[max(len(all)-n, 0):] }

@@ -1,0 +1,105 @@
+// Builds elements. Strings become text nodes and never markup, and the page's policy forbids any other way.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name === "style") {
+      for (const [property, setting] of Object.entries(value)) element.style.setProperty(property, setting);
+    } else if (name.startsWith("on")) {
+      element.addEventListener(name.slice(2), value);
+    } else if (value !== false && value != null) {
+      element.setAttribute(name, value === true ? "" : value);
+    }
+  }
+  for (const child of nodes(children)) element.append(child);
+  return element;
+}
+
+const nodes = (children) => [children].flat(Infinity).filter((child) => child != null && child !== false);
+
+// h("div.card.wide", {title: "..."}, children...) makes an element. The attributes may be left out.
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  return fill(element, children[0]?.constructor === Object ? children.shift() : null, children);
+}
+
+export const svg = (tag, attributes, ...children) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const shown = new WeakMap();
+
+// show redraws a node if its data has changed, unless the user is clicking in it or has selected text there.
+export function show(node, data, render) {
+  const text = JSON.stringify(data);
+  const selection = getSelection();
+  if (shown.get(node) === text || node.matches(":active") || (!selection.isCollapsed && node.contains(selection.anchorNode))) return false;
+  shown.set(node, text);
+  node.replaceChildren(...nodes(render(data)));
+  return true;
+}
+
+export const empty = (...words) => h("p.empty", words);
+
+export const card = (title, ...children) => h("section.card", h("h2", title), children);
+
+// A column whose heading starts with # holds numbers.
+export function table(headings, rows) {
+  const cell = (tag, content, column) => h(headings[column].startsWith("#") ? `${tag}.number` : tag, content);
+  return h("div.scroll", h("table",
+    h("thead", h("tr", headings.map((heading, column) => cell("th", heading.replace(/^#/, ""), column)))),
+    h("tbody", rows.map((row) => h("tr", row.map((content, column) => cell("td", content, column)))))));
+}
+
+export const bar = (share, color) => h("span.bar", h("span", { style: { width: `${Math.min(share || 0, 1) * 100}%`, background: color ?? "var(--accent)" } }));
+
+export const swatch = (color) => h("span.swatch", { style: { background: color } });
+
+const tones = {
+  good: ["succeeded", "healthy", "ready", "leader"],
+  busy: ["running", "starting"],
+  warn: ["waiting", "stopping", "degraded", "draining", "unconfirmed", "restart", "rollback", "warning", "deadline"],
+  bad: ["failed", "failure", "lost", "no_quorum", "unreachable", "refused", "cordoned"],
+};
+
+export const pill = (state, tone = Object.keys(tones).find((name) => tones[name].includes(state))) => h(`span.pill.${tone ?? ""}`, state.replace("_", " "));
+
+export function search(placeholder, changed, value) {
+  return h("input", { type: "search", placeholder, "aria-label": placeholder, value, oninput: (event) => changed(event.target.value.toLowerCase()) });
+}
+
+// choice is a row of buttons, of which one is pressed. Options are [value, label].
+export function choice(options, chosen, changed) {
+  const buttons = options.map(([value, label]) => h("button", {
+    "aria-pressed": String(value === chosen),
+    onclick(event) {
+      for (const button of buttons) button.setAttribute("aria-pressed", button === event.currentTarget);
+      changed(value);
+    },
+  }, label));
+  return h("span.choice", buttons);
+}
+
+const tip = document.getElementById("tooltip");
+
+// tooltip shows content beside a point of the window, or hides it if there is none.
+export function tooltip(content, x, y) {
+  tip.hidden = !content;
+  if (!content) return;
+  tip.replaceChildren(...nodes(content));
+  tip.style.left = `${x + tip.offsetWidth + 24 > innerWidth ? x - tip.offsetWidth - 14 : x + 14}px`;
+  tip.style.top = `${Math.min(y + 14, innerHeight - tip.offsetHeight - 8)}px`;
+}
+
+// paint resolves a color of the style sheet, such as var(--text), for a canvas.
+export function paint(color) {
+  const probe = document.body.appendChild(h("span", { style: { color } }));
+  const resolved = getComputedStyle(probe).color;
+  probe.remove();
+  return resolved;
+}
+
+export const faded = (resolved, alpha) => resolved.replace(")", `, ${alpha})`);
+
+export const palette = (index) => `var(--series-${index % 10})`;
+
+export const link = (parameters) => `#${new URLSearchParams(parameters)}`;
