@@ -59,7 +59,7 @@ func (c *hostedCall) exportWeights(ctx context.Context, exporter WeightExporter)
 }
 
 func (c *hostedCall) importWeights(ctx context.Context, importer WeightImporter) error {
-	frames, err := c.segments.decode(c.invocation.Frames)
+	frames, err := c.frames()
 	if err != nil {
 		return wire.AsFailure(err, wire.Internal)
 	}

@@ -15,12 +15,15 @@ import (
 	"github.com/callboard/callboard/internal/callctx"
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/socket"
 	"github.com/callboard/callboard/metricsreduce"
 )
 
 // hostedCall is one invocation, from its inputs to its outcome.
 type hostedCall struct {
 	*host
+	// caller is the socket that the invocation came on.
+	caller     *socket.Conn
 	invocation *wire.Invocation
 	outcome    *wire.Outcome
 	metrics    metricsreduce.Set
@@ -31,8 +34,8 @@ type hostedCall struct {
 	answered  bool
 }
 
-func (h *host) newCall(invocation *wire.Invocation) *hostedCall {
-	return &hostedCall{host: h, invocation: invocation, outcome: &wire.Outcome{Id: invocation.Id}}
+func (h *host) newCall(caller *socket.Conn, invocation *wire.Invocation) *hostedCall {
+	return &hostedCall{host: h, caller: caller, invocation: invocation, outcome: &wire.Outcome{Id: invocation.Id}}
 }
 
 func (c *hostedCall) context(ctx context.Context) context.Context {
@@ -91,7 +94,7 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 		return Invalid(fmt.Errorf("args: %w", err))
 	}
 	if c.invocation.Input != nil {
-		frames, err := c.segments.decode(c.invocation.Frames)
+		frames, err := c.frames()
 		if err == nil {
 			call.Input, err = c.invocation.Input.Read(frames)
 		}
@@ -115,6 +118,23 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 	return nil
 }
 
+// frames reads the invocation's frames in place.
+func (c *hostedCall) frames() (batches []*batching.Batch, err error) {
+	batches = make([]*batching.Batch, len(c.invocation.Frames))
+	for i, frame := range c.invocation.Frames {
+		data := frame.Inline
+		if data == nil {
+			if data, err = c.segments.Memory(frame.GetSegment().GetId(), int(frame.Size), false); err != nil {
+				return nil, err
+			}
+		}
+		if batches[i], err = batching.Decode(data); err != nil {
+			return nil, err
+		}
+	}
+	return batches, nil
+}
+
 // store adds a batch to the outcome, written straight into the worker's store unless it is small.
 func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
 	frame, err := batch.Frame()
@@ -129,7 +149,7 @@ func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
 		if err != nil {
 			return err
 		}
-		memory, err := c.segments.memory(g.Segment.GetId(), frame.Size(), true)
+		memory, err := c.segments.Memory(g.Segment.GetId(), frame.Size(), true)
 		if err != nil {
 			return wire.AsFailure(err, wire.Internal)
 		}
@@ -140,13 +160,14 @@ func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
 	return nil
 }
 
-func (c *hostedCall) answer(failure *wire.Failure) {
+// answer sends the outcome. It is the last for now unless further invocations are waiting.
+func (c *hostedCall) answer(failure *wire.Failure, last bool) {
 	c.leaseMu.Lock()
 	defer c.leaseMu.Unlock()
 	c.answered = true
 	send := func(outcome *wire.Outcome) error {
 		outcome.Retained = c.retainers > 0
-		return c.conn.Send(&wire.FromActor{Message: &wire.FromActor_Outcome{Outcome: outcome}})
+		return c.caller.SendIf(last, &wire.FromActor{Message: &wire.FromActor_Outcome{Outcome: outcome}})
 	}
 	if failure == nil {
 		failure = wire.AsFailure(send(c.outcome), wire.User)
@@ -167,7 +188,7 @@ func (c *hostedCall) Retain() func() {
 		c.leaseMu.Lock()
 		defer c.leaseMu.Unlock()
 		if c.retainers--; c.retainers == 0 && c.answered {
-			_ = c.conn.Send(&wire.FromActor{Message: &wire.FromActor_Release{Release: c.invocation.Id}})
+			_ = c.caller.Send(&wire.FromActor{Message: &wire.FromActor_Release{Release: c.invocation.Id}})
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/actor/dispatch"
+	"github.com/callboard/callboard/internal/shm"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/socket"
 )
@@ -23,8 +24,10 @@ const maxQueued = 4096
 // host is the actor's end of the protocol: it receives invocations and runs them in order.
 type host struct {
 	conn     *socket.Conn
-	segments segments
 	profiler profiler
+	segments shm.Table
+	// turn is held by a call that runs alone, whether it came from the worker or on a line.
+	turn sync.Mutex
 
 	// Set by the first invocation, which describes the actor.
 	identity *wire.Identity
@@ -68,8 +71,12 @@ func (h *host) serve() error {
 		return receiveErr
 	}
 	h.profiler.stop(h.logger)
+	// The worker kills an actor that is busy, but does not know of calls on lines.
+	if !h.turn.TryLock() {
+		return errors.New("the actor was stopped during a call")
+	}
 	if closer, ok := h.self.(Closer); ok && h.setUp {
-		return closer.Close(h.newCall(&wire.Invocation{}).context(context.Background()))
+		return closer.Close(h.newCall(h.conn, &wire.Invocation{}).context(context.Background()))
 	}
 	return nil
 }
@@ -94,9 +101,13 @@ func (h *host) receive(ctx context.Context, jobs chan<- job) error {
 			if err != nil {
 				return err
 			}
-			h.segments.add(m.Map, file)
+			h.segments.Add(m.Map.Id, int(m.Map.Capacity), file)
 		case *wire.ToActor_Unmap:
-			h.segments.remove(m.Unmap)
+			h.segments.Remove(m.Unmap)
+		case *wire.ToActor_Line:
+			if err := h.openLine(); err != nil {
+				return err
+			}
 		case *wire.ToActor_Grant:
 			if err := h.deliver(m.Grant); err != nil {
 				return err
@@ -122,7 +133,9 @@ func (h *host) runInOrder(jobs <-chan job) {
 	for j := range jobs {
 		if !h.mayOverlap(j.invocation) {
 			running.Wait()
-			h.run(j)
+			h.turn.Lock()
+			h.run(j, jobs)
+			h.turn.Unlock()
 			continue
 		}
 		if slots == nil {
@@ -131,7 +144,7 @@ func (h *host) runInOrder(jobs <-chan job) {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			h.run(j)
+			h.run(j, jobs)
 		})
 	}
 }
@@ -144,9 +157,10 @@ func (h *host) mayOverlap(invocation *wire.Invocation) bool {
 	return err == nil && !method.Mutates
 }
 
-func (h *host) run(j job) {
-	call := h.newCall(j.invocation)
-	call.answer(call.run(j.ctx))
+func (h *host) run(j job, waiting <-chan job) {
+	call := h.newCall(h.conn, j.invocation)
+	failure := call.run(j.ctx)
+	call.answer(failure, len(waiting) == 0)
 	h.cancel(j.invocation.Id)
 }
 
@@ -158,7 +172,7 @@ func (h *host) ask(ctx context.Context, ask *wire.Ask) (grant, error) {
 	ask.Id = h.lastAsk
 	h.asks[ask.Id] = answer
 	h.mu.Unlock()
-	if err := h.conn.Send(&wire.FromActor{Message: &wire.FromActor_Ask{Ask: ask}}); err != nil {
+	if err := h.conn.SendIf(true, &wire.FromActor{Message: &wire.FromActor_Ask{Ask: ask}}); err != nil {
 		return grant{}, err
 	}
 	select {

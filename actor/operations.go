@@ -100,6 +100,7 @@ func (c *hostedCall) describe(identity *wire.Identity) error {
 	for _, method := range actor.Methods {
 		description.Methods = append(description.Methods, method.Method)
 	}
+	c.outcome.TakesLines = actor.Concurrency <= 1
 	c.outcome.Value, err = json.Marshal(description)
 	return err
 }

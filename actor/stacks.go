@@ -11,7 +11,7 @@ import (
 )
 
 // plumbing marks the goroutines that every actor has, which say nothing of where it is stuck.
-var plumbing = []string{"actor.dumpStacksOnSignal", "os/signal.loop", "socket.(*Conn).writeQueued", "actor.(*host).receive"}
+var plumbing = []string{"actor.dumpStacksOnSignal", "os/signal.loop", "socket.(*Conn).writeQueued", "actor.(*host).receive", "socket.(*Conn).Receive"}
 
 func dumpStacksOnSignal(to io.Writer) {
 	signals := make(chan os.Signal, 1)

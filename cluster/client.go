@@ -46,6 +46,9 @@ type Options struct {
 	// SharedFiles says that workers see this program and its actors' files at
 	// the same paths, so that nothing need be shipped.
 	SharedFiles bool
+	// NetworkOnly treats a worker on this node like any other. By default calls and
+	// data reach it by Unix sockets and shared memory, once TLS has admitted the client.
+	NetworkOnly bool
 }
 
 // Client is a connection to a cluster. It is safe for concurrent use.
@@ -53,6 +56,7 @@ type Client struct {
 	pool        *transport.Pool
 	heads       *headclient.Client
 	sharedFiles bool
+	networkOnly bool
 	// secret is kept out of what is shipped.
 	secret string
 	// owner ties the groups without a name to this client.
@@ -97,7 +101,7 @@ func dial(options Options) (*Client, error) {
 		return nil, err
 	}
 	c := newClient(heads, credentials.Dial)
-	c.sharedFiles = options.SharedFiles
+	c.sharedFiles, c.networkOnly = options.SharedFiles, options.NetworkOnly
 	c.secret, err = access.Secret()
 	return c, err
 }

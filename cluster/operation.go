@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -181,11 +182,17 @@ func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part
 	at := len(op.sent)
 	op.sent = append(op.sent, sentCall{session: session, id: id})
 	op.mu.Unlock()
-	session.call(&rpc.Request{Id: id, Run: s.run, Order: &rpc.Request_Call{Call: call}}, func(reply *rpc.Reply) { op.answered(at, actor, p, reply) })
+	session.call(&rpc.Request{Id: id, Run: s.run, Order: &rpc.Request_Call{Call: call}}, s.needsNoWorker(call.Invocation), func(reply *rpc.Reply) { op.answered(at, actor, p, reply) })
 	if isClosed(op.done) {
 		session.cancel(id) // finish may have come just too early for this one
 	}
 	return nil
+}
+
+// needsNoWorker reports whether a call has neither frames nor other ranks, so that it can go on a line.
+func (s *spawned) needsNoWorker(invocation *wire.Invocation) bool {
+	method := s.model.Actor.Method(invocation.Method)
+	return method != nil && method.Takes == spec.Values && method.Returns == spec.Values && s.model.Ranks == 1 && !s.model.Collective
 }
 
 func (op *operation) answered(at int, actor *rpc.ActorStatus, p *part, reply *rpc.Reply) {

@@ -2,17 +2,23 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"net"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/wire/socket"
 )
 
 // uploadWindow is how many chunks may be on their way to one worker.
@@ -20,14 +26,30 @@ const uploadWindow = 16
 
 // session is the stream to one worker. The worker keeps a call's results until they are released or it ends.
 type session struct {
+	client *Client
 	outbox *queue.Queue[*rpc.Request]
 	window chan struct{}
-	broken chan struct{}
-	lastID atomic.Uint64
+	// settled is closed once it is known whether the worker is nearby.
+	settled, broken chan struct{}
+	lastID          atomic.Uint64
+	shared          sharedMemory
 
-	mu      sync.Mutex
-	waiting map[uint64]func(*rpc.Reply)
+	mu sync.Mutex
+	// nearby, if the worker is on this node, takes the place of the outbox.
+	nearby  *socket.Conn
+	waiting map[uint64]awaited
+	lanes   map[laneKey]*lane
+	// asked has the lanes that want a line, by the id of that request.
+	asked   map[uint64]*lane
 	failure *wire.Failure
+}
+
+// awaited is a request that has had no reply.
+type awaited struct {
+	answer func(*rpc.Reply)
+	// lane is set for a call, and direct says that it went on the lane's line.
+	lane   *lane
+	direct bool
 }
 
 func (c *Client) session(worker string) (*session, error) {
@@ -39,13 +61,28 @@ func (c *Client) session(worker string) (*session, error) {
 	if s := c.sessions[worker]; s != nil && !isClosed(s.broken) {
 		return s, nil
 	}
-	s := &session{outbox: queue.New[*rpc.Request](), window: make(chan struct{}, uploadWindow), broken: make(chan struct{}), waiting: map[uint64]func(*rpc.Reply){}}
+	s := &session{
+		client: c, outbox: queue.New[*rpc.Request](), window: make(chan struct{}, uploadWindow),
+		settled: make(chan struct{}), broken: make(chan struct{}), waiting: map[uint64]awaited{}, lanes: map[laneKey]*lane{}, asked: map[uint64]*lane{},
+	}
 	c.sessions[worker] = s
 	c.running.Go(func() {
-		err := link.Run(c.ctx, c.pool.Conn(worker), s.outbox, s.receive)
+		err := s.run(c.ctx, c.pool.Conn(worker))
 		s.end(wire.Failf(wire.PeerLost, "lost the worker at %s: %s", worker, status.Convert(err).Message()))
 	})
 	return s, nil
+}
+
+func (s *session) run(ctx context.Context, conn grpc.ClientConnInterface) error {
+	nearby, err := s.runNearby(ctx, rpc.NewWorkerClient(conn))
+	if nearby {
+		return err
+	}
+	close(s.settled)
+	if status.Code(err) == codes.Unavailable {
+		return err
+	}
+	return link.Run(ctx, conn, s.outbox, s.receive)
 }
 
 func (s *session) receive(reply *rpc.Reply) {
@@ -54,11 +91,14 @@ func (s *session) receive(reply *rpc.Reply) {
 		return
 	}
 	s.mu.Lock()
-	answer := s.waiting[reply.Id]
+	request, found := s.waiting[reply.Id]
 	delete(s.waiting, reply.Id)
+	if request.lane != nil {
+		s.leave(request.lane, request.direct)
+	}
 	s.mu.Unlock()
-	if answer != nil {
-		answer(reply)
+	if found {
+		request.answer(reply)
 	}
 }
 
@@ -68,18 +108,34 @@ func (s *session) end(failure *wire.Failure) {
 	s.waiting, s.failure = nil, failure
 	close(s.broken)
 	s.mu.Unlock()
-	for _, answer := range waiting {
-		answer(&rpc.Reply{Failure: failure})
+	for _, request := range waiting {
+		request.answer(&rpc.Reply{Failure: failure})
+	}
+	s.shared.clear()
+}
+
+// send passes a request to the worker. It is alone if no other is likely to follow at once. The caller holds mu.
+func (s *session) send(request *rpc.Request, alone bool) {
+	if s.nearby == nil {
+		s.outbox.Add(request)
+	} else {
+		s.sendOn(s.nearby, request.Id, request, alone)
 	}
 }
 
-// call sends a request. Its reply, or the session's end, goes to answer.
-func (s *session) call(request *rpc.Request, answer func(*rpc.Reply)) {
+// sendOn answers a request that cannot be sent, unless the session's end will.
+func (s *session) sendOn(conn *socket.Conn, id uint64, message proto.Message, alone bool) {
+	if err := conn.SendIf(alone, message); err != nil && !errors.Is(err, net.ErrClosed) {
+		go s.receive(&rpc.Reply{Id: id, Failure: wire.AsFailure(err, wire.Invalid)})
+	}
+}
+
+// call sends a call, which may go on a line if it is plain. Its reply, or the session's end, goes to answer.
+func (s *session) call(request *rpc.Request, plain bool, answer func(*rpc.Reply)) {
 	s.mu.Lock()
 	failure := s.failure
 	if failure == nil {
-		s.waiting[request.Id] = answer
-		s.outbox.Add(request)
+		s.enter(request, plain, answer)
 	}
 	s.mu.Unlock()
 	if failure != nil {
@@ -88,14 +144,23 @@ func (s *session) call(request *rpc.Request, answer func(*rpc.Reply)) {
 }
 
 // upload sends one of a call's frames ahead of it, as fast as the worker takes it.
+// If the session breaks, the call that follows reports that.
 func (s *session) upload(ctx context.Context, call uint64, index int, frame batching.Frame) error {
+	select {
+	case <-s.settled:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if s.nearby != nil {
+		return s.writeInPlace(ctx, call, index, frame)
+	}
 	_, err := frame.WriteTo(link.ChunkWriter{Total: frame.Size(), Send: func(chunk *rpc.Chunk) error {
 		select {
 		case s.window <- struct{}{}:
 			s.outbox.Add(&rpc.Request{Id: call, Order: &rpc.Request_Put{Put: &rpc.Put{Frame: uint32(index), Chunk: chunk}}})
 			return nil
 		case <-s.broken:
-			return nil // the call that follows reports it
+			return nil
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -104,11 +169,24 @@ func (s *session) upload(ctx context.Context, call uint64, index int, frame batc
 }
 
 func (s *session) cancel(call uint64) {
-	s.outbox.Add(&rpc.Request{Order: &rpc.Request_Cancel{Cancel: call}})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	request := &rpc.Request{Order: &rpc.Request_Cancel{Cancel: call}}
+	switch sent := s.waiting[call]; {
+	case sent.lane == nil:
+	case sent.direct:
+		_ = sent.lane.cancels.Send(&wire.ToActor{Message: &wire.ToActor_Cancel{Cancel: call}}) // fails only if the call has too
+	case len(sent.lane.held) > 0:
+		sent.lane.held = append(sent.lane.held, request)
+	default:
+		s.send(request, false)
+	}
 }
 
 func (s *session) release(call uint64) {
-	s.outbox.Add(&rpc.Request{Order: &rpc.Request_Release{Release: call}})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.send(&rpc.Request{Order: &rpc.Request_Release{Release: call}}, false)
 }
 
 // heldBytes makes the garbage collector feel the results that are held on

@@ -88,11 +88,11 @@ func (a *Actor) Build(config []byte) (any, error) { return fill(a.New(), config)
 
 // Method returns the named method.
 func (a *Actor) Method(name string) (*Method, error) {
+	if i := slices.IndexFunc(a.Methods, func(m Method) bool { return m.Name == name }); i >= 0 {
+		return &a.Methods[i], nil
+	}
 	var names []string
 	for i := range a.Methods {
-		if a.Methods[i].Name == name {
-			return &a.Methods[i], nil
-		}
 		names = append(names, a.Methods[i].Name)
 	}
 	return nil, fmt.Errorf("%s has no method %q; %s", a.Name, name, suggest.Hint(name, names))

@@ -16,6 +16,8 @@ type Object struct {
 	segment *segment
 	data    []byte
 	leases  int
+	// unfit keeps the segment from being reused.
+	unfit bool
 
 	decode    sync.Once
 	batch     *batching.Batch
@@ -68,6 +70,14 @@ func (o *Object) Retain() *Object {
 	return o
 }
 
+// Abandon ends a lease on an object that another process may still be writing. Its segment is never reused.
+func (o *Object) Abandon() {
+	o.store.mu.Lock()
+	o.unfit = true
+	o.store.mu.Unlock()
+	Release(o)
+}
+
 // Release ends one lease on each object. It skips nil.
 func Release(objects ...*Object) {
 	for _, o := range objects {
@@ -89,7 +99,7 @@ func (s *Store) release(o *Object) {
 	s.leased -= o.cost()
 	switch seg := o.segment; {
 	case seg == nil:
-	case s.closed || s.idleCount >= maxIdleSegments:
+	case s.closed || o.unfit || s.idleCount >= maxIdleSegments:
 		seg.destroy()
 	default:
 		s.idle[len(seg.memory)] = append(s.idle[len(seg.memory)], seg)

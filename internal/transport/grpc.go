@@ -14,6 +14,8 @@ import (
 
 const (
 	maxMessageBytes = 256 << 20
+	// windowBytes is as far as gRPC would grow its windows. Fixing them stops the ping that it sends for each message received.
+	windowBytes = 16 << 20
 	// A connection to a frozen peer breaks after pingEvery plus pingTimeout.
 	pingEvery   = 10 * time.Second
 	pingTimeout = 10 * time.Second
@@ -23,6 +25,7 @@ const (
 func NewServer(options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingEvery, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingEvery / 2, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
@@ -62,6 +65,7 @@ func (p *Pool) Conn(address string) grpc.ClientConnInterface {
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer does the TLS
 		grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingEvery, Timeout: pingTimeout}),
 		grpc.WithConnectParams(grpc.ConnectParams{

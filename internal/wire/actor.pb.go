@@ -187,6 +187,7 @@ type ToActor struct {
 	//	*ToActor_Map
 	//	*ToActor_Unmap
 	//	*ToActor_Grant
+	//	*ToActor_Line
 	Message       isToActor_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -274,6 +275,15 @@ func (x *ToActor) GetGrant() *Grant {
 	return nil
 }
 
+func (x *ToActor) GetLine() bool {
+	if x != nil {
+		if x, ok := x.Message.(*ToActor_Line); ok {
+			return x.Line
+		}
+	}
+	return false
+}
+
 type isToActor_Message interface {
 	isToActor_Message()
 }
@@ -301,6 +311,11 @@ type ToActor_Grant struct {
 	Grant *Grant `protobuf:"bytes,5,opt,name=grant,proto3,oneof"`
 }
 
+type ToActor_Line struct {
+	// Comes with two sockets to a driver: one for its calls and their outcomes, then one for its cancellations.
+	Line bool `protobuf:"varint,6,opt,name=line,proto3,oneof"`
+}
+
 func (*ToActor_Invoke) isToActor_Message() {}
 
 func (*ToActor_Cancel) isToActor_Message() {}
@@ -310,6 +325,8 @@ func (*ToActor_Map) isToActor_Message() {}
 func (*ToActor_Unmap) isToActor_Message() {}
 
 func (*ToActor_Grant) isToActor_Message() {}
+
+func (*ToActor_Line) isToActor_Message() {}
 
 type FromActor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1495,7 +1512,9 @@ type Outcome struct {
 	// A metricsreduce set as JSON.
 	Metrics []byte `protobuf:"bytes,6,opt,name=metrics,proto3" json:"metrics,omitempty"`
 	// The inputs stay leased until a release names this invocation.
-	Retained      bool `protobuf:"varint,7,opt,name=retained,proto3" json:"retained,omitempty"`
+	Retained bool `protobuf:"varint,7,opt,name=retained,proto3" json:"retained,omitempty"`
+	// With the description: the host takes lines, and runs all calls one at a time.
+	TakesLines    bool `protobuf:"varint,8,opt,name=takes_lines,json=takesLines,proto3" json:"takes_lines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1575,6 +1594,13 @@ func (x *Outcome) GetMetrics() []byte {
 func (x *Outcome) GetRetained() bool {
 	if x != nil {
 		return x.Retained
+	}
+	return false
+}
+
+func (x *Outcome) GetTakesLines() bool {
+	if x != nil {
+		return x.TakesLines
 	}
 	return false
 }
@@ -1960,13 +1986,14 @@ var File_callboard_v1_actor_proto protoreflect.FileDescriptor
 
 const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\n" +
-	"\x18callboard/v1/actor.proto\x12\fcallboard.v1\"\xd6\x01\n" +
+	"\x18callboard/v1/actor.proto\x12\fcallboard.v1\"\xec\x01\n" +
 	"\aToActor\x122\n" +
 	"\x06invoke\x18\x01 \x01(\v2\x18.callboard.v1.InvocationH\x00R\x06invoke\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\x04H\x00R\x06cancel\x12-\n" +
 	"\x03map\x18\x03 \x01(\v2\x19.callboard.v1.SegmentFileH\x00R\x03map\x12\x16\n" +
 	"\x05unmap\x18\x04 \x01(\x04H\x00R\x05unmap\x12+\n" +
-	"\x05grant\x18\x05 \x01(\v2\x13.callboard.v1.GrantH\x00R\x05grantB\t\n" +
+	"\x05grant\x18\x05 \x01(\v2\x13.callboard.v1.GrantH\x00R\x05grant\x12\x14\n" +
+	"\x04line\x18\x06 \x01(\bH\x00R\x04lineB\t\n" +
 	"\amessage\"\x8c\x01\n" +
 	"\tFromActor\x121\n" +
 	"\aoutcome\x18\x01 \x01(\v2\x15.callboard.v1.OutcomeH\x00R\aoutcome\x12%\n" +
@@ -2074,7 +2101,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"ColumnType\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05dtype\x18\x02 \x01(\tR\x05dtype\x12\x14\n" +
-	"\x05shape\x18\x03 \x03(\x03R\x05shape\"\xdd\x01\n" +
+	"\x05shape\x18\x03 \x03(\x03R\x05shape\"\xfe\x01\n" +
 	"\aOutcome\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12+\n" +
@@ -2082,7 +2109,9 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\aparents\x18\x04 \x03(\rR\aparents\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x18\n" +
 	"\ametrics\x18\x06 \x01(\fR\ametrics\x12\x1a\n" +
-	"\bretained\x18\a \x01(\bR\bretained\"\xd9\x01\n" +
+	"\bretained\x18\a \x01(\bR\bretained\x12\x1f\n" +
+	"\vtakes_lines\x18\b \x01(\bR\n" +
+	"takesLines\"\xd9\x01\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2220,6 +2249,7 @@ func file_callboard_v1_actor_proto_init() {
 		(*ToActor_Map)(nil),
 		(*ToActor_Unmap)(nil),
 		(*ToActor_Grant)(nil),
+		(*ToActor_Line)(nil),
 	}
 	file_callboard_v1_actor_proto_msgTypes[1].OneofWrappers = []any{
 		(*FromActor_Outcome)(nil),

@@ -22,7 +22,7 @@ func (p *process) grant(ask *wire.Ask) {
 	message := &wire.ToActor{Message: &wire.ToActor_Grant{Grant: grant}}
 	answer := func(err error) {
 		grant.Failure = wire.AsFailure(err, wire.Internal)
-		if err := p.conn.Send(message); err != nil {
+		if err := p.conn.SendIf(true, message); err != nil {
 			grant.Exchanged, grant.Failure = nil, wire.AsFailure(err, wire.Exhausted)
 			_ = p.conn.Send(message) // fails only if the actor is gone
 		}

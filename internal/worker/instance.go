@@ -114,7 +114,7 @@ func (p *process) boot(ctx context.Context, phases []*wire.Invocation) (values [
 			if outcome.Failure != nil {
 				return nil, outcome.Failure
 			}
-			values = append(values, outcome.Value)
+			values, p.takesLines = append(values, outcome.Value), p.takesLines || outcome.TakesLines
 		case <-ctx.Done():
 			return nil, wire.AsFailure(errors.New("the actor was stopped while it started"), wire.Cancelled)
 		case <-timeout.C:

@@ -32,6 +32,8 @@ type process struct {
 	child  *supervise.Process
 	socket *net.UnixConn
 	conn   *socket.Conn
+	// takesLines is set while the actor boots.
+	takesLines bool
 
 	log       *os.File
 	logStart  int64
@@ -124,7 +126,7 @@ func (p *process) send(call *invocation) error {
 	p.lastID++
 	id := p.lastID
 	call.message.Id = id
-	if err := p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Invoke{Invoke: call.message}}); err != nil {
+	if err := p.conn.SendIf(len(p.running) == 0, &wire.ToActor{Message: &wire.ToActor_Invoke{Invoke: call.message}}); err != nil {
 		return err
 	}
 	p.running[id] = call

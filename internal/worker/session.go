@@ -1,7 +1,10 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -12,18 +15,22 @@ import (
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/wire/socket"
 )
 
 // session is one stream of requests. A head's outlive it in their run's ledger.
 // A driver's belong to it, and are cancelled and freed when it ends.
 type session struct {
-	life   *life
-	ctx    context.Context
+	life *life
+	ctx  context.Context
+	// Replies go to the socket of a nearby driver, and else to the outbox.
+	nearby *socket.Conn
 	outbox *queue.Queue[*rpc.Reply]
 
 	mu sync.Mutex
 	// calls is nil once the session has ended.
-	calls map[uint64]*driverCall
+	calls   map[uint64]*driverCall
+	running int
 }
 
 type driverCall struct {
@@ -34,13 +41,21 @@ type driverCall struct {
 	outputs    []*store.Object
 }
 
+// newSession returns a session that ends with its stream, with the worker's life, or when end is called.
+func (w *Worker) newSession(stream context.Context) (_ *session, end context.CancelCauseFunc) {
+	life := w.life.Load()
+	ctx, cancel := context.WithCancelCause(stream)
+	stop := context.AfterFunc(life.ctx, func() { cancel(status.Error(codes.Unavailable, "the worker has dropped all that it held")) })
+	return &session{life: life, ctx: ctx, calls: map[uint64]*driverCall{}}, func(cause error) {
+		stop()
+		cancel(cause)
+	}
+}
+
 // Session implements the gRPC service.
 func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
-	life := w.life.Load()
-	ctx, cancel := context.WithCancelCause(stream.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(life.ctx, func() { cancel(status.Error(codes.Unavailable, "the worker has dropped all that it held")) })()
-	s := &session{life: life, ctx: ctx, outbox: queue.New[*rpc.Reply](), calls: map[uint64]*driverCall{}}
+	s, cancel := w.newSession(stream.Context())
+	s.outbox = queue.New[*rpc.Reply]()
 	go func() {
 		defer s.close()
 		for {
@@ -54,15 +69,24 @@ func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 			}
 		}
 	}()
-	cancel(link.Drain(ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) }))
-	return context.Cause(ctx)
+	cancel(link.Drain(s.ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) }))
+	return context.Cause(s.ctx)
+}
+
+// reply sends a reply, which is alone if no other is likely to follow at once.
+func (s *session) reply(reply *rpc.Reply, alone bool) {
+	if s.nearby == nil {
+		s.outbox.Add(reply)
+	} else if err := s.nearby.SendIf(alone, reply); err != nil {
+		_ = s.nearby.Send(&rpc.Reply{Id: reply.Id, Failure: wire.AsFailure(err, wire.Exhausted)}) // fails only if the driver is gone
+	}
 }
 
 func (s *session) handle(request *rpc.Request) {
 	id := request.Id
 	answer := func(reply *rpc.Reply) {
 		reply.Id = id
-		s.outbox.Add(reply)
+		s.reply(reply, true)
 	}
 	if call := request.GetCall(); call != nil && call.Invocation == nil {
 		call.Invocation = &wire.Invocation{}
@@ -76,7 +100,7 @@ func (s *session) handle(request *rpc.Request) {
 		s.put(s.callFor(id), order.Put)
 		answer(&rpc.Reply{Answer: &rpc.Reply_Taken{Taken: true}})
 	case *rpc.Request_Call:
-		s.call(request, answer)
+		s.call(request)
 	case *rpc.Request_Cancel:
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -123,7 +147,7 @@ func (s *session) put(call *driverCall, put *rpc.Put) {
 	call.failure = wire.AsFailure(err, wire.Internal)
 }
 
-func (s *session) call(request *rpc.Request, answer func(*rpc.Reply)) {
+func (s *session) call(request *rpc.Request) {
 	id, call := request.Id, s.callFor(request.Id)
 	p, failure := s.life.processFor(request.Run, request.GetCall().Actor)
 	ctx, cancel := context.WithCancel(s.ctx)
@@ -137,19 +161,19 @@ func (s *session) call(request *rpc.Request, answer func(*rpc.Reply)) {
 		} else if !result.HoldsSegments() {
 			s.release(id)
 		}
-		answer(&rpc.Reply{Failure: failure, Answer: &rpc.Reply_Result{Result: result}})
-	}
-	if call.failure != nil {
-		failure = call.failure
-	}
-	if failure != nil {
-		done(nil, nil, failure)
-		return
+		s.running--
+		s.reply(&rpc.Reply{Id: id, Failure: failure, Answer: &rpc.Reply_Result{Result: result}}, s.running == 0)
 	}
 	s.mu.Lock()
 	e := &execution{life: s.life, run: request.Run, call: request.GetCall(), uploads: call.uploads, inline: true}
 	call.cancel, call.uploads = cancel, nil
+	s.running++
 	s.mu.Unlock()
+	if failure = cmp.Or(call.failure, failure); failure != nil {
+		store.Release(slices.Collect(maps.Values(e.uploads))...)
+		done(nil, nil, failure)
+		return
+	}
 	e.start(ctx, p, done)
 }
 
@@ -168,7 +192,7 @@ func (s *session) release(id uint64) {
 		delete(s.calls, id)
 		store.Release(call.outputs...)
 		for _, upload := range call.uploads {
-			store.Release(upload)
+			upload.Abandon() // a nearby driver may be halfway through writing it
 		}
 	}
 }

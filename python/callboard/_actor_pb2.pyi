@@ -32,18 +32,20 @@ OPERATION_OFFLOAD: Operation
 OPERATION_ONLOAD: Operation
 
 class ToActor(_message.Message):
-    __slots__ = ("invoke", "cancel", "map", "unmap", "grant")
+    __slots__ = ("invoke", "cancel", "map", "unmap", "grant", "line")
     INVOKE_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     UNMAP_FIELD_NUMBER: _ClassVar[int]
     GRANT_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
     invoke: Invocation
     cancel: int
     map: SegmentFile
     unmap: int
     grant: Grant
-    def __init__(self, invoke: _Optional[_Union[Invocation, _Mapping]] = ..., cancel: _Optional[int] = ..., map: _Optional[_Union[SegmentFile, _Mapping]] = ..., unmap: _Optional[int] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ...) -> None: ...
+    line: bool
+    def __init__(self, invoke: _Optional[_Union[Invocation, _Mapping]] = ..., cancel: _Optional[int] = ..., map: _Optional[_Union[SegmentFile, _Mapping]] = ..., unmap: _Optional[int] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ..., line: bool = ...) -> None: ...
 
 class FromActor(_message.Message):
     __slots__ = ("outcome", "ask", "release")
@@ -252,7 +254,7 @@ class ColumnType(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("id", "failure", "frames", "parents", "value", "metrics", "retained")
+    __slots__ = ("id", "failure", "frames", "parents", "value", "metrics", "retained", "takes_lines")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -260,6 +262,7 @@ class Outcome(_message.Message):
     VALUE_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     RETAINED_FIELD_NUMBER: _ClassVar[int]
+    TAKES_LINES_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
@@ -267,7 +270,8 @@ class Outcome(_message.Message):
     value: bytes
     metrics: bytes
     retained: bool
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., parents: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., metrics: _Optional[bytes] = ..., retained: bool = ...) -> None: ...
+    takes_lines: bool
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., parents: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., metrics: _Optional[bytes] = ..., retained: bool = ..., takes_lines: bool = ...) -> None: ...
 
 class Ask(_message.Message):
     __slots__ = ("id", "invocation", "allocate", "exchange", "port", "dial", "heads")

@@ -24,6 +24,96 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type NearbyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NearbyRequest) Reset() {
+	*x = NearbyRequest{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NearbyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NearbyRequest) ProtoMessage() {}
+
+func (x *NearbyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NearbyRequest.ProtoReflect.Descriptor instead.
+func (*NearbyRequest) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{0}
+}
+
+// Invitation is good for one connection. That begins with the invitation going to the worker and back,
+// and then carries one Request or Reply in each message, framed as between a worker and an actor.
+type Invitation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Socket        string                 `protobuf:"bytes,1,opt,name=socket,proto3" json:"socket,omitempty"`
+	Secret        string                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Invitation) Reset() {
+	*x = Invitation{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Invitation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Invitation) ProtoMessage() {}
+
+func (x *Invitation) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
+func (*Invitation) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Invitation) GetSocket() string {
+	if x != nil {
+		return x.Socket
+	}
+	return ""
+}
+
+func (x *Invitation) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
 type Requests struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Requests      []*Request             `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
@@ -33,7 +123,7 @@ type Requests struct {
 
 func (x *Requests) Reset() {
 	*x = Requests{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[0]
+	mi := &file_callboard_v1_worker_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45,7 +135,7 @@ func (x *Requests) String() string {
 func (*Requests) ProtoMessage() {}
 
 func (x *Requests) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[0]
+	mi := &file_callboard_v1_worker_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -58,7 +148,7 @@ func (x *Requests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Requests.ProtoReflect.Descriptor instead.
 func (*Requests) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{0}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Requests) GetRequests() []*Request {
@@ -77,7 +167,7 @@ type Replies struct {
 
 func (x *Replies) Reset() {
 	*x = Replies{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[1]
+	mi := &file_callboard_v1_worker_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -89,7 +179,7 @@ func (x *Replies) String() string {
 func (*Replies) ProtoMessage() {}
 
 func (x *Replies) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[1]
+	mi := &file_callboard_v1_worker_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -102,7 +192,7 @@ func (x *Replies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replies.ProtoReflect.Descriptor instead.
 func (*Replies) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{1}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Replies) GetReplies() []*Reply {
@@ -138,6 +228,8 @@ type Request struct {
 	//	*Request_Put
 	//	*Request_Cancel
 	//	*Request_Release
+	//	*Request_Reserve
+	//	*Request_OpenLine
 	Order         isRequest_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -145,7 +237,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[2]
+	mi := &file_callboard_v1_worker_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +249,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[2]
+	mi := &file_callboard_v1_worker_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +262,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{2}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Request) GetId() uint64 {
@@ -332,6 +424,24 @@ func (x *Request) GetRelease() uint64 {
 	return 0
 }
 
+func (x *Request) GetReserve() *Reserve {
+	if x != nil {
+		if x, ok := x.Order.(*Request_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetOpenLine() *ActorID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_OpenLine); ok {
+			return x.OpenLine
+		}
+	}
+	return nil
+}
+
 type isRequest_Order interface {
 	isRequest_Order()
 }
@@ -394,6 +504,16 @@ type Request_Release struct {
 	Release uint64 `protobuf:"varint,17,opt,name=release,proto3,oneof"`
 }
 
+type Request_Reserve struct {
+	// From nearby drivers alone. Reserve is answered with a segment.
+	Reserve *Reserve `protobuf:"bytes,19,opt,name=reserve,proto3,oneof"`
+}
+
+type Request_OpenLine struct {
+	// Answered with a line if the actor takes one, and in any case, with a failure, once it has ended.
+	OpenLine *ActorID `protobuf:"bytes,20,opt,name=open_line,json=openLine,proto3,oneof"`
+}
+
 func (*Request_Fence) isRequest_Order() {}
 
 func (*Request_Start) isRequest_Order() {}
@@ -420,6 +540,10 @@ func (*Request_Cancel) isRequest_Order() {}
 
 func (*Request_Release) isRequest_Order() {}
 
+func (*Request_Reserve) isRequest_Order() {}
+
+func (*Request_OpenLine) isRequest_Order() {}
+
 type Reply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -433,6 +557,10 @@ type Reply struct {
 	//	*Reply_Stacks
 	//	*Reply_Sums
 	//	*Reply_Taken
+	//	*Reply_Reserved
+	//	*Reply_Map
+	//	*Reply_Unmap
+	//	*Reply_Line
 	Answer        isReply_Answer `protobuf_oneof:"answer"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -440,7 +568,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[3]
+	mi := &file_callboard_v1_worker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -452,7 +580,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[3]
+	mi := &file_callboard_v1_worker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -465,7 +593,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{3}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -552,6 +680,42 @@ func (x *Reply) GetTaken() bool {
 	return false
 }
 
+func (x *Reply) GetReserved() *wire.Segment {
+	if x != nil {
+		if x, ok := x.Answer.(*Reply_Reserved); ok {
+			return x.Reserved
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetMap() *wire.SegmentFile {
+	if x != nil {
+		if x, ok := x.Answer.(*Reply_Map); ok {
+			return x.Map
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetUnmap() uint64 {
+	if x != nil {
+		if x, ok := x.Answer.(*Reply_Unmap); ok {
+			return x.Unmap
+		}
+	}
+	return 0
+}
+
+func (x *Reply) GetLine() bool {
+	if x != nil {
+		if x, ok := x.Answer.(*Reply_Line); ok {
+			return x.Line
+		}
+	}
+	return false
+}
+
 type isReply_Answer interface {
 	isReply_Answer()
 }
@@ -585,6 +749,23 @@ type Reply_Taken struct {
 	Taken bool `protobuf:"varint,9,opt,name=taken,proto3,oneof"`
 }
 
+type Reply_Reserved struct {
+	// To nearby drivers alone. Map, unmap and line are as in ToActor, and the first two have no id.
+	Reserved *wire.Segment `protobuf:"bytes,10,opt,name=reserved,proto3,oneof"`
+}
+
+type Reply_Map struct {
+	Map *wire.SegmentFile `protobuf:"bytes,11,opt,name=map,proto3,oneof"`
+}
+
+type Reply_Unmap struct {
+	Unmap uint64 `protobuf:"varint,12,opt,name=unmap,proto3,oneof"`
+}
+
+type Reply_Line struct {
+	Line bool `protobuf:"varint,13,opt,name=line,proto3,oneof"`
+}
+
 func (*Reply_Holdings) isReply_Answer() {}
 
 func (*Reply_Pid) isReply_Answer() {}
@@ -599,6 +780,14 @@ func (*Reply_Sums) isReply_Answer() {}
 
 func (*Reply_Taken) isReply_Answer() {}
 
+func (*Reply_Reserved) isReply_Answer() {}
+
+func (*Reply_Map) isReply_Answer() {}
+
+func (*Reply_Unmap) isReply_Answer() {}
+
+func (*Reply_Line) isReply_Answer() {}
+
 type ActorID struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Model   string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -612,7 +801,7 @@ type ActorID struct {
 
 func (x *ActorID) Reset() {
 	*x = ActorID{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[4]
+	mi := &file_callboard_v1_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +813,7 @@ func (x *ActorID) String() string {
 func (*ActorID) ProtoMessage() {}
 
 func (x *ActorID) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[4]
+	mi := &file_callboard_v1_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +826,7 @@ func (x *ActorID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorID.ProtoReflect.Descriptor instead.
 func (*ActorID) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{4}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ActorID) GetModel() string {
@@ -682,7 +871,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[5]
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +883,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[5]
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +896,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{5}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fence) GetKeep() []*ActorID {
@@ -734,7 +923,7 @@ type Holdings struct {
 
 func (x *Holdings) Reset() {
 	*x = Holdings{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[6]
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +935,7 @@ func (x *Holdings) String() string {
 func (*Holdings) ProtoMessage() {}
 
 func (x *Holdings) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[6]
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +948,7 @@ func (x *Holdings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holdings.ProtoReflect.Descriptor instead.
 func (*Holdings) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{6}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Holdings) GetCalls() []*HeldCall {
@@ -786,7 +975,7 @@ type HeldCall struct {
 
 func (x *HeldCall) Reset() {
 	*x = HeldCall{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +987,7 @@ func (x *HeldCall) String() string {
 func (*HeldCall) ProtoMessage() {}
 
 func (x *HeldCall) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +1000,7 @@ func (x *HeldCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldCall.ProtoReflect.Descriptor instead.
 func (*HeldCall) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HeldCall) GetId() *CallID {
@@ -847,7 +1036,7 @@ type HeldActor struct {
 
 func (x *HeldActor) Reset() {
 	*x = HeldActor{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1048,7 @@ func (x *HeldActor) String() string {
 func (*HeldActor) ProtoMessage() {}
 
 func (x *HeldActor) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1061,7 @@ func (x *HeldActor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldActor.ProtoReflect.Descriptor instead.
 func (*HeldActor) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HeldActor) GetId() *ActorID {
@@ -943,7 +1132,7 @@ type Workspace struct {
 
 func (x *Workspace) Reset() {
 	*x = Workspace{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1144,7 @@ func (x *Workspace) String() string {
 func (*Workspace) ProtoMessage() {}
 
 func (x *Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1157,7 @@ func (x *Workspace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
 func (*Workspace) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Workspace) GetKey() string {
@@ -1022,7 +1211,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1223,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1236,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PrepareResponse) GetFailure() *wire.Failure {
@@ -1071,7 +1260,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1272,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1285,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Program) GetKind() string {
@@ -1158,7 +1347,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1359,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1372,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Start) GetActor() *ActorID {
@@ -1278,7 +1467,7 @@ type CallID struct {
 
 func (x *CallID) Reset() {
 	*x = CallID{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1479,7 @@ func (x *CallID) String() string {
 func (*CallID) ProtoMessage() {}
 
 func (x *CallID) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1492,7 @@ func (x *CallID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallID.ProtoReflect.Descriptor instead.
 func (*CallID) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CallID) GetStep() int64 {
@@ -1352,7 +1541,7 @@ type WeightVersion struct {
 
 func (x *WeightVersion) Reset() {
 	*x = WeightVersion{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1553,7 @@ func (x *WeightVersion) String() string {
 func (*WeightVersion) ProtoMessage() {}
 
 func (x *WeightVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1566,7 @@ func (x *WeightVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WeightVersion.ProtoReflect.Descriptor instead.
 func (*WeightVersion) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WeightVersion) GetModel() string {
@@ -1437,7 +1626,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1638,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1651,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Call) GetId() *CallID {
@@ -1588,7 +1777,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1789,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1802,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Result) GetFrames() []*StoredFrame {
@@ -1684,7 +1873,7 @@ type StoredFrame struct {
 
 func (x *StoredFrame) Reset() {
 	*x = StoredFrame{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1885,7 @@ func (x *StoredFrame) String() string {
 func (*StoredFrame) ProtoMessage() {}
 
 func (x *StoredFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1898,7 @@ func (x *StoredFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredFrame.ProtoReflect.Descriptor instead.
 func (*StoredFrame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StoredFrame) GetFrame() *wire.Frame {
@@ -1744,7 +1933,7 @@ type ColumnLayout struct {
 
 func (x *ColumnLayout) Reset() {
 	*x = ColumnLayout{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +1945,7 @@ func (x *ColumnLayout) String() string {
 func (*ColumnLayout) ProtoMessage() {}
 
 func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +1958,7 @@ func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnLayout.ProtoReflect.Descriptor instead.
 func (*ColumnLayout) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ColumnLayout) GetName() string {
@@ -1805,7 +1994,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +2006,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +2019,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Put) GetFrame() uint32 {
@@ -1847,6 +2036,59 @@ func (x *Put) GetChunk() *Chunk {
 	return nil
 }
 
+// Reserve asks for a segment, into which a driver writes a frame ahead of the call with the same id.
+type Reserve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Frame         uint32                 `protobuf:"varint,1,opt,name=frame,proto3" json:"frame,omitempty"`
+	Size          uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reserve) Reset() {
+	*x = Reserve{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reserve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reserve) ProtoMessage() {}
+
+func (x *Reserve) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
+func (*Reserve) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Reserve) GetFrame() uint32 {
+	if x != nil {
+		return x.Frame
+	}
+	return 0
+}
+
+func (x *Reserve) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 // Checksum syncs and hashes one share of the files in a checkpoint.
 type Checksum struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1859,7 +2101,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2113,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2126,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Checksum) GetDir() string {
@@ -1917,7 +2159,7 @@ type FileSums struct {
 
 func (x *FileSums) Reset() {
 	*x = FileSums{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2171,7 @@ func (x *FileSums) String() string {
 func (*FileSums) ProtoMessage() {}
 
 func (x *FileSums) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2184,7 @@ func (x *FileSums) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSums.ProtoReflect.Descriptor instead.
 func (*FileSums) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FileSums) GetFiles() []*FileSum {
@@ -1963,7 +2205,7 @@ type FileSum struct {
 
 func (x *FileSum) Reset() {
 	*x = FileSum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2217,7 @@ func (x *FileSum) String() string {
 func (*FileSum) ProtoMessage() {}
 
 func (x *FileSum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2230,7 @@ func (x *FileSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSum.ProtoReflect.Descriptor instead.
 func (*FileSum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FileSum) GetPath() string {
@@ -2021,15 +2263,17 @@ type FetchRequest struct {
 	// The rest of the way to the frame's node, for a worker that only relays it.
 	Via []string `protobuf:"bytes,4,rep,name=via,proto3" json:"via,omitempty"`
 	// A relay keeps its copy until this step of the run is committed.
-	Run           string `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
-	KeepUntil     int64  `protobuf:"varint,6,opt,name=keep_until,json=keepUntil,proto3" json:"keep_until,omitempty"`
+	Run       string `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	KeepUntil int64  `protobuf:"varint,6,opt,name=keep_until,json=keepUntil,proto3" json:"keep_until,omitempty"`
+	// The caller can redeem a ticket.
+	Bulk          bool `protobuf:"varint,7,opt,name=bulk,proto3" json:"bulk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2041,7 +2285,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2054,7 +2298,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FetchRequest) GetFrame() *wire.Frame {
@@ -2099,18 +2343,27 @@ func (x *FetchRequest) GetKeepUntil() int64 {
 	return 0
 }
 
+func (x *FetchRequest) GetBulk() bool {
+	if x != nil {
+		return x.Bulk
+	}
+	return false
+}
+
 type Chunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TotalSize     uint64                 `protobuf:"varint,1,opt,name=total_size,json=totalSize,proto3" json:"total_size,omitempty"`
-	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	Crc32C        uint32                 `protobuf:"fixed32,3,opt,name=crc32c,proto3" json:"crc32c,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TotalSize uint64                 `protobuf:"varint,1,opt,name=total_size,json=totalSize,proto3" json:"total_size,omitempty"`
+	Data      []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Crc32C    uint32                 `protobuf:"fixed32,3,opt,name=crc32c,proto3" json:"crc32c,omitempty"`
+	// In place of data: the whole transfer goes to whoever sends this on a bulk connection, while the stream lasts.
+	Ticket        uint64 `protobuf:"fixed64,4,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2375,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2388,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Chunk) GetTotalSize() uint64 {
@@ -2159,6 +2412,13 @@ func (x *Chunk) GetCrc32C() uint32 {
 	return 0
 }
 
+func (x *Chunk) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
 type ExchangeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -2172,7 +2432,7 @@ type ExchangeRequest struct {
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2444,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2457,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExchangeRequest) GetRun() string {
@@ -2245,7 +2505,7 @@ type ExchangeResponse struct {
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2517,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2530,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExchangeResponse) GetFailure() *wire.Failure {
@@ -2300,7 +2560,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2572,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2585,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ProbeRequest) GetProgram() *Program {
@@ -2367,7 +2627,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2639,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2652,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ProbeResponse) GetFailure() *wire.Failure {
@@ -2430,7 +2690,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2442,7 +2702,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2455,7 +2715,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Command) GetShell() string {
@@ -2502,7 +2762,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2774,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2787,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CommandResult) GetNode() string {
@@ -2576,11 +2836,16 @@ var File_callboard_v1_worker_proto protoreflect.FileDescriptor
 
 const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x19callboard/v1/worker.proto\x12\fcallboard.v1\x1a\x18callboard/v1/actor.proto\"=\n" +
+	"\x19callboard/v1/worker.proto\x12\fcallboard.v1\x1a\x18callboard/v1/actor.proto\"\x0f\n" +
+	"\rNearbyRequest\"<\n" +
+	"\n" +
+	"Invitation\x12\x16\n" +
+	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"=\n" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x98\x05\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x81\x06\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -2603,8 +2868,10 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
 	"\x06cancel\x18\x10 \x01(\x04H\x00R\x06cancel\x12\x1a\n" +
-	"\arelease\x18\x11 \x01(\x04H\x00R\areleaseB\a\n" +
-	"\x05order\"\xc2\x02\n" +
+	"\arelease\x18\x11 \x01(\x04H\x00R\arelease\x121\n" +
+	"\areserve\x18\x13 \x01(\v2\x15.callboard.v1.ReserveH\x00R\areserve\x124\n" +
+	"\topen_line\x18\x14 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\bopenLineB\a\n" +
+	"\x05order\"\xd4\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.callboard.v1.FailureR\afailure\x124\n" +
@@ -2614,7 +2881,12 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04port\x18\x06 \x01(\rH\x00R\x04port\x12\x18\n" +
 	"\x06stacks\x18\a \x01(\tH\x00R\x06stacks\x12,\n" +
 	"\x04sums\x18\b \x01(\v2\x16.callboard.v1.FileSumsH\x00R\x04sums\x12\x16\n" +
-	"\x05taken\x18\t \x01(\bH\x00R\x05takenB\b\n" +
+	"\x05taken\x18\t \x01(\bH\x00R\x05taken\x123\n" +
+	"\breserved\x18\n" +
+	" \x01(\v2\x15.callboard.v1.SegmentH\x00R\breserved\x12-\n" +
+	"\x03map\x18\v \x01(\v2\x19.callboard.v1.SegmentFileH\x00R\x03map\x12\x16\n" +
+	"\x05unmap\x18\f \x01(\x04H\x00R\x05unmap\x12\x14\n" +
+	"\x04line\x18\r \x01(\bH\x00R\x04lineB\b\n" +
 	"\x06answer\"m\n" +
 	"\aActorID\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
@@ -2733,7 +3005,10 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\alengths\x18\x03 \x03(\x04R\alengths\"F\n" +
 	"\x03Put\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\rR\x05frame\x12)\n" +
-	"\x05chunk\x18\x02 \x01(\v2\x13.callboard.v1.ChunkR\x05chunk\"J\n" +
+	"\x05chunk\x18\x02 \x01(\v2\x13.callboard.v1.ChunkR\x05chunk\"3\n" +
+	"\aReserve\x12\x14\n" +
+	"\x05frame\x18\x01 \x01(\rR\x05frame\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\"J\n" +
 	"\bChecksum\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x14\n" +
 	"\x05share\x18\x02 \x01(\x05R\x05share\x12\x16\n" +
@@ -2743,7 +3018,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\aFileSum\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
-	"\x06sha256\x18\x03 \x01(\tR\x06sha256\"\xaa\x01\n" +
+	"\x06sha256\x18\x03 \x01(\tR\x06sha256\"\xbe\x01\n" +
 	"\fFetchRequest\x12)\n" +
 	"\x05frame\x18\x01 \x01(\v2\x13.callboard.v1.FrameR\x05frame\x12\x18\n" +
 	"\acolumns\x18\x02 \x03(\tR\acolumns\x12\x12\n" +
@@ -2751,12 +3026,14 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x03via\x18\x04 \x03(\tR\x03via\x12\x10\n" +
 	"\x03run\x18\x05 \x01(\tR\x03run\x12\x1d\n" +
 	"\n" +
-	"keep_until\x18\x06 \x01(\x03R\tkeepUntil\"R\n" +
+	"keep_until\x18\x06 \x01(\x03R\tkeepUntil\x12\x12\n" +
+	"\x04bulk\x18\a \x01(\bR\x04bulk\"j\n" +
 	"\x05Chunk\x12\x1d\n" +
 	"\n" +
 	"total_size\x18\x01 \x01(\x04R\ttotalSize\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06crc32c\x18\x03 \x01(\aR\x06crc32c\"\xb3\x01\n" +
+	"\x06crc32c\x18\x03 \x01(\aR\x06crc32c\x12\x16\n" +
+	"\x06ticket\x18\x04 \x01(\x06R\x06ticket\"\xb3\x01\n" +
 	"\x0fExchangeRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x1b\n" +
 	"\tgroup_tag\x18\x02 \x01(\x06R\bgroupTag\x12\x12\n" +
@@ -2792,9 +3069,10 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06stdout\x18\x05 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\x8e\x03\n" +
+	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\xd1\x03\n" +
 	"\x06Worker\x12<\n" +
-	"\aSession\x12\x16.callboard.v1.Requests\x1a\x15.callboard.v1.Replies(\x010\x01\x12:\n" +
+	"\aSession\x12\x16.callboard.v1.Requests\x1a\x15.callboard.v1.Replies(\x010\x01\x12A\n" +
+	"\x06Nearby\x12\x1b.callboard.v1.NearbyRequest\x1a\x18.callboard.v1.Invitation0\x01\x12:\n" +
 	"\x05Fetch\x12\x1a.callboard.v1.FetchRequest\x1a\x13.callboard.v1.Chunk0\x01\x12I\n" +
 	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x12@\n" +
 	"\x05Probe\x12\x1a.callboard.v1.ProbeRequest\x1a\x1b.callboard.v1.ProbeResponse\x12A\n" +
@@ -2813,119 +3091,130 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_callboard_v1_worker_proto_goTypes = []any{
-	(*Requests)(nil),          // 0: callboard.v1.Requests
-	(*Replies)(nil),           // 1: callboard.v1.Replies
-	(*Request)(nil),           // 2: callboard.v1.Request
-	(*Reply)(nil),             // 3: callboard.v1.Reply
-	(*ActorID)(nil),           // 4: callboard.v1.ActorID
-	(*Fence)(nil),             // 5: callboard.v1.Fence
-	(*Holdings)(nil),          // 6: callboard.v1.Holdings
-	(*HeldCall)(nil),          // 7: callboard.v1.HeldCall
-	(*HeldActor)(nil),         // 8: callboard.v1.HeldActor
-	(*Workspace)(nil),         // 9: callboard.v1.Workspace
-	(*PrepareResponse)(nil),   // 10: callboard.v1.PrepareResponse
-	(*Program)(nil),           // 11: callboard.v1.Program
-	(*Start)(nil),             // 12: callboard.v1.Start
-	(*CallID)(nil),            // 13: callboard.v1.CallID
-	(*WeightVersion)(nil),     // 14: callboard.v1.WeightVersion
-	(*Call)(nil),              // 15: callboard.v1.Call
-	(*Result)(nil),            // 16: callboard.v1.Result
-	(*StoredFrame)(nil),       // 17: callboard.v1.StoredFrame
-	(*ColumnLayout)(nil),      // 18: callboard.v1.ColumnLayout
-	(*Put)(nil),               // 19: callboard.v1.Put
-	(*Checksum)(nil),          // 20: callboard.v1.Checksum
-	(*FileSums)(nil),          // 21: callboard.v1.FileSums
-	(*FileSum)(nil),           // 22: callboard.v1.FileSum
-	(*FetchRequest)(nil),      // 23: callboard.v1.FetchRequest
-	(*Chunk)(nil),             // 24: callboard.v1.Chunk
-	(*ExchangeRequest)(nil),   // 25: callboard.v1.ExchangeRequest
-	(*ExchangeResponse)(nil),  // 26: callboard.v1.ExchangeResponse
-	(*ProbeRequest)(nil),      // 27: callboard.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 28: callboard.v1.ProbeResponse
-	(*Command)(nil),           // 29: callboard.v1.Command
-	(*CommandResult)(nil),     // 30: callboard.v1.CommandResult
-	nil,                       // 31: callboard.v1.Program.EnvEntry
-	nil,                       // 32: callboard.v1.Call.SummarizeEntry
-	nil,                       // 33: callboard.v1.Result.DigestsEntry
-	nil,                       // 34: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 35: callboard.v1.Failure
-	(*wire.Identity)(nil),     // 36: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 37: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 38: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 39: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 40: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 41: callboard.v1.Contribution
+	(*NearbyRequest)(nil),     // 0: callboard.v1.NearbyRequest
+	(*Invitation)(nil),        // 1: callboard.v1.Invitation
+	(*Requests)(nil),          // 2: callboard.v1.Requests
+	(*Replies)(nil),           // 3: callboard.v1.Replies
+	(*Request)(nil),           // 4: callboard.v1.Request
+	(*Reply)(nil),             // 5: callboard.v1.Reply
+	(*ActorID)(nil),           // 6: callboard.v1.ActorID
+	(*Fence)(nil),             // 7: callboard.v1.Fence
+	(*Holdings)(nil),          // 8: callboard.v1.Holdings
+	(*HeldCall)(nil),          // 9: callboard.v1.HeldCall
+	(*HeldActor)(nil),         // 10: callboard.v1.HeldActor
+	(*Workspace)(nil),         // 11: callboard.v1.Workspace
+	(*PrepareResponse)(nil),   // 12: callboard.v1.PrepareResponse
+	(*Program)(nil),           // 13: callboard.v1.Program
+	(*Start)(nil),             // 14: callboard.v1.Start
+	(*CallID)(nil),            // 15: callboard.v1.CallID
+	(*WeightVersion)(nil),     // 16: callboard.v1.WeightVersion
+	(*Call)(nil),              // 17: callboard.v1.Call
+	(*Result)(nil),            // 18: callboard.v1.Result
+	(*StoredFrame)(nil),       // 19: callboard.v1.StoredFrame
+	(*ColumnLayout)(nil),      // 20: callboard.v1.ColumnLayout
+	(*Put)(nil),               // 21: callboard.v1.Put
+	(*Reserve)(nil),           // 22: callboard.v1.Reserve
+	(*Checksum)(nil),          // 23: callboard.v1.Checksum
+	(*FileSums)(nil),          // 24: callboard.v1.FileSums
+	(*FileSum)(nil),           // 25: callboard.v1.FileSum
+	(*FetchRequest)(nil),      // 26: callboard.v1.FetchRequest
+	(*Chunk)(nil),             // 27: callboard.v1.Chunk
+	(*ExchangeRequest)(nil),   // 28: callboard.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),  // 29: callboard.v1.ExchangeResponse
+	(*ProbeRequest)(nil),      // 30: callboard.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 31: callboard.v1.ProbeResponse
+	(*Command)(nil),           // 32: callboard.v1.Command
+	(*CommandResult)(nil),     // 33: callboard.v1.CommandResult
+	nil,                       // 34: callboard.v1.Program.EnvEntry
+	nil,                       // 35: callboard.v1.Call.SummarizeEntry
+	nil,                       // 36: callboard.v1.Result.DigestsEntry
+	nil,                       // 37: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 38: callboard.v1.Failure
+	(*wire.Segment)(nil),      // 39: callboard.v1.Segment
+	(*wire.SegmentFile)(nil),  // 40: callboard.v1.SegmentFile
+	(*wire.Identity)(nil),     // 41: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 42: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 43: callboard.v1.Invocation
+	(*wire.Frame)(nil),        // 44: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 45: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 46: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
-	2,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
-	3,  // 1: callboard.v1.Replies.replies:type_name -> callboard.v1.Reply
-	5,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
-	12, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
-	15, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
-	4,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
-	20, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
-	4,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
-	4,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
-	19, // 9: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	35, // 10: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	6,  // 11: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	16, // 12: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	21, // 13: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	4,  // 14: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	7,  // 15: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	8,  // 16: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	13, // 17: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	4,  // 18: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	4,  // 19: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	13, // 20: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	14, // 21: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	29, // 22: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	35, // 23: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	31, // 24: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	9,  // 25: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	4,  // 26: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	11, // 27: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	36, // 28: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	37, // 29: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	13, // 30: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	4,  // 31: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	38, // 32: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	14, // 33: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	32, // 34: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	17, // 35: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	33, // 36: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	39, // 37: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	18, // 38: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	40, // 39: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	24, // 40: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	22, // 41: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	39, // 42: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	41, // 43: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	35, // 44: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	11, // 45: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	36, // 46: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	38, // 47: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	35, // 48: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	34, // 49: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 50: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
-	23, // 51: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	25, // 52: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	27, // 53: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	9,  // 54: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	29, // 55: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 56: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
-	24, // 57: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	26, // 58: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	28, // 59: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	10, // 60: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	30, // 61: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	56, // [56:62] is the sub-list for method output_type
-	50, // [50:56] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	4,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
+	5,  // 1: callboard.v1.Replies.replies:type_name -> callboard.v1.Reply
+	7,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
+	14, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
+	17, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
+	6,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
+	23, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
+	6,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
+	6,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
+	21, // 9: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	22, // 10: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
+	6,  // 11: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
+	38, // 12: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	8,  // 13: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	18, // 14: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	24, // 15: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	39, // 16: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	40, // 17: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	6,  // 18: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	9,  // 19: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	10, // 20: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	15, // 21: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	6,  // 22: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	6,  // 23: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	15, // 24: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	16, // 25: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	32, // 26: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	38, // 27: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	34, // 28: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	11, // 29: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	6,  // 30: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	13, // 31: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	41, // 32: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	42, // 33: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	15, // 34: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	6,  // 35: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	43, // 36: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	16, // 37: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	35, // 38: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	19, // 39: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	36, // 40: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	44, // 41: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	20, // 42: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	45, // 43: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	27, // 44: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	25, // 45: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	44, // 46: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	46, // 47: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	38, // 48: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	13, // 49: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	41, // 50: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	43, // 51: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	38, // 52: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	37, // 53: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	2,  // 54: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
+	0,  // 55: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	26, // 56: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	28, // 57: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	30, // 58: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	11, // 59: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	32, // 60: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	3,  // 61: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
+	1,  // 62: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	27, // 63: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	29, // 64: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	31, // 65: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	12, // 66: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	33, // 67: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	61, // [61:68] is the sub-list for method output_type
+	54, // [54:61] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -2933,7 +3222,7 @@ func file_callboard_v1_worker_proto_init() {
 	if File_callboard_v1_worker_proto != nil {
 		return
 	}
-	file_callboard_v1_worker_proto_msgTypes[2].OneofWrappers = []any{
+	file_callboard_v1_worker_proto_msgTypes[4].OneofWrappers = []any{
 		(*Request_Fence)(nil),
 		(*Request_Start)(nil),
 		(*Request_Call)(nil),
@@ -2947,8 +3236,10 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_Put)(nil),
 		(*Request_Cancel)(nil),
 		(*Request_Release)(nil),
+		(*Request_Reserve)(nil),
+		(*Request_OpenLine)(nil),
 	}
-	file_callboard_v1_worker_proto_msgTypes[3].OneofWrappers = []any{
+	file_callboard_v1_worker_proto_msgTypes[5].OneofWrappers = []any{
 		(*Reply_Holdings)(nil),
 		(*Reply_Pid)(nil),
 		(*Reply_Result)(nil),
@@ -2956,15 +3247,19 @@ func file_callboard_v1_worker_proto_init() {
 		(*Reply_Stacks)(nil),
 		(*Reply_Sums)(nil),
 		(*Reply_Taken)(nil),
+		(*Reply_Reserved)(nil),
+		(*Reply_Map)(nil),
+		(*Reply_Unmap)(nil),
+		(*Reply_Line)(nil),
 	}
-	file_callboard_v1_worker_proto_msgTypes[15].OneofWrappers = []any{}
+	file_callboard_v1_worker_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

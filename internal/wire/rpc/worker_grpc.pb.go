@@ -22,6 +22,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Worker_Session_FullMethodName  = "/callboard.v1.Worker/Session"
+	Worker_Nearby_FullMethodName   = "/callboard.v1.Worker/Nearby"
 	Worker_Fetch_FullMethodName    = "/callboard.v1.Worker/Fetch"
 	Worker_Exchange_FullMethodName = "/callboard.v1.Worker/Exchange"
 	Worker_Probe_FullMethodName    = "/callboard.v1.Worker/Probe"
@@ -35,6 +36,8 @@ const (
 type WorkerClient interface {
 	// Session carries many requests at once. Each message holds whatever was queued.
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Requests, Replies], error)
+	// Nearby offers a driver on the worker's node a session on a Unix socket, which lasts as long as this stream.
+	Nearby(ctx context.Context, in *NearbyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Invitation], error)
 	// Fetch streams a stored frame, or a new frame of some of its rows and columns.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// Exchange returns once every rank of a group has contributed.
@@ -68,9 +71,28 @@ func (c *workerClient) Session(ctx context.Context, opts ...grpc.CallOption) (gr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Worker_SessionClient = grpc.BidiStreamingClient[Requests, Replies]
 
+func (c *workerClient) Nearby(ctx context.Context, in *NearbyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Invitation], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[1], Worker_Nearby_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[NearbyRequest, Invitation]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_NearbyClient = grpc.ServerStreamingClient[Invitation]
+
 func (c *workerClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[1], Worker_Fetch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[2], Worker_Fetch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +155,8 @@ func (c *workerClient) Exec(ctx context.Context, in *Command, opts ...grpc.CallO
 type WorkerServer interface {
 	// Session carries many requests at once. Each message holds whatever was queued.
 	Session(grpc.BidiStreamingServer[Requests, Replies]) error
+	// Nearby offers a driver on the worker's node a session on a Unix socket, which lasts as long as this stream.
+	Nearby(*NearbyRequest, grpc.ServerStreamingServer[Invitation]) error
 	// Fetch streams a stored frame, or a new frame of some of its rows and columns.
 	Fetch(*FetchRequest, grpc.ServerStreamingServer[Chunk]) error
 	// Exchange returns once every rank of a group has contributed.
@@ -155,6 +179,9 @@ type UnimplementedWorkerServer struct{}
 
 func (UnimplementedWorkerServer) Session(grpc.BidiStreamingServer[Requests, Replies]) error {
 	return status.Errorf(codes.Unimplemented, "method Session not implemented")
+}
+func (UnimplementedWorkerServer) Nearby(*NearbyRequest, grpc.ServerStreamingServer[Invitation]) error {
+	return status.Errorf(codes.Unimplemented, "method Nearby not implemented")
 }
 func (UnimplementedWorkerServer) Fetch(*FetchRequest, grpc.ServerStreamingServer[Chunk]) error {
 	return status.Errorf(codes.Unimplemented, "method Fetch not implemented")
@@ -198,6 +225,17 @@ func _Worker_Session_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Worker_SessionServer = grpc.BidiStreamingServer[Requests, Replies]
+
+func _Worker_Nearby_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(NearbyRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkerServer).Nearby(m, &grpc.GenericServerStream[NearbyRequest, Invitation]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_NearbyServer = grpc.ServerStreamingServer[Invitation]
 
 func _Worker_Fetch_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(FetchRequest)
@@ -312,6 +350,11 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _Worker_Session_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Nearby",
+			Handler:       _Worker_Nearby_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "Fetch",

@@ -28,12 +28,16 @@ const (
 // Conn is one end of the socket. Any goroutine may send, and one may receive.
 type Conn struct {
 	socket *net.UnixConn
+	raw    syscall.RawConn
 	reader *bufio.Reader
 	in     fileReader
 
-	mu      sync.Mutex
-	wake    sync.Cond
-	queued  []write
+	mu     sync.Mutex
+	wake   sync.Cond
+	queued []write
+	// writing is set while the writer has messages in hand, and spare is a buffer that has been written.
+	writing bool
+	spare   []byte
 	closed  bool
 	stopped chan struct{}
 }
@@ -44,20 +48,26 @@ type write struct {
 	fds  []int
 }
 
-// Pair returns the two ends of a new socket. Children inherit neither by accident.
-func Pair() (ours *net.UnixConn, theirs *os.File, err error) {
+// FilePair returns the two ends of a new socket. Children inherit neither by accident.
+func FilePair() (one, other *os.File, err error) {
 	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err == nil {
-		unix.CloseOnExec(fds[0])
-		unix.CloseOnExec(fds[1])
-	}
-	syscall.ForkLock.RUnlock()
 	if err != nil {
 		return nil, nil, fmt.Errorf("making a socket pair: %w", err)
 	}
-	theirs = os.NewFile(uintptr(fds[1]), "socket")
-	if ours, err = FromFile(os.NewFile(uintptr(fds[0]), "socket")); err != nil {
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+// Pair is [FilePair] with one end for this process to use.
+func Pair() (ours *net.UnixConn, theirs *os.File, err error) {
+	file, theirs, err := FilePair()
+	if err != nil {
+		return nil, nil, err
+	}
+	if ours, err = FromFile(file); err != nil {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
 	return ours, theirs, nil
@@ -80,6 +90,7 @@ func FromFile(file *os.File) (*net.UnixConn, error) {
 // New starts carrying messages over socket.
 func New(socket *net.UnixConn) *Conn {
 	c := &Conn{socket: socket, stopped: make(chan struct{})}
+	c.raw, _ = socket.SyscallConn() // fails only for a nil socket
 	c.in = fileReader{socket: socket, control: make([]byte, unix.CmsgSpace(4*maxFilesPerWrite))}
 	c.reader = bufio.NewReaderSize(&c.in, bufferBytes)
 	c.wake.L = &c.mu
@@ -87,23 +98,33 @@ func New(socket *net.UnixConn) *Conn {
 	return c
 }
 
-// Send queues a message. It never blocks, so a stopped peer holds nobody up;
-// callers bound what they have in flight. A broken socket shows in Receive.
-func (c *Conn) Send(message proto.Message) error { return c.send(message, nil) }
+// Send queues a message, to go in one write with those that follow it closely. It never blocks, so
+// a stopped peer holds nobody up; callers bound what they have in flight. A broken socket shows in Receive.
+func (c *Conn) Send(message proto.Message) error { return c.send(message, nil, false) }
 
-// SendFile is Send with a copy of file's descriptor, for the peer's TakeFile.
-func (c *Conn) SendFile(message proto.Message, file *os.File) error {
-	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("passing a file descriptor: %w", err)
+// SendIf is Send, but if no other message is likely to follow this one, the caller makes
+// the write. That saves waking the writer, which takes longer than the write itself.
+func (c *Conn) SendIf(alone bool, message proto.Message) error { return c.send(message, nil, alone) }
+
+// SendFile is Send with copies of the files' descriptors, for the peer's TakeFile.
+func (c *Conn) SendFile(message proto.Message, files ...*os.File) (err error) {
+	var fds []int
+	defer func() {
+		if err != nil {
+			closeAll(fds)
+		}
+	}()
+	for _, file := range files {
+		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("passing a file descriptor: %w", err)
+		}
+		fds = append(fds, fd)
 	}
-	if err = c.send(message, []int{fd}); err != nil {
-		closeAll([]int{fd})
-	}
-	return err
+	return c.send(message, fds, false)
 }
 
-func (c *Conn) send(message proto.Message, fds []int) error {
+func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
 	size := proto.Size(message)
 	if size > maxMessageBytes {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d; send large data as a batch", size, maxMessageBytes)
@@ -113,8 +134,9 @@ func (c *Conn) send(message proto.Message, fds []int) error {
 	if c.closed {
 		return net.ErrClosed
 	}
+	idle := len(c.queued) == 0 && !c.writing
 	if n := len(c.queued); n == 0 || len(c.queued[n-1].fds)+len(fds) > maxFilesPerWrite {
-		c.queued = append(c.queued, write{})
+		c.queued, c.spare = append(c.queued, write{data: c.spare}), nil
 	}
 	last := &c.queued[len(c.queued)-1]
 	data := binary.LittleEndian.AppendUint32(slices.Grow(last.data, 4+size), uint32(size))
@@ -122,31 +144,50 @@ func (c *Conn) send(message proto.Message, fds []int) error {
 	if err != nil {
 		return err
 	}
+	if alone && idle {
+		written := writeWhatFits(c.raw, data)
+		if written == len(data) {
+			c.queued = c.queued[:0]
+			c.recycle(data)
+			return nil
+		}
+		data = data[written:]
+	}
 	last.data, last.fds = data, append(last.fds, fds...)
 	c.wake.Signal()
 	return nil
 }
 
+func (c *Conn) recycle(written []byte) {
+	if cap(written) <= bufferBytes {
+		c.spare = written[:0]
+	}
+}
+
 // writeQueued sends at once all that was queued during the previous write.
 func (c *Conn) writeQueued() {
 	defer close(c.stopped)
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for {
-		c.mu.Lock()
 		for len(c.queued) == 0 && !c.closed {
 			c.wake.Wait()
 		}
 		writes := c.queued
-		c.queued = nil
-		c.mu.Unlock()
 		if len(writes) == 0 {
 			return
 		}
+		c.queued, c.writing = nil, true
+		c.mu.Unlock()
 		for _, w := range writes {
 			if err := c.write(w); err != nil {
 				_ = c.socket.CloseWrite() // a message is missing, so the peer must not read on
 			}
 			closeAll(w.fds)
 		}
+		c.mu.Lock()
+		c.writing = false
+		c.recycle(writes[0].data)
 	}
 }
 
@@ -164,19 +205,42 @@ func (c *Conn) write(w write) error {
 
 // Receive reads the next message. It returns io.EOF once the peer has closed.
 func (c *Conn) Receive(message proto.Message) error {
-	var prefix [4]byte
-	if _, err := io.ReadFull(c.reader, prefix[:]); err != nil {
+	prefix, err := c.reader.Peek(4)
+	if err != nil {
 		return err
 	}
-	size := int(binary.LittleEndian.Uint32(prefix[:]))
-	if size > maxMessageBytes {
-		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, maxMessageBytes)
+	size := 4 + int(binary.LittleEndian.Uint32(prefix))
+	var data []byte
+	switch {
+	case size-4 > maxMessageBytes:
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", size-4, maxMessageBytes)
+	case size <= bufferBytes:
+		data, err = c.reader.Peek(size)
+		_, _ = c.reader.Discard(len(data)) // they stay in the buffer until the next read
+	default:
+		data = make([]byte, size)
+		_, err = io.ReadFull(c.reader, data)
 	}
-	data := make([]byte, size)
-	if _, err := io.ReadFull(c.reader, data); err != nil {
+	if err != nil {
 		return err
 	}
-	return proto.Unmarshal(data, message)
+	return proto.Unmarshal(data[4:], message)
+}
+
+// Drained reports whether all that has been read from the socket has been received.
+func (c *Conn) Drained() bool { return c.reader.Buffered() == 0 }
+
+// TakeConn is TakeFile for a socket.
+func (c *Conn) TakeConn() (*Conn, error) {
+	file, err := c.TakeFile()
+	if err != nil {
+		return nil, err
+	}
+	socket, err := FromFile(file)
+	if err != nil {
+		return nil, err
+	}
+	return New(socket), nil
 }
 
 // TakeFile returns the file that came with the message just received.
@@ -197,28 +261,6 @@ func (c *Conn) Close() {
 	c.mu.Unlock()
 	_ = c.socket.Close()
 	<-c.stopped
-}
-
-// fileReader reads the socket and sets aside the descriptors that arrive.
-type fileReader struct {
-	socket  *net.UnixConn
-	control []byte
-	fds     []int
-}
-
-func (r *fileReader) Read(data []byte) (int, error) {
-	n, controlBytes, _, _, err := r.socket.ReadMsgUnix(data, r.control)
-	if errors.Is(err, io.EOF) || err == nil && n == 0 {
-		return 0, io.EOF
-	} else if err != nil {
-		return 0, err
-	}
-	messages, err := unix.ParseSocketControlMessage(r.control[:controlBytes])
-	for _, message := range messages {
-		fds, _ := unix.ParseUnixRights(&message) // other kinds of control message carry none
-		r.fds = append(r.fds, fds...)
-	}
-	return n, err
 }
 
 func closeAll(fds []int) {
