@@ -26,20 +26,28 @@ func New(columns map[string]Column) (*Batch, error) {
 
 // NewWithRows makes a batch whose rows have the given ids and groups.
 func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
-	if len(rows.Groups) != len(rows.IDs) {
-		return nil, fmt.Errorf("there are %d row ids but %d group ids", len(rows.IDs), len(rows.Groups))
+	batch := &Batch{rows: rows, columns: maps.Clone(columns)}
+	if err := batch.check(); err != nil {
+		return nil, err
 	}
-	for _, name := range sortedNames(columns) {
-		switch column := columns[name]; {
+	return batch, nil
+}
+
+func (b *Batch) check() error {
+	if len(b.rows.Groups) != len(b.rows.IDs) {
+		return fmt.Errorf("there are %d row ids but %d group ids", len(b.rows.IDs), len(b.rows.Groups))
+	}
+	for _, name := range sortedNames(b.columns) {
+		switch column := b.columns[name]; {
 		case name == "" || isReserved(name):
-			return nil, fmt.Errorf("column name %q is empty, or reserved for frames", name)
+			return fmt.Errorf("column name %q is empty, or reserved for frames", name)
 		case column.typ.Kind == "":
-			return nil, fmt.Errorf("column %q was never filled", name)
-		case column.rows != rows.Len():
-			return nil, fmt.Errorf("column %q has %d rows, but the batch has %d", name, column.rows, rows.Len())
+			return fmt.Errorf("column %q was never filled", name)
+		case column.rows != b.Len():
+			return fmt.Errorf("column %q has %d rows, but the batch has %d", name, column.rows, b.Len())
 		}
 	}
-	return &Batch{rows: rows, columns: maps.Clone(columns)}, nil
+	return nil
 }
 
 // Len returns the number of rows.
@@ -106,7 +114,14 @@ func (*Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding P
 	return out, nil
 }
 
-func sortedNames[C any](columns map[string]C) []string { return slices.Sorted(maps.Keys(columns)) }
+func sortedNames[C any](columns map[string]C) []string {
+	names := slices.Grow([]string(nil), len(columns))
+	for name := range columns {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
 
 func selectColumns[C any](columns map[string]C, names []string) (map[string]C, error) {
 	selected := make(map[string]C, len(names))

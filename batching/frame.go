@@ -3,7 +3,6 @@ package batching
 import (
 	"cmp"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -28,12 +27,6 @@ func isReserved(name string) bool {
 	return name == metadataKey || name == rowIDsKey || name == groupIDsKey || strings.HasPrefix(name, offsetsPrefix)
 }
 
-type tensorHeader struct {
-	DType   DType `json:"dtype"`
-	Shape   []int `json:"shape"`
-	Offsets []int `json:"data_offsets"`
-}
-
 // Frame is a batch laid out as a safetensors file, ready to be written. It
 // refers to the batch's memory and holds no copy of it.
 type Frame struct {
@@ -43,47 +36,42 @@ type Frame struct {
 
 // Frame lays the batch out for writing.
 func (b *Batch) Frame() (Frame, error) {
-	type tensor struct {
-		name string
-		tensorHeader
+	type filled struct {
+		tensor
 		data []byte
 	}
-	tensors := []tensor{
-		{rowIDsKey, tensorHeader{DType: U64, Shape: []int{b.Len()}}, bytesOf(b.rows.IDs)},
-		{groupIDsKey, tensorHeader{DType: U64, Shape: []int{b.Len()}}, bytesOf(b.rows.Groups)},
-	}
-	metadata := map[string]string{versionKey: frameVersion}
+	tensors := append(make([]filled, 0, 2+2*len(b.columns)),
+		filled{tensor{name: rowIDsKey, dtype: U64, shape: []int{b.Len()}}, bytesOf(b.rows.IDs)},
+		filled{tensor{name: groupIDsKey, dtype: U64, shape: []int{b.Len()}}, bytesOf(b.rows.Groups)},
+	)
+	h := header{metadata: map[string]string{versionKey: frameVersion}}
 	for name, c := range b.columns {
 		_, items := c.items(0, c.rows)
-		tensors = append(tensors, tensor{name, tensorHeader{DType: cmp.Or(c.typ.DType, U8), Shape: append([]int{items}, c.typ.Shape...)}, c.data})
+		tensors = append(tensors, filled{tensor{name: name, dtype: cmp.Or(c.typ.DType, U8), shape: append([]int{items}, c.typ.Shape...)}, c.data})
 		if c.typ.Kind != Dense {
-			metadata[kindPrefix+name] = string(c.typ.Kind)
-			tensors = append(tensors, tensor{offsetsPrefix + name, tensorHeader{DType: I64, Shape: []int{c.rows + 1}}, bytesOf(c.offsets)})
+			h.metadata[kindPrefix+name] = string(c.typ.Kind)
+			tensors = append(tensors, filled{tensor{name: offsetsPrefix + name, dtype: I64, shape: []int{c.rows + 1}}, bytesOf(c.offsets)})
 		}
 	}
 	// The format allows no gaps, so only widest-first keeps every tensor aligned.
-	slices.SortFunc(tensors, func(a, b tensor) int {
-		return cmp.Or(cmp.Compare(b.DType.Size(), a.DType.Size()), cmp.Compare(a.name, b.name))
+	slices.SortFunc(tensors, func(a, b filled) int {
+		return cmp.Or(cmp.Compare(b.dtype.Size(), a.dtype.Size()), cmp.Compare(a.name, b.name))
 	})
 
 	frame := Frame{pieces: make([][]byte, 1, len(tensors)+1)}
-	entries := map[string]any{metadataKey: metadata}
-	for _, t := range tensors {
-		t.Offsets = []int{frame.size, frame.size + len(t.data)}
-		entries[t.name] = t.tensorHeader
-		frame.pieces = append(frame.pieces, t.data)
+	h.tensors = make([]tensor, len(tensors))
+	for i, t := range tensors {
+		t.offsets = []int{frame.size, frame.size + len(t.data)}
+		h.tensors[i], frame.pieces = t.tensor, append(frame.pieces, t.data)
 		frame.size += len(t.data)
 	}
-	header, err := json.Marshal(entries)
-	if err != nil {
-		return Frame{}, err
-	}
-	header = append(header, "       "[:(8-len(header)%8)%8]...)
-	if len(header) > maxHeaderBytes {
+	text := h.appendTo(make([]byte, 8, 96*(len(tensors)+1)))
+	text = append(text, "       "[:(8-len(text)%8)%8]...)
+	if len(text)-8 > maxHeaderBytes {
 		return Frame{}, fmt.Errorf("%d columns need a frame header over the limit of %d bytes", len(b.columns), maxHeaderBytes)
 	}
-	frame.pieces[0] = append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
-	frame.size += len(frame.pieces[0])
+	binary.LittleEndian.PutUint64(text, uint64(len(text)-8))
+	frame.pieces[0], frame.size = text, frame.size+len(text)
 	return frame, nil
 }
 
@@ -94,7 +82,8 @@ func (f Frame) Size() int { return f.size }
 func (f Frame) AppendTo(dst []byte) []byte {
 	dst = slices.Grow(dst, f.size)
 	for _, piece := range f.pieces {
-		dst = append(dst, piece...)
+		dst = dst[:len(dst)+len(piece)]
+		copyLarge(dst[len(dst)-len(piece):], piece)
 	}
 	return dst
 }

@@ -1,6 +1,10 @@
 package batching
 
-import "unsafe"
+import (
+	"runtime"
+	"sync"
+	"unsafe"
+)
 
 // Columns are reinterpreted in place, which assumes a little-endian machine.
 
@@ -28,4 +32,20 @@ func aligned(data []byte, size int) []byte {
 		return data
 	}
 	return append(alloc(len(data))[:0], data...)
+}
+
+// copyLarge shares a large copy among cores, as one alone cannot use the memory's bandwidth.
+func copyLarge(to, from []byte) {
+	const leastPerCore, mostCores = 4 << 20, 8
+	if len(from) < 2*leastPerCore {
+		copy(to, from)
+		return
+	}
+	cores := min(len(from)/leastPerCore, runtime.GOMAXPROCS(0), mostCores)
+	var copying sync.WaitGroup
+	for i := range cores {
+		start, end := len(from)*i/cores, len(from)*(i+1)/cores
+		copying.Go(func() { copy(to[start:end], from[start:end]) })
+	}
+	copying.Wait()
 }

@@ -45,7 +45,7 @@ func (*bench) rawSend(ctx context.Context, s settings) ([]float64, error) {
 	return samples, err
 }
 
-// tlsStream is both ends of a connection over loopback, with a cluster's TLS.
+// tlsStream is both ends of a connection over loopback, with a cluster's TLS and nothing on top.
 type tlsStream struct{ sender, receiver net.Conn }
 
 func openStream(ctx context.Context) (stream tlsStream, _ error) {
@@ -53,14 +53,13 @@ func openStream(ctx context.Context) (stream tlsStream, _ error) {
 	if err != nil {
 		return stream, err
 	}
-	port, err := transport.Listen("127.0.0.1:0", credentials, true)
+	port, err := transport.Listen("127.0.0.1:0", credentials, false)
 	if err != nil {
 		return stream, err
 	}
 	defer port.Close()
-	// What raft is given is a bare TLS connection.
-	if stream.sender, err = credentials.DialRaft(ctx, port.Addr().String()); err == nil {
-		stream.receiver, err = port.Raft().Accept()
+	if stream.sender, err = credentials.DialBulk(ctx, port.Addr().String()); err == nil {
+		stream.receiver, err = port.Bulk().Accept()
 	}
 	return stream, err
 }

@@ -35,6 +35,8 @@ func (w ChunkWriter) Write(data []byte) (int, error) {
 type Assembly struct {
 	// Allocate returns the memory for the whole transfer.
 	Allocate func(size int) ([]byte, error)
+	// Redeem fills that memory, if the sender may give a ticket in place of chunks.
+	Redeem func(ticket uint64, memory []byte) error
 
 	memory []byte
 	filled int
@@ -49,6 +51,9 @@ func (a *Assembly) Add(chunk *rpc.Chunk) (complete bool, err error) {
 		if a.memory, err = a.Allocate(int(chunk.GetTotalSize())); err != nil {
 			return false, err
 		}
+	}
+	if chunk.GetTicket() != 0 && a.Redeem != nil {
+		return true, a.Redeem(chunk.Ticket, a.memory)
 	}
 	if len(chunk.GetData()) > len(a.memory)-a.filled {
 		return false, fmt.Errorf("a transfer is longer than the %d bytes announced", len(a.memory))

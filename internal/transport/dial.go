@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,6 +15,7 @@ import (
 const (
 	grpcProtocol = "callboard-grpc"
 	raftProtocol = "callboard-raft"
+	bulkProtocol = "callboard-bulk"
 	// stockProtocol is gRPC without a greeting, for tools such as health checkers.
 	stockProtocol = "h2"
 )
@@ -38,21 +40,39 @@ func (c *Credentials) DialRaft(ctx context.Context, address string) (net.Conn, e
 	return c.dial(ctx, address, raftProtocol)
 }
 
+// DialBulk opens an authenticated connection for large transfers.
+func (c *Credentials) DialBulk(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	return c.dial(ctx, address, bulkProtocol)
+}
+
 func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
-	dialer := tls.Dialer{Config: &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, RootCAs: c.authority,
-		ServerName: c.serverName, NextProtos: []string{protocol},
-	}}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
+		return nil, err
+	}
+	host, _, _ := net.SplitHostPort(address) // it has just been dialled
+	conn := tls.Client(&gathering{Conn: tcp}, &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, RootCAs: c.authority,
+		ServerName: cmp.Or(c.serverName, host), NextProtos: []string{protocol},
+	})
+	// TLS 1.3 tells a client that it was refused only when it reads, as the greeting does.
+	if err = conn.HandshakeContext(ctx); err == nil {
+		err = greet(ctx, conn, c.Build)
+	}
+	if err != nil {
+		_ = tcp.Close()
 		return nil, classify(err)
 	}
-	// TLS 1.3 tells a client that it was refused only when it reads, as this does.
-	if err := greet(ctx, conn, c.Build); err != nil {
-		_ = conn.Close()
-		return nil, classify(err)
+	return forProtocol(conn), nil
+}
+
+func forProtocol(conn *tls.Conn) net.Conn {
+	if conn.ConnectionState().NegotiatedProtocol == bulkProtocol {
+		return bulkConn{Conn: conn, under: conn.NetConn().(*gathering)}
 	}
-	return conn, nil
+	return conn
 }
 
 func classify(err error) error {

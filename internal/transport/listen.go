@@ -25,7 +25,7 @@ type Port struct {
 	running  conc.WaitGroup
 }
 
-// Listen opens a port for gRPC and, if asked, raft.
+// Listen opens a port for gRPC, and for raft if asked, or else for bulk transfers.
 func Listen(address string, credentials *Credentials, raft bool) (*Port, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	tcp, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -41,6 +41,8 @@ func Listen(address string, credentials *Credentials, raft bool) (*Port, error) 
 	}
 	if raft {
 		p.config.NextProtos = append(p.config.NextProtos, raftProtocol)
+	} else {
+		p.config.NextProtos = append(p.config.NextProtos, bulkProtocol)
 	}
 	for _, protocol := range p.config.NextProtos {
 		p.children[protocol] = &childListener{addr: tcp.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
@@ -58,6 +60,9 @@ func (p *Port) GRPC() net.Listener { return p.children[grpcProtocol] }
 
 // Raft returns the listener for raft connections.
 func (p *Port) Raft() net.Listener { return p.children[raftProtocol] }
+
+// Bulk returns the listener for large transfers.
+func (p *Port) Bulk() net.Listener { return p.children[bulkProtocol] }
 
 // Close stops listening. Connections that were handed out stay open.
 func (p *Port) Close() {
@@ -78,7 +83,7 @@ func (p *Port) accept() {
 		case err != nil:
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 		default:
-			p.running.Go(func() { p.admit(tls.Server(conn, p.config)) })
+			p.running.Go(func() { p.admit(tls.Server(&gathering{Conn: conn}, p.config)) })
 		}
 	}
 }
@@ -90,7 +95,7 @@ func (p *Port) admit(conn *tls.Conn) {
 		protocol := conn.ConnectionState().NegotiatedProtocol
 		if child := p.children[protocol]; child != nil && (protocol == stockProtocol || greet(ctx, conn, p.build) == nil) {
 			select {
-			case child.conns <- conn:
+			case child.conns <- forProtocol(conn):
 				return
 			case <-child.closed:
 			}

@@ -2,8 +2,11 @@ package worker
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -116,19 +119,27 @@ func (c *copies) expire(run string, step int64) {
 }
 
 func (l *life) download(ctx context.Context, from string, request *rpc.FetchRequest, via []string) (*store.Object, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	var object *store.Object
 	var full error
+	allocate := func(size int) ([]byte, error) {
+		if object, full = l.store.Allocate(size); full != nil {
+			return nil, full
+		}
+		return object.Bytes(), nil
+	}
 	stream, err := rpc.NewWorkerClient(l.peers.Conn(from)).Fetch(ctx, &rpc.FetchRequest{
-		Frame: request.Frame, Columns: request.Columns, Rows: request.Rows, Via: via, Run: request.Run, KeepUntil: request.KeepUntil,
+		Frame: request.Frame, Columns: request.Columns, Rows: request.Rows, Via: via, Run: request.Run, KeepUntil: request.KeepUntil, Bulk: true,
 	})
 	if err == nil {
-		err = (&link.Assembly{Allocate: func(size int) ([]byte, error) {
-			if object, full = l.store.Allocate(size); full != nil {
-				return nil, full
-			}
-			return object.Bytes(), nil
+		err = (&link.Assembly{Allocate: allocate, Redeem: func(ticket uint64, memory []byte) error {
+			go func() {
+				if _, err := stream.Recv(); !errors.Is(err, io.EOF) { // the peer is lost, or was dropped
+					cancel(err)
+				}
+			}()
+			return l.collector.Collect(ctx, from, ticket, memory)
 		}}).Receive(stream.Recv)
 	}
 	if err == nil {
@@ -159,18 +170,22 @@ func (w *Worker) Fetch(request *rpc.FetchRequest, stream rpc.Worker_FetchServer)
 		return status.Error(codes.NotFound, err.Error())
 	}
 	defer store.Release(object)
-	if segment.Node != w.address || len(request.Columns) == 0 {
-		w.totals.servedBytes.Add(int64(len(object.Bytes())))
-		_, err = link.ChunkWriter{Total: len(object.Bytes()), Send: stream.Send}.Write(object.Bytes())
-		return err
+	var frame io.WriterTo = bytes.NewReader(object.Bytes())
+	size := len(object.Bytes())
+	if segment.Node == w.address && len(request.Columns) > 0 {
+		selected, err := selection(object, request)
+		if err != nil {
+			return status.Error(codes.InvalidArgument, err.Error())
+		}
+		frame, size = selected, selected.Size()
 	}
-
-	frame, err := selection(object, request)
-	if err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+	w.totals.servedBytes.Add(int64(size))
+	if request.Bulk && size >= link.BulkBytes {
+		return w.depot.Send(stream.Context(), frame, size, func(ticket uint64) error {
+			return stream.Send(&rpc.Chunk{TotalSize: uint64(size), Ticket: ticket})
+		})
 	}
-	w.totals.servedBytes.Add(int64(frame.Size()))
-	buffered := bufio.NewWriterSize(link.ChunkWriter{Total: frame.Size(), Send: stream.Send}, min(frame.Size(), 64<<10))
+	buffered := bufio.NewWriterSize(link.ChunkWriter{Total: size, Send: stream.Send}, min(size, 64<<10))
 	if _, err := frame.WriteTo(buffered); err != nil {
 		return err
 	}

@@ -102,6 +102,7 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 		}
 		for _, node := range order.Fence.LostNodes {
 			r.life.peers.Drop(node)
+			r.life.collector.Drop(node)
 		}
 	case *rpc.Request_Committed:
 		r.life.copies.expire(r.id, order.Committed)

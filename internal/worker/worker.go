@@ -22,6 +22,7 @@ import (
 	"github.com/callboard/callboard/internal/exchange"
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/headclient"
+	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -57,6 +58,8 @@ type Worker struct {
 	server     *grpc.Server
 	health     *health.Server
 	peers      *transport.Pool
+	depot      link.Depot
+	collector  link.Collector
 	heads      *headclient.Client
 	gpus       *gpus
 	ports      ports
@@ -96,6 +99,7 @@ func Start(config Config) (_ *Worker, err error) {
 	w.stop = stop
 	w.gpus = openGPUs(config)
 	w.peers = transport.NewPool(config.Credentials.Dial)
+	w.collector.Dial = config.Credentials.DialBulk
 	w.heads = headclient.New(config.Heads, w.peers)
 	w.life.Store(newLife(w))
 
@@ -104,6 +108,7 @@ func Start(config Config) (_ *Worker, err error) {
 	grpc_health_v1.RegisterHealthServer(w.server, w.health)
 	w.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	w.serving.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
+	w.serving.Go(func() { w.depot.Serve(w.port.Bulk()) })
 	w.beating.Go(func() { w.heartbeat(ctx) })
 	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
 	return w, nil
@@ -141,12 +146,14 @@ func (w *Worker) Leave(ctx context.Context) error {
 // Close kills all actors and waits until they are gone.
 func (w *Worker) Close() {
 	w.stop()
+	_ = w.port.Bulk().Close() // first, to end the transfers that Stop would wait for
 	w.server.Stop()
 	w.serving.Wait()
 	w.beating.Wait()
 	w.life.Load().end()
 	w.port.Close()
 	w.peers.Close()
+	w.collector.Close()
 	w.gpus.close()
 	_ = w.dataLock.Close()
 }
