@@ -24,7 +24,7 @@ type line struct {
 
 func (h *host) openLine() (err error) {
 	l := &line{host: h, cancelLatest: func() {}, unwanted: map[uint64]bool{}}
-	if l.calls, err = h.conn.TakeConn(); err != nil {
+	if l.calls, err = h.conn.TakeBlockingConn(0); err != nil {
 		return err
 	}
 	if l.cancels, err = h.conn.TakeConn(); err != nil {

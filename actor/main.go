@@ -5,6 +5,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/callboard/callboard/internal/quietio"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/socket"
 )
@@ -36,6 +37,7 @@ func serveInherited() error {
 	}
 	syscall.CloseOnExec(wire.StacksFD)
 	dumpStacksOnSignal(os.NewFile(wire.StacksFD, "stacks"))
+	quietio.KeepWatch()
 	conn, err := socket.FromFile(os.NewFile(wire.SocketFD, "worker"))
 	if err != nil {
 		return fmt.Errorf("opening the socket to the worker: %w", err)

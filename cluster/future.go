@@ -29,10 +29,14 @@ func newFuture[T any](call *methodCall, decode func(context.Context, []*part) (T
 }
 
 // Done is closed once the call has succeeded or failed.
-func (f *Future[T]) Done() <-chan struct{} { return f.call.done }
+func (f *Future[T]) Done() <-chan struct{} {
+	f.call.attend(false)
+	return f.call.done
+}
 
 // Wait waits for the call, without fetching its result. If ctx ends first, the call goes on.
 func (f *Future[T]) Wait(ctx context.Context) error {
+	f.call.attend(ctx.Err() == nil)
 	select {
 	case <-f.call.done:
 		return f.call.err

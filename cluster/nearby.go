@@ -19,8 +19,8 @@ func (s *session) runNearby(ctx context.Context, worker rpc.WorkerClient) (nearb
 	if s.client.networkOnly {
 		return false, nil
 	}
-	var readers conc.WaitGroup
-	defer readers.Wait()
+	var watching conc.WaitGroup
+	defer watching.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	stream, err := worker.Nearby(ctx, &rpc.NearbyRequest{})
@@ -35,7 +35,7 @@ func (s *session) runNearby(ctx context.Context, worker rpc.WorkerClient) (nearb
 	if err != nil {
 		return false, err
 	}
-	readers.Go(func() {
+	watching.Go(func() {
 		_, err := stream.Recv()
 		end(err)
 		conn.Close()
@@ -53,14 +53,14 @@ func (s *session) runNearby(ctx context.Context, worker rpc.WorkerClient) (nearb
 		if conn.Receive(reply) != nil {
 			err = errors.New("it has closed its socket")
 		} else {
-			err = s.receiveNearby(ctx, conn, reply, &readers)
+			err = s.receiveNearby(conn, reply)
 		}
 	}
 	end(err)
 	return true, context.Cause(ctx)
 }
 
-func (s *session) receiveNearby(ctx context.Context, conn *socket.Conn, reply *rpc.Reply, readers *conc.WaitGroup) error {
+func (s *session) receiveNearby(conn *socket.Conn, reply *rpc.Reply) error {
 	switch answer := reply.Answer.(type) {
 	case *rpc.Reply_Map:
 		file, err := conn.TakeFile()
@@ -71,7 +71,7 @@ func (s *session) receiveNearby(ctx context.Context, conn *socket.Conn, reply *r
 	case *rpc.Reply_Unmap:
 		s.shared.segments.Remove(answer.Unmap) // the worker does that to no segment that is being written
 	case *rpc.Reply_Line:
-		return s.takeLine(ctx, conn, reply.Id, readers)
+		return s.takeLine(conn, reply.Id)
 	default:
 		s.receive(reply)
 	}

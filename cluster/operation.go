@@ -195,6 +195,20 @@ func (s *spawned) needsNoWorker(invocation *wire.Invocation) bool {
 	return method != nil && method.Takes == spec.Values && method.Returns == spec.Values && s.model.Ranks == 1 && !s.model.Collective
 }
 
+// attend has the answers read that come on lines. If it may wait, it does so only while they come promptly.
+func (op *operation) attend(mayWait bool) {
+	for i := 0; !isClosed(op.done); i++ {
+		op.mu.Lock()
+		if i == len(op.sent) {
+			op.mu.Unlock()
+			return
+		}
+		sent := op.sent[i]
+		op.mu.Unlock()
+		mayWait = sent.session.attend(sent.id, mayWait)
+	}
+}
+
 func (op *operation) answered(at int, actor *rpc.ActorStatus, p *part, reply *rpc.Reply) {
 	s, result := op.group.shared, reply.GetResult()
 	op.mu.Lock()

@@ -40,8 +40,10 @@ type session struct {
 	waiting map[uint64]awaited
 	lanes   map[laneKey]*lane
 	// asked has the lanes that want a line, by the id of that request.
-	asked   map[uint64]*lane
-	failure *wire.Failure
+	asked map[uint64]*lane
+	// sweeping is set while a look for unread lines is due.
+	sweeping bool
+	failure  *wire.Failure
 }
 
 // awaited is a request that has had no reply.

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"crypto/tls"
 	"net"
+
+	"github.com/callboard/callboard/internal/quietio"
 )
 
 // TLS makes a system call for each record of 16 KiB. On a bulk connection they are gathered into this many bytes.
@@ -16,6 +18,8 @@ type gathering struct {
 	holding bool
 	held    []byte
 }
+
+func underTLS(tcp net.Conn) *gathering { return &gathering{Conn: quietio.Wrap(tcp.(*net.TCPConn))} }
 
 func (g *gathering) Read(data []byte) (int, error) {
 	if g.reader != nil {

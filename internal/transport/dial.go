@@ -53,7 +53,7 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 		return nil, err
 	}
 	host, _, _ := net.SplitHostPort(address) // it has just been dialled
-	conn := tls.Client(&gathering{Conn: tcp}, &tls.Config{
+	conn := tls.Client(underTLS(tcp), &tls.Config{
 		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, RootCAs: c.authority,
 		ServerName: cmp.Or(c.serverName, host), NextProtos: []string{protocol},
 	})

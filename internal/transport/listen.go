@@ -83,7 +83,7 @@ func (p *Port) accept() {
 		case err != nil:
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 		default:
-			p.running.Go(func() { p.admit(tls.Server(&gathering{Conn: conn}, p.config)) })
+			p.running.Go(func() { p.admit(tls.Server(underTLS(conn), p.config)) })
 		}
 	}
 }

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import threading
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -53,8 +53,9 @@ class Call:
     _cancelled = False
     _metrics: Metrics | None = None
 
-    def __init__(self, worker: Worker, invocation: Invocation) -> None:
+    def __init__(self, worker: Worker, invocation: Invocation, peer: Any = None) -> None:
         self._worker = worker
+        self._peer = peer
         self._invocation = invocation
 
     @property

@@ -92,11 +92,11 @@ class _Host:
         if kept:
             message.outcome.retained = True
         try:
-            self._link.answer(message)
+            self._link.answer(call, message)
         except ValueError as error:
             message = self._failed(call, error)
             message.outcome.retained = bool(kept)
-            self._link.answer(message)
+            self._link.answer(call, message)
         if kept:
             self._leases.watch(number, leased, kept)
 

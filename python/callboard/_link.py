@@ -3,6 +3,7 @@
 import array
 import collections
 import itertools
+import select
 import socket
 import threading
 from collections.abc import Callable
@@ -19,19 +20,50 @@ _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 
+class _Peer:
+    """A socket that messages come on: the worker's, or one of the two of a driver's line."""
+
+    def __init__(self, connection: socket.socket, calls: "_Peer | None" = None) -> None:
+        self.socket = connection
+        self.pieces: list[bytes] = []
+        self.missing = 0
+        # A line's cancellations are for the calls on its other socket, and may overtake them.
+        self.calls = calls or self
+        self.unanswered: dict[int, Call] = {}
+        self.latest = 0
+        self.unwanted: set[int] = set()
+
+    def messages(self, data: bytes) -> list[ToActor]:
+        """Returns the messages that data completes."""
+        if self.pieces:
+            self.pieces.append(data)
+            self.missing -= len(data)
+            if self.missing > 0:
+                return []
+            data, self.pieces = b"".join(self.pieces), []
+        messages, start, size = [], 0, len(data)
+        while (end := start + 4 + int.from_bytes(data[start : start + 4], "little")) <= size:
+            messages.append(ToActor.FromString(data[start + 4 : end]))
+            start = end
+        if start < size:
+            self.pieces, self.missing = [data[start:]], end - size
+        return messages
+
+
 class Link:
     """Has no thread of its own: whichever thread waits for a message reads the socket, for the others too."""
 
     def __init__(self, worker: socket.socket) -> None:
         self.identity = Identity()
         self.segments = Segments()
-        self._socket = worker
+        self._worker = _Peer(worker)
+        self._peers = {worker.fileno(): self._worker}
+        self._poll = select.poll()
+        self._poll.register(worker, select.POLLIN)
         self._closed = False
 
-        self._unparsed = bytearray()
         self._fds: collections.deque[int] = collections.deque()
         self._queued: collections.deque[Call] = collections.deque()
-        self._unanswered: dict[int, Call] = {}
         self._grants: dict[int, Grant] = {}
         self._ask_ids = itertools.count(1)
         self._lock = threading.Lock()
@@ -48,13 +80,16 @@ class Link:
             self._wait_for(self._queued.__len__)
         return self._queued.popleft() if self._queued else None
 
-    def answer(self, message: FromActor) -> None:
-        self._send(message)
-        del self._unanswered[message.outcome.id]
+    def answer(self, call: Call, message: FromActor) -> None:
+        peer = call._peer
+        # Once the actor is being stopped, a driver hears of that from the worker.
+        if not self._closed or peer is self._worker:
+            self._send(peer, message)
+        del peer.unanswered[call._invocation.id]
 
     def ask(self, ask: Ask) -> Grant:
         ask.id = number = next(self._ask_ids)
-        self._send(FromActor(ask=ask))
+        self._send(self._worker, FromActor(ask=ask))
         self._wait_for(lambda: number in self._grants)
         grant = self._grants.pop(number, None)
         if grant is None:
@@ -74,14 +109,14 @@ class Link:
         self._released.append(invocation)
         self._send_releases()
 
-    def _send(self, message: FromActor) -> None:
+    def _send(self, peer: _Peer, message: FromActor) -> None:
         data = message.SerializeToString()
         if len(data) > _MAX_MESSAGE_BYTES:
             raise ValueError(
                 f"{len(data)} bytes are over the limit of {_MAX_MESSAGE_BYTES}; send large data as columns"
             )
         with self._sending:
-            self._write(data)
+            self._write(peer, data)
         if self._released:
             self._send_releases()
 
@@ -89,15 +124,15 @@ class Link:
         while self._released and self._sending.acquire(blocking=False):
             try:
                 while self._released:
-                    self._write(FromActor(release=self._released.popleft()).SerializeToString())
+                    self._write(self._worker, FromActor(release=self._released.popleft()).SerializeToString())
             finally:
                 self._sending.release()
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, peer: _Peer, data: bytes) -> None:
         try:  # noqa: SIM105 - contextlib.suppress costs as much as the write
-            self._socket.sendall(len(data).to_bytes(4, "little") + data)
+            peer.socket.sendall(len(data).to_bytes(4, "little") + data)
         except OSError:
-            pass  # the worker is gone, which the next read shows
+            pass  # the peer is gone, which the next read shows
 
     def _wait_for(self, arrived: Callable[[], object]) -> None:
         with self._lock:
@@ -114,46 +149,74 @@ class Link:
         self._reading = True
         self._lock.release()
         try:
-            self._read(flags)
+            if len(self._peers) == 1:
+                self._read(self._worker, flags)
+            else:
+                for fd, _ in self._poll.poll(0 if flags else None):
+                    self._read(self._peers[fd], flags)
         finally:
             self._lock.acquire()
             self._reading = False
             if self._waiting:
                 self._turn.notify_all()
 
-    def _read(self, flags: int) -> None:
+    def _read(self, peer: _Peer, flags: int) -> None:
         try:
-            data, controls, _, _ = self._socket.recvmsg(_READ_BYTES, _CONTROL_BYTES, flags | _CLOSE_ON_EXEC)
+            data, controls, _, _ = peer.socket.recvmsg(_READ_BYTES, _CONTROL_BYTES, flags | _CLOSE_ON_EXEC)
         except BlockingIOError:
             return
         except ConnectionError:
             data, controls = b"", []
         if not data:
-            self._closed = True
-            for call in list(self._unanswered.values()):
-                call._cancelled = True
+            self._lose(peer)
         for _, _, content in controls:
             self._fds.extend(array.array("i", content))
-        unparsed, start = self._unparsed, 0
-        unparsed += data
-        while (end := start + 4 + int.from_bytes(unparsed[start : start + 4], "little")) <= len(unparsed):
-            self._receive(ToActor.FromString(bytes(unparsed[start + 4 : end])))
-            start = end
-        del unparsed[:start]
+        for message in peer.messages(data):
+            self._receive(peer.calls, message)
 
-    def _receive(self, message: ToActor) -> None:
+    def _lose(self, peer: _Peer) -> None:
+        if peer is self._worker:
+            self._closed = True
+        else:
+            self._poll.unregister(peer.socket)
+            del self._peers[peer.socket.fileno()]
+            peer.socket.close()
+        for affected in self._peers.values() if self._closed else [peer]:
+            for call in list(affected.unanswered.values()):
+                call._cancelled = True
+
+    def _take_fd(self) -> int:
+        if not self._fds:
+            raise OSError("a file descriptor did not arrive; raise the limit on open files (ulimit -n)")
+        return self._fds.popleft()
+
+    def _take_peer(self, calls: _Peer | None) -> _Peer:
+        fd = self._take_fd()
+        self._poll.register(fd, select.POLLIN)
+        peer = self._peers[fd] = _Peer(socket.socket(fileno=fd), calls)
+        peer.socket.setblocking(True)
+        return peer
+
+    def _receive(self, peer: _Peer, message: ToActor) -> None:
         kind = message.WhichOneof("message")
         if kind == "invoke":
             invocation = message.invoke
-            call = self._unanswered[invocation.id] = Call(self, invocation)
+            peer.latest = number = invocation.id
+            call = peer.unanswered[number] = Call(self, invocation, peer)
+            if number in peer.unwanted:
+                peer.unwanted.remove(number)
+                call._cancelled = True
             self._queued.append(call)
         elif kind == "grant":
             self._grants[message.grant.id] = message.grant
         elif kind == "map":
-            if not self._fds:
-                raise OSError("a file descriptor did not arrive; raise the limit on open files (ulimit -n)")
-            self.segments.add(message.map, self._fds.popleft())
+            self.segments.add(message.map, self._take_fd())
         elif kind == "unmap":
             self.segments.remove(message.unmap)
-        elif kind == "cancel" and (cancelled := self._unanswered.get(message.cancel)):
-            cancelled._cancelled = True
+        elif kind == "line":
+            self._take_peer(self._take_peer(None))
+        elif kind == "cancel":
+            if cancelled := peer.unanswered.get(message.cancel):
+                cancelled._cancelled = True
+            elif message.cancel > peer.latest:
+                peer.unwanted.add(message.cancel)

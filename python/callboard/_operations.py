@@ -67,6 +67,7 @@ class Operations:
         operation = invocation.operation
         if operation == wire.OPERATION_DESCRIBE:
             outcome.value = self._describe(invocation.identity)
+            outcome.takes_lines = self.built is not None and self.built.actor.concurrency <= 1
         elif self.built is None:
             raise WorkerError(wire.Failure.CODE_INTERNAL, "a call came before the actor was built")
         elif operation == wire.OPERATION_SETUP:

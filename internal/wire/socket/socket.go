@@ -13,9 +13,12 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/callboard/callboard/internal/quietio"
 )
 
 const (
@@ -27,10 +30,8 @@ const (
 
 // Conn is one end of the socket. Any goroutine may send, and one may receive.
 type Conn struct {
-	socket *net.UnixConn
-	raw    syscall.RawConn
+	end    end
 	reader *bufio.Reader
-	in     fileReader
 
 	mu     sync.Mutex
 	wake   sync.Cond
@@ -89,10 +90,11 @@ func FromFile(file *os.File) (*net.UnixConn, error) {
 
 // New starts carrying messages over socket.
 func New(socket *net.UnixConn) *Conn {
-	c := &Conn{socket: socket, stopped: make(chan struct{})}
-	c.raw, _ = socket.SyscallConn() // fails only for a nil socket
-	c.in = fileReader{socket: socket, control: make([]byte, unix.CmsgSpace(4*maxFilesPerWrite))}
-	c.reader = bufio.NewReaderSize(&c.in, bufferBytes)
+	return newConn(&polledEnd{Conn: quietio.Wrap(socket), socket: socket, control: make([]byte, unix.CmsgSpace(4*maxFilesPerWrite))})
+}
+
+func newConn(end end) *Conn {
+	c := &Conn{end: end, reader: bufio.NewReaderSize(end, bufferBytes), stopped: make(chan struct{})}
 	c.wake.L = &c.mu
 	go c.writeQueued()
 	return c
@@ -145,7 +147,7 @@ func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
 		return err
 	}
 	if alone && idle {
-		written := writeWhatFits(c.raw, data)
+		written := c.end.WriteWhatFits(data)
 		if written == len(data) {
 			c.queued = c.queued[:0]
 			c.recycle(data)
@@ -181,7 +183,7 @@ func (c *Conn) writeQueued() {
 		c.mu.Unlock()
 		for _, w := range writes {
 			if err := c.write(w); err != nil {
-				_ = c.socket.CloseWrite() // a message is missing, so the peer must not read on
+				_ = c.end.CloseWrite() // a message is missing, so the peer must not read on
 			}
 			closeAll(w.fds)
 		}
@@ -193,13 +195,13 @@ func (c *Conn) writeQueued() {
 
 func (c *Conn) write(w write) error {
 	if len(w.fds) > 0 {
-		n, _, err := c.socket.WriteMsgUnix(w.data, unix.UnixRights(w.fds...), nil)
+		n, _, err := c.end.(*polledEnd).socket.WriteMsgUnix(w.data, unix.UnixRights(w.fds...), nil)
 		if err != nil || n == len(w.data) {
 			return err
 		}
 		w.data = w.data[n:]
 	}
-	_, err := c.socket.Write(w.data)
+	_, err := c.end.Write(w.data)
 	return err
 }
 
@@ -243,13 +245,40 @@ func (c *Conn) TakeConn() (*Conn, error) {
 	return New(socket), nil
 }
 
+// TakeBlockingConn is TakeConn for a socket on which the time of a round trip matters. It carries
+// no files. Only such a connection has [Conn.Await], which takes about this long to give up, and [Conn.EndReading].
+func (c *Conn) TakeBlockingConn(patience time.Duration) (*Conn, error) {
+	file, err := c.TakeFile()
+	if err != nil {
+		return nil, err
+	}
+	end, err := newBlockingEnd(file, patience)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return newConn(end), nil
+}
+
+// Await waits a moment for a message, and reports whether Receive will now return at once.
+func (c *Conn) Await() bool {
+	end := c.end.(*blockingEnd)
+	end.impatient = true
+	prefix, err := c.reader.Peek(4)
+	end.impatient = false
+	return err == nil && c.reader.Buffered()-4 >= int(binary.LittleEndian.Uint32(prefix))
+}
+
+// EndReading makes Receive fail once it has returned what has arrived so far.
+func (c *Conn) EndReading() { _ = c.end.(*blockingEnd).shutDown(unix.SHUT_RD) }
+
 // TakeFile returns the file that came with the message just received.
 func (c *Conn) TakeFile() (*os.File, error) {
-	if len(c.in.fds) == 0 {
+	in := c.end.(*polledEnd)
+	if len(in.fds) == 0 {
 		return nil, errors.New("a file descriptor did not arrive; raise the limit on open files (ulimit -n)")
 	}
-	fd := c.in.fds[0]
-	c.in.fds = c.in.fds[1:]
+	fd := in.fds[0]
+	in.fds = in.fds[1:]
 	return os.NewFile(uintptr(fd), "passed"), nil
 }
 
@@ -259,7 +288,7 @@ func (c *Conn) Close() {
 	c.closed = true
 	c.wake.Signal()
 	c.mu.Unlock()
-	_ = c.socket.Close()
+	_ = c.end.Close()
 	<-c.stopped
 }
 
