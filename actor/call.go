@@ -25,7 +25,8 @@ type hostedCall struct {
 	// caller is the socket that the invocation came on.
 	caller     *socket.Conn
 	invocation *wire.Invocation
-	outcome    *wire.Outcome
+	outcome    wire.Outcome
+	known      callctx.Call
 	metrics    metricsreduce.Set
 	exchanges  atomic.Uint32
 
@@ -35,14 +36,15 @@ type hostedCall struct {
 }
 
 func (h *host) newCall(caller *socket.Conn, invocation *wire.Invocation) *hostedCall {
-	return &hostedCall{host: h, caller: caller, invocation: invocation, outcome: &wire.Outcome{Id: invocation.Id}}
+	return &hostedCall{host: h, caller: caller, invocation: invocation, outcome: wire.Outcome{Id: invocation.Id}}
 }
 
 func (c *hostedCall) context(ctx context.Context) context.Context {
-	return callctx.With(ctx, &callctx.Call{
+	c.known = callctx.Call{
 		Identity: c.identity, Invocation: c.invocation, Rows: c.invocation.Input.Rows(),
 		Metrics: &c.metrics, Logger: c.logger, Host: c,
-	})
+	}
+	return callctx.With(ctx, &c.known)
 }
 
 func (c *hostedCall) run(ctx context.Context) (failure *wire.Failure) {
@@ -170,7 +172,7 @@ func (c *hostedCall) answer(failure *wire.Failure, last bool) {
 		return c.caller.SendIf(last, &wire.FromActor{Message: &wire.FromActor_Outcome{Outcome: outcome}})
 	}
 	if failure == nil {
-		failure = wire.AsFailure(send(c.outcome), wire.User)
+		failure = wire.AsFailure(send(&c.outcome), wire.User)
 	}
 	if failure != nil {
 		_ = send(&wire.Outcome{Id: c.invocation.Id, Failure: failure}) // fails only once the worker is gone

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync/atomic"
 
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
@@ -36,6 +37,17 @@ type CallOption func(*callOptions)
 type callOptions struct {
 	route       batching.Route
 	step, steps int64
+}
+
+func (o callOptions) with(options []CallOption) callOptions {
+	if len(options) == 0 {
+		return o // and stays off the heap
+	}
+	changed := o
+	for _, option := range options {
+		option(&changed)
+	}
+	return changed
 }
 
 // WithRoute deals the rows out by this route instead of by index. The method's scope is respected either way.
@@ -80,33 +92,37 @@ type methodCall struct {
 	*operation
 	method *spec.Method
 	// rows and lineage are the input's.
-	rows    batching.Rows
-	lineage *lineage
+	rows     batching.Rows
+	lineage  *lineage
+	released atomic.Bool
+}
+
+// release ends the future's own claim.
+func (c *methodCall) release() {
+	if !c.released.Swap(true) {
+		c.unclaim()
+	}
 }
 
 func (g *Group) call(ctx context.Context, name string, request Request, options []CallOption) *methodCall {
 	s := g.shared
 	c := &methodCall{method: s.model.Actor.Method(name)}
-	o := callOptions{step: s.nextStep(name)}
-	for _, option := range options {
-		option(&o)
-	}
+	o := callOptions{step: s.nextStep(name)}.with(options)
 	values, args, err := c.encode(s, name, request)
 	if err != nil {
 		c.operation = failedOperation(err)
 		return c
 	}
-	invocation := func() *wire.Invocation {
-		return &wire.Invocation{Method: name, Values: values, Args: args, Step: o.step, TotalSteps: o.steps, Seed: seed.ForCall(s.seed, o.step, name, 0)}
+	step, steps, root := o.step, o.steps, seed.ForCall(s.seed, o.step, name, 0)
+	build := func(*rpc.ActorStatus) *rpc.Call {
+		return &rpc.Call{Invocation: &wire.Invocation{Method: name, Values: values, Args: args, Step: step, TotalSteps: steps, Seed: root}}
 	}
 	if request.Input == nil {
-		c.operation = g.start(ctx, nil, func() ([]*part, error) {
-			return g.toEveryReplica(func(*rpc.ActorStatus) *rpc.Call { return &rpc.Call{Invocation: invocation()} }), nil
-		})
+		c.operation = g.start(ctx, nil, func() ([]*part, error) { return g.toEveryReplica(build), nil })
 		return c
 	}
 	c.operation = g.start(ctx, request.Input.operations(), func() ([]*part, error) {
-		parts, err := c.deal(g, request.Input, o.route, invocation)
+		parts, err := c.deal(g, request.Input, o.route, build)
 		if err != nil {
 			return nil, fmt.Errorf("the input of %s.%s: %w", s.model.Name, name, err)
 		}
@@ -137,16 +153,16 @@ func (c *methodCall) encode(s *spawned, name string, request Request) (values, a
 	return values, args, err
 }
 
-func (g *Group) toEveryReplica(build func(*rpc.ActorStatus) *rpc.Call) []*part {
+func (g *Group) toEveryReplica(build callBuilder) []*part {
 	parts := make([]*part, g.count)
 	for i := range parts {
-		parts[i] = &part{replica: g.first + i, build: func(actor *rpc.ActorStatus) (*rpc.Call, map[int]batching.Frame) { return build(actor), nil }}
+		parts[i] = &part{replica: g.first + i, build: build}
 	}
 	return parts
 }
 
 // deal splits the columns that the method reads among the replicas.
-func (c *methodCall) deal(g *Group, input Input, route batching.Route, invocation func() *wire.Invocation) (parts []*part, _ error) {
+func (c *methodCall) deal(g *Group, input Input, route batching.Route, build callBuilder) (parts []*part, _ error) {
 	in, err := input.resolve()
 	if err != nil {
 		return nil, err
@@ -181,7 +197,7 @@ func (c *methodCall) deal(g *Group, input Input, route batching.Route, invocatio
 			}
 			positions = make([]int, min(view.Len(), 1))
 		}
-		if err := p.prepare(view.Take(positions), in, len(p.positions) == 0 && i > 0, invocation); err != nil {
+		if err := p.prepare(view.Take(positions), in, len(p.positions) == 0 && i > 0, build); err != nil {
 			return nil, err
 		}
 		parts = append(parts, p)
@@ -190,10 +206,10 @@ func (c *methodCall) deal(g *Group, input Input, route batching.Route, invocatio
 }
 
 // prepare refers to what workers hold already, and copies only this part's rows out of what the driver does.
-func (p *part) prepare(view *batching.View, in *source, filler bool, invocation func() *wire.Invocation) error {
+func (p *part) prepare(view *batching.View, in *source, filler bool, build callBuilder) error {
 	p.rows = view.Rows()
 	encoded, frames := wire.EncodeView(view, func(segment batching.Segment) *wire.Frame { return &wire.Frame{Segment: wire.EncodeSegment(segment)} })
-	uploads := make(map[int]batching.Frame)
+	p.uploads = make(map[int]batching.Frame)
 	for i, selection := range encoded.Narrow(func(i int) bool { return frames[i].Segment.Node == "" }) {
 		frame, err := selection.Of(in.local[frames[i].Segment.Id])
 		if err != nil {
@@ -202,13 +218,13 @@ func (p *part) prepare(view *batching.View, in *source, filler bool, invocation 
 		if frames[i] = (&wire.Frame{Size: uint64(frame.Size())}); frame.Size() <= maxInlineInput {
 			frames[i].Inline = frame.AppendTo(nil)
 		} else {
-			uploads[i] = frame
+			p.uploads[i] = frame
 		}
 	}
-	p.build = func(*rpc.ActorStatus) (*rpc.Call, map[int]batching.Frame) {
-		call := &rpc.Call{Invocation: invocation()}
+	p.build = func(actor *rpc.ActorStatus) *rpc.Call {
+		call := build(actor)
 		call.Invocation.Input, call.Invocation.Frames, call.Invocation.Filler = encoded, frames, filler
-		return call, uploads
+		return call
 	}
 	return nil
 }

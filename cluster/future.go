@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/metricsreduce"
@@ -15,15 +14,14 @@ import (
 // Future is a call that may not be done yet. If it returns a batch, it is also
 // an [Input]. Its result stays on the workers until it is released or unreachable.
 type Future[T any] struct {
-	call    *methodCall
-	decode  func(context.Context, []*part) (T, error)
-	release func()
+	call   *methodCall
+	decode func(context.Context, []*part) (T, error)
 }
 
 func newFuture[T any](call *methodCall, decode func(context.Context, []*part) (T, error)) *Future[T] {
-	f := &Future[T]{call: call, decode: decode, release: sync.OnceFunc(call.unclaim)}
+	f := &Future[T]{call: call, decode: decode}
 	if call.method != nil && call.method.Returns != spec.Values {
-		runtime.AddCleanup(f, func(release func()) { release() }, f.release)
+		runtime.AddCleanup(f, (*methodCall).release, call)
 	}
 	return f
 }
@@ -114,7 +112,7 @@ func (op *operation) counted() []*part {
 func (f *Future[T]) Cancel() { f.call.finish(context.Canceled) }
 
 // Release frees the result on its workers, once the calls that were given it are done.
-func (f *Future[T]) Release() { f.release() }
+func (f *Future[T]) Release() { f.call.release() }
 
 func (f *Future[T]) operations() []*operation { return []*operation{f.call.operation} }
 

@@ -36,8 +36,8 @@ type spawned struct {
 	actors []*rpc.ActorStatus
 	// relocate is set when the actors must be looked up again before the next call.
 	relocate *rpc.LocateRequest
-	// turns has, for each replica, a channel that closes once its latest call has been sent.
-	turns []chan struct{}
+	// turns has, for each replica, that of its latest call until that has been sent.
+	turns []*turn
 	calls map[string]int64
 }
 
@@ -50,7 +50,7 @@ func (c *Client) locate(ctx context.Context, request *rpc.LocateRequest) (*Group
 	if err != nil {
 		return nil, err
 	}
-	s.run, s.seed, s.actors, s.turns = response.Run, response.Seed, response.Actors, make([]chan struct{}, s.model.Replicas)
+	s.run, s.seed, s.actors, s.turns = response.Run, response.Seed, response.Actors, make([]*turn, s.model.Replicas)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.groups[s.run] = cmp.Or(c.groups[s.run], s)
@@ -101,19 +101,41 @@ func (g *Group) Replica(i int) *Group {
 // Kill stops all of the group's replicas, and returns once their processes are gone.
 func (g *Group) Kill(ctx context.Context) error { return g.shared.client.stopRun(ctx, g.shared.run) }
 
-// takeTurn returns what to wait for before sending a call, and what to close afterwards.
-func (g *Group) takeTurn() (earlier []chan struct{}, sent chan struct{}) {
+// turn is a call's right to be sent. The group's lock guards it.
+type turn struct {
+	// over is made by the first who must wait for it.
+	over chan struct{}
+}
+
+// takeTurn returns what to wait for before sending a call, and whether the actors are where they were.
+func (g *Group) takeTurn(mine *turn) (earlier []chan struct{}, intact bool) {
 	s := g.shared
-	sent = make(chan struct{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for replica := g.first; replica < g.first+g.count; replica++ {
-		if turn := s.turns[replica]; turn != nil && !isClosed(turn) {
-			earlier = append(earlier, turn)
+		if before := s.turns[replica]; before != nil {
+			if before.over == nil {
+				before.over = make(chan struct{})
+			}
+			earlier = append(earlier, before.over)
 		}
-		s.turns[replica] = sent
+		s.turns[replica] = mine
 	}
-	return earlier, sent
+	return earlier, s.relocate == nil
+}
+
+func (g *Group) endTurn(mine *turn) {
+	s := g.shared
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for replica := g.first; replica < g.first+g.count; replica++ {
+		if s.turns[replica] == mine {
+			s.turns[replica] = nil
+		}
+	}
+	if mine.over != nil {
+		close(mine.over)
+	}
 }
 
 // nextStep numbers a method's calls, so that each has other random streams.
@@ -134,12 +156,6 @@ func (s *spawned) markDead(actor *rpc.ActorStatus, certain bool) {
 	if s.relocate = (&rpc.LocateRequest{Run: s.run}); certain {
 		s.relocate.Dead = actor.Id
 	}
-}
-
-func (s *spawned) intact() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.relocate == nil
 }
 
 func isClosed(channel <-chan struct{}) bool {

@@ -22,9 +22,8 @@ type laneKey struct {
 }
 
 // enter sends a call on its way. The caller holds mu.
-func (s *session) enter(request *rpc.Request, plain bool, answer func(*rpc.Reply)) {
-	call := request.GetCall()
-	key := laneKey{request.Run, call.Actor.Slot(), call.Actor.Generation}
+func (s *session) enter(id uint64, run string, call *rpc.Call, plain bool, answer func(*rpc.Reply)) {
+	key := laneKey{run, call.Actor.Slot(), call.Actor.Generation}
 	l := s.lanes[key]
 	if l == nil {
 		l = &lane{key: key}
@@ -34,16 +33,16 @@ func (s *session) enter(request *rpc.Request, plain bool, answer func(*rpc.Reply
 		s.askForLine(l, call.Actor)
 	}
 	direct := plain && l.calls != nil && l.viaWorker == 0
-	s.waiting[request.Id] = awaited{answer: answer, lane: l, direct: direct}
-	switch {
-	case direct:
-		s.sendDirect(l, request.Id, call.Invocation)
-	case l.direct > 0:
-		l.viaWorker++
+	s.waiting[id] = awaited{answer: answer, lane: l, direct: direct}
+	if direct {
+		s.sendDirect(l, id, call.Invocation)
+		return
+	}
+	request := &rpc.Request{Id: id, Run: run, Order: &rpc.Request_Call{Call: call}}
+	if l.viaWorker++; l.direct > 0 {
 		l.held = append(l.held, request)
 		s.readInBackground(l)
-	default:
-		l.viaWorker++
+	} else {
 		s.send(request, l.viaWorker == 1)
 	}
 }

@@ -23,6 +23,11 @@ type line struct {
 	// ended is closed, and cause set, once the worker has said how the process ended, or is lost.
 	ended chan struct{}
 	cause *wire.Failure
+
+	// These are used for one message after another, the last by whoever is reading.
+	out    wire.ToActor
+	invoke wire.ToActor_Invoke
+	in     wire.FromActor
 }
 
 func (s *session) askForLine(l *lane, actor *rpc.ActorID) {
@@ -62,8 +67,8 @@ func (s *session) takeLine(worker *socket.Conn, id uint64) error {
 // sendDirect puts a call on the line, and sees to it that its answer will be read. The caller holds mu.
 func (s *session) sendDirect(l *lane, id uint64, invocation *wire.Invocation) {
 	l.direct++
-	invocation.Id = id
-	s.sendOn(l.calls, id, &wire.ToActor{Message: &wire.ToActor_Invoke{Invoke: invocation}}, l.direct == 1)
+	invocation.Id, l.invoke.Invoke, l.out.Message = id, invocation, &l.invoke
+	s.sendOn(l.calls, id, &l.out, l.direct == 1)
 	if l.direct > 1 {
 		s.readInBackground(l)
 	} else if !s.sweeping {
@@ -128,11 +133,10 @@ func (s *session) readInBackground(l *lane) {
 }
 
 func (s *session) readOne(l *lane) bool {
-	var message wire.FromActor
-	if l.calls.Receive(&message) != nil {
+	if l.calls.Receive(&l.in) != nil {
 		return false
 	}
-	if outcome := message.GetOutcome(); outcome != nil {
+	if outcome := l.in.GetOutcome(); outcome != nil {
 		s.receive(replyOf(outcome, l.key.slot.Model))
 	}
 	return true

@@ -45,6 +45,7 @@ type operation struct {
 	// inputs are the operations whose results it reads. It has a claim on each until it is done.
 	inputs []*operation
 	done   chan struct{}
+	turn   turn
 
 	mu           sync.Mutex
 	sent         []sentCall
@@ -61,8 +62,9 @@ type operation struct {
 // part is one replica's share.
 type part struct {
 	replica int
-	// build returns the call for one rank, and the frames that must be sent ahead of it, by index.
-	build func(actor *rpc.ActorStatus) (*rpc.Call, map[int]batching.Frame)
+	build   callBuilder
+	// uploads are the frames that must be sent ahead of the call, by index.
+	uploads map[int]batching.Frame
 	// positions are its rows' places in the input, and rows their ids.
 	positions []int
 	rows      batching.Rows
@@ -70,6 +72,9 @@ type part struct {
 	// results has one entry for each rank.
 	results []*rpc.Result
 }
+
+// callBuilder returns the call for one rank.
+type callBuilder func(*rpc.ActorStatus) *rpc.Call
 
 type sentCall struct {
 	session           *session
@@ -92,31 +97,34 @@ func (g *Group) start(ctx context.Context, inputs []*operation, plan func() ([]*
 		}
 		op.inputs = append(op.inputs, input)
 	}
-	op.mu.Lock()
-	op.stopWatching = context.AfterFunc(ctx, func() { op.finish(ctx.Err()) })
-	op.mu.Unlock()
+	if ctx.Done() != nil {
+		op.mu.Lock()
+		op.stopWatching = context.AfterFunc(ctx, func() { op.finish(ctx.Err()) })
+		op.mu.Unlock()
+	}
 
-	waits, sent := g.takeTurn()
+	waits, intact := g.takeTurn(&op.turn)
 	for _, input := range inputs {
 		if !isClosed(input.done) {
 			waits = append(waits, input.done)
 		}
 	}
-	send := func() {
-		defer close(sent)
-		for _, wait := range waits {
-			<-wait
-		}
-		if err := op.send(ctx, inputs, plan); err != nil {
-			op.finish(err)
-		}
-	}
-	if len(waits) == 0 && g.shared.intact() {
-		send()
+	if len(waits) == 0 && intact {
+		op.sendInTurn(ctx, nil, inputs, plan)
 	} else {
-		go send()
+		go op.sendInTurn(ctx, waits, inputs, plan)
 	}
 	return op
+}
+
+func (op *operation) sendInTurn(ctx context.Context, waits []chan struct{}, inputs []*operation, plan func() ([]*part, error)) {
+	defer op.group.endTurn(&op.turn)
+	for _, wait := range waits {
+		<-wait
+	}
+	if err := op.send(ctx, inputs, plan); err != nil {
+		op.finish(err)
+	}
 }
 
 func failedOperation(err error) *operation {
@@ -145,6 +153,7 @@ func (op *operation) send(ctx context.Context, inputs []*operation, plan func() 
 	}
 	op.mu.Lock()
 	op.parts, op.unanswered = parts, len(parts)*s.model.Ranks
+	op.sent = make([]sentCall, 0, op.unanswered)
 	op.mu.Unlock()
 
 	var tag uint64
@@ -170,9 +179,9 @@ func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part
 		return err
 	}
 	id := session.lastID.Add(1)
-	call, uploads := p.build(actor)
+	call := p.build(actor)
 	call.Actor, call.GroupTag = actor.Id, tag
-	for index, frame := range uploads {
+	for index, frame := range p.uploads {
 		if err := session.upload(ctx, id, index, frame); err != nil {
 			session.release(id)
 			return err
@@ -182,7 +191,7 @@ func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part
 	at := len(op.sent)
 	op.sent = append(op.sent, sentCall{session: session, id: id})
 	op.mu.Unlock()
-	session.call(&rpc.Request{Id: id, Run: s.run, Order: &rpc.Request_Call{Call: call}}, s.needsNoWorker(call.Invocation), func(reply *rpc.Reply) { op.answered(at, actor, p, reply) })
+	session.call(id, s.run, call, s.needsNoWorker(call.Invocation), func(reply *rpc.Reply) { op.answered(at, actor, p, reply) })
 	if isClosed(op.done) {
 		session.cancel(id) // finish may have come just too early for this one
 	}

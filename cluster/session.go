@@ -133,11 +133,11 @@ func (s *session) sendOn(conn *socket.Conn, id uint64, message proto.Message, al
 }
 
 // call sends a call, which may go on a line if it is plain. Its reply, or the session's end, goes to answer.
-func (s *session) call(request *rpc.Request, plain bool, answer func(*rpc.Reply)) {
+func (s *session) call(id uint64, run string, call *rpc.Call, plain bool, answer func(*rpc.Reply)) {
 	s.mu.Lock()
 	failure := s.failure
 	if failure == nil {
-		s.enter(request, plain, answer)
+		s.enter(id, run, call, plain, answer)
 	}
 	s.mu.Unlock()
 	if failure != nil {
