@@ -28,6 +28,7 @@ type hostedCall struct {
 	outcome    wire.Outcome
 	known      callctx.Call
 	metrics    metricsreduce.Set
+	scratch    scratch
 	exchanges  atomic.Uint32
 
 	leaseMu   sync.Mutex
@@ -98,7 +99,7 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 	if c.invocation.Input != nil {
 		frames, err := c.frames()
 		if err == nil {
-			call.Input, err = c.invocation.Input.Read(frames)
+			call.Input, err = c.invocation.Input.Read(frames, c.scratch.allocate)
 		}
 		if err != nil {
 			return wire.AsFailure(err, wire.Internal)
@@ -166,7 +167,9 @@ func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
 func (c *hostedCall) answer(failure *wire.Failure, last bool) {
 	c.leaseMu.Lock()
 	defer c.leaseMu.Unlock()
-	c.answered = true
+	if c.answered = true; c.retainers == 0 {
+		c.scratch.recycle()
+	}
 	send := func(outcome *wire.Outcome) error {
 		outcome.Retained = c.retainers > 0
 		return c.caller.SendIf(last, &wire.FromActor{Message: &wire.FromActor_Outcome{Outcome: outcome}})

@@ -124,7 +124,9 @@ func (r run) ranges(yield func(from, to int) bool) {
 }
 
 // assemble joins runs of one type. A lone contiguous run is not copied.
-func assemble(typ Type, runs []run) Column {
+func assemble(typ Type, runs []run) Column { return assembleInto(alloc, typ, runs) }
+
+func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
 	if len(runs) == 1 && runs[0].contiguous() {
 		return runs[0].column.slice(runs[0].start, runs[0].start+runs[0].count)
 	}
@@ -135,7 +137,7 @@ func assemble(typ Type, runs []run) Column {
 			size += len(r.column.rowBytes(from, to))
 		}
 	}
-	out.data = alloc(size)[:0]
+	out.data = aligned(allocate(size)[:size:size], typ.DType.Size())[:0]
 	if typ.Kind != Dense {
 		out.offsets = make([]int64, 1, out.rows+1)
 	}

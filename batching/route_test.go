@@ -30,7 +30,7 @@ func (s *store) overTheWire(v *batching.View) *batching.Batch {
 	if err := proto.Unmarshal(must(proto.Marshal(encoded)), &received); err != nil {
 		panic(err)
 	}
-	return must(received.Read(frames))
+	return must(received.Read(frames, func(size int) []byte { return slices.Repeat([]byte{0xff}, size) }))
 }
 
 func (s *store) agrees(t *rapid.T, view *batching.View, batch *batching.Batch) {

@@ -48,6 +48,11 @@ func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
 // ReadSpans builds a column of the given type from the frames that open
 // returns. A single span of adjacent rows is read in place.
 func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error)) (Column, error) {
+	return ReadSpansInto(alloc, typ, spans, open)
+}
+
+// ReadSpansInto is [ReadSpans] with a source of memory for rows that must be gathered. That need not be zeroed.
+func ReadSpansInto(allocate func(size int) []byte, typ Type, spans []Span, open func(Segment) (*Batch, error)) (Column, error) {
 	if err := typ.validate(); err != nil {
 		return Column{}, err
 	}
@@ -64,7 +69,7 @@ func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error)) (Colu
 			return Column{}, fmt.Errorf("the stored column %q is %s, not %s", span.Column, stored, typ)
 		}
 	}
-	return assemble(typ, runs), nil
+	return assembleInto(allocate, typ, runs), nil
 }
 
 func (s Span) locate(frame *Batch) (run, error) {

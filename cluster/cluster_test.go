@@ -36,6 +36,17 @@ func start(t *testing.T, workers int) *local.Cluster {
 	return c
 }
 
+// nearAndFar runs a test with a client on the workers' node, and with one that acts as if it were elsewhere.
+func nearAndFar(t *testing.T, workers int, test func(t *testing.T, client *cluster.Client)) {
+	c := start(t, workers)
+	options := c.Options()
+	options.NetworkOnly = true
+	far := must(cluster.Connect(t.Context(), options))
+	defer far.Close()
+	t.Run("near", func(t *testing.T) { test(t, c.Client) })
+	t.Run("far", func(t *testing.T) { test(t, far) })
+}
+
 // must is for calls whose error is not what the test is about.
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -57,43 +68,74 @@ func storeUsed(ctx context.Context, c *cluster.Client) (used int64) {
 }
 
 func TestCallsRunInOrder(t *testing.T) {
-	ctx, c := t.Context(), start(t, 2)
-	counters := must(fixture.SpawnCounter(ctx, c.Client, &fixture.Counter{}, cluster.SpawnOptions{Replicas: 2}))
-	var calls []*cluster.Future[int]
-	for range 5000 { // more than may be in flight
-		calls = append(calls, counters.Replica(1).Add(ctx, 1))
-	}
-	if counts := must(counters.Add(ctx, 10).Each(ctx)); !slices.Equal(counts, []int{10, 5010}) {
-		t.Errorf("the counts are %v", counts)
-	}
-	for i, call := range calls {
-		if count := must(call.Get(ctx)); count != i+1 {
-			t.Fatalf("call %d was run as number %d", i+1, count)
+	nearAndFar(t, 2, func(t *testing.T, client *cluster.Client) {
+		ctx := t.Context()
+		counters := must(fixture.SpawnCounter(ctx, client, &fixture.Counter{}, cluster.SpawnOptions{Replicas: 2}))
+		var calls []*cluster.Future[int]
+		for range 5000 { // more than may be in flight
+			calls = append(calls, counters.Replica(1).Add(ctx, 1))
 		}
+		if counts := must(counters.Add(ctx, 10).Each(ctx)); !slices.Equal(counts, []int{10, 5010}) {
+			t.Errorf("the counts are %v", counts)
+		}
+		for i, call := range calls {
+			if count := must(call.Get(ctx)); count != i+1 {
+				t.Fatalf("call %d was run as number %d", i+1, count)
+			}
+		}
+	})
+}
+
+func TestPlainCallsHaveMetrics(t *testing.T) {
+	nearAndFar(t, 1, func(t *testing.T, client *cluster.Client) {
+		ctx := t.Context()
+		counters := must(fixture.SpawnCounter(ctx, client, &fixture.Counter{}, cluster.SpawnOptions{Replicas: 2}))
+		for n := range 10 { // the later ones go on lines
+			if metrics := must(counters.Add(ctx, n).Metrics(ctx)); len(metrics) != 1 || metrics["counter/added"] != float64(2*n) {
+				t.Errorf("call %d has the metrics %v", n, metrics)
+			}
+		}
+	})
+}
+
+func TestAnInputTooLargeForTheStoreIsRefused(t *testing.T) {
+	ctx := t.Context()
+	c := must(local.Start(ctx, local.Options{StoreSize: 1 << 20}))
+	defer c.Close()
+	scribe := must(fixture.SpawnScribe(ctx, c.Client, &fixture.Scribe{}, cluster.SpawnOptions{}))
+	requireError(t, scribe.Shout(ctx, fixture.Texts{Text: []string{strings.Repeat("x", 2<<20)}}).Wait(ctx), "is full", "--store-size")
+	for size := 100_000; size < 400_000; size += 30_000 { // the store must drop segments that the driver has mapped
+		shout := scribe.Shout(ctx, fixture.Texts{Text: []string{strings.Repeat("x", size)}})
+		if got := must(shout.Get(ctx)).Shout[0]; got != strings.Repeat("X", size) {
+			t.Fatalf("%d letters came back wrong", size)
+		}
+		shout.Release()
 	}
 }
 
 func TestRoutesKeepTheOrderOfRows(t *testing.T) {
-	ctx, c := t.Context(), start(t, 2)
-	scribes := must(fixture.SpawnScribe(ctx, c.Client, &fixture.Scribe{}, cluster.SpawnOptions{Replicas: 3, Ranks: 2}))
-	// The long text goes ahead in chunks and comes back from a store. The others travel inline.
-	texts := []string{"a", strings.Repeat("long ", 1<<20), "c", "d"}
-	for kind, want := range map[batching.RouteKind][]int{
-		batching.Split: {0, 0, 1, 2}, batching.Strided: {0, 1, 2, 0}, batching.Broadcast: {0, 0, 0, 0}, batching.Balanced: nil,
-	} {
-		out := must(scribes.Shout(ctx, fixture.Texts{Text: texts}, cluster.WithRoute(batching.Route{Kind: kind})).Get(ctx))
-		if !slices.EqualFunc(out.Shout, texts, func(shout, text string) bool { return shout == strings.ToUpper(text) }) {
-			t.Errorf("%s: the rows are wrong or out of order", kind)
+	nearAndFar(t, 2, func(t *testing.T, client *cluster.Client) {
+		ctx := t.Context()
+		scribes := must(fixture.SpawnScribe(ctx, client, &fixture.Scribe{}, cluster.SpawnOptions{Replicas: 3, Ranks: 2}))
+		// The long text goes ahead, in chunks or shared memory, and comes back from a store. The others travel inline.
+		texts := []string{"a", strings.Repeat("long ", 1<<20), "c", "d"}
+		for kind, want := range map[batching.RouteKind][]int{
+			batching.Split: {0, 0, 1, 2}, batching.Strided: {0, 1, 2, 0}, batching.Broadcast: {0, 0, 0, 0}, batching.Balanced: nil,
+		} {
+			out := must(scribes.Shout(ctx, fixture.Texts{Text: texts}, cluster.WithRoute(batching.Route{Kind: kind})).Get(ctx))
+			if !slices.EqualFunc(out.Shout, texts, func(shout, text string) bool { return shout == strings.ToUpper(text) }) {
+				t.Errorf("%s: the rows are wrong or out of order", kind)
+			}
+			if alone := !slices.Contains([]int{out.Replica[0], out.Replica[2], out.Replica[3]}, out.Replica[1]); want == nil && !alone || want != nil && !slices.Equal(out.Replica, want) {
+				t.Errorf("%s: the replicas were %v", kind, out.Replica)
+			}
 		}
-		if alone := !slices.Contains([]int{out.Replica[0], out.Replica[2], out.Replica[3]}, out.Replica[1]); want == nil && !alone || want != nil && !slices.Equal(out.Replica, want) {
-			t.Errorf("%s: the replicas were %v", kind, out.Replica)
+		for _, few := range [][]string{nil, {"x"}} {
+			if out := must(scribes.Shout(ctx, fixture.Texts{Text: few}).Get(ctx)); len(out.Shout) != len(few) {
+				t.Errorf("%d rows gave %v", len(few), out)
+			}
 		}
-	}
-	for _, few := range [][]string{nil, {"x"}} {
-		if out := must(scribes.Shout(ctx, fixture.Texts{Text: few}).Get(ctx)); len(out.Shout) != len(few) {
-			t.Errorf("%d rows gave %v", len(few), out)
-		}
-	}
+	})
 }
 
 func TestResultsPassFromCallToCall(t *testing.T) {
@@ -125,55 +167,59 @@ func TestResultsPassFromCallToCall(t *testing.T) {
 }
 
 func TestDeadlinesCancellationAndWaiting(t *testing.T) {
-	ctx, c := t.Context(), start(t, 1)
-	counters := must(fixture.SpawnCounter(ctx, c.Client, &fixture.Counter{}, cluster.SpawnOptions{Replicas: 2}))
-	first, second := counters.Replica(0), counters.Replica(1)
-	short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
-	defer cancel()
-	if err := first.Misbehave(short, "wait").Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("past its deadline, the call gave %v", err)
-	}
+	nearAndFar(t, 1, func(t *testing.T, client *cluster.Client) {
+		ctx := t.Context()
+		counters := must(fixture.SpawnCounter(ctx, client, &fixture.Counter{}, cluster.SpawnOptions{Replicas: 2}))
+		first, second := counters.Replica(0), counters.Replica(1)
+		short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+		defer cancel()
+		if err := first.Misbehave(short, "wait").Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("past its deadline, the call gave %v", err)
+		}
 
-	stuck := second.Misbehave(ctx, "wait")
-	if index, err := cluster.WaitAny[cluster.Pending](ctx, stuck, first.Add(ctx, 1)); index != 1 || err != nil {
-		t.Errorf("WaitAny gave %d, %v", index, err)
-	}
-	requireError(t, cluster.WaitAll(ctx, stuck, first.Misbehave(ctx, "error")), "counter replica 0", "as asked")
-	if err := stuck.Wait(ctx); !errors.Is(err, context.Canceled) {
-		t.Errorf("the first error should have cancelled the other call, which gave %v", err)
-	}
-	requireError(t, counters.Misbehave(ctx, "panic").Wait(ctx), "panic: as asked", "fixture.go")
-	// This is answered only if every call above has really ended in its actor.
-	if counts := must(counters.Add(ctx, 1).Each(ctx)); !slices.Equal(counts, []int{2, 1}) {
-		t.Errorf("the counts are %v", counts)
-	}
-	requireError(t, cluster.CallValue[int](ctx, counters.Group, "totol", cluster.Request{}).Wait(ctx), `did you mean "total"`)
+		stuck := second.Misbehave(ctx, "wait")
+		if index, err := cluster.WaitAny[cluster.Pending](ctx, stuck, first.Add(ctx, 1)); index != 1 || err != nil {
+			t.Errorf("WaitAny gave %d, %v", index, err)
+		}
+		requireError(t, cluster.WaitAll(ctx, stuck, first.Misbehave(ctx, "error")), "counter replica 0", "as asked")
+		if err := stuck.Wait(ctx); !errors.Is(err, context.Canceled) {
+			t.Errorf("the first error should have cancelled the other call, which gave %v", err)
+		}
+		requireError(t, counters.Misbehave(ctx, "panic").Wait(ctx), "panic: as asked", "fixture.go")
+		// This is answered only if every call above has really ended in its actor.
+		if counts := must(counters.Add(ctx, 1).Each(ctx)); !slices.Equal(counts, []int{2, 1}) {
+			t.Errorf("the counts are %v", counts)
+		}
+		requireError(t, cluster.CallValue[int](ctx, counters.Group, "totol", cluster.Request{}).Wait(ctx), `did you mean "total"`)
 
-	meeting := must(fixture.SpawnMeeting(ctx, c.Client, &fixture.Meeting{}, cluster.SpawnOptions{}))
-	harness.Must(t, cluster.WaitAll(ctx, meeting.Attend(ctx), meeting.Attend(ctx), meeting.Attend(ctx)))
+		meeting := must(fixture.SpawnMeeting(ctx, client, &fixture.Meeting{}, cluster.SpawnOptions{}))
+		harness.Must(t, cluster.WaitAll(ctx, meeting.Attend(ctx), meeting.Attend(ctx), meeting.Attend(ctx)))
+	})
 }
 
 func TestDeadActors(t *testing.T) {
-	ctx, c := t.Context(), start(t, 2)
-	counter := must(fixture.SpawnCounter(ctx, c.Client, &fixture.Counter{Count: 5}, cluster.SpawnOptions{MaxRestarts: 1}))
-	counter.Add(ctx, 100)
-	if err := counter.Misbehave(ctx, "exit").Wait(ctx); !errors.Is(err, cluster.ErrActorDied) || !strings.Contains(err.Error(), "exited with code 3") {
-		t.Errorf("the call gave %v", err)
-	}
-	if count := must(counter.Add(ctx, 1).Get(ctx)); count != 6 {
-		t.Errorf("a fresh actor should count 6, not %d", count)
-	}
-	requireError(t, counter.Misbehave(ctx, "exit").Wait(ctx), "exited")
-	if err := counter.Add(ctx, 1).Wait(ctx); !errors.Is(err, cluster.ErrActorDied) {
-		t.Errorf("with no restart left, the call gave %v", err)
-	}
+	nearAndFar(t, 2, func(t *testing.T, client *cluster.Client) {
+		ctx := t.Context()
+		counter := must(fixture.SpawnCounter(ctx, client, &fixture.Counter{Count: 5}, cluster.SpawnOptions{MaxRestarts: 1}))
+		counter.Add(ctx, 100)
+		if err := counter.Misbehave(ctx, "exit").Wait(ctx); !errors.Is(err, cluster.ErrActorDied) || !strings.Contains(err.Error(), "exited with code 3") {
+			t.Errorf("the call gave %v", err)
+		}
+		if count := must(counter.Add(ctx, 1).Get(ctx)); count != 6 {
+			t.Errorf("a fresh actor should count 6, not %d", count)
+		}
+		requireError(t, counter.Misbehave(ctx, "exit").Wait(ctx), "exited")
+		if err := counter.Add(ctx, 1).Wait(ctx); !errors.Is(err, cluster.ErrActorDied) {
+			t.Errorf("with no restart left, the call gave %v", err)
+		}
 
-	group := must(fixture.SpawnCounter(ctx, c.Client, &fixture.Counter{Count: 2}, cluster.SpawnOptions{Replicas: 5, Collective: true}))
-	if totals := must(group.Total(ctx, false).Each(ctx)); !slices.Equal(totals, slices.Repeat([]int64{10}, 5)) {
-		t.Errorf("the totals are %v", totals)
-	}
-	requireError(t, group.Replica(0).Total(ctx, false).Wait(ctx), "one rank alone")
-	requireError(t, group.Total(ctx, true).Wait(ctx), "counter replica")
+		group := must(fixture.SpawnCounter(ctx, client, &fixture.Counter{Count: 2}, cluster.SpawnOptions{Replicas: 5, Collective: true}))
+		if totals := must(group.Total(ctx, false).Each(ctx)); !slices.Equal(totals, slices.Repeat([]int64{10}, 5)) {
+			t.Errorf("the totals are %v", totals)
+		}
+		requireError(t, group.Replica(0).Total(ctx, false).Wait(ctx), "one rank alone")
+		requireError(t, group.Total(ctx, true).Wait(ctx), "counter replica")
+	})
 }
 
 func TestNamedActorsOutliveTheirDriverAndActorsCallThem(t *testing.T) {

@@ -51,7 +51,7 @@ func TestANarrowedViewReadsTheSameFromLess(t *testing.T) {
 				}
 			}
 		}
-		column, _ := must(view.Read(batches)).Column("text")
+		column, _ := must(view.Read(batches, func(size int) []byte { return make([]byte, size) })).Column("text")
 		if got := must(batching.AsStrings(column)); !slices.EqualFunc(got, rows, func(text string, row int) bool { return text == all[row] }) {
 			t.Fatalf("rows %v were read as %v", rows, got)
 		}

@@ -40,8 +40,8 @@ func (v *View) Rows() batching.Rows {
 	return batching.Rows{IDs: convert[batching.RowID](v.GetRowIds()), Groups: convert[batching.GroupID](v.GetGroupIds())}
 }
 
-// Read builds the batch that the view stands for, out of its decoded frames.
-func (v *View) Read(frames []*batching.Batch) (*batching.Batch, error) {
+// Read builds the batch that the view stands for, out of its decoded frames. Scattered rows are gathered into what allocate returns.
+func (v *View) Read(frames []*batching.Batch, allocate func(size int) []byte) (*batching.Batch, error) {
 	if err := v.Check(len(frames)); err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (v *View) Read(frames []*batching.Batch) (*batching.Batch, error) {
 			})
 		}
 		var err error
-		if columns[column.Name], err = batching.ReadSpans(column.Type.Decode(), spans, open); err != nil {
+		if columns[column.Name], err = batching.ReadSpansInto(allocate, column.Type.Decode(), spans, open); err != nil {
 			return nil, fmt.Errorf("column %q: %w", column.Name, err)
 		}
 	}

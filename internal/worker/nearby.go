@@ -32,7 +32,7 @@ func (w *Worker) Nearby(_ *rpc.NearbyRequest, stream rpc.Worker_NearbyServer) (e
 			segment, err := s.reserve(s.callFor(request.Id), order.Reserve)
 			s.reply(&rpc.Reply{Id: request.Id, Failure: wire.AsFailure(err, wire.Internal), Answer: &rpc.Reply_Reserved{Reserved: segment}}, true)
 		case *rpc.Request_OpenLine:
-			go func() { s.reply(&rpc.Reply{Id: request.Id, Failure: s.keepLine(&request)}, true) }()
+			s.openLine(&request)
 		default:
 			s.handle(&request)
 		}
@@ -65,36 +65,43 @@ func (s *session) Unmap(segment uint64) {
 	s.reply(&rpc.Reply{Answer: &rpc.Reply_Unmap{Unmap: segment}}, false)
 }
 
-// keepLine joins the driver to an actor if it can, and returns why that actor has ended.
-func (s *session) keepLine(request *rpc.Request) *wire.Failure {
+// openLine joins the driver to an actor if it can, and later tells it why that actor has ended.
+func (s *session) openLine(request *rpc.Request) {
 	p, failure := s.life.processFor(request.Run, request.GetOpenLine())
 	if failure != nil {
-		return failure
+		s.reply(&rpc.Reply{Id: request.Id, Failure: failure}, true)
+		return
 	}
+	var ends []*os.File
 	if p.takesLines {
-		_ = s.openLine(request.Id, p) // without one, calls go through the worker
+		ends = s.passLine(request.Id, p)
 	}
-	select {
-	case <-p.dead:
-		return p.cause
-	case <-s.ctx.Done():
-		return wire.Failf(wire.PeerLost, "the session with the worker at %s has ended", s.life.address)
-	}
+	go func() {
+		select {
+		case <-p.dead:
+			s.reply(&rpc.Reply{Id: request.Id, Failure: p.cause}, true)
+		case <-s.ctx.Done():
+		}
+		// A driver that has frozen keeps its ends open, and must not hold the actor up.
+		for _, end := range ends {
+			socket.Cut(end)
+		}
+	}()
 }
 
-func (s *session) openLine(id uint64, p *process) error {
-	var actors, drivers []*os.File
+// passLine returns the actor's ends of the sockets that it has made. After a failure, calls go through the worker.
+func (s *session) passLine(id uint64, p *process) (actors []*os.File) {
+	var drivers []*os.File
 	for range 2 {
 		one, other, err := socket.FilePair()
 		if err != nil {
-			return err
+			return actors
 		}
-		defer one.Close()
 		defer other.Close()
 		actors, drivers = append(actors, one), append(drivers, other)
 	}
-	if err := p.conn.SendFile(&wire.ToActor{Message: &wire.ToActor_Line{Line: true}}, actors...); err != nil {
-		return err
+	if p.conn.SendFile(&wire.ToActor{Message: &wire.ToActor_Line{Line: true}}, actors...) == nil {
+		_ = s.nearby.SendFile(&rpc.Reply{Id: id, Answer: &rpc.Reply_Line{Line: true}}, drivers...)
 	}
-	return s.nearby.SendFile(&rpc.Reply{Id: id, Answer: &rpc.Reply_Line{Line: true}}, drivers...)
+	return actors
 }

@@ -74,6 +74,12 @@ func Pair() (ours *net.UnixConn, theirs *os.File, err error) {
 	return ours, theirs, nil
 }
 
+// Cut closes one of a [FilePair], and ends the socket for all others who have it open.
+func Cut(end *os.File) {
+	_ = unix.Shutdown(int(end.Fd()), unix.SHUT_RDWR) // it may have ended already
+	_ = end.Close()
+}
+
 // FromFile takes over a file that is a Unix socket.
 func FromFile(file *os.File) (*net.UnixConn, error) {
 	defer file.Close()
