@@ -4,7 +4,7 @@ TOOLS  := $(CURDIR)/.tools
 VENV   := $(TOOLS)/venv
 PROTOC := PATH="$(TOOLS)/bin:$$PATH" $(TOOLS)/protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: build test test-go test-slow chaos lint lint-go generate generate-go check-generated
+.PHONY: build test test-go test-slow chaos lint lint-go generate generate-go generate-api check-generated
 
 build:
 	go build -o bin/ ./cmd/...
@@ -29,11 +29,15 @@ lint: lint-go
 lint-go: $(TOOLS)/bin/golangci-lint
 	$(TOOLS)/bin/golangci-lint run --build-tags slow ./...
 
-generate: generate-go
+generate: generate-go generate-api
 
 generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/protoc-gen-go-grpc
 	$(PROTOC) --go_out=. --go_opt=module=$(MODULE) --go-grpc_out=. --go-grpc_opt=module=$(MODULE) proto/callboard/v1/*.proto
 	go generate ./...
+
+generate-api: build generate-go
+	go run ./internal/apilist >api.txt.new
+	mv api.txt.new api.txt
 
 check-generated: generate
 	go mod tidy -diff

@@ -27,12 +27,33 @@ var (
 )
 
 const (
-	chaosSteps = 150
+	chaosSteps = 120
+	// margin is the steps that may pass during one round.
+	margin     = 50
 	inRecovery = "recovery"
 )
 
 // The phases that the Traced actor marks.
 var phases = []string{"all-reduce", "uncommitted", "checkpoint", "transfer"}
+
+// chaosPipeline is one that runs take turns with. Its models policy and trainer are the built-in one.
+type chaosPipeline struct {
+	file   string
+	stages int
+	sets   []string
+}
+
+var chaosPipelines = []chaosPipeline{
+	{"quickstart.yaml", 5, nil},
+	{"ppo.yaml", 7, []string{
+		"models.reward.config=null", "data.prompts_per_step=32", "evaluation.prompts=16", "evaluation.every_steps=6",
+		"flow.5.args.mini_batch_rows=16", "flow.6.args.mini_batch_rows=16", "models.trainer.replicas=2",
+	}},
+	{"grpo.yaml", 8, []string{ // it filters and refills in most steps
+		"data.prompts_per_step=16", "data.samples_per_prompt=2", "flow.4.inputs={reward: match}", "evaluation.prompts=16",
+		"max_staleness=1", "models.policy.replicas=2", "flow.0.route=queue", "models.trainer.replicas=2",
+	}},
+}
 
 // faultKind is one way of hurting a cluster. What it returns undoes that, as an operator or time would.
 type faultKind struct {
@@ -45,9 +66,9 @@ var faultKinds = []faultKind{
 	{"leader frozen", "head", func(c *chaos) func() { return freeze(c.leader) }},
 	{"leader cut off", "head", func(c *chaos) func() { return c.leader.Partition() }},
 	{"policy replica killed", "policy", killActor("policy")},
-	{"reward replica killed", "reward", killActor("reward")},
+	{"reward replica killed", "reward", killActor("reward", "match")},
 	{"data reader killed", "_data", killActor("_data")},
-	{"trainer rank killed", "trainer", killActor("trainer")},
+	{"trainer rank killed", "trainer", killActor("trainer", "critic")},
 	{"worker killed", "worker", func(c *chaos) func() { return kill(c.busyWorker()) }},
 	{"worker frozen", "worker", func(c *chaos) func() { return freeze(c.busyWorker()) }},
 	{"worker cut off", "worker", func(c *chaos) func() { return c.busyWorker().Partition() }},
@@ -74,9 +95,9 @@ func freeze(node *Node) (heal func()) {
 	return func() { node.Signal(syscall.SIGCONT) }
 }
 
-func killActor(model string) func(*chaos) func() {
+func killActor(models ...string) func(*chaos) func() {
 	return func(c *chaos) func() {
-		ranks := slices.DeleteFunc(slices.Clone(c.actors), func(a cluster.ActorStatus) bool { return a.Model != model })
+		ranks := slices.DeleteFunc(slices.Clone(c.actors), func(a cluster.ActorStatus) bool { return !slices.Contains(models, a.Model) })
 		if !c.SignalDescendant(ranks[c.random.IntN(len(ranks))].PID, syscall.SIGKILL) {
 			return nil // an earlier fault got there first
 		}
@@ -195,27 +216,30 @@ func (c *chaos) enough() bool {
 // TestSlowChaos needs root, for its network namespaces.
 func TestSlowChaos(t *testing.T) {
 	e := NewFast(t)
-	flags := Sets(fmt.Sprint("steps=", chaosSteps), "checkpoint.every_steps=4")
-	want := e.Run("undisturbed", Config("quickstart.yaml"), flags...).Weights()
+	want := make(map[string]string)
 	c := &chaos{
 		Cluster: e.NetworkCluster(3, 3), random: rand.New(rand.NewPCG(*chaosSeed, 0)),
 		counts: map[string]int{}, landed: map[string]int{}, resumed: map[string][]time.Duration{}, regained: map[string][]time.Duration{},
 	}
 	runs := 0
-	for ; !c.enough(); runs++ {
+	for ; !c.enough() || runs < len(chaosPipelines); runs++ {
+		p, quota := chaosPipelines[runs%len(chaosPipelines)], c.injected+max(*chaosFaults/len(chaosPipelines), 1)
+		flags := Sets(append([]string{fmt.Sprint("steps=", chaosSteps), "checkpoint.every_steps=4"}, p.sets...)...)
+		if want[p.file] == "" {
+			want[p.file] = e.Run("undisturbed-"+p.file, Config(p.file), flags...).Weights()
+		}
 		c.marks = e.Path(fmt.Sprint("marks-", runs))
 		Must(t, os.Mkdir(c.marks, 0o755))
 		config := fmt.Sprintf("config={marks: %q, dwell: 15ms}", c.marks)
 		var client *Process
-		client, c.run = c.Submit(fmt.Sprint("run-", runs), Config("quickstart.yaml"), append(flags, Sets(
+		client, c.run = c.Submit(fmt.Sprint("run-", runs), Config(p.file), append(flags, Sets(
 			"models.policy.actor="+e.TestActor("Traced"), "models.policy."+config,
-			"models.trainer.actor="+e.TestActor("Traced"), "models.trainer."+config, "flow.5={call: trainer.linger}")...)...)
-		// The margin is the steps that may pass during one round.
-		for c.run.AwaitStep(1); !c.enough() && c.run.Step() < chaosSteps-50; {
+			"models.trainer.actor="+e.TestActor("Traced"), "models.trainer."+config, fmt.Sprintf("flow.%d={call: trainer.linger}", p.stages))...)...)
+		for c.run.AwaitStep(1); c.injected < quota && c.run.Step() < chaosSteps-margin; {
 			c.round()
 		}
 		client.Expect(0)
-		c.run.RequireWeights(want)
+		c.run.RequireWeights(want[p.file])
 		Await(t, "only heads and workers to be left", func() bool { return len(e.Alive()) == 6 })
 	}
 	c.report(runs)

@@ -1,0 +1,186 @@
+// Apilist prints all that programs outside this repository may rely on, one
+// thing to a line. `make generate` keeps its output in api.txt.
+package main
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"go/types"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"golang.org/x/tools/go/packages"
+)
+
+//go:embed list_python.py
+var listPython string
+
+func main() {
+	python := flag.String("python", "python3", "an `interpreter`, which only parses the package")
+	bin := flag.String("bin", "bin", "the `folder` with the built commands")
+	flag.Parse()
+	var lines []string
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	err := errors.Join(listGo(add), listKeys(add), listCommand(add, *bin, "head"), listCommand(add, *bin, "worker"))
+	pythonAPI, pythonErr := output(*python, "-c", listPython)
+	if err = errors.Join(err, pythonErr); err != nil {
+		fmt.Fprintln(os.Stderr, "apilist:", err)
+		os.Exit(1)
+	}
+	lines = append(lines, pythonAPI...)
+	slices.Sort(lines)
+	fmt.Println(strings.Join(slices.Compact(lines), "\n"))
+}
+
+type adder func(format string, args ...any)
+
+func output(program string, args ...string) ([]string, error) {
+	text, err := exec.CommandContext(context.Background(), program, args...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("%s: %s", program, exit.Stderr)
+	}
+	return strings.Split(strings.TrimSpace(string(text)), "\n"), err
+}
+
+func listGo(add adder) error {
+	all, err := packages.Load(&packages.Config{Mode: packages.NeedName}, "./...")
+	if err != nil {
+		return err
+	}
+	var public []string
+	for _, pkg := range all {
+		if pkg.Name != "main" && !strings.Contains(pkg.PkgPath, "/internal/") && !strings.Contains(pkg.PkgPath, "/bench/") && !strings.Contains(pkg.PkgPath, "/examples/") {
+			public = append(public, pkg.PkgPath)
+		}
+	}
+	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes | packages.NeedModule}, public...)
+	if err != nil || packages.PrintErrors(loaded) > 0 {
+		return errors.Join(err, errors.New("the public packages do not load"))
+	}
+	for _, pkg := range loaded {
+		path := strings.TrimPrefix(pkg.PkgPath, pkg.Module.Path+"/")
+		for _, name := range pkg.Types.Scope().Names() {
+			if object := pkg.Types.Scope().Lookup(name); object.Exported() {
+				listObject(func(format string, args ...any) { add("go "+path+": "+format, args...) }, object)
+			}
+		}
+	}
+	return nil
+}
+
+func listObject(add adder, object types.Object) {
+	short := func(other *types.Package) string {
+		if other == object.Pkg() {
+			return ""
+		}
+		return other.Name()
+	}
+	if constant, ok := object.(*types.Const); ok {
+		add("%s = %s", types.ObjectString(object, short), constant.Val())
+		return
+	}
+	fields, isStruct := object.Type().Underlying().(*types.Struct)
+	if _, isType := object.(*types.TypeName); !isType || !isStruct {
+		add("%s", types.ObjectString(object, short))
+		if !isType {
+			return
+		}
+	} else {
+		add("type %s struct", types.TypeString(object.Type(), short))
+		for i := range fields.NumFields() {
+			if field := fields.Field(i); field.Exported() {
+				add("%s", strings.TrimSpace(fmt.Sprintf("field %s.%s %s %s", object.Name(), field.Name(), types.TypeString(field.Type(), short), fields.Tag(i))))
+			}
+		}
+	}
+	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
+		if method.Obj().Exported() {
+			add("method %s.%s%s", object.Name(), method.Obj().Name(), strings.TrimPrefix(types.TypeString(method.Type(), short), "func"))
+		}
+	}
+}
+
+// listCommand asks the command what it would complete.
+func listCommand(add adder, bin string, command ...string) error {
+	add("command %s", strings.Join(command, " "))
+	for _, begun := range []string{"--", ""} {
+		if len(command) > 1 && begun == "" {
+			continue
+		}
+		completions, err := output(bin+"/"+command[0], slices.Concat([]string{"__complete"}, command[1:], []string{begun})...)
+		for _, completion := range completions {
+			switch word, _, _ := strings.Cut(completion, "\t"); {
+			case err != nil || strings.HasPrefix(word, ":"):
+			case strings.HasPrefix(word, "-"):
+				add("command %s %s", strings.Join(command, " "), word)
+			default:
+				err = listCommand(add, bin, append(command[:1:1], word)...)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// schema is as much of JSON Schema as the pipeline's uses.
+type schema struct {
+	Ref                  string `json:"$ref"`
+	Properties           map[string]*schema
+	AdditionalProperties json.RawMessage
+	Items                *schema
+	AnyOf, OneOf, AllOf  []*schema
+	Enum                 []any
+	Defs                 map[string]*schema `json:"$defs"`
+	Definitions          map[string]*schema
+}
+
+func listKeys(add adder) error {
+	text, err := os.ReadFile("configs/pipeline.schema.json")
+	if err != nil {
+		return err
+	}
+	var root schema
+	if err := json.Unmarshal(text, &root); err != nil {
+		return err
+	}
+	defs := map[string]*schema{}
+	maps.Copy(defs, root.Defs)
+	maps.Copy(defs, root.Definitions)
+	var walk func(key string, s *schema, within []string)
+	walk = func(key string, s *schema, within []string) {
+		if s == nil {
+			return
+		}
+		if name := s.Ref[strings.LastIndex(s.Ref, "/")+1:]; name != "" && !slices.Contains(within, name) {
+			walk(key, defs[name], append(slices.Clip(within), name))
+		}
+		for name, property := range s.Properties {
+			add("key %s", (key + "." + name)[1:])
+			walk(key+"."+name, property, within)
+		}
+		for _, value := range s.Enum {
+			if value != nil {
+				add("key %s: %v", key[1:], value)
+			}
+		}
+		var values *schema
+		if json.Unmarshal(s.AdditionalProperties, &values) == nil { // or else it is a boolean
+			walk(key+".NAME", values, within)
+		}
+		walk(key+".INDEX", s.Items, within)
+		for _, choice := range slices.Concat(s.AnyOf, s.OneOf, s.AllOf) {
+			walk(key, choice, within)
+		}
+	}
+	walk("", &root, nil)
+	return nil
+}
