@@ -34,8 +34,8 @@ type Process struct {
 	Trains, Deterministic bool
 }
 
-// Self returns which actor this process is.
-func Self(ctx context.Context) Process {
+// CurrentProcess returns which actor this process is.
+func CurrentProcess(ctx context.Context) Process {
 	id := callctx.From(ctx).Identity
 	return Process{
 		Run: id.Run, Model: id.Model, Replica: int(id.Replica), Replicas: int(id.Replicas),
@@ -85,20 +85,20 @@ const (
 	miniBatchStream
 )
 
-// RowRand returns the random stream of the input's row-th row. It depends on
+// RowRNG returns the random stream of the input's row-th row. It depends on
 // the run's seed, the step, the stage and the row's id, and on nothing else.
-// Each call starts the stream anew, as do [SharedRand] and [RankRand].
-func RowRand(ctx context.Context, row int) *rand.Rand {
+// Each call starts the stream anew, as do [SharedRNG] and [RankRNG].
+func RowRNG(ctx context.Context, row int) *rand.Rand {
 	call := callctx.From(ctx)
 	return stream(call, rowStream, uint64(call.Rows.IDs[row]))
 }
 
-// SharedRand returns a stream that is the same in every process that has this
+// SharedRNG returns a stream that is the same in every process that has this
 // call. During set-up it is the same for all models, so they can start from equal weights.
-func SharedRand(ctx context.Context) *rand.Rand { return stream(callctx.From(ctx), sharedStream, 0) }
+func SharedRNG(ctx context.Context) *rand.Rand { return stream(callctx.From(ctx), sharedStream, 0) }
 
-// RankRand returns a stream that differs by [Process.Rank].
-func RankRand(ctx context.Context) *rand.Rand {
+// RankRNG returns a stream that differs by [Process.Rank].
+func RankRNG(ctx context.Context) *rand.Rand {
 	call := callctx.From(ctx)
 	return stream(call, rankStream, uint64(call.Identity.Rank))
 }

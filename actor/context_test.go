@@ -63,8 +63,8 @@ func TestRandomStreams(t *testing.T) {
 		}
 		got := make([]draws, 2)
 		if err := actortest.Group(t.Context(), options, func(ctx context.Context, rank int) error {
-			got[rank] = draws{actor.RowRand(ctx, rank).Uint64(), actor.SharedRand(ctx).Uint64(), actor.RankRand(ctx).Uint64()}
-			if rank == 1 && actor.RowRand(ctx, 0).Uint64() == got[rank].row {
+			got[rank] = draws{actor.RowRNG(ctx, rank).Uint64(), actor.SharedRNG(ctx).Uint64(), actor.RankRNG(ctx).Uint64()}
+			if rank == 1 && actor.RowRNG(ctx, 0).Uint64() == got[rank].row {
 				return errors.New("two rows share a stream")
 			}
 			return nil

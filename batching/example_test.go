@@ -20,7 +20,7 @@ func Example() {
 		fmt.Println(label, tokens)
 	}
 
-	shards, err := batching.Scatter(batch, batching.Route{Kind: batching.Balanced}, 2)
+	shards, err := batching.Scatter(batch, batching.Route{Kind: batching.Balance}, 2)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -78,7 +78,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		equal(t, must(batching.Decode(encode(batch))), batch)
-		shards := must(batching.Scatter(batch, batching.Route{Kind: batching.Balanced}, 2))
+		shards := must(batching.Scatter(batch, batching.Route{Kind: batching.Balance}, 2))
 		equal(t, must(batching.Gather(batch.Rows(), shards...)).Len(), batch.Len())
 		must(batch.Cast(batching.BF16))
 	})

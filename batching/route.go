@@ -12,10 +12,10 @@ type RouteKind string
 const (
 	// Split gives each part a contiguous range, with the remainder to the first parts.
 	Split RouteKind = "split"
-	// Strided gives part i of n the rows i, i+n, i+2n and so on.
-	Strided RouteKind = "stride"
-	// Balanced evens out the parts' token counts.
-	Balanced RouteKind = "balance"
+	// Stride gives part i of n the rows i, i+n, i+2n and so on.
+	Stride RouteKind = "stride"
+	// Balance evens out the parts' token counts.
+	Balance RouteKind = "balance"
 	// Broadcast gives every part all rows.
 	Broadcast RouteKind = "broadcast"
 )
@@ -79,7 +79,7 @@ func Assign[T Table[T]](table T, route Route, parts int) ([][]int, error) {
 		for i, r := range ranges {
 			dealt[i] = strided(r.End, r.Start, 1)
 		}
-	case Strided:
+	case Stride:
 		for i := range dealt {
 			dealt[i] = strided(len(units), i, parts)
 		}
@@ -87,7 +87,7 @@ func Assign[T Table[T]](table T, route Route, parts int) ([][]int, error) {
 		for i := range dealt {
 			dealt[i] = strided(len(units), 0, 1)
 		}
-	case Balanced:
+	case Balance:
 		weights, err := weigh(table, route.By, units)
 		if err != nil {
 			return nil, err

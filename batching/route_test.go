@@ -13,7 +13,7 @@ import (
 
 func drawRoute(t *rapid.T) (route batching.Route, parts int) {
 	return batching.Route{
-		Kind:        rapid.SampledFrom([]batching.RouteKind{"", batching.Split, batching.Strided, batching.Balanced, batching.Broadcast}).Draw(t, "route"),
+		Kind:        rapid.SampledFrom([]batching.RouteKind{"", batching.Split, batching.Stride, batching.Balance, batching.Broadcast}).Draw(t, "route"),
 		WholeGroups: rapid.Bool().Draw(t, "whole groups"),
 		EqualCounts: rapid.Bool().Draw(t, "equal counts"),
 	}, rapid.IntRange(1, 5).Draw(t, "parts")
@@ -95,7 +95,7 @@ func TestRoutesDealEachRowOnceAndFairly(t *testing.T) {
 			equal(t, total, len(batch.Rows().ByGroup()))
 		}
 		fewest, most := slices.Min(units), slices.Max(units)
-		if most-fewest > 1 && (fewest == 0 || route.Kind != batching.Balanced || route.EqualCounts) {
+		if most-fewest > 1 && (fewest == 0 || route.Kind != batching.Balance || route.EqualCounts) {
 			t.Fatalf("the parts have %v", units)
 		}
 	})
@@ -108,7 +108,7 @@ func TestManyPartsAreBalancedToo(t *testing.T) {
 		for row, length := range lengths {
 			rows[row], total = make([]int32, length), total+length
 		}
-		dealt := must(batching.Assign(must(batching.New(map[string]batching.Column{"tokens": batching.FromRagged(rows)})), batching.Route{Kind: batching.Balanced}, parts))
+		dealt := must(batching.Assign(must(batching.New(map[string]batching.Column{"tokens": batching.FromRagged(rows)})), batching.Route{Kind: batching.Balance}, parts))
 		for _, part := range dealt {
 			weight := 0
 			for _, row := range part {
@@ -130,7 +130,7 @@ func TestBalanceCountsTheNamedColumns(t *testing.T) {
 		"tokens": batching.FromRagged([][]int{{1, 2}, {1}, {1}}),
 	}))
 	alone := func(b *batching.Batch, by ...string) []int {
-		parts := must(batching.Assign(b, batching.Route{Kind: batching.Balanced, By: by}, 2))
+		parts := must(batching.Assign(b, batching.Route{Kind: batching.Balance, By: by}, 2))
 		return slices.MinFunc(parts, func(a, b []int) int { return len(a) - len(b) })
 	}
 	equal(t, alone(batch), []int{0})
@@ -186,7 +186,7 @@ func TestAdjacentRowsAreNotCopied(t *testing.T) {
 			t.Error("the rows were copied")
 		}
 	}
-	equal(t, len(must(batching.Stride(view, 0, 2)).Spans("x")), 1)
+	equal(t, len(must(batching.SliceStride(view, 0, 2)).Spans("x")), 1)
 	equal(t, len(view.Take([]int{1, 1, 1}).Spans("x")), 1)
 }
 
@@ -200,8 +200,8 @@ func TestRouteMistakes(t *testing.T) {
 	refused(t, map[string]error{
 		"into 0 parts":                 errOf(batching.Scatter(batch, batching.Route{}, 0)),
 		`unknown route "zigzag"`:       errOf(batching.Scatter(batch, batching.Route{Kind: "zigzag"}, 2)),
-		`cannot balance by "done"`:     errOf(batching.Scatter(batch, batching.Route{Kind: batching.Balanced, By: []string{"done"}}, 2)),
-		`no column "absent"`:           errOf(batching.Scatter(view, batching.Route{Kind: batching.Balanced, By: []string{"absent"}}, 2)),
+		`cannot balance by "done"`:     errOf(batching.Scatter(batch, batching.Route{Kind: batching.Balance, By: []string{"done"}}, 2)),
+		`no column "absent"`:           errOf(batching.Scatter(view, batching.Route{Kind: batching.Balance, By: []string{"absent"}}, 2)),
 		"row 1 (id 0x7) is missing":    errOf(batching.Gather(batch.Rows(), batch.Take([]int{0}))),
 		"is missing":                   errOf(view.Join(view.Take([]int{0}), map[string]string{"new": "text"})),
 		"both sides":                   errOf(view.Join(view, map[string]string{"text": "text"})),

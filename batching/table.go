@@ -19,8 +19,8 @@ type Table[T any] interface {
 	concat(parts []T, rows Rows, types map[string]Type, padding Padding) (T, error)
 }
 
-// Stride returns the rows start, start+step, start+2*step and so on.
-func Stride[T Table[T]](table T, start, step int) (T, error) {
+// SliceStride returns the rows start, start+step, start+2*step and so on.
+func SliceStride[T Table[T]](table T, start, step int) (T, error) {
 	if start < 0 || step < 1 {
 		return nil, fmt.Errorf("a stride needs a start of at least 0 and a step of at least 1, not %d and %d", start, step)
 	}

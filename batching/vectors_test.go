@@ -120,14 +120,14 @@ func TestStrideVectors(t *testing.T) {
 		c.Fails = c.Fails || c.Quirk != "" // a negative start, or a value that is no column
 		got, err := toBatch(c.Input.Batch)
 		if err == nil {
-			got, err = batching.Stride(got, c.Input.Start, c.Input.Step)
+			got, err = batching.SliceStride(got, c.Input.Start, c.Input.Step)
 		}
 		if c.Failed(t, err) {
 			return
 		}
 		sameColumns(t, got, c.Expected.Batch)
 		var stored store
-		equal(t, stored.read(must(batching.Stride(stored.put(must(toBatch(c.Input.Batch))), c.Input.Start, c.Input.Step))), got)
+		equal(t, stored.read(must(batching.SliceStride(stored.put(must(toBatch(c.Input.Batch))), c.Input.Start, c.Input.Step))), got)
 	})
 }
 
@@ -189,7 +189,7 @@ func TestBalanceVectors(t *testing.T) {
 		}))
 		for _, result := range c.Expected.Results {
 			t.Run(fmt.Sprint(result), func(t *testing.T) {
-				parts := must(batching.Assign(view, batching.Route{Kind: batching.Balanced, EqualCounts: result.EqualSize}, result.K))
+				parts := must(batching.Assign(view, batching.Route{Kind: batching.Balance, EqualCounts: result.EqualSize}, result.K))
 				equal(t, slices.Sorted(slices.Values(slices.Concat(parts...))), positions(0, n))
 				for _, part := range parts {
 					sum := 0

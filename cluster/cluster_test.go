@@ -120,7 +120,7 @@ func TestRoutesKeepTheOrderOfRows(t *testing.T) {
 		// The long text goes ahead, in chunks or shared memory, and comes back from a store. The others travel inline.
 		texts := []string{"a", strings.Repeat("long ", 1<<20), "c", "d"}
 		for kind, want := range map[batching.RouteKind][]int{
-			batching.Split: {0, 0, 1, 2}, batching.Strided: {0, 1, 2, 0}, batching.Broadcast: {0, 0, 0, 0}, batching.Balanced: nil,
+			batching.Split: {0, 0, 1, 2}, batching.Stride: {0, 1, 2, 0}, batching.Broadcast: {0, 0, 0, 0}, batching.Balance: nil,
 		} {
 			out := must(scribes.Shout(ctx, fixture.Texts{Text: texts}, cluster.WithRoute(batching.Route{Kind: kind})).Get(ctx))
 			if !slices.EqualFunc(out.Shout, texts, func(shout, text string) bool { return shout == strings.ToUpper(text) }) {
@@ -143,7 +143,7 @@ func TestResultsPassFromCallToCall(t *testing.T) {
 	scribes := must(fixture.SpawnScribe(ctx, c.Client, &fixture.Scribe{}, cluster.SpawnOptions{Replicas: 2}))
 	long := strings.Repeat("x", 100_000)
 	texts := cluster.Data(must(batching.New(map[string]batching.Column{"text": batching.FromStrings([]string{"a b", "", long, "c"})})))
-	words := scribes.SplitFrom(ctx, texts, cluster.WithRoute(batching.Route{Kind: batching.Strided}))
+	words := scribes.SplitFrom(ctx, texts, cluster.WithRoute(batching.Route{Kind: batching.Stride}))
 	cited := scribes.CiteFrom(ctx, cluster.Join(words, texts))
 	if parents := must(words.Get(ctx)).Parent; !slices.Equal(parents, []int{0, 0, 2, 3}) {
 		t.Errorf("the parents are %v", parents)

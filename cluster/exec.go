@@ -11,7 +11,7 @@ import (
 
 // Command is a shell command for workers.
 type Command struct {
-	Shell string
+	Run string
 	// On chooses the workers that have all of these labels.
 	On map[string]string
 	// Retries is the number of tries after the first.
@@ -42,7 +42,7 @@ func (c *Client) Exec(ctx context.Context, command Command) ([]CommandResult, er
 	})
 	if err == nil {
 		err = c.heads.Once(ctx, func(head rpc.HeadClient) (err error) {
-			response, err = head.Exec(ctx, &rpc.Command{Shell: command.Shell, On: command.On, Retries: int32(command.Retries), TimeoutMs: roundUpToMilliseconds(command.Timeout)})
+			response, err = head.Exec(ctx, &rpc.Command{Shell: command.Run, On: command.On, Retries: int32(command.Retries), TimeoutMs: roundUpToMilliseconds(command.Timeout)})
 			return err
 		})
 	}

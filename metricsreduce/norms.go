@@ -5,9 +5,9 @@ import (
 	"math"
 )
 
-// L2 returns √Σx² over all elements of all tensors. It overflows only if the
+// L2Norm returns √Σx² over all elements of all tensors. It overflows only if the
 // result itself does not fit a float64. Pass it to [Set.Norm] to combine shards.
-func L2[F ~float32 | ~float64](tensors ...[]F) float64 {
+func L2Norm[F ~float32 | ~float64](tensors ...[]F) float64 {
 	var squares float64
 	for _, tensor := range tensors {
 		for _, x := range tensor {
@@ -38,7 +38,7 @@ func MeanRowNorm[F ~float32 | ~float64](rows [][]F, keep []bool) (mean float64, 
 	}
 	for i, row := range rows {
 		if keep == nil || keep[i] {
-			mean += L2(row)
+			mean += L2Norm(row)
 			kept++
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 func TestL2NeitherOverflowsNorUnderflows(t *testing.T) {
 	for _, scale := range []float64{1e-200, 1, 1e200} {
-		if got := L2([]float64{3 * scale, 0}, nil, []float64{-4 * scale}); math.Abs(got/scale-5) > 1e-14 {
+		if got := L2Norm([]float64{3 * scale, 0}, nil, []float64{-4 * scale}); math.Abs(got/scale-5) > 1e-14 {
 			t.Errorf("L2 = %v, want %v", got, 5*scale)
 		}
 	}

@@ -241,13 +241,13 @@ func TestVectorsNorms(t *testing.T) {
 			var shards Set
 			for _, tensor := range c.Input.Tensors {
 				tensors = append(tensors, tensor.Float32s())
-				shards.Norm("norm", L2(tensor.Float32s()))
+				shards.Norm("norm", L2Norm(tensor.Float32s()))
 			}
 			if c.Quirk != "" {
 				c.Expected.Norm = vectors.Float(trueNorm(slices.Concat(tensors...)))
 			}
 			c.Failed(t, shards.Err())
-			vectors.Norms.Check(t, "L2", L2(tensors...), c.Expected.Norm)
+			vectors.Norms.Check(t, "L2", L2Norm(tensors...), c.Expected.Norm)
 			vectors.Norms.Check(t, "merged norm", shards.Values()["norm"], c.Expected.Norm)
 		case "mean_row_norm":
 			rows := c.Input.Tensor.Rows()

@@ -10,8 +10,8 @@ import (
 
 // decoder fills a File from nodes, and collects the mistakes on the way.
 type decoder struct {
-	file             *File
-	fileDir, workDir string
+	file                *File
+	fileDir, currentDir string
 	// given holds the dotted keys that have a value of their own, not a default.
 	given map[string]bool
 	// failed holds the keys whose values cannot be relied on.

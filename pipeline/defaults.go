@@ -39,7 +39,7 @@ func (d *decoder) deriveDefaults(path string) {
 		}
 	}
 	if !d.given["workdir"] {
-		f.Dir = d.resolve(".", f.start, "workdir")
+		f.WorkDir = d.resolve(".", f.start, "workdir")
 	}
 	onlyTrains := !f.SaveRows && slices.ContainsFunc(f.Models, func(m Model) bool { return m.Trains })
 	if !d.given["data.shuffle"] {

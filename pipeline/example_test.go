@@ -8,7 +8,7 @@ import (
 
 func ExampleParse() {
 	src := pipeline.Source{
-		Path: "/home/me/score.yaml", Name: "score.yaml", WorkDir: "/home/me",
+		Path: "/home/me/score.yaml", Name: "score.yaml", CurrentDir: "/home/me",
 		Text: []byte(`version: 1
 data: {path: answers.jsonl}
 models:

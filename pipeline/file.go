@@ -40,8 +40,8 @@ type File struct {
 	Setup         []Command `yaml:"setup"`
 	// Priority puts the run ahead of waiting runs with a lower one.
 	Priority int `yaml:"priority,omitempty"`
-	// Dir is the actors' working folder, by default the folder of the file.
-	Dir string `yaml:"workdir,path"`
+	// WorkDir is the actors' working folder, by default the folder of the file.
+	WorkDir string `yaml:"workdir,path"`
 
 	source
 }

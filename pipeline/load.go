@@ -21,13 +21,13 @@ type Source struct {
 	Text []byte
 	// Sets are overrides of the form a.b=value, applied in order.
 	Sets []string
-	// WorkDir is the user's current folder. Paths in Sets are relative to it.
-	WorkDir string
+	// CurrentDir is the user's current folder. Paths in Sets are relative to it.
+	CurrentDir string
 }
 
 // Load reads and parses a pipeline file, with overrides of the form a.b=value.
 func Load(path string, sets ...string) (*File, error) {
-	src, err := Read(path, sets)
+	src, err := Read(path, sets...)
 	if err != nil {
 		return nil, err
 	}
@@ -35,8 +35,8 @@ func Load(path string, sets ...string) (*File, error) {
 }
 
 // Read reads a pipeline file without parsing it.
-func Read(path string, sets []string) (Source, error) {
-	workDir, err := os.Getwd()
+func Read(path string, sets ...string) (Source, error) {
+	currentDir, err := os.Getwd()
 	if err != nil {
 		return Source{}, fmt.Errorf("find the current folder: %w", err)
 	}
@@ -50,7 +50,7 @@ func Read(path string, sets []string) (Source, error) {
 	if len(text) > maxFileBytes {
 		return Source{}, tooLarge(place{file: path}, "the file")
 	}
-	return Source{Path: absolute(workDir, path), Name: path, Text: text, Sets: slices.Clone(sets), WorkDir: workDir}, nil
+	return Source{Path: absolute(currentDir, path), Name: path, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}, nil
 }
 
 func readUpTo(path string, limit int64) ([]byte, error) {
@@ -90,7 +90,7 @@ func Parse(src Source) (*File, error) {
 	}
 
 	f := &File{source: source{start: start, places: map[string]place{}}}
-	d := decoder{file: f, fileDir: filepath.Dir(src.Path), workDir: src.WorkDir, given: map[string]bool{}}
+	d := decoder{file: f, fileDir: filepath.Dir(src.Path), currentDir: src.CurrentDir, given: map[string]bool{}}
 	d.decode(root, reflect.ValueOf(f).Elem(), "", field{})
 	d.deriveDefaults(src.Path)
 	d.validate()

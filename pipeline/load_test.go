@@ -32,7 +32,7 @@ type fatalReporter interface {
 }
 
 func sourceOf(text string, sets ...string) Source {
-	return Source{Path: "/project/configs/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets, WorkDir: "/cwd"}
+	return Source{Path: "/project/configs/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets, CurrentDir: "/cwd"}
 }
 
 func parseValid(t fatalReporter, text string, sets ...string) *File {
@@ -55,7 +55,7 @@ func fullText(t fatalReporter) string {
 
 func TestDefaults(t *testing.T) {
 	want := &File{
-		Version: 1, Name: "p", Dir: "/project/configs", Report: Report{SampleRows: 8},
+		Version: 1, Name: "p", WorkDir: "/project/configs", Report: Report{SampleRows: 8},
 		Data:       Data{Files: Files{Paths: []string{"/project/configs/d.jsonl"}}, PromptsPerStep: 64, SamplesPerPrompt: 1},
 		Models:     []Model{{Name: "m", Actor: ActorRef{Kind: "builtin", Name: "x"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute}},
 		Flow:       []Stage{{Call: "m.f", Name: "m.f", Route: "split", OnDeadline: Retry, Deadline: time.Hour}},
@@ -88,7 +88,7 @@ func TestEveryKey(t *testing.T) {
 	reference.Name, reference.Actor = "reference", ActorRef{"python", "my_package.models", "Reference"}
 	reference.WeightsFrom, reference.Sync, reference.Python, reference.Collective = "", "", "python3.12", true
 	want := &File{
-		Version: 1, Name: "full", Seed: math.MaxUint64, Steps: 200, Dir: "/project", Report: Report{SampleRows: 8},
+		Version: 1, Name: "full", Seed: math.MaxUint64, Steps: 200, WorkDir: "/project", Report: Report{SampleRows: 8},
 		Data: Data{Files: Files{Paths: []string{"/project/configs/data/sort.jsonl"}}, PromptsPerStep: 32, SamplesPerPrompt: 8},
 		Models: []Model{
 			policy, reference,
@@ -230,7 +230,7 @@ func TestLoad(t *testing.T) {
 		}
 	}
 	f, err := Load("my run.yml", "workdir=sub")
-	if err != nil || f.Name != "my run" || f.Data.Paths[0] != filepath.Join(dir, "d.jsonl") || f.Dir != filepath.Join(dir, "sub") {
+	if err != nil || f.Name != "my run" || f.Data.Paths[0] != filepath.Join(dir, "d.jsonl") || f.WorkDir != filepath.Join(dir, "sub") {
 		t.Errorf("got %+v, %v", f, err)
 	}
 	for path, want := range map[string]string{

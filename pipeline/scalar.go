@@ -126,7 +126,7 @@ func (d *decoder) actorRef(n *node, into reflect.Value, key string) {
 func (d *decoder) resolve(path string, at place, key string) string {
 	dir := d.fileDir
 	if at.set != "" {
-		dir = d.workDir
+		dir = d.currentDir
 	}
 	resolved := absolute(dir, path)
 	switch {

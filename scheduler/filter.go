@@ -6,7 +6,7 @@ import (
 )
 
 func (d *demand) acceptsLabels(h *host) bool {
-	for key, want := range d.Labels {
+	for key, want := range d.On {
 		if value, ok := h.Labels[key]; !ok || value != want {
 			return false
 		}

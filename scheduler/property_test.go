@@ -43,7 +43,7 @@ func drawRequest(t *rapid.T, name string, mostRanks int) Request {
 			GPUMemory: pick[int64](t, "gpu memory", 0, 0, 0, 20, 60), GPUModel: pick(t, "gpu model", "", "", "", "", "X"),
 		}
 		if zone := pick(t, "zone", "", "", "", "", "a"); zone != "" {
-			m.Labels = map[string]string{"zone": zone}
+			m.On = map[string]string{"zone": zone}
 		}
 		r.Models = append(r.Models, m)
 	}
@@ -90,7 +90,7 @@ func violation(n Node, requests []Request) string {
 			m := modelOf(r, slot)
 			want := m.Resources
 			cpus, memory = cpus+want.CPUs, memory+want.Memory
-			if zone, ok := m.Labels["zone"]; ok && zone != n.Labels["zone"] {
+			if zone, ok := m.On["zone"]; ok && zone != n.Labels["zone"] {
 				return "wrong label"
 			}
 			if len(slot.GPUs) != int(math.Ceil(want.GPUs)) || !slices.IsSorted(slot.GPUs) {

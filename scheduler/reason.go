@@ -183,8 +183,8 @@ func (d *demand) describeGPUs() string {
 
 func (d *demand) labelled() string {
 	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(d.Labels)) {
-		labels = append(labels, key+"="+d.Labels[key])
+	for _, key := range slices.Sorted(maps.Keys(d.On)) {
+		labels = append(labels, key+"="+d.On[key])
 	}
 	if len(labels) == 0 {
 		return ""

@@ -94,7 +94,7 @@ func (s *scenario) do(command string, args []string) {
 		r := &s.requests[len(s.requests)-1]
 		r.Models = append(r.Models, Model{
 			Name: args[0], Replicas: int(s.number("replicas")), Ranks: int(s.number("ranks")),
-			Labels: s.labels(), Spread: s.number("spread") == 1, Collective: s.number("collective") == 1, Colocate: s.text("colocate"),
+			On: s.labels(), Spread: s.number("spread") == 1, Collective: s.number("collective") == 1, Colocate: s.text("colocate"),
 			Resources: Resources{
 				GPUs: s.number("gpus"), CPUs: s.number("cpus"), Memory: s.bytes("memory"),
 				GPUMemory: s.bytes("gpu-memory"), GPUModel: s.text("model"),

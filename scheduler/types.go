@@ -57,8 +57,8 @@ type Model struct {
 	Replicas, Ranks int
 	// Resources is what each rank reserves.
 	Resources Resources
-	// Labels keeps the model on nodes that have all of them.
-	Labels map[string]string
+	// On keeps the model on nodes that have all of these labels.
+	On map[string]string
 	// Spread puts replicas on different nodes where it can. The default packs
 	// them, to keep whole nodes free. A model that reserves nothing is always spread.
 	Spread bool

@@ -1,7 +1,7 @@
 // Package actortest tests an actor in the test's own process, without a cluster.
 //
 // Call a method directly with a [Context], run the ranks of a collective with
-// [Group], or go through the generated dispatcher with [New] and [Call].
+// [Group], or go through the generated dispatcher with [Build] and [Call].
 package actortest
 
 import (
@@ -77,8 +77,8 @@ func withRank(ctx context.Context, options Options, r *rank) context.Context {
 	})
 }
 
-// New builds an actor from a model's config as a worker would, and sets it up.
-func New[T any](ctx context.Context, config map[string]any) (*T, error) {
+// Build makes an actor from a model's config as a worker would, and sets it up.
+func Build[T any](ctx context.Context, config map[string]any) (*T, error) {
 	registered, err := dispatch.Of(new(T))
 	if err != nil {
 		return nil, err

@@ -43,9 +43,9 @@ func init() {
 	}}})
 }
 
-func TestNewAndCallActAsAWorker(t *testing.T) {
+func TestBuildAndCallActAsAWorker(t *testing.T) {
 	ctx := actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Step: 7}})
-	r, err := actortest.New[recorder](ctx, map[string]any{"b": 2})
+	r, err := actortest.Build[recorder](ctx, map[string]any{"b": 2})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,7 +58,7 @@ func TestNewAndCallActAsAWorker(t *testing.T) {
 	if want := []string{"setup 1 2", "&{hi} 3 7", "&{hi} 0 7"}; !slices.Equal(r.log, want) {
 		t.Errorf("got %q, want %q", r.log, want)
 	}
-	if _, err := actortest.New[recorder](ctx, map[string]any{"c": 2}); err == nil {
+	if _, err := actortest.Build[recorder](ctx, map[string]any{"c": 2}); err == nil {
 		t.Error("an unknown key was accepted")
 	}
 }
@@ -66,7 +66,7 @@ func TestNewAndCallActAsAWorker(t *testing.T) {
 func TestRanksFormReplicas(t *testing.T) {
 	got := make([]string, 4)
 	err := actortest.Group(t.Context(), slices.Repeat([]actortest.Options{{RanksPerReplica: 2}}, 4), func(ctx context.Context, rank int) error {
-		p := actor.Self(ctx)
+		p := actor.CurrentProcess(ctx)
 		got[rank] = fmt.Sprintf("%d/%d %d/%d %d/%d", p.Rank, p.WorldSize, p.Replica, p.Replicas, p.RankInReplica, p.RanksPerReplica)
 		return nil
 	})

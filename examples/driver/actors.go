@@ -51,7 +51,7 @@ func (t *Table) probabilities(digit int) (p [digits]float32) {
 func (t *Table) Sample(ctx context.Context, in Questions) (Answers, error) {
 	out := Answers{Guess: make([]int, len(in.Digit))}
 	for row, digit := range in.Digit {
-		p, draw := t.probabilities(digit), actor.RowRand(ctx, row).Float32()
+		p, draw := t.probabilities(digit), actor.RowRNG(ctx, row).Float32()
 		for draw -= p[0]; draw > 0 && out.Guess[row] < digits-1; draw -= p[out.Guess[row]] {
 			out.Guess[row]++
 		}
@@ -82,7 +82,7 @@ func (t *Table) Train(ctx context.Context, in Lessons) error {
 
 // ExportWeights yields from one rank, since all hold the same.
 func (t *Table) ExportWeights(ctx context.Context, yield func(actor.Weight) error) error {
-	if actor.Self(ctx).Rank != 0 {
+	if actor.CurrentProcess(ctx).Rank != 0 {
 		return nil
 	}
 	return yield(actor.NewWeight("logits", []int{digits, digits}, t.logits[:]))

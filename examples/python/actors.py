@@ -84,11 +84,11 @@ class Trainer(callboard.Actor):
             callboard.metrics().mean("grad_norm", np.linalg.norm(ascent))
 
     def export_weights(self) -> Iterable[tuple[str, NDArray[np.float64]]]:
-        if callboard.process().rank == 0:
+        if callboard.current_process().rank == 0:
             yield "table", self.table
 
     def save(self, checkpoint: callboard.Checkpoint) -> None:
-        if callboard.process().rank == 0:
+        if callboard.current_process().rank == 0:
             np.savez(os.path.join(checkpoint.dir, "state.npz"), table=self.table, velocity=self.velocity)
 
     def load(self, checkpoint: callboard.Checkpoint) -> None:

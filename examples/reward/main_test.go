@@ -10,7 +10,7 @@ import (
 
 func TestScore(t *testing.T) {
 	ctx := actortest.Context(t.Context(), actortest.Options{})
-	reward, err := actortest.New[Reward](ctx, map[string]any{"exact_share": 0.5})
+	reward, err := actortest.Build[Reward](ctx, map[string]any{"exact_share": 0.5})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +24,7 @@ func TestScore(t *testing.T) {
 }
 
 func TestAShareAboveOneIsRefused(t *testing.T) {
-	if _, err := actortest.New[Reward](t.Context(), map[string]any{"exact_share": 2}); err == nil {
+	if _, err := actortest.Build[Reward](t.Context(), map[string]any{"exact_share": 2}); err == nil {
 		t.Error("the config was accepted")
 	}
 }

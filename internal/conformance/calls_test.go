@@ -89,7 +89,7 @@ func TestEveryKindOfColumnSurvivesEveryRoute(t *testing.T) {
 		two, three := h.spawn(t, c, "Subject", cluster.SpawnOptions{Replicas: 2}), h.spawn(t, c, "Subject", cluster.SpawnOptions{Replicas: 3})
 		for _, rows := range []int{1, 7, 2000} {
 			sent := everyKind(rows)
-			strided := callBatch(t, two, "echo", cluster.Data(sent), cluster.WithRoute(batching.Route{Kind: batching.Strided}))
+			strided := callBatch(t, two, "echo", cluster.Data(sent), cluster.WithRoute(batching.Route{Kind: batching.Stride}))
 			got := must(callBatch(t, three, "echo", strided).Get(patient(t)))
 			if !bytes.Equal(must(got.Frame()).AppendTo(nil), must(sent.Frame()).AppendTo(nil)) {
 				t.Errorf("%d rows came back changed", rows)

@@ -79,7 +79,7 @@ func (*Learner) Stall(context.Context, Counts) error {
 // Save writes the parameter.
 func (l *Learner) Save(ctx context.Context, to actor.Checkpoint) error {
 	fmt.Println("hook: save", to.Step, to.Replicas, to.RanksPerReplica)
-	if actor.Self(ctx).Rank != 0 {
+	if actor.CurrentProcess(ctx).Rank != 0 {
 		return nil
 	}
 	return os.WriteFile(filepath.Join(to.Dir, "total"), fmt.Append(nil, l.total), 0o600)
@@ -97,7 +97,7 @@ func (l *Learner) Load(_ context.Context, from actor.Checkpoint) error {
 
 // ExportWeights yields a scalar from rank 0 and a large weight from the last.
 func (l *Learner) ExportWeights(ctx context.Context, yield func(actor.Weight) error) (err error) {
-	self := actor.Self(ctx)
+	self := actor.CurrentProcess(ctx)
 	if self.Rank == 0 {
 		err = yield(actor.NewWeight("total", nil, []int64{l.total}))
 	}
@@ -128,7 +128,7 @@ func (l *Learner) ImportWeights(_ context.Context, buckets iter.Seq[[]actor.Weig
 // Offload discards the parameter, unless it is being trained.
 func (l *Learner) Offload(ctx context.Context, parts []actor.Part) error {
 	fmt.Println("hook: offload", len(parts), parts[0])
-	if !actor.Self(ctx).Trains && slices.Contains(parts, actor.Weights) {
+	if !actor.CurrentProcess(ctx).Trains && slices.Contains(parts, actor.Weights) {
 		l.total = -1
 	}
 	return nil

@@ -89,7 +89,7 @@ func (*Subject) Repeat(_ context.Context, data []byte, times int) ([]byte, error
 
 // Where reports the process and the call.
 func (*Subject) Where(ctx context.Context) (map[string]int, error) {
-	self, call := actor.Self(ctx), actor.Current(ctx)
+	self, call := actor.CurrentProcess(ctx), actor.Current(ctx)
 	port, err := actor.LeasePort(ctx)
 	return map[string]int{
 		"replica": self.Replica, "replicas": self.Replicas, "ranks": self.RanksPerReplica, "rank": self.Rank, "world": self.WorldSize,
@@ -121,7 +121,7 @@ func (*Subject) Observe(ctx context.Context, in Numbers) error {
 // Draw returns the first number of each row's stream.
 func (*Subject) Draw(ctx context.Context, in Numbers) (out Numbers, _ error) {
 	for row := range in.X {
-		out.X = append(out.X, actor.RowRand(ctx, row).Float32())
+		out.X = append(out.X, actor.RowRNG(ctx, row).Float32())
 	}
 	return out, nil
 }
@@ -130,7 +130,7 @@ func (*Subject) Draw(ctx context.Context, in Numbers) (out Numbers, _ error) {
 func (*Subject) Reduce(ctx context.Context, n int) ([]float64, error) {
 	values := make([]float64, n)
 	for i := range values {
-		values[i] = float64((actor.Self(ctx).Rank + 1) * (i + 1))
+		values[i] = float64((actor.CurrentProcess(ctx).Rank + 1) * (i + 1))
 	}
 	err := errors.Join(actor.AllReduce(ctx, values), actor.Barrier(ctx))
 	return []float64{values[0], values[n-1]}, err

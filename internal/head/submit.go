@@ -31,11 +31,11 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if err != nil {
 		return nil, err
 	}
-	file, err := pipeline.Parse(pipeline.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, WorkDir: request.WorkDir})
+	file, err := pipeline.Parse(pipeline.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, CurrentDir: request.WorkDir})
 	if err != nil {
 		return nil, invalid(err)
 	}
-	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &planner.Plan{Dir: file.Dir}}
+	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &planner.Plan{Dir: file.WorkDir}}
 	if !request.CheckOnly {
 		spec.Out, spec.Plan.Setup = request.Out, file.Setup
 		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {

@@ -64,7 +64,7 @@ func subKey(parent string, child any) string { return fmt.Sprint(parent, ".", ch
 func Compile(f *pipeline.File, facts Facts) (*Plan, error) {
 	c := &compiler{Facts: facts, file: f, plan: &Plan{
 		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
-		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.Dir, Report: f.Report, Profile: f.Profile,
+		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.WorkDir, Report: f.Report, Profile: f.Profile,
 	}}
 	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
 	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.addSamples, step.sort, step.checkRefill, c.countPrompts}

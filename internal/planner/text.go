@@ -115,7 +115,7 @@ func (p *Plan) rowsPerReplica(flow *Flow, stage *Stage) string {
 	switch {
 	case stage.Route.Kind == batching.Broadcast:
 		return fmt.Sprintf("%d × %d", parts, units*size)
-	case (stage.Route.Kind == batching.Balanced || stage.Queued) && parts > 1:
+	case (stage.Route.Kind == batching.Balance || stage.Queued) && parts > 1:
 		return fmt.Sprintf("%d × about %d", parts, max(each, 1)*size)
 	case extra == 0:
 		return fmt.Sprintf("%d × %d", parts, each*size)

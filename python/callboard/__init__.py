@@ -11,7 +11,7 @@ A pipeline names it as `python:FILE:Reward`. See also callboard.testing, callboa
 from ._actor import Actor, Channel, Checkpoint, Member, method
 from ._collective import MicroBatch, MiniBatch, all_reduce, barrier, mini_batches
 from ._columns import pad
-from ._context import Call, Process, current, lease_port, locate, metrics, process
+from ._context import Call, Process, current, current_process, lease_port, locate, metrics
 from ._errors import InvalidError
 from ._metrics import Metrics
 from ._random import rank_rng, row_rng, seeded, shared_rng
@@ -35,13 +35,13 @@ __all__ = [
     "all_reduce",
     "barrier",
     "current",
+    "current_process",
     "lease_port",
     "locate",
     "method",
     "metrics",
     "mini_batches",
     "pad",
-    "process",
     "rank_rng",
     "row_rng",
     "seeded",

@@ -133,7 +133,7 @@ def current() -> Call:
     return call
 
 
-def process() -> Process:
+def current_process() -> Process:
     """Returns which actor this process is."""
     identity = current()._worker.identity
     values = {field.name: getattr(identity, field.name) for field in dataclasses.fields(Process)}

@@ -72,7 +72,7 @@ func openExamples(t testing.TB, paths ...string) (*Reader, error) {
 		spec.Column{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 		spec.Column{Name: "weight", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
 		spec.Column{Name: "prompt"}, spec.Column{Name: "reward_model"}, spec.Column{Name: "index"}, spec.Column{Name: "hard"})
-	return actortest.New[Reader](actortest.Context(t.Context(), actortest.Options{}),
+	return actortest.Build[Reader](actortest.Context(t.Context(), actortest.Options{}),
 		map[string]any{"paths": paths, "mapping": map[string]string{"answer": "reward_model.ground_truth"}, "columns": columns})
 }
 

@@ -40,7 +40,7 @@ func lines(values ...string) string {
 }
 
 func openIn(ctx context.Context, t testing.TB, config map[string]any) (*Reader, error) {
-	r, err := actortest.New[Reader](ctx, config)
+	r, err := actortest.Build[Reader](ctx, config)
 	if err == nil {
 		t.Cleanup(func() { _ = r.Close(ctx) })
 	}

@@ -170,7 +170,7 @@ func TestBadConfigs(t *testing.T) {
 		"install it on the work": {"command": []string{"no-such-server", "{{host}}:{{port}}"}},
 	} {
 		config["model"] = "m"
-		_, err := actortest.New[Compatible](rows(t, 0), config)
+		_, err := actortest.Build[Compatible](rows(t, 0), config)
 		if fails(t, err, want); strings.Contains(fmt.Sprint(err), "secret") {
 			t.Errorf("the error shows a secret: %v", err)
 		}

@@ -76,7 +76,7 @@ func (m *Model) sample(ctx context.Context, questions []question, args ChatArgs)
 	}
 	err := m.client.eachRow(ctx, n, func(ctx context.Context, row int) error {
 		q := questions[row]
-		q.seed, q.logProbs = actor.RowRand(ctx, row).Int32(), args.LogProbs || m.forTraining
+		q.seed, q.logProbs = actor.RowRNG(ctx, row).Int32(), args.LogProbs || m.forTraining
 		s, err := m.complete(ctx, q, args.Sampling)
 		if err == nil && m.forTraining && (len(s.promptTokens) == 0 || len(s.tokens) == 0 || len(s.logProbs) == 0) {
 			err = errNoTokens

@@ -174,7 +174,7 @@ func (m *Model) Judge(ctx context.Context, in *batching.Batch, args JudgeArgs) (
 }
 
 func (m *Model) judgeRow(ctx context.Context, row int, prompt string, args *JudgeArgs) (score float32, answer string, err error) {
-	seeds := actor.RowRand(ctx, row)
+	seeds := actor.RowRNG(ctx, row)
 	for ask := range args.Asks {
 		var s sample
 		if s, err = m.complete(ctx, question{messages: []json.RawMessage{message("user", prompt)}, seed: seeds.Int32()}, args.Sampling); err != nil {

@@ -48,7 +48,7 @@ func connect(t *testing.T, config object, handle handler) *Compatible {
 	t.Cleanup(server.Close)
 	settings := object{"url": server.URL + "/v1/", "model": "m"}
 	maps.Copy(settings, config)
-	c, err := actortest.New[Compatible](rows(t, 0), settings)
+	c, err := actortest.Build[Compatible](rows(t, 0), settings)
 	must(t, err)
 	t.Cleanup(func() { must(t, c.Close(context.Background())) })
 	return c

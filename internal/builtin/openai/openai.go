@@ -58,7 +58,7 @@ func (m *Model) Close(context.Context) error {
 }
 
 func requireOneRank(ctx context.Context) error {
-	if ranks := actor.Self(ctx).RanksPerReplica; ranks > 1 {
+	if ranks := actor.CurrentProcess(ctx).RanksPerReplica; ranks > 1 {
 		return actor.Invalid(fmt.Errorf("ranks is %d, and each would send the same requests; use one rank, with several GPUs if the server needs them", ranks))
 	}
 	return nil

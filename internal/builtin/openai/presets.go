@@ -41,7 +41,7 @@ func (p *Preset) start(ctx context.Context, flags, env []string) error {
 	p.forTraining = true
 	shared := []string{
 		"--served-model-name", servedName, "--host", hostField, "--port", portField,
-		"--tensor-parallel-size", strconv.Itoa(max(len(actor.Self(ctx).GPUs), 1)),
+		"--tensor-parallel-size", strconv.Itoa(max(len(actor.CurrentProcess(ctx).GPUs), 1)),
 	}
 	p.Name = servedName
 	return p.serve(ctx, launch{command: slices.Concat(p.Command, flags, shared, p.Flags), env: env, readyPath: "/health"})
@@ -78,7 +78,7 @@ func (v *VLLM) SetDefaults() { v.setDefaultsFor("vllm") }
 func (v *VLLM) Setup(ctx context.Context) error {
 	// Only the development mode has the endpoints for sleeping and reloading.
 	env := []string{"VLLM_SERVER_DEV_MODE=1", "VLLM_HOST_IP=" + loopback}
-	if actor.Self(ctx).Deterministic {
+	if actor.CurrentProcess(ctx).Deterministic {
 		env = append(env, "VLLM_BATCH_INVARIANT=1")
 	}
 	// A trainer needs the log-probabilities after temperature, and no sampling settings but the stage's.
@@ -139,7 +139,7 @@ func (s *SGLang) SetDefaults() { s.setDefaultsFor("sglang") }
 func (s *SGLang) Setup(ctx context.Context) error {
 	// Without the backup, a model that imports no weights would lose its own on offload.
 	flags := []string{"serve", "--model-path", s.Name, "--enable-memory-saver", "--enable-weights-cpu-backup", "--sampling-defaults", "openai"}
-	if actor.Self(ctx).Deterministic {
+	if actor.CurrentProcess(ctx).Deterministic {
 		flags = append(flags, "--enable-deterministic-inference")
 	}
 	return s.start(ctx, flags, nil)

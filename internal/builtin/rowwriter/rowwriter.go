@@ -41,7 +41,7 @@ type Writer struct {
 
 // Setup leaves the file alone, since a Load may follow.
 func (*Writer) Setup(ctx context.Context) error {
-	if self := actor.Self(ctx); self.Replicas*self.RanksPerReplica > 1 {
+	if self := actor.CurrentProcess(ctx); self.Replicas*self.RanksPerReplica > 1 {
 		return actor.Invalid(errors.New("row-writer writes one file in order; give it one replica of one rank"))
 	}
 	return nil

@@ -24,7 +24,7 @@ func ok(t *testing.T, err error) {
 
 func start(t *testing.T, path string) *rowwriter.Writer {
 	t.Helper()
-	w, err := actortest.New[rowwriter.Writer](actortest.Context(t.Context(), actortest.Options{}), map[string]any{"path": path})
+	w, err := actortest.Build[rowwriter.Writer](actortest.Context(t.Context(), actortest.Options{}), map[string]any{"path": path})
 	ok(t, err)
 	t.Cleanup(func() { ok(t, w.Close(t.Context())) })
 	return w

@@ -28,7 +28,7 @@ func (n *network) Save(ctx context.Context, to actor.Checkpoint) error {
 	if n.lost {
 		return errWeightsLost
 	}
-	if self := actor.Self(ctx); self.Replica != 0 || self.RankInReplica != 0 {
+	if self := actor.CurrentProcess(ctx); self.Replica != 0 || self.RankInReplica != 0 {
 		return nil
 	}
 	frame, err := n.frame()

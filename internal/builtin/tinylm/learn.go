@@ -62,7 +62,7 @@ func (n *network) gradient(ctx context.Context, goal objective, miniBatch actor.
 	size := len(n.model.Params())
 	sums := make([]float32, size+len(goal.stats))
 	grad, stats = sums[:size], sums[size:]
-	self := actor.Self(ctx)
+	self := actor.CurrentProcess(ctx)
 	for _, micro := range miniBatch.Micro {
 		// The ranks of a replica were all given these rows, so each takes a share.
 		var rows []int

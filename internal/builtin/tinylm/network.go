@@ -66,7 +66,7 @@ func (n *network) Setup(ctx context.Context) (err error) {
 		build = model.NewCritic
 	}
 	n.adam = model.Adam{LearningRate: n.LearningRate, MaxGradNorm: n.MaxGradNorm}
-	if n.model, err = build(n.Config, actor.SharedRand(ctx).Uint64()); err != nil || n.Weights == "" {
+	if n.model, err = build(n.Config, actor.SharedRNG(ctx).Uint64()); err != nil || n.Weights == "" {
 		return err
 	}
 	if err := n.startFrom(actor.Locate(ctx, n.Weights)); err != nil {

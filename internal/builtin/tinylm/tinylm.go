@@ -49,7 +49,7 @@ func (lm *LM) Generate(ctx context.Context, in Prompts, args Sampling) (Samples,
 	for row, text := range in.Prompt {
 		prompt, err := lm.model.Encode(text)
 		if err == nil {
-			out.ResponseTokens[row], out.LogProbs[row], err = lm.model.Sample(prompt, args.Temperature, actor.RowRand(ctx, row))
+			out.ResponseTokens[row], out.LogProbs[row], err = lm.model.Sample(prompt, args.Temperature, actor.RowRNG(ctx, row))
 		}
 		if err != nil {
 			return Samples{}, invalidRow(text, err)

@@ -35,7 +35,7 @@ func seeded(t *testing.T, seed uint64) context.Context {
 	return actortest.Context(t.Context(), actortest.Options{Seed: seed})
 }
 
-func newLM(t *testing.T, seed uint64) *LM { return must(actortest.New[LM](seeded(t, seed), nil)) }
+func newLM(t *testing.T, seed uint64) *LM { return must(actortest.Build[LM](seeded(t, seed), nil)) }
 
 func prompts(n int) *batching.Batch {
 	var in Prompts
@@ -87,7 +87,7 @@ func TestBadInputIsInvalid(t *testing.T) {
 		}
 	}
 	for _, config := range []map[string]any{{"hidden": -1}, {"learning_rate": -1}} {
-		if _, err := actortest.New[LM](ctx, config); err == nil {
+		if _, err := actortest.Build[LM](ctx, config); err == nil {
 			t.Errorf("the config %v was accepted", config)
 		}
 	}
@@ -114,7 +114,7 @@ func TestWeightsMoveWhole(t *testing.T) {
 	if len(exported[1]) != 0 {
 		t.Error("rank 1 exported weights")
 	}
-	narrow := must(actortest.New[LM](seeded(t, 1), map[string]any{"hidden": 4}))
+	narrow := must(actortest.Build[LM](seeded(t, 1), map[string]any{"hidden": 4}))
 	for want, weights := range map[string][]actor.Weight{
 		"are missing":   exported[0][1:],
 		"came twice":    slices.Concat(exported[0], exported[0]),
@@ -178,7 +178,7 @@ func TestTrainingContinuesExactlyFromACheckpoint(t *testing.T) {
 	}
 
 	for _, config := range []map[string]any{{"hidden": 4}, {"alphabet": "abcdefghij"}} {
-		if err := must(actortest.New[LM](ctx, config)).Load(ctx, checkpoint); err == nil || !strings.Contains(err.Error(), "the config that saved it") {
+		if err := must(actortest.Build[LM](ctx, config)).Load(ctx, checkpoint); err == nil || !strings.Contains(err.Error(), "the config that saved it") {
 			t.Errorf("with %v, got %v", config, err)
 		}
 	}
@@ -199,16 +199,16 @@ func TestAModelStartsFromSavedWeights(t *testing.T) {
 	ctx, run, saved := seeded(t, 1), t.TempDir(), newLM(t, 2)
 	dir := filepath.Join(run, "final", "trainer")
 	start := func(config map[string]any) error {
-		_, err := actortest.New[LM](ctx, config)
+		_, err := actortest.Build[LM](ctx, config)
 		return err
 	}
 	early := start(map[string]any{"weights": dir})
 	ok(t, os.MkdirAll(dir, 0o755))
 	ok(t, saved.Save(ctx, actor.Checkpoint{Dir: dir}))
-	if !slices.Equal(must(actortest.New[LM](ctx, map[string]any{"weights": dir})).model.Params(), saved.model.Params()) {
+	if !slices.Equal(must(actortest.Build[LM](ctx, map[string]any{"weights": dir})).model.Params(), saved.model.Params()) {
 		t.Error("the weights are not those saved")
 	}
-	_, otherKind := actortest.New[RewardModel](ctx, map[string]any{"weights": dir})
+	_, otherKind := actortest.Build[RewardModel](ctx, map[string]any{"weights": dir})
 	for _, c := range []struct {
 		err  error
 		want string

@@ -75,13 +75,13 @@ func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
 			goal := must(lm.objective(in, args))
 			miniBatches := must(actor.MiniBatches(ctx, goal.sizes, args.Schedule))
-			grads[actor.Self(ctx).Rank], _, err = lm.gradient(ctx, goal, miniBatches[0])
+			grads[actor.CurrentProcess(ctx).Rank], _, err = lm.gradient(ctx, goal, miniBatches[0])
 			return err
 		})
 		return grads
 	}
 	want := gradients(oneReplica)[0]
-	if norm := metricsreduce.L2(want); norm < 0.01 {
+	if norm := metricsreduce.L2Norm(want); norm < 0.01 {
 		t.Fatalf("a gradient of norm %v proves nothing", norm)
 	}
 	for name, l := range layouts {
@@ -101,7 +101,7 @@ func TestMetricsDoNotDependOnTheLayout(t *testing.T) {
 	metrics := func(l layout) map[string]float64 {
 		kept := make([]*metricsreduce.Set, len(l.shares))
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) error {
-			if self := actor.Self(ctx); self.RankInReplica == 0 && !actor.Current(ctx).Filler {
+			if self := actor.CurrentProcess(ctx); self.RankInReplica == 0 && !actor.Current(ctx).Filler {
 				kept[self.Replica] = actor.Metrics(ctx)
 			}
 			args.Epochs, args.MiniBatchRows = 2, 4

@@ -60,7 +60,7 @@ func (lm *LM) Turn(ctx context.Context, in Dialogue, args TurnArgs) (Turns, erro
 		if len(earlier)+len(observed) >= room {
 			observed = nil
 			actor.Metrics(ctx).Sum("out_of_room", 1)
-		} else if action, logProbs, err = lm.model.Continue(prompt, slices.Concat(earlier, observed), cmp.Or(args.MaxNewTokens, room), args.Temperature, actor.RowRand(ctx, row)); err != nil {
+		} else if action, logProbs, err = lm.model.Continue(prompt, slices.Concat(earlier, observed), cmp.Or(args.MaxNewTokens, room), args.Temperature, actor.RowRNG(ctx, row)); err != nil {
 			return Turns{}, invalidRow(text, err)
 		}
 		tokens := slices.Concat(earlier, observed, action)

@@ -13,7 +13,7 @@ import (
 
 // ExportWeights publishes the weights from rank 0, since all ranks hold the same.
 func (n *network) ExportWeights(ctx context.Context, yield func(actor.Weight) error) error {
-	if err := n.need(actor.Weights); err != nil || actor.Self(ctx).Rank != 0 {
+	if err := n.need(actor.Weights); err != nil || actor.CurrentProcess(ctx).Rank != 0 {
 		return err
 	}
 	for _, tensor := range n.model.Tensors() {

@@ -29,7 +29,7 @@ Each line of the last try's output is printed behind its worker's address.`,
 	cmd.Flags().IntVar(&command.Retries, "retries", 0, "try `N` more times after a failure")
 	cmd.Flags().DurationVar(&command.Timeout, "timeout", 10*time.Minute, "kill a try, with all its children, after this long; 0 is never")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if command.Shell = strings.Join(args, " "); command.Retries < 0 || command.Timeout < 0 {
+		if command.Run = strings.Join(args, " "); command.Retries < 0 || command.Timeout < 0 {
 			return cli.Usagef("--retries and --timeout cannot be negative")
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)

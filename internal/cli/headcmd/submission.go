@@ -30,12 +30,12 @@ type submission struct {
 
 // newSubmission reads a pipeline and builds its Go actors. The caller closes it.
 func newSubmission(ctx context.Context, path string, sets []string) (*submission, error) {
-	source, err := pipeline.Read(path, sets)
+	source, err := pipeline.Read(path, sets...)
 	if err != nil {
 		return nil, cli.Usage(err)
 	}
 	s := &submission{request: &rpc.SubmitRequest{
-		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.WorkDir, Binaries: map[string]string{},
+		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Binaries: map[string]string{},
 	}}
 	if s.file, err = pipeline.Parse(source); err != nil {
 		return nil, cli.Usage(err)
@@ -93,7 +93,7 @@ func (s *submission) pack(secret string) (err error) {
 		ownCode = ownCode || model.Actor.Kind != "builtin"
 	}
 	if ownCode {
-		err = errors.Join(err, builder.AddSmall(s.file.Dir))
+		err = errors.Join(err, builder.AddSmall(s.file.WorkDir))
 	}
 	err = errors.Join(err, s.addData(&builder, "data.path", s.file.Data.Paths))
 	if evaluation := s.file.Evaluation; evaluation != nil {

@@ -42,7 +42,7 @@ class Subject(callboard.Actor):
 
     @callboard.method
     def where(self):
-        process, call = callboard.process(), callboard.current()
+        process, call = callboard.current_process(), callboard.current()
         return {
             "replica": process.replica,
             "replicas": process.replicas,
@@ -71,7 +71,7 @@ class Subject(callboard.Actor):
 
     @callboard.method(values=True)
     def reduce(self, n: int):
-        total = callboard.all_reduce((callboard.process().rank + 1) * np.arange(1.0, n + 1))
+        total = callboard.all_reduce((callboard.current_process().rank + 1) * np.arange(1.0, n + 1))
         callboard.barrier()
         return total[[0, -1]]
 
@@ -160,7 +160,7 @@ class Learner(callboard.Actor):
 
     def save(self, checkpoint):
         print("hook: save", checkpoint.step, checkpoint.replicas, checkpoint.ranks_per_replica)
-        if callboard.process().rank == 0:
+        if callboard.current_process().rank == 0:
             Path(checkpoint.dir, "total").write_text(str(self.total))
 
     def load(self, checkpoint):
@@ -168,7 +168,7 @@ class Learner(callboard.Actor):
         self.total = int(Path(checkpoint.dir, "total").read_text())
 
     def export_weights(self):
-        process = callboard.process()
+        process = callboard.current_process()
         if process.rank == 0:
             yield "total", np.int64(self.total)
         if process.rank == process.world_size - 1:
@@ -181,7 +181,7 @@ class Learner(callboard.Actor):
 
     def offload(self, parts):
         print("hook: offload", len(parts), parts[0])
-        if not callboard.process().trains and "weights" in parts:
+        if not callboard.current_process().trains and "weights" in parts:
             self.total = -1
 
     def onload(self, parts):

@@ -29,7 +29,7 @@ func (s *Sleeper) Sample(ctx context.Context, in Work) (Done, error) {
 	for _, seconds := range in.Seconds {
 		total += seconds
 	}
-	if actor.Self(ctx).Replica == 0 {
+	if actor.CurrentProcess(ctx).Replica == 0 {
 		total *= max(s.FirstSlowerBy, 1)
 	}
 	time.Sleep(time.Duration(total * float64(time.Second)))

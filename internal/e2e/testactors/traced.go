@@ -62,7 +62,7 @@ func (t *Traced) Generate(ctx context.Context, in tinylm.Prompts, args tinylm.Sa
 //callboard:method mutates
 func (t *Traced) Train(ctx context.Context, in tinylm.Experience, args tinylm.TrainArgs) error {
 	call := *callctx.From(ctx)
-	call.Host = tracedHost{Host: call.Host, model: t, rank: actor.Self(ctx).Rank}
+	call.Host = tracedHost{Host: call.Host, model: t, rank: actor.CurrentProcess(ctx).Rank}
 	return t.LM.Train(callctx.With(ctx, &call), in, args)
 }
 

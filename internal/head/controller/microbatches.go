@@ -31,7 +31,7 @@ type microBatch struct {
 // streams reports whether the stage may begin before all of its inputs exist.
 // One that shares GPUs does not, since it would have them swapped back and forth.
 func (st *stage) streams() bool {
-	return !st.model.Collective && st.Route.Kind != batching.Balanced && st.Method.Scope != spec.BatchScope && st.model.Colocate == ""
+	return !st.model.Collective && st.Route.Kind != batching.Balance && st.Method.Scope != spec.BatchScope && st.model.Colocate == ""
 }
 
 // cut makes the tasks whose inputs exist.
@@ -72,7 +72,7 @@ func (st *stage) deal() error {
 		return nil
 	}
 	view, err := batching.NewView(batching.Segment{}, st.set.rowsAt(positions), nil)
-	if st.Route.Kind == batching.Balanced && len(positions) > 0 {
+	if st.Route.Kind == batching.Balance && len(positions) > 0 {
 		view, err = (&input{stage: st}).join(positions)
 	}
 	if err != nil || len(positions) == 0 {

@@ -88,7 +88,7 @@ func request(run string, priority int, models []planner.Model) scheduler.Request
 	for _, model := range models {
 		need := model.Resources
 		r.Models = append(r.Models, scheduler.Model{
-			Name: model.Name, Replicas: model.Replicas, Ranks: model.Ranks, Labels: model.On,
+			Name: model.Name, Replicas: model.Replicas, Ranks: model.Ranks, On: model.On,
 			Collective: model.Collective, Spread: model.Spread, Colocate: model.Colocate,
 			Resources: scheduler.Resources{GPUs: need.GPUs, CPUs: need.CPUs, Memory: need.Memory, GPUMemory: need.GPUMemory, GPUModel: need.GPUModel},
 		})

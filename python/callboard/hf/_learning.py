@@ -38,7 +38,7 @@ Objective = Callable[[Share], dict[str, torch.Tensor]]
 
 class Learner:
     def __init__(self, config: Trainable, auto_class: Any, zero_new_head: bool = False, **overrides: Any) -> None:
-        self._config, self._process = config, callboard.process()
+        self._config, self._process = config, callboard.current_process()
         # Loading the weights as they are stored, and widening them a layer at a time, spares the host's memory.
         self.network = network = Network(config, auto_class, stored_dtype="auto", **overrides)
         for name, parameter in network.model.named_parameters():

@@ -45,7 +45,7 @@ class Reference(CausalLM):
 
         self._network = Network(self, AutoModelForCausalLM)
         self._network.model.requires_grad_(False)
-        if self.strategy == "fsdp" and callboard.process().world_size > 1:
+        if self.strategy == "fsdp" and callboard.current_process().world_size > 1:
             self._network.shard()
         else:
             self._network.place()

@@ -70,7 +70,7 @@ class Network:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-        mesh = init_device_mesh(self.device.type, (callboard.process().world_size,))
+        mesh = init_device_mesh(self.device.type, (callboard.current_process().world_size,))
         # Casting the inputs would round the rotary tables that the other actors keep as they are.
         precision = MixedPrecisionPolicy(self.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for module in (*reversed(self.blocks()), self.model):

@@ -48,7 +48,7 @@ def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> Non
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
         dcp.save(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
-    writes = callboard.process().rank == 0
+    writes = callboard.current_process().rank == 0
     weights = {name: value.cpu() for name, value in whole_weights(network) if writes}
     if writes:
         parameters = dict(network.model.named_parameters(remove_duplicate=False))

@@ -74,7 +74,7 @@ class Trainable(Pretrained):
         from ._state import whole_weights
 
         for name, tensor in whole_weights(self._network):
-            if callboard.process().rank == 0:
+            if callboard.current_process().rank == 0:
                 yield name, tensor.to(self._network.dtype)
 
     def send_weights(self, channel: callboard.Channel) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._context import process
+from .._context import current_process
 from .._errors import InvalidError
 
 
 def device() -> torch.device:
     """Returns the process's first GPU, or the CPU if it was given none or only simulated ones."""
-    self = process()
+    self = current_process()
     if not self.gpus or self.simulated_gpus:
         return torch.device("cpu")
     if not torch.cuda.is_available():

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from .._actor_pb2 import Ask
-from .._context import current, metrics, process
+from .._context import current, current_process, metrics
 from .._loading import Built
 from ._devices import device, gpu_memory
 
@@ -19,7 +19,7 @@ TIMEOUT = datetime.timedelta(hours=24)
 
 
 def prepare(built: Built) -> None:
-    self = process()
+    self = current_process()
     # The worker sets it from the CPUs granted, and a model's env may override it.
     threads = os.environ.get("OMP_NUM_THREADS", "")
     torch.set_num_threads(max(int(threads) if threads.isdigit() else self.threads, 1))

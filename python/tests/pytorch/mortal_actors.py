@@ -9,7 +9,7 @@ from callboard import hf
 
 
 def die_once_at(version):
-    process = callboard.process()
+    process = callboard.current_process()
     marker = Path(f"{process.model}.killed")
     if process.replica == 1 and callboard.current().weight_version >= version and not marker.exists():
         marker.touch()

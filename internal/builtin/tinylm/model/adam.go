@@ -30,7 +30,7 @@ type Adam struct {
 // such as a gradient that is not finite, nothing changes.
 func (a *Adam) Step(params, grad []float32) (gradNorm float64, err error) {
 	n := len(params)
-	gradNorm = metricsreduce.L2(grad)
+	gradNorm = metricsreduce.L2Norm(grad)
 	switch {
 	case len(grad) != n:
 		return 0, fmt.Errorf("the gradient has %d elements for %d parameters", len(grad), n)

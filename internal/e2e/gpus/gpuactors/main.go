@@ -30,7 +30,7 @@ type Tenant struct {
 
 // Setup fails if any process of an earlier tenant is left.
 func (t *Tenant) Setup(ctx context.Context) error {
-	self := actor.Self(ctx)
+	self := actor.CurrentProcess(ctx)
 	child := exec.Command("sleep", "1003")
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	for _, gpu := range self.GPUs {

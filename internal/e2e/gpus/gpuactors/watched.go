@@ -32,7 +32,7 @@ func (w *Watched) during(ctx context.Context, action string, parts []actor.Part,
 		return err
 	}
 	defer file.Close()
-	self := actor.Self(ctx)
+	self := actor.CurrentProcess(ctx)
 	note := func(ended bool) error {
 		return json.NewEncoder(file).Encode(map[string]any{"model": self.Model, "pid": os.Getpid(), "gpu": self.GPUs[0], "action": action, "parts": parts, "ended": ended})
 	}
