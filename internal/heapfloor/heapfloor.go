@@ -2,10 +2,32 @@
 // Go collects each time that 4 MiB are allocated, which for a head can be every step.
 package heapfloor
 
-import "sync"
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+)
 
-// ballast counts as live, so twice as much is allocated between collections. Never being touched, it takes no memory itself.
-var ballast []byte
+const (
+	floorBytes = 32 << 20
+	// The runtime scales its own floor by the percentage, so this one makes that floorBytes.
+	mostPercent = 100 * floorBytes / (4 << 20)
+)
 
-// Raise takes effect for the rest of the process.
-var Raise = sync.OnceFunc(func() { ballast = make([]byte, 24<<20) })
+// Raise takes effect from the next collection, for the rest of the process. It does nothing if GOGC is set.
+var Raise = sync.OnceFunc(func() {
+	if os.Getenv("GOGC") == "" {
+		afterNextCollection()
+	}
+})
+
+func afterNextCollection() {
+	runtime.AddCleanup(new(*byte), func(struct{}) {
+		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(live)
+		debug.SetGCPercent(int(min(max(100*floorBytes/(live[0].Value.Uint64()+1), 100), mostPercent)))
+		afterNextCollection()
+	}, struct{}{})
+}
