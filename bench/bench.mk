@@ -1,11 +1,11 @@
-# make bench [CASES=call_sync,step_*] [RAY=no]
+# make bench [CASES=call_sync,step_*] [RAY=no] [DRIVER=remote]
 BENCH_PYTHON := $(if $(filter no,$(RAY)),$(VENV),$(TOOLS)/ray)
 
 .PHONY: bench
 
 bench: $(BENCH_PYTHON)/.installed
 	go build -o bench/out/bin/ ./cmd/head ./cmd/worker ./bench ./bench/peer
-	bench/out/bin/bench -cases '$(CASES)' -python $(BENCH_PYTHON)/bin/python $(if $(filter no,$(RAY)),-without-ray)
+	bench/out/bin/bench -cases '$(CASES)' -python $(BENCH_PYTHON)/bin/python $(if $(filter no,$(RAY)),-without-ray) $(if $(filter remote,$(DRIVER)),-remote-driver)
 
 $(TOOLS)/ray/.installed: bench/requirements.txt
 	python3 -m venv $(TOOLS)/ray

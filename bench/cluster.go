@@ -56,7 +56,7 @@ func (c *liveCluster) start(ctx context.Context, workers int) error {
 	if err := errors.Join(free.Close(), c.serve("head", "serve", "--listen", head, "--data-dir", "head")); err != nil {
 		return err
 	}
-	if c.Client, err = cluster.Connect(ctx, cluster.Options{Heads: []string{head}, Token: token, SharedFiles: true}); err != nil {
+	if c.Client, err = cluster.Connect(ctx, cluster.Options{Heads: []string{head}, Token: token, SharedFiles: true, NetworkOnly: c.bench.remoteDriver}); err != nil {
 		return err
 	}
 	for i := range workers {

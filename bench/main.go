@@ -30,6 +30,8 @@ type bench struct {
 	// python runs Python actors, and Ray too unless withoutRay is set.
 	python     string
 	withoutRay bool
+	// remoteDriver keeps the driver off the paths that only one on its worker's node has.
+	remoteDriver bool
 }
 
 func main() {
@@ -51,6 +53,7 @@ func run(ctx context.Context) error {
 	answer := flag.Bool("first-answer", false, "be the program that cold_start times")
 	flag.StringVar(&b.python, "python", cmp.Or(os.Getenv("CALLBOARD_PYTHON"), "python3"), "an `interpreter` that has bench/requirements.txt")
 	flag.BoolVar(&b.withoutRay, "without-ray", false, "leave Ray out")
+	flag.BoolVar(&b.remoteDriver, "remote-driver", false, "drive Callboard over TLS alone, as from another node")
 	flag.Parse()
 	if *answer {
 		return firstAnswer(ctx)
