@@ -71,3 +71,4 @@ $(TOOLS)/bin/golangci-lint:
 
 include python/python.mk
 include bench/bench.mk
+include deploy/dist.mk
