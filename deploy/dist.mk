@@ -5,22 +5,21 @@ DIST_GOFLAGS ?= -trimpath
 
 RELEASE := $(shell sed -n 's/^RELEASE = "\(.*\)"/\1/p' python/callboard/_version.py)
 # A commit that is not the release's tag is named as internal/version names it.
-ifndef VERSION
 VERSION := $(RELEASE)$(shell git describe --tags --match v$(RELEASE) --dirty 2>/dev/null | grep -qx v$(RELEASE) || \
 	{ printf +g; git describe --always --exclude '*' --abbrev=12 --dirty=.dirty 2>/dev/null || echo unknown; } | sed s/gunknown/unknown/)
-endif
 ARCHIVE = callboard-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 PACKED  = $(DIST)/$(ARCHIVE)
 PROGRAMS := head worker actorgen
 
 .PHONY: dist install uninstall stage-programs stage-wheel stage-licences
+.SILENT: dist install uninstall stage-programs stage-wheel stage-licences
 
 dist: stage-programs stage-wheel stage-licences
 	cp -R LICENSE README.md configs deploy docs "$(PACKED)"
 	rm -f "$(PACKED)/deploy/dist.mk" "$(PACKED)/deploy/kubernetes/token"
 	tar --owner=0 --group=0 -czf "$(PACKED).tar.gz" -C "$(DIST)" "$(ARCHIVE)"
 	cd "$(DIST)" && sha256sum "$(ARCHIVE).tar.gz" > "$(ARCHIVE).tar.gz.sha256"
-	@echo "wrote $(PACKED).tar.gz"
+	echo "wrote $(PACKED).tar.gz"
 
 COMPLETIONS = bash-completion/completions/callboard-$(1) zsh/site-functions/_callboard-$(1) fish/vendor_completions.d/callboard-$(1).fish
 INSTALLED   = $(PROGRAMS:%=bin/callboard-%) $(addprefix share/,$(call COMPLETIONS,head) $(call COMPLETIONS,worker))
@@ -31,6 +30,7 @@ install: stage-programs
 		case $$file in bin/*) mode=755;; *) mode=644;; esac; \
 		mkdir -p "$(DESTDIR)$(PREFIX)/$${file%/*}" && install -m $$mode "$(PACKED)/$$file" "$(DESTDIR)$(PREFIX)/$$file" || exit; \
 	done
+	echo "installed $(PROGRAMS:%=callboard-%) in $(DESTDIR)$(PREFIX)/bin"
 
 uninstall:
 	for file in $(INSTALLED); do rm -f "$(DESTDIR)$(PREFIX)/$$file"; done

@@ -77,7 +77,7 @@ trap stop_cluster EXIT
 
 options=(--job-name=head --gres=none)
 for i in "${!heads[@]}"; do
-  on_node "${nodes[i]}" callboard-head serve --listen ":$((port + i))" --advertise "${heads[i]}" --peers "$CALLBOARD_HEAD" &
+  on_node "${nodes[i]}" callboard-head serve --log-level warn --listen ":$((port + i))" --advertise "${heads[i]}" --peers "$CALLBOARD_HEAD" &
 done
 read -ra worker_flags <<<"${CALLBOARD_WORKER_FLAGS:-}"
 if ((${SLURM_MEM_PER_NODE:-0} > 0)); then
@@ -85,7 +85,7 @@ if ((${SLURM_MEM_PER_NODE:-0} > 0)); then
 fi
 options=(--job-name=worker)
 for i in "${!nodes[@]}"; do
-  on_node "${nodes[i]}" callboard-worker --listen :0 --advertise "${addresses[i]}" --label "node=${nodes[i]}" "${worker_flags[@]}" &
+  on_node "${nodes[i]}" callboard-worker --log-level warn --listen :0 --advertise "${addresses[i]}" --label "node=${nodes[i]}" "${worker_flags[@]}" &
 done
 callboard-head status --wait 2m --min-workers "${#nodes[@]}"
 
@@ -99,6 +99,10 @@ saved_step() {
 }
 began_at=$(saved_step)
 
+if [[ -n $time_is_up ]]; then
+  say "the signal has come before the run could start; --time must be well above the seconds in --signal"
+  exit 1
+fi
 callboard-head submit "$file" --out "$out" --resume "$@" &
 submit=$! status=0
 # The signal cuts a wait short.

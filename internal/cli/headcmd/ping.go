@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,6 +34,9 @@ With --ready it exits with 1 for a head that knows no leader, and a worker that 
 	mustBeReady := cmd.Flags().Bool("ready", false, "fail unless it is part of a working cluster")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		address := args[0]
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return cli.Usagef("%q is not of the form HOST:PORT", address)
+		}
 		credentials, err := access.Load(false)
 		if err != nil {
 			return cli.Usage(err)
