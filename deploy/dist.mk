@@ -58,3 +58,11 @@ stage-licences: stage-programs
 		mkdir -p "$(PACKED)/licenses/$$module" && \
 		find "$$dir/" -maxdepth 1 -type f \( -iname 'licen[sc]e*' -o -iname 'copying*' -o -iname 'notice*' \) -exec install -m 644 {} "$(PACKED)/licenses/$$module" \; || exit; \
 	done
+
+test-slow: $(TOOLS)/kubernetes/.installed $(VENV)/.installed
+
+$(TOOLS)/kubernetes/.installed:
+	@command -v micromamba >/dev/null || { echo "the Kubernetes test needs micromamba, to install its API server from conda-forge"; exit 1; }
+	rm -rf $(TOOLS)/kubernetes
+	micromamba create --yes --quiet --prefix $(TOOLS)/kubernetes --channel conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd
+	touch $@

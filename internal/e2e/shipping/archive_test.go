@@ -14,6 +14,10 @@ import (
 
 const module = "github.com/callboard/callboard"
 
+func deployed(elements ...string) string {
+	return filepath.Join(append([]string{Root(), "deploy"}, elements...)...)
+}
+
 // usePythonSDK checks the SDK that pip has put into a folder, and returns its version and where it was found.
 const usePythonSDK = `
 import importlib.metadata, callboard, callboard.testing

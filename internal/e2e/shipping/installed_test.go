@@ -2,7 +2,6 @@ package shipping_test
 
 import (
 	"os"
-	"path/filepath"
 	"testing"
 
 	. "github.com/callboard/callboard/internal/e2e/harness"
@@ -23,8 +22,4 @@ func installed(t *testing.T) *Env {
 func sh(e *Env, script string, args ...string) string {
 	e.T.Helper()
 	return e.Start(append([]string{"bash", "-euo", "pipefail", "-c", script, "bash"}, args...)...).Expect(0).Stdout
-}
-
-func deployed(elements ...string) string {
-	return filepath.Join(append([]string{Root(), "deploy"}, elements...)...)
 }
