@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
+	"github.com/callboard/callboard/internal/heapfloor"
 	"github.com/callboard/callboard/internal/logging"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/role"
@@ -45,6 +46,7 @@ type workerLaunch struct {
 
 // workerMain serves until its standard input closes, as it does however its parent ends.
 func workerMain() error {
+	heapfloor.Raise()
 	// A signal to the whole job is the parent's to act on.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
 	var launch workerLaunch

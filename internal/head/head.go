@@ -21,7 +21,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/heapfloor"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -70,7 +69,6 @@ type Head struct {
 
 // Start opens the head's port and data folder, and takes part in elections.
 func Start(ctx context.Context, config Config) (_ *Head, err error) {
-	heapfloor.Raise()
 	config.LostAfter = cmp.Or(config.LostAfter, DefaultLostAfter)
 	h := &Head{config: config, log: config.Logger, machine: newMachine(), peers: transport.NewPool(config.Credentials.Dial)}
 	h.closers = append(h.closers, h.peers.Close)

@@ -22,7 +22,6 @@ import (
 	"github.com/callboard/callboard/internal/exchange"
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/heapfloor"
 	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -76,7 +75,6 @@ type Worker struct {
 
 // Start opens the worker's port and begins to look for the cluster.
 func Start(config Config) (_ *Worker, err error) {
-	heapfloor.Raise()
 	w := &Worker{log: config.Logger, failed: make(chan error, 1), health: health.NewServer()}
 	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 		return nil, err
