@@ -3,7 +3,7 @@
 import inspect
 import numbers
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ class RewardFunction:
             return ColumnType(STRING) if annotation in (str, list[str]) and parameter.name not in _EMPTY else _ANY
         return column_type(annotation) if self._per_batch and holds_rows(annotation) else row_type(annotation)
 
-    def _score(self, **columns: Any) -> list[float]:
+    def _score(self, /, **columns: Any) -> list[float]:
         rows = len(current().row_ids)
         arguments = self._arguments(columns, rows)
         if self._undecided and rows:
@@ -115,9 +115,7 @@ class RewardFunction:
         if self._wants_state:
             call = current()
             arguments["trainer_state"] = types.SimpleNamespace(global_step=call.step - 1, max_steps=call.total_steps)
-        results = self._function(**arguments, **self._config)
-        if inspect.isawaitable(results):
-            results = finish(results)
+        results = finish(self._function(**arguments, **self._config))
         if not (_is_list(results) or isinstance(results, tuple)) or len(results) != rows:
             raise TypeError(f"{self._name} was given {rows} rows and must return a list of as many rewards")
         return results
@@ -127,13 +125,24 @@ class RewardFunction:
         for row in rows:
             values = {name: column[row] for name, column in arguments.items()}
             try:
-                results.append(self._function(**values, **self._config))
+                result = self._function(**values, **self._config)
             except Exception as error:
-                add_note(error, f"in the row with {_show(values)}")
-                if self._undecided:
-                    add_note(error, f"{self._name} gets one row at a time, unless it is annotated with lists")
+                self._blame(error, values)
                 raise
-        return finish(_gather(results)) if results and inspect.isawaitable(results[0]) else results
+            results.append(self._await_row(result, values) if inspect.isawaitable(result) else result)
+        return finish(_gather(results)) if results and inspect.iscoroutine(results[0]) else results
+
+    async def _await_row(self, result: Awaitable[Any], values: dict[str, Any]) -> Any:
+        try:
+            return await result
+        except Exception as error:
+            self._blame(error, values)
+            raise
+
+    def _blame(self, error: Exception, values: dict[str, Any]) -> None:
+        add_note(error, f"in the row with {_show(values)}")
+        if self._undecided:
+            add_note(error, f"{self._name} gets one row at a time, unless it is annotated with lists")
 
     def _reward(self, result: Any, row: int) -> float:
         if isinstance(result, Mapping) and (key := next((k for k in ("score", "reward") if k in result), None)):
@@ -159,6 +168,13 @@ def _show(values: dict[str, Any]) -> str:
 
 
 async def _gather(pending: list[Any]) -> list[Any]:
+    """The first error cancels the other rows, which would otherwise go on during the next call."""
     import asyncio
 
-    return await asyncio.gather(*pending)
+    tasks = [asyncio.ensure_future(each) for each in pending]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

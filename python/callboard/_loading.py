@@ -13,7 +13,7 @@ from . import _settings
 from ._actor import OPTIONS_ATTRIBUTE, Actor
 from ._errors import InvalidError, hint, install_advice
 from ._functions import RewardFunction
-from ._methods import Method
+from ._methods import Method, finish
 
 _HOOKS = {
     "checkpoints": ("save", "load"),
@@ -72,7 +72,14 @@ def _import_file(path: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    try:
+        loader.exec_module(module)
+    except ImportError as error:
+        if not package or error.name != name:
+            raise
+        # The file imports from its package, whose __init__.py imports from the file. So that must come first.
+        del sys.modules[name]
+        return importlib.import_module(name)
     return module
 
 
@@ -91,6 +98,9 @@ class Built:
 
     def implements(self, hook: str) -> bool:
         return getattr(type(self.actor), hook) is not getattr(Actor, hook)
+
+    def run_hook(self, name: str, *arguments: Any) -> Any:
+        return finish(getattr(self.actor, name)(*arguments))
 
     def method(self, name: str) -> Method:
         if name not in self.methods:

@@ -5,8 +5,9 @@ import inspect
 import json
 import sys
 import threading
+import types
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from . import _settings
@@ -45,7 +46,6 @@ class Method:
 
     def __init__(self, name: str, function: Callable[..., Any], options: Options) -> None:
         self.name, self.options, self._function = name, options, function
-        self._is_async = inspect.iscoroutinefunction(function)
         self.inputs: dict[str, Input] = {}
         self.other_inputs: ColumnType | None = None
         self._values: list[inspect.Parameter] = []
@@ -158,7 +158,8 @@ class Method:
         columns = {}
         for name in source.names():
             wanted = self.inputs[name].type if name in self.inputs else self.other_inputs
-            if wanted is not None:
+            # Under **columns, one with the name of an arg would be taken for that arg.
+            if wanted is not None and all(name != arg.name for arg in self._args):
                 try:
                     columns[name] = source.read(name, wanted)
                 except (TypeError, ValueError) as error:
@@ -169,9 +170,7 @@ class Method:
         return columns
 
     def run(self, arguments: dict[str, Any], rows: int) -> Output:
-        result = self._function(**arguments)
-        if self._is_async:
-            result = finish(result)
+        result = finish(self._function(**arguments))
         if not self.returns_columns:
             return Output(result)
         parents = None
@@ -215,8 +214,13 @@ class Method:
             raise
 
 
-def finish(work: Awaitable[Any]) -> Any:
-    """Runs a coroutine on this thread's loop, which lasts so that sessions and pools made on it do too."""
+def finish(work: Any) -> Any:
+    """Returns a function's result, or if that is a coroutine, runs it.
+
+    This thread's loop lasts, so that sessions and pools made on it do too.
+    """
+    if not isinstance(work, types.CoroutineType):
+        return work
     if not hasattr(_loops, "loop"):
         import asyncio
 

@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, SupportsFloat
 
@@ -11,6 +12,8 @@ import numpy as np
 from ._elements import is_array
 
 _MAX_NESTING = 32
+# Keeps a value beside its weight when a method's threads record at once.
+_pairing = threading.Lock()
 
 
 class Metrics:
@@ -69,8 +72,9 @@ class Metrics:
         declared, values, weights = self._observed.setdefault(name, (reducer, [], []))
         if declared != reducer:
             raise ValueError(f"metric {name!r} is recorded both as {declared} and as {reducer}; give each its own name")
-        values.append(number)
-        weights.append(weight)
+        with _pairing:
+            values.append(number)
+            weights.append(weight)
 
     def _encode(self) -> bytes:
         metrics: dict[str, Any] = {}

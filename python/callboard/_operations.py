@@ -1,5 +1,6 @@
 """What each operation of the protocol does."""
 
+import functools
 import gc
 import importlib
 import json
@@ -84,7 +85,7 @@ class Operations:
 
     def close(self) -> None:
         if self.built is not None and self._is_set_up:
-            self.built.actor.close()
+            self.built.run_hook("close")
             if self._torch:
                 self._torch.shut_down()
 
@@ -119,7 +120,7 @@ class Operations:
             self._torch = importlib.import_module("callboard.torch._runtime")
             self._torch.prepare(built)
         seed_for(call)
-        built.actor.setup()
+        built.run_hook("setup")
         self._is_set_up = True
         seed_for(call, self._link.identity.replica)
 
@@ -155,7 +156,7 @@ class Operations:
         name = _HOOK_OF.get(invocation.operation)
         if name is None or not built.implements(name):
             raise InvalidError(f"{built.name} has no hook {name or f'for operation {invocation.operation}'}")
-        hook = getattr(built.actor, name)
+        hook = functools.partial(built.run_hook, name)
         if name in ("save", "load"):
             saved = invocation.checkpoint
             hook(Checkpoint(saved.dir, saved.step, saved.replicas, saved.ranks_per_replica))

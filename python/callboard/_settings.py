@@ -3,8 +3,10 @@
 import base64
 import collections.abc
 import dataclasses
+import enum
 import inspect
 import json
+import pathlib
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -63,6 +65,10 @@ def convert(value: Any, annotation: Any, key: str) -> Any:
         if value not in arguments:
             raise SettingError(key, f"{key} cannot be {_show(value)}; {hint(str(value), map(str, arguments))}")
         return value
+    if isinstance(origin, type) and issubclass(origin, enum.Enum):
+        return origin(convert(value, typing.Literal[tuple(member.value for member in origin)], key))
+    if isinstance(origin, type) and issubclass(origin, pathlib.PurePath):
+        return origin(convert(value, str, key))
     if origin is tuple or item_of(annotation) is not None:
         return _convert_list(value, origin, arguments, key)
     if origin in (dict, collections.abc.Mapping):

@@ -154,7 +154,7 @@ def build(target: Any, config: Mapping[str, Any] | None = None, *, seed: int = 0
     """Makes an actor of a class or a function and a model's config, as a worker would, and sets it up."""
     built = _loading.build(target.__name__, target, json.loads(to_json(config or {})))
     with context(seed=seed):
-        built.actor.setup()
+        built.run_hook("setup")
     return built.actor if isinstance(target, type) else built
 
 

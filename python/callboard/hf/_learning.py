@@ -129,12 +129,23 @@ class Learner:
             raise FloatingPointError(
                 f"the gradient's norm is {norm}; look for a NaN among the rewards, or lower learning_rate"
             )
+        if self._config.report_norms:
+            self._report_norms()
         if 0 < limit < norm:
             for gradient in gradients:
                 gradient.mul_(limit / norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return norm
+
+    def _report_norms(self) -> None:
+        """Every rank has the whole norms, so they merge as means and nothing counts twice."""
+        trained = [(name, weight) for name, weight in self.network.model.named_parameters() if weight.requires_grad]
+        weights, metrics = callboard.torch.norms_by_group(trained), callboard.metrics()
+        metrics.mean("weight_norm", math.hypot(*weights.values()))
+        for layer, norm in callboard.torch.norms_by_group((name, weight.grad) for name, weight in trained).items():
+            metrics.mean(f"grad_norm/{layer}", norm)
+            metrics.mean(f"weight_norm/{layer}", weights[layer])
 
     def offload(self, parts: list[str]) -> None:
         if "weights" in parts:

@@ -48,6 +48,8 @@ class Trainable(Pretrained):
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
     """0 is no clipping."""
+    report_norms: bool = False
+    """Adds the norms of the weights that train, and of each layer's weights and gradients, to the metrics."""
     gradient_checkpointing: bool = False
     lora: LoRA | None = None
 

@@ -18,7 +18,7 @@ def listening_addresses():
 
 
 class Plain(callboard.Actor):
-    @callboard.method(outputs=["total", "noise", "threads", "listening"])
+    @callboard.method(outputs=["total", "noise", "threads", "listening", "switches"])
     def compute(self, x: torch.Tensor):
         total = x.sum()
         dist.all_reduce(total)
@@ -28,4 +28,5 @@ class Plain(callboard.Actor):
             torch.rand(len(x)),
             [torch.get_num_threads()] * len(x),
             [" ".join(listening_addresses())] * len(x),
+            [f"{torch.are_deterministic_algorithms_enabled()} {os.environ.get('CUBLAS_WORKSPACE_CONFIG')}"] * len(x),
         )

@@ -126,6 +126,16 @@ def test_an_update_favours_the_better_response_and_is_clipped(llama):
     assert train(trainer, samples)["loss"] < first["loss"]
 
 
+def test_the_layers_norms_make_up_the_whole_before_clipping(llama):
+    trainer = testing.build(hf.Trainer, {"model": llama, "report_norms": True, "max_grad_norm": 0.01})
+    weights = torch.cat([tensor.flatten() for tensor in exported(trainer).values()])
+    metrics = train(trainer, generate(testing.build(hf.Policy, {"model": llama})))
+    assert metrics["weight_norm"] == pytest.approx(weights.norm().item()) and metrics["grad_norm/model.layers.1"] > 0
+    for total in ("grad_norm", "weight_norm"):
+        layers = [value for name, value in metrics.items() if name.startswith(f"{total}/")]
+        assert np.linalg.norm(layers) == pytest.approx(metrics[total])
+
+
 @pytest.mark.parametrize("extra", [{}, {"lora": {"rank": 2}}], ids=["full", "lora"])
 def test_a_checkpoint_is_a_pretrained_model_and_resumes_exactly(model, extra, tmp_path):
     samples = generate(testing.build(hf.Policy, {"model": model}))

@@ -183,3 +183,13 @@ def test_columns_as_tensors():
 
     result = testing.call(testing.build(Doubler), "double", {"x": torch.ones(2).bfloat16(), "tokens": [[1, 2], []]})
     assert result.columns == {"twice": [2, 2], "halves": [[0.5, 1], []]}
+
+
+def test_gpu_memory_covers_every_simulated_gpu(monkeypatch):
+    assert helpers.gpu_memory() == [] or torch.cuda.is_initialized()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    readings = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
+    for number, name in enumerate(readings):
+        monkeypatch.setattr(torch.cuda, name, lambda gpu, number=number: 10 * gpu + number)
+    assert helpers.gpu_memory() == [helpers.GPUMemory(0, 1, 2, 3), helpers.GPUMemory(10, 11, 12, 13)]

@@ -171,7 +171,11 @@ def test_a_users_actor_finds_torch_set_up(head):
         "flow": [{"call": "plain.compute"}],
         "save_rows": True,
     }
-    first, second = (head(pipeline, records=[{"x": i} for i in range(2000)]).lines("rows.jsonl") for _ in range(2))
+    first, second = (
+        head(pipeline | {"deterministic": asked}, records=[{"x": i} for i in range(2000)]).lines("rows.jsonl")
+        for asked in (False, True)
+    )
+    assert [{row.pop("switches") for row in rows} for rows in (first, second)] == [{"False None"}, {"True :4096:8"}]
     assert first == second
     assert [row["x"] for row in first] == list(range(2000))
     loopback = "0100007F"

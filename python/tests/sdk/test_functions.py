@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -108,3 +110,20 @@ def test_an_exception_names_its_row():
     with pytest.raises(ValueError, match="invalid literal") as caught:
         testing.call(testing.build(lambda response: int(response)), "score", ROWS)
     assert caught.value.__notes__ == ["in the row with response='five'"]
+
+
+def test_an_async_row_that_fails_is_named_and_cancels_the_others():
+    cancelled = []
+
+    async def reward(response: str) -> float:
+        if response == "five":
+            raise KeyError("no number")
+        try:
+            return await asyncio.Event().wait()
+        finally:
+            cancelled.append(response)
+
+    with pytest.raises(KeyError) as raised:
+        testing.call(testing.build(reward), "score", ROWS)
+    assert raised.value.__notes__ == ["in the row with response='five'"]
+    assert cancelled == ["4", "6"]

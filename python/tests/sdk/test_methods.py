@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import asyncio
 import dataclasses
+import enum
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -217,3 +220,56 @@ def test_the_sdk_imports_nothing_heavy_and_no_pickle_of_its_own():
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=package.parent, text=True).split()
     assert not {"torch", "transformers", "asyncio", "grpc"} & set(loaded)
     assert not [path for path in package.rglob("*.py") if "pickle" in path.read_text()]
+
+
+def test_hooks_and_wrapped_methods_may_be_async():
+    def logged(function):
+        return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+    class Client(callboard.Actor):
+        async def setup(self):
+            self.loop = asyncio.get_running_loop()
+
+        @callboard.method(outputs=["same"])
+        @logged
+        async def ask(self, text: list[str]) -> list[bool]:
+            return [asyncio.get_running_loop() is self.loop] * len(text)
+
+    assert testing.call(testing.build(Client), "ask", {"text": ["a"]}).columns == {"same": [True]}
+
+
+def test_a_column_is_never_taken_for_an_arg():
+    @callboard.method(outputs=["scaled"])
+    def scale(*, factor: float = 2, **columns) -> list[float]:
+        return columns["x"] * factor
+
+    assert testing.call(testing.build(scale), "scale", {"x": [1.0], "factor": [5.0]}).columns == {"scaled": [2.0]}
+
+
+class Mode(enum.Enum):
+    FAST, EXACT = "fast", "exact"
+
+
+def test_config_becomes_paths_and_enums():
+    @dataclasses.dataclass
+    class Reader(callboard.Actor):
+        folder: Path
+        how: Mode
+
+        @callboard.method
+        def read(self):
+            pass
+
+    assert testing.build(Reader, {"folder": "a/b", "how": "exact"}) == Reader(Path("a/b"), Mode.EXACT)
+    with pytest.raises(callboard.InvalidError, match='how cannot be "exactt"; did you mean "exact"'):
+        testing.build(Reader, {"folder": "a/b", "how": "exactt"})
+
+
+def test_a_file_loads_from_a_package_that_imports_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    package = tmp_path / "graders"
+    package.mkdir()
+    (package / "__init__.py").write_text("from .exact import grade")
+    (package / "marks.py").write_text("BEST = 3")
+    (package / "exact.py").write_text("from .marks import BEST\ndef grade(): return BEST")
+    assert _loading.find(str(package / "exact.py"), "grade")() == 3
