@@ -12,7 +12,6 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/actor"
-	"github.com/callboard/callboard/batching"
 )
 
 // Filter chooses rows by their rewards.
@@ -29,15 +28,11 @@ type Kept struct {
 }
 
 // groups returns the positions of each group's rows.
-func (in In) groups(ctx context.Context) (map[batching.GroupID][]int, error) {
+func (in In) groups(ctx context.Context) ([][]int, error) {
 	if slices.ContainsFunc(in.Reward, math.IsNaN) {
 		return nil, errors.New("a reward is NaN, which cannot be compared; check the stage that writes it")
 	}
-	groups := make(map[batching.GroupID][]int)
-	for row, id := range actor.Current(ctx).Rows.Groups {
-		groups[id] = append(groups[id], row)
-	}
-	return groups, nil
+	return actor.Current(ctx).Rows.ByGroup(), nil
 }
 
 // Varied keeps the groups whose rewards differ. The others have no advantage to learn from.
