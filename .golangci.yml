@@ -32,9 +32,13 @@ linters:
         linters: [revive]
         text: "^(exported|package-comments):"
       # End-to-end tests read as scripts with the harness's verbs unqualified.
-      - path: internal/e2e/.*_test\.go
+      - path: (internal/e2e|bench)/.*_test\.go
         linters: [revive]
         text: "^dot-imports:"
+      # These are called through the constraint Table, which the linter does not follow.
+      - path: ^batching/
+        linters: [unused]
+        text: "(typeOf|concat|withPad) is unused"
 formatters:
   enable: [gofmt, goimports]
   settings:

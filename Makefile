@@ -66,8 +66,16 @@ $(TOOLS)/bin/protoc-gen-go:
 $(TOOLS)/bin/protoc-gen-go-grpc:
 	GOBIN=$(TOOLS)/bin go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.5.1
 
+# Building it takes minutes, so this is a version that conda-forge has.
+GOLANGCI := 2.12.2
+
 $(TOOLS)/bin/golangci-lint:
-	GOBIN=$(TOOLS)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(TOOLS)/golangci --channel conda-forge golangci-lint=$(GOLANGCI) && \
+		mkdir -p $(TOOLS)/bin && ln -sf $(TOOLS)/golangci/bin/golangci-lint $@; \
+	else \
+		GOBIN=$(TOOLS)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI); \
+	fi
 
 include python/python.mk
 include bench/bench.mk

@@ -55,7 +55,7 @@ func BenchmarkLongRun(b *testing.B) {
 	for {
 		time.Sleep(500 * time.Millisecond)
 		status, _ := c.Status()
-		third := 3 * int(status.Runs[0].Step) / soakSteps
+		third := 3 * status.Runs[0].Step / soakSteps
 		if third > 2 || status.Runs[0].State != "running" {
 			break
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/callboard/callboard/pipeline"
 )
 
 // sort adds the edges that no column shows, and puts every stage after all that it waits for.
@@ -25,11 +27,23 @@ func (c *flowCompiler) sort() {
 	if c.topologicalOrder() == nil {
 		return
 	}
+	c.honourDrops()
 	if !c.evaluates() {
 		c.orderAroundUpdates()
 	}
 	if order := c.topologicalOrder(); order != nil {
 		c.renumber(order)
+	}
+}
+
+// honourDrops keeps a dropped group from the updates and filters listed later, even if they read nothing of the stage that drops it.
+func (c *flowCompiler) honourDrops() {
+	for i := range c.Stages {
+		for later := i + 1; later < len(c.Stages) && c.Stages[i].OnDeadline == pipeline.DropGroup; later++ {
+			if stage := c.Stages[later]; (stage.Method.Mutates || stage.Method.Expands || stage.Model == ReportModel && c.evaluates()) && !c.waitsFor(i, later, map[int]bool{}) {
+				c.follow(later, i)
+			}
+		}
 	}
 }
 

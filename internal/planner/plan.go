@@ -181,10 +181,10 @@ func (p *Plan) AllStages() iter.Seq[*Stage] {
 	}
 }
 
-// SamplesIn reports whether some of a step's rows are saved as samples.
-func (p *Plan) SamplesIn(step int64) bool {
+// SamplesIn reports whether some of a step's rows are saved as samples, given the prompts drawn up to it.
+func (p *Plan) SamplesIn(step, drawn int64) bool {
 	every := int64(p.Report.SampleEverySteps)
-	return every > 0 && (step%every == 0 || step == 1 || step == p.Steps)
+	return every > 0 && (step%every == 0 || step == 1 || step == p.Steps || drawn == p.Data.Limit)
 }
 
 // CountSteps sets Steps for a run that has drawn so many prompts up to a step.

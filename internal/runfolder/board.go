@@ -21,8 +21,8 @@ type board struct {
 	last   int64
 }
 
-// rebuild replaces the event file with one made from metrics.jsonl. It has a later name, so
-// a TensorBoard that is running reads it too, and drops the points that its steps replace.
+// rebuild replaces the event file with one made from metrics.jsonl. It has a later name, so a running
+// TensorBoard moves on to it. The old file is emptied, since that would stop for good if it were gone.
 func (b *board) rebuild() error {
 	b.close()
 	f, now := b.folder, time.Now()
@@ -55,8 +55,9 @@ func (b *board) rebuild() error {
 		err = os.Rename(file.Name(), filepath.Join(dir, tensorboard.FileName(time.Now())))
 	}
 	for _, entry := range earlier {
-		if err == nil && strings.Contains(entry.Name(), ".callboard.") { // actors may write files of their own here
-			err = f.discard(filepath.Join(dir, entry.Name()))
+		// Actors may write files of their own here.
+		if info, _ := entry.Info(); err == nil && info != nil && info.Size() > 0 && strings.Contains(entry.Name(), ".callboard.") {
+			err = f.write(filepath.Join(dir, entry.Name()), nil)
 		}
 	}
 	return err

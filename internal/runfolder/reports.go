@@ -41,7 +41,7 @@ func (f *Folder) appendSteps(run *state.Run) error {
 func (f *Folder) takeSamples(run *state.Run) error {
 	plan := run.Spec.Plan
 	for step := max(f.samples.last, run.Step-state.RecentSteps) + 1; step <= run.Step && plan.Report.SampleEverySteps > 0; step++ {
-		if !plan.SamplesIn(step) && plan.Evaluation == nil {
+		if !plan.SamplesIn(step, run.Cursor) && plan.Evaluation == nil {
 			continue
 		}
 		for _, evaluating := range []bool{false, true} {

@@ -63,8 +63,25 @@ func TestRowsThatAllHangAreGivenUpInBoundedTime(t *testing.T) {
 	for seed := range uint64(8) {
 		w := sabotagedWorld(t, seed, spec.RowScope, pipeline.DropGroup, hangsOn(func(uint64) bool { return true }))
 		requireOutcome(t, w.run(), state.Succeeded, "^$")
-		if got := metricsOf(t, w, 3); got["reward.score/timed_out_rows"] != 16 || got["data/dropped_prompts"] != 8 || w.endedAt > 3*stageDeadline*22/10 {
+		if got := metricsOf(t, w, 3); got["reward.score/timed_out_rows"] != 16 || got["data/dropped_prompts"] != 8 || w.endedAt > 3*stageDeadline*5 {
 			t.Errorf("seed %d: after %s, the metrics are %v", seed, w.endedAt, got)
+		}
+	}
+}
+
+func TestRowsThatAreSlowAtAnySizeAreNotBlamedForOneThatHangs(t *testing.T) {
+	for seed := range uint64(16) {
+		hang := hangsOn(func(row uint64) bool {
+			return row == uint64(batching.PromptGroup(0, int64(seed/2)).Sample(int(seed%2)))
+		})
+		w := sabotagedWorld(t, seed, spec.RowScope, pipeline.DropGroup, func(e *execution) *wire.Failure {
+			if e.Invocation.Method == "score" {
+				e.takes = stageDeadline * 3 / 10
+			}
+			return hang(e)
+		})
+		if got := metricsOf(t, w, 1); got["reward.score/timed_out_rows"] != 1 || got["data/dropped_prompts"] != 1 {
+			t.Errorf("seed %d: the metrics are %v", seed, got)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"time"
 
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
@@ -18,6 +19,8 @@ type execution struct {
 	process *process
 
 	fetched, started, finished bool
+	// takes is how much longer than usual the actor works.
+	takes time.Duration
 	// givenUp has the nodes that a fence has declared lost since the call began.
 	givenUp []string
 	inputs  []*frame
@@ -103,7 +106,7 @@ func (e *execution) run() {
 	e.checkStart()
 	p.meet(tag, size, guest{process: p, execution: e, fail: func(failure *wire.Failure) { e.finish(nil, failure) }, proceed: func(guests []guest) {
 		effect := e.perform(guests)
-		e.later(e.upTo(5*ms), func() {
+		e.later(e.takes+e.upTo(5*ms), func() {
 			if !e.finished && p.cause == nil && !p.hung {
 				e.finish(effect(), nil)
 			}

@@ -14,9 +14,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The field numbers of TensorFlow's Event, Summary and Summary.Value.
+// The field numbers of TensorFlow's Event, SessionLog, Summary and Summary.Value.
 const (
 	eventWallTime, eventStep, eventFileVersion, eventSummary = 1, 2, 3, 5
+	eventSessionLog, sessionStatus, sessionStart             = 7, 1, 1
 	summaryValue                                             = 1
 	valueTag, valueSimple                                    = 1, 2
 )
@@ -26,9 +27,11 @@ func FileName(now time.Time) string {
 	return fmt.Sprintf("events.out.tfevents.%010d.callboard.%09d", now.Unix(), now.Nanosecond())
 }
 
-// AppendHeader appends the record that a file starts with.
+// AppendHeader appends the records that a file starts with. The second has a running TensorBoard forget earlier files.
 func AppendHeader(dst []byte, at time.Time) []byte {
-	return appendRecord(dst, appendBytes(eventAt(at), eventFileVersion, []byte("brain.Event:2")))
+	dst = appendRecord(dst, appendBytes(eventAt(at), eventFileVersion, []byte("brain.Event:2")))
+	start := protowire.AppendVarint(protowire.AppendTag(nil, sessionStatus, protowire.VarintType), sessionStart)
+	return appendRecord(dst, appendBytes(eventAt(at), eventSessionLog, start))
 }
 
 // AppendScalars appends one step's record. TensorBoard keeps its scalars as float32.

@@ -32,7 +32,7 @@ class Sink(Actor):
     def log(self, step: int, last: bool) -> str:
         """Logs the steps up to this one. It returns a warning the first time that it cannot, and tries again later."""
         try:
-            self._run = self._run or self._start()
+            self._run = self._run or self._start(step)
             self._log_up_to(step)
             if last:
                 self.close()
@@ -48,16 +48,17 @@ class Sink(Actor):
         if run:
             run.finish()
 
-    def _start(self) -> Any:
+    def _start(self, step: int) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if self._state_file.exists():
             self._state = json.loads(self._state_file.read_text())
+            self._state["step"] = min(self._state["step"], step)  # a resume may go on from further back, and differ
         else:
             self._state = {"version": _STATE_VERSION, "id": secrets.token_hex(8), "step": 0}
             self._save_state()
         wandb = importlib.import_module("wandb")
         run = wandb.init(id=self._state["id"], resume="allow", dir=str(self._out), config=self._settings, **self._init)
-        # The service's own step may not go back, which ours does after a rollback.
+        # The service's own step may not go back, which ours may.
         run.define_metric("*", step_metric="step")
         return run
 

@@ -50,7 +50,7 @@ type Controller struct {
 	// longest is the slowest answer so far to each kind of job, which tells the watchdog what is usual.
 	longest map[string]time.Duration
 	warned  map[string]bool
-	missed  map[missKey]*salvage
+	missed  map[missKey]*miss
 	// unsavedSince is when this controller first saw lastSaved as the newest checkpoint.
 	unsavedSince time.Time
 	lastSaved    int64
@@ -91,7 +91,7 @@ type epoch struct {
 
 // New returns the controller of a run, for a leader in the given term.
 func New(world World, term uint64, run string) *Controller {
-	return &Controller{world: world, term: term, id: run, longest: map[string]time.Duration{}, warned: map[string]bool{}, missed: map[missKey]*salvage{}}
+	return &Controller{world: world, term: term, id: run, longest: map[string]time.Duration{}, warned: map[string]bool{}, missed: map[missKey]*miss{}}
 }
 
 // Step takes in the current state and any replies, and does all that can be

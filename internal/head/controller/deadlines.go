@@ -16,8 +16,15 @@ import (
 // A call that misses its deadline has had its time, so the stage's policy could take all of its
 // rows. To spare those that are not to blame, each is first tried alone, with a share of the deadline.
 
-// A row gets at least one part in maxPatienceShares of the deadline.
-const maxPatienceShares = 10
+const (
+	// A row gets at least one part in patienceShares of the deadline, and slowRowFactor times what the slowest other has needed.
+	patienceShares = 10
+	slowRowFactor  = 3
+	// Until a row has answered, each miss multiplies the next one's time, since a call may be slow whatever its size.
+	patienceGrowth = 4
+	// The rest are given up once tries have hung for this many deadlines with no answer between.
+	deadlinesOfSilence = 2
+)
 
 // missKey names a task by its rows. A miss is remembered across epochs, since the restart that it leads to may begin one.
 type missKey struct {
@@ -28,12 +35,45 @@ type missKey struct {
 
 func (t *task) missKey() missKey { return missKey{t.stage.pass.step, t.stage.Name, t.rows} }
 
-// salvage is the trying of a task's rows one by one. It is given up once it has taken a deadline of its own.
-type salvage struct {
+// miss is a call that has not answered in the time that it had.
+type miss struct {
 	cause state.Cause
-	spent time.Duration
-	// units counts the rows or groups, and left those that are not settled.
-	units, left int
+	had   time.Duration
+	salvage
+}
+
+// salvage is the trying of a task's rows one by one.
+type salvage struct {
+	deadline time.Duration
+	// units counts the rows or groups, left those that are not settled, and untried those that have not run.
+	units, left, untried int
+	answered             bool
+	slowest, silence     time.Duration
+	// skipped are the rows that were given up without a fair try.
+	skipped []int
+}
+
+func (s *salvage) share() time.Duration {
+	return s.deadline / time.Duration(min(s.units, patienceShares))
+}
+
+// fair returns how long a row must have been silent to be blamed.
+func (s *salvage) fair() time.Duration {
+	if !s.answered {
+		return s.deadline
+	}
+	return min(max(s.share(), slowRowFactor*s.slowest), s.deadline)
+}
+
+func (s *salvage) patience() time.Duration {
+	if !s.answered {
+		return min(max(s.share(), patienceGrowth*s.silence), s.deadline)
+	}
+	return s.fair()
+}
+
+func (s *salvage) noteAnswer(took time.Duration) {
+	s.answered, s.slowest, s.silence = true, max(s.slowest, took), 0
 }
 
 // misses counts what a stage's deadline has cost.
@@ -43,10 +83,10 @@ type misses struct{ calls, rows int }
 func (t *task) patience(run *task) time.Duration {
 	deadline := t.stage.Deadline
 	switch {
-	case t.salvage != nil:
-		return deadline / time.Duration(min(t.salvage.units, maxPatienceShares))
+	case t.of != nil:
+		return t.of.patience()
 	case run != t && t.hunt.hangs:
-		return max(deadline/time.Duration(len(t.shards[0].positions))*time.Duration(len(run.shards[0].positions)), deadline/maxPatienceShares)
+		return max(deadline/time.Duration(len(t.shards[0].positions))*time.Duration(len(run.shards[0].positions)), deadline/patienceShares)
 	}
 	return deadline
 }
@@ -59,49 +99,69 @@ func (c *Controller) blameRows(j *job, t, ran *task, failure *wire.Failure) (acc
 		return !st.model.Collective && c.huntKiller(t, ran, failure)
 	}
 	cause := causeOf(failure, j.describe(j.culprit, "hung"))
-	if t.salvage != nil {
-		t.salvage.spent += j.deadline
+	if t.of != nil {
+		t.of.silence += j.deadline
+	} else if st.OnDeadline == pipeline.Fail && st.model.Collective {
+		c.failByPolicy(cause, "")
 	}
-	if st.OnDeadline == pipeline.Fail && (st.model.Collective || len(t.units()) == 1) {
-		cause.Message += fmt.Sprintf(" (the data is %s, and the stage has on_deadline: fail)", st.pass.Data.Path)
-		c.failRun(cause)
-	}
-	c.missed[t.missKey()] = &salvage{cause: cause}
+	c.missed[t.missKey()] = &miss{cause: cause, had: j.deadline}
 	return true
 }
 
-// settleMiss deals with a task that has missed its deadline, in place of running it again.
+func (c *Controller) failByPolicy(cause state.Cause, advice string) {
+	cause.Message += " (" + advice + "the stage has on_deadline: fail)"
+	c.failRun(cause)
+}
+
+// settleMiss deals with a task that has missed its deadline, and reports whether that is in place of running it now.
 func (c *Controller) settleMiss(t *task) (settled bool) {
-	missed := c.missed[t.missKey()]
-	if missed == nil && (t.salvage == nil || t.salvage.spent < t.stage.Deadline) {
+	st, missed := t.stage, c.missed[t.missKey()]
+	if missed != nil {
+		t.markTried()
+	}
+	switch of := t.of; {
+	case of == nil && missed == nil:
 		return false
-	}
-	st, units := t.stage, t.units()
-	t.close()
-	if missed != nil && t.salvage == nil {
+	case of == nil:
 		st.misses.calls++
+		if units := t.units(); len(units) > 1 {
+			t.split(missed, units)
+			return true
+		}
+	case missed != nil && missed.had >= of.fair():
+	case of.silence >= deadlinesOfSilence*st.Deadline:
+		missed, of.skipped = nil, append(of.skipped, t.shards[0].positions...)
+	default: // one that had too little time waits for what the others show
+		return missed != nil && !of.answered && of.untried > 0
 	}
-	if len(units) == 1 {
-		c.giveUp(t, missed != nil)
-		c.checkSalvaged(t)
-		return true
-	}
-	missed.units, missed.left = len(units), len(units)
+	t.close()
+	c.giveUp(t, missed)
+	c.checkSalvaged(t)
+	return true
+}
+
+func (t *task) split(missed *miss, units [][]int) {
+	t.close()
+	missed.deadline, missed.units, missed.left, missed.untried, missed.skipped = t.stage.Deadline, len(units), len(units), len(units), nil
 	for _, unit := range units {
 		alone := t.some(unit)
-		alone.salvage = missed
-		st.add(alone)
+		alone.of = missed
+		t.stage.add(alone)
 	}
-	return true
 }
 
-// giveUp applies the stage's policy to a task's rows.
-func (c *Controller) giveUp(t *task, hung bool) {
+// markTried notes that a row's own try has run, now or in an earlier epoch.
+func (t *task) markTried() {
+	if t.of != nil && !t.tried {
+		t.tried, t.of.untried = true, t.of.untried-1
+	}
+}
+
+// giveUp applies the stage's policy to a task's rows. Missed is nil if they were not tried.
+func (c *Controller) giveUp(t *task, missed *miss) {
 	st, s := t.stage, t.shards[0]
-	fate := "they get the stage's defaults"
 	switch st.OnDeadline {
 	case pipeline.DropGroup:
-		fate = "their group is dropped"
 		for _, position := range s.positions {
 			st.drop(position)
 		}
@@ -115,28 +175,38 @@ func (c *Controller) giveUp(t *task, hung bool) {
 			st.settle(position, defaults)
 		}
 	default:
+		if missed != nil {
+			c.failByPolicy(missed.cause, "the data is "+st.pass.Data.Path+", and ")
+		}
 		return
 	}
-	st.misses.rows += len(s.positions)
-	if hung {
-		c.note(state.EventDeadline, state.Cause{Message: fmt.Sprintf("%s has no answer for %s (of %s); %s", st.describe(), st.pass.describe(s.rows), st.pass.Data.Path, fate)})
-	} else if t.salvage.left == 1 {
-		c.note(state.EventDeadline, state.Cause{Message: fmt.Sprintf("%s has no time left to try the rest of a call's rows alone; %s too", st.describe(), fate)})
+	if st.misses.rows += len(s.positions); missed != nil {
+		c.noteGivenUp(st, "has no answer for", s.positions)
 	}
 }
 
-// checkSalvaged ends the run if the policy is to fail, and no single row could be blamed.
+func (c *Controller) noteGivenUp(st *stage, why string, positions []int) {
+	fate := "the stage's defaults stand in"
+	if st.OnDeadline == pipeline.DropGroup {
+		fate = "each such group is dropped"
+	}
+	c.note(state.EventDeadline, state.Cause{Message: fmt.Sprintf("%s %s %s (of %s); %s", st.describe(), why, st.pass.describe(st.set.rowsAt(positions)), st.pass.Data.Path, fate)})
+}
+
+// checkSalvaged sums up once the last of a call's rows is settled.
 func (c *Controller) checkSalvaged(t *task) {
-	if t.salvage == nil {
+	if t.of == nil {
 		return
 	}
-	if t.salvage.left--; t.salvage.left == 0 && t.stage.OnDeadline == pipeline.Fail {
-		cause := t.salvage.cause
-		cause.Message += " (no row was found to hang alone, so raise the deadline or lower micro_batch_rows; the stage has on_deadline: fail)"
-		c.failRun(cause)
+	switch t.of.left--; {
+	case t.of.left > 0:
+	case t.stage.OnDeadline == pipeline.Fail:
+		c.failByPolicy(t.of.cause, "no row was found to hang alone, so raise the deadline or lower micro_batch_rows; ")
+	case len(t.of.skipped) > 0:
+		c.noteGivenUp(t.stage, "hangs on row after row, and so has not waited for", t.of.skipped)
 	}
 }
 
 func (c *Controller) forgetMisses() {
-	maps.DeleteFunc(c.missed, func(key missKey, _ *salvage) bool { return key.step <= c.run.Step })
+	maps.DeleteFunc(c.missed, func(key missKey, _ *miss) bool { return key.step <= c.run.Step })
 }

@@ -73,7 +73,7 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 			return free.all[at]
 		}
 	}
-	if home := free.all[t.home]; t.stage.Route.Kind == batching.Broadcast || !t.stage.Queued && t.salvage == nil && home.expected() {
+	if home := free.all[t.home]; t.stage.Route.Kind == batching.Broadcast || !t.stage.Queued && t.of == nil && home.expected() {
 		return home
 	}
 	if g := t.readying; g != nil && g.phase == ready {
@@ -93,7 +93,7 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		return
 	}
 	key := run.key(g)
-	if !c.inHand(g, key) && (g.draining || !c.hasWeights(g, st.weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
+	if !c.inHand(g, key) && (g.draining || c.keepsWeights(g, st) || !c.hasWeights(g, st.weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
 		if g.turnFor != nil || g.importing.running {
 			run.readying = g
 		}
@@ -122,8 +122,8 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 			t.hunt.survived()
 			return
 		}
-		if t.salvage != nil {
-			t.salvage.spent += c.now.Sub(j.started)
+		if t.of != nil {
+			t.of.noteAnswer(c.now.Sub(j.started))
 		}
 		c.take(t, replies)
 	}
@@ -133,6 +133,7 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 
 func (c *Controller) take(t *task, replies []*rpc.Reply) {
 	st := t.stage
+	t.markTried()
 	if err := t.take(replies); err != nil {
 		c.failRun(state.Cause{Message: err.Error()})
 	}

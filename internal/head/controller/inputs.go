@@ -34,8 +34,11 @@ func (in *input) join(positions []int) (*batching.View, error) {
 		if len(positions) == 0 || edge.Turns == planner.FirstTurn && in.iteration > 0 || edge.Turns == planner.LaterTurns && in.iteration == 0 {
 			continue
 		}
-		var column *batching.View
-		if column, err = in.column(edge, positions, rows); err == nil {
+		column, err := in.column(edge, positions, rows)
+		if in.Model == planner.ReportModel && (err != nil || holdsTensors(column, edge.Stored)) {
+			continue // a report does without what turns out to have no summary, which replicas need not agree on
+		}
+		if err == nil {
 			view, err = view.Join(column, map[string]string{edge.Name: edge.Stored})
 		}
 		if err != nil {
@@ -43,6 +46,11 @@ func (in *input) join(positions []int) (*batching.View, error) {
 		}
 	}
 	return view, err
+}
+
+func holdsTensors(view *batching.View, name string) bool {
+	layout, _ := view.Layout(name)
+	return layout.Type.Kind == batching.Dense && slices.ContainsFunc(layout.Type.Shape, func(dim int) bool { return dim != 1 })
 }
 
 func (in *input) find(edge planner.Edge, position int) cell {

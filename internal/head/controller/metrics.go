@@ -34,8 +34,14 @@ func (c *Controller) addMetrics(values map[string]float64, p *pass) error {
 		}
 	}
 	p.reportDraws(&merged)
-	for name, value := range merged.Values() {
-		values[p.prefix+strings.TrimPrefix(name, planner.ReportModel+"/")] = value
+	all := merged.Values()
+	for name, value := range all {
+		bare := strings.TrimPrefix(name, planner.ReportModel+"/")
+		if _, taken := all[bare]; taken && bare != name {
+			c.warnOnce("taken "+bare, fmt.Sprintf("the metric %q is taken, so the column or data source of that name does not get it; rename that", bare))
+			continue
+		}
+		values[p.prefix+bare] = value
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func (st *stage) deal() error {
 	if st.Queued {
 		parts = 1
 	}
-	shares, err := batching.Assign(view, st.Route, parts)
+	shares, err := batching.Assign(view, st.routeOver(view), parts)
 	for home, share := range shares {
 		for i, at := range share {
 			share[i] = positions[at]
@@ -112,7 +112,7 @@ func (st *stage) rowBudget(left int) int {
 
 // rowsToDeal returns all rows if the stage streams, and otherwise those that it gets, once that is known.
 func (st *stage) rowsToDeal() (positions []int, ready bool) {
-	if p := st.pass; st.SampleRows > 0 && (p.evaluating && p.version < p.step || !p.evaluating && !p.plan.SamplesIn(p.step)) {
+	if p := st.pass; st.SampleRows > 0 && (p.evaluating && p.version < p.step || !p.evaluating && !p.plan.SamplesIn(p.step, p.cursor())) {
 		return nil, true
 	}
 	if st.streams() {
@@ -210,7 +210,14 @@ func (st *stage) tokens(positions []int) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	return batching.Tokens(view, st.Route.By)
+	return batching.Tokens(view, st.routeOver(view).By)
+}
+
+// routeOver leaves out the columns to count that a loop's first turn does not have yet.
+func (st *stage) routeOver(view *batching.View) batching.Route {
+	route := st.Route
+	route.By = slices.DeleteFunc(slices.Clone(route.By), func(name string) bool { return !slices.Contains(view.Names(), name) })
+	return route
 }
 
 // cutInStep gives all replicas of a collective equally many calls. An update is called even without rows, to keep count of steps.

@@ -63,10 +63,11 @@ func (p *pass) advance() error {
 		read.done = true
 		p.open(read.sampled(p.draws[read.iteration]))
 	}
-	for i := 0; i < len(p.sets); i++ { // a stage that expands adds one
-		if err := p.sets[i].advance(); err != nil {
+	for moved := 0; moved < len(p.sets); { // a stage that expands adds one
+		if err := p.sets[moved].advance(); err != nil {
 			return err
 		}
+		moved++
 	}
 	p.done = p.drawn && len(p.sets) > 0 && !slices.ContainsFunc(p.sets, func(set *rowSet) bool { return !set.done })
 	return nil

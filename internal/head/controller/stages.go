@@ -77,6 +77,13 @@ func (st *stage) advance() error {
 	if st.done = st.dealt && len(st.pieces) == 0 && st.unfinished == 0; !st.done || !st.Method.Expands {
 		return nil
 	}
+	rows := 0
+	for _, s := range st.answered {
+		rows += len(s.result.Parents)
+	}
+	if rows > pipeline.MaxRows {
+		return fmt.Errorf("%s has made %d rows, above the limit of %d; take fewer prompts and more steps", st.describe(), rows, pipeline.MaxRows)
+	}
 	st.pass.open(st.children())
 	return nil
 }

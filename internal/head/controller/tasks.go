@@ -29,8 +29,9 @@ type task struct {
 	values       []byte
 
 	hunt hunt
-	// salvage is set if it is one row or group of a task that has missed its deadline.
-	salvage *salvage
+	// of is set if it is one row or group of a task that has missed its deadline.
+	of    *miss
+	tried bool
 }
 
 // shard is one replica's rows.

@@ -101,6 +101,27 @@ func archiveJob(o *op, node, what string, done func([]*rpc.Reply), call *rpc.Cal
 	return j
 }
 
+// keepsWeights reports whether a group must stay with its weights, and not take a later stage's, because
+// an earlier pass has turns left on its model. It would otherwise import twice for every turn.
+func (c *Controller) keepsWeights(g *group, later *stage) bool {
+	if later.weights == nil || later.weights.Equal(g.weights) {
+		return false
+	}
+	for _, s := range c.steps {
+		for _, p := range s.passes {
+			if p == later.pass {
+				return false
+			}
+			for i := range p.Stages {
+				if p.Stages[i].Model == later.Model && p.LoopOf(i) != nil && s.allows(p) && !p.finished(i) && !later.weights.Equal(c.weightsFor(g.model, p)) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
 // hasWeights reports whether the group holds a version, and otherwise works towards it.
 func (c *Controller) hasWeights(g *group, want *rpc.WeightVersion) bool {
 	switch {
