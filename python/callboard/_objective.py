@@ -24,7 +24,7 @@ class PolicyLoss:
     kl_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        if min(self.clip_range) < 0:
+        if min(self._clip_range) < 0:
             raise ValueError(f"clip is {self.clip}; it must be at least 0")
         if self.dual_clip != 0 and not self.dual_clip > 1:
             raise ValueError(f"dual_clip is {self.dual_clip}; it must be above 1 (usually 3), or 0 for none")
@@ -32,7 +32,7 @@ class PolicyLoss:
         at_least(0, self, "kl_weight")
 
     @property
-    def clip_range(self) -> tuple[float, float]:
+    def _clip_range(self) -> tuple[float, float]:
         return self.clip if isinstance(self.clip, tuple) else (self.clip, self.clip)
 
 

@@ -4,6 +4,7 @@ package local_test
 import (
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -225,4 +226,14 @@ func TestAStageCanNarrowItsFloats(t *testing.T) {
 	if got := Lines[struct{ Reward float64 }](run, "rows.jsonl")[0].Reward; math.Abs(got-171.0/512) > 1e-7 {
 		t.Errorf("a third in bf16 is 171/512, not %v", got)
 	}
+}
+
+func TestRetentionKeepsTheNewestCheckpoints(t *testing.T) {
+	e := New(t)
+	e.Head(0, append([]string{"run", Config("quickstart.yaml"), "--out", "run"}, Sets("steps=5", "checkpoint={every_steps: 1, keep: 2}")...)...)
+	manifests, _ := filepath.Glob(e.Path("run", "checkpoints", "*", "manifest.json"))
+	if folders, _ := filepath.Glob(e.Path("run", "checkpoints", "*")); len(folders) != 2 || len(manifests) != 2 {
+		t.Fatalf("the run left %v, with the manifests %v", folders, manifests)
+	}
+	Contains(t, strings.Join(manifests, " "), "step-00000004", "step-00000005")
 }

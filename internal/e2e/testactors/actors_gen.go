@@ -157,6 +157,53 @@ func init() {
 		},
 	})
 	dispatch.Register(dispatch.Actor{
+		Name: "Gauge",
+		New:  func() any { return new(Gauge) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{
+					Name:    "lease",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "port", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Gauge).Lease(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfPorts.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:  "measure",
+					Takes: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Gauge).Measure(ctx, in)
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name: "Misfit",
 		New:  func() any { return new(Misfit) },
 		Methods: []dispatch.Method{
@@ -530,6 +577,16 @@ var codecOfCallSizes = dispatch.Codec[CallSizes]{
 	Write: func(w *dispatch.Writer, v CallSizes) {
 		w.Set("call_rows", batching.FromScalars(v.CallRows))
 		w.Set("call_bytes", batching.FromScalars(v.CallBytes))
+	},
+}
+
+var codecOfPorts = dispatch.Codec[Ports]{
+	Read: func(r *dispatch.Reader) (v Ports) {
+		v.Port = dispatch.Read(r, "port", batching.AsScalars[int])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Ports) {
+		w.Set("port", batching.FromScalars(v.Port))
 	},
 }
 

@@ -77,7 +77,7 @@ def policy_loss(
     kept = _Kept(mask, total_rows, total_tokens)
     log_probs, advantages = kept(log_probs), kept(advantages)
     log_ratio = (log_probs - kept(old_log_probs)).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
-    ratio, (low, high) = log_ratio.exp(), settings.clip_range
+    ratio, (low, high) = log_ratio.exp(), settings._clip_range
     losses, bounded = -advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high)
     clipped = bounded > losses
     losses = torch.where(clipped, bounded, losses)

@@ -209,7 +209,7 @@ def test_an_override_is_still_a_method():
 
 def test_hugging_face_settings_are_checked_without_torch():
     train = _loading.describe_instance("Trainer", type("T", (hf.Trainer,), {"requires": ()})("m")).method("train")
-    assert train.parse_args(b'{"clip": [0.2, 0.28]}')["args"].clip_range == (0.2, 0.28)
+    assert train.parse_args(b'{"clip": [0.2, 0.28]}')["args"].clip == (0.2, 0.28)
     with pytest.raises(callboard.InvalidError, match=r"dual_clip is 1\.0; it must be above 1"):
         train.parse_args(b'{"dual_clip": 1}')
 
