@@ -114,7 +114,8 @@ func TestSlowSlurmCheckpointsRequeuesAndResumes(t *testing.T) {
 	})
 	gate.Open()
 	Contains(t, single.await("PENDING"), "JobState=PENDING", "Restarts=1")
-	s.run("scontrol", "update", "job", single.id, "StartTime=now") // or Slurm would wait for its credentials to expire
+	// Slurm would wait for the job's credential to expire. It refuses a new one from the second in which that was revoked.
+	s.run("scontrol", "update", "job", single.id, "StartTime=now+2")
 	Contains(t, single.await(), "JobState=COMPLETED", "Restarts=1")
 	saved := regexp.MustCompile(`requeueing, to resume (from step [1-7])\n`).FindStringSubmatch(single.output())
 	if saved == nil {
