@@ -132,5 +132,5 @@ func (d *dashboard) trace(w http.ResponseWriter, r *http.Request) {
 	defer file.Close()
 	w.Header().Set("Cache-Control", "private, no-cache")
 	w.Header().Set("ETag", fmt.Sprintf(`"%d-%d"`, info.ModTime().UnixNano(), info.Size()))
-	http.ServeContent(w, r, traceFile, time.Time{}, file)
+	http.ServeContent(w, r, traceFile, info.ModTime(), file)
 }

@@ -117,14 +117,14 @@ func TestTimesAreWeightedAndRecentWhileARunIsLive(t *testing.T) {
 	equal(t, get[map[string]curve](s, "series", "key=@step+seconds&to=2")["@step seconds"].Mean, []float32{300, 2})
 }
 
-func TestCheckpointsPushOutNoFailure(t *testing.T) {
+func TestFrequentEventsPushOutNoFailure(t *testing.T) {
 	s := newSite(t)
-	s.append(eventsFile, `{"seq":1,"kind":"failure","step":7,"message":"why"}`+"\n"+strings.Repeat(`{"seq":2,"kind":"checkpoint","step":9}`+"\n", 2*keptEvents))
+	s.append(eventsFile, `{"seq":1,"kind":"failure","step":7,"message":"why"}`+"\n"+strings.Repeat(`{"seq":2,"kind":"checkpoint","step":9}`+"\n"+`{"seq":3,"kind":"warning"}`+"\n", 2*keptEvents))
 	o := get[overview](s, "run", "")
-	equal(t, o.Counts, map[string]int{"failure": 1, "checkpoint": 2 * keptEvents})
+	equal(t, o.Counts, map[string]int{"failure": 1, "checkpoint": 2 * keptEvents, "warning": 2 * keptEvents})
 	equal(t, []int64{o.Notable[0].Step, o.FailedAt[0], o.Checkpoint.Step}, []int64{7, 7, 9})
 	events := get[struct{ Events []event }](s, "events", "").Events
-	equal(t, fmt.Sprint(len(events), " ", events[0].Message), fmt.Sprint(keptEvents+1, " why"))
+	equal(t, fmt.Sprint(len(events), " ", events[0].Message), fmt.Sprint(2*keptEvents+1, " why"))
 }
 
 func TestSamplesByStep(t *testing.T) {

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -10,15 +11,19 @@ import (
 	"github.com/callboard/callboard/internal/head/state"
 )
 
-// keptEvents holds for routine events and for the others apart, so that days of checkpoints push out no failure.
-const keptEvents = 300
+const (
+	// keptEvents holds for each kind, so that days of checkpoints or warnings push out no failure.
+	keptEvents    = 200
+	maxEventKinds = 64
+)
+
+var routineEvents = []string{state.EventStarted, state.EventPlaced, state.EventCheckpoint, state.EventEnded}
 
 type event = state.Event
 
 type events struct {
-	notable, routine []event
-	checkpoint       *event
-	counts           map[string]int
+	byKind map[string][]event
+	counts map[string]int
 }
 
 func (e *events) add(text []byte, _ int64) error {
@@ -27,37 +32,47 @@ func (e *events) add(text []byte, _ int64) error {
 		return err
 	}
 	if e.counts == nil {
-		e.counts = map[string]int{}
+		e.byKind, e.counts = map[string][]event{}, map[string]int{}
+	}
+	if e.counts[next.Kind] == 0 && len(e.counts) >= maxEventKinds {
+		return fmt.Errorf("its kind is past the limit of %d", maxEventKinds)
 	}
 	e.counts[next.Kind]++
-	list := &e.notable
-	switch next.Kind {
-	case state.EventCheckpoint:
-		e.checkpoint, list = &next, &e.routine
-	case state.EventStarted, state.EventPlaced, state.EventEnded:
-		list = &e.routine
+	e.byKind[next.Kind] = append(last(e.byKind[next.Kind], keptEvents-1), next)
+	return nil
+}
+
+// latest returns up to n events of each kind but those left out, oldest first.
+func (e *events) latest(n int, leftOut ...string) []event {
+	merged := []event{}
+	for kind, kept := range e.byKind {
+		if !slices.Contains(leftOut, kind) {
+			merged = append(merged, last(kept, n)...)
+		}
 	}
-	*list = append(last(*list, keptEvents-1), next)
+	slices.SortFunc(merged, func(a, b event) int { return cmp.Compare(a.Seq, b.Seq) })
+	return merged
+}
+
+func (e *events) checkpoint() *event {
+	if saved := e.byKind[state.EventCheckpoint]; len(saved) > 0 {
+		return new(saved[len(saved)-1])
+	}
 	return nil
 }
 
 func (e *events) failedAt() []int64 {
 	steps := []int64{}
-	for _, event := range e.notable {
-		if event.Kind == state.EventFailure {
-			steps = append(steps, event.Step)
-		}
+	for _, failure := range e.byKind[state.EventFailure] {
+		steps = append(steps, failure.Step)
 	}
 	return steps
 }
 
 func (f *folder) allEvents(Run, url.Values) (any, error) {
 	err := f.events.update(f.out, eventsFile)
-	e := &f.events.digest
-	kept := append(append([]event{}, e.notable...), e.routine...)
-	slices.SortFunc(kept, func(a, b event) int { return cmp.Compare(a.Seq, b.Seq) })
 	return struct {
 		Events []event        `json:"events"`
 		Counts map[string]int `json:"counts"`
-	}{kept, maps.Clone(e.counts)}, err
+	}{f.events.digest.latest(keptEvents), maps.Clone(f.events.digest.counts)}, err
 }

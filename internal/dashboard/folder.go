@@ -93,7 +93,7 @@ type flow struct {
 }
 
 func (f *folder) overview(run Run, _ url.Values) (any, error) {
-	const shownEvents = 6
+	const shownOfAKind = 3
 	o := overview{listedRun: describe(run), Problems: []string{}}
 	_, unseen := os.Stat(f.out)
 	problems := []error{unseen, f.metrics.update(f.out, metricsFile), f.timings.update(f.out, timingsFile), f.events.update(f.out, eventsFile)}
@@ -109,7 +109,7 @@ func (f *folder) overview(run Run, _ url.Values) (any, error) {
 	slices.Sort(o.Keys)
 	o.Timing = f.timings.digest.summary(slices.Contains([]string{"waiting", "running", "stopping"}, o.State))
 	e := &f.events.digest
-	o.Notable, o.Checkpoint, o.Counts, o.FailedAt = slices.Clone(last(e.notable, shownEvents)), e.checkpoint, maps.Clone(e.counts), e.failedAt()
+	o.Notable, o.Checkpoint, o.Counts, o.FailedAt = e.latest(shownOfAKind, routineEvents...), e.checkpoint(), maps.Clone(e.counts), e.failedAt()
 	return o, nil
 }
 

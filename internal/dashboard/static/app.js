@@ -59,7 +59,6 @@ function route() {
     if (page !== current.page) return;
     trouble.hidden = !problem;
     trouble.textContent = problem;
-    document.body.dataset.drawn = location.hash;
     updateAges();
   }, refreshMs);
   const page = open(parameters, polling.run);

@@ -14,6 +14,12 @@ function smooth(values, weight) {
 // A sparse series, such as an evaluation's, would lag far behind if it were smoothed.
 const isSparse = (curve) => !curve.min && (curve.steps.length < 12 || curve.steps.at(-1) - curve.steps[0] > 3 * curve.steps.length);
 
+// Ticks are shortened, as in 20K, only if they still differ then.
+function tickLabels(ticks) {
+  const short = ticks.some((tick) => Math.abs(tick) >= 1e4) && ticks.every((tick) => Number(tick.toPrecision(3)) === tick);
+  return ticks.map((tick) => (short ? compact(tick) : number(tick, 6)));
+}
+
 // Each run has these series, in this order.
 const [lowest, highest, middle, smoothed, seriesInRun] = [1, 2, 3, 4, 4];
 
@@ -34,7 +40,6 @@ class Chart {
     const axis = { stroke: paint("var(--muted)"), grid: { stroke: paint("var(--grid)"), width: 1 }, ticks: { show: false }, font: `11px ${getComputedStyle(document.body).fontFamily}` };
     const hidden = { width: 0, stroke: "transparent", points: { show: false } };
     const colors = runs.map((_, run) => paint(palette(run)));
-    const label = (value) => (Math.abs(value) >= 1e4 ? compact(value) : number(value, 6));
     return {
       ...this.size(),
       pxAlign: false,
@@ -46,8 +51,8 @@ class Chart {
         y: { range: (_, low, high) => (low === high && !low ? [-1, 1] : uPlot.rangeNum(low, high, 0.1, true)) },
       },
       axes: [
-        { ...axis, size: 24, space: 48, incrs: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power)), values: (_, steps) => steps.map(label) },
-        { ...axis, space: 22, values: (_, values) => values.map(label), size: (_, labels) => 14 + 6.5 * Math.max(4, ...(labels ?? []).map((text) => text.length)) },
+        { ...axis, size: 24, space: 48, incrs: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power)), values: (_, steps) => tickLabels(steps) },
+        { ...axis, space: 22, values: (_, values) => tickLabels(values), size: (_, labels) => 14 + 6.5 * Math.max(4, ...(labels ?? []).map((text) => text.length)) },
       ],
       series: [{}, ...colors.flatMap((color, run) => [
         { ...hidden, auto: alone },
@@ -74,7 +79,6 @@ class Chart {
     const joined = tables.length === 1 ? tables[0] : uPlot.join(tables);
     this.plot.setData(joined[0].length ? joined : joined.map((_, series) => [series ? null : 0]));
     this.node.dataset.lastStep = joined[0].at(-1) ?? 0;
-    this.node.toggleAttribute("data-empty", joined[0].length === 0);
 
     const notFinite = curves.flatMap((curve) => curve.not_finite ?? []);
     const last = curves.length === 1 && curves[0].last ? number(curves[0].last) : "";

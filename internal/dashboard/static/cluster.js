@@ -8,6 +8,8 @@ const maxActorRows = 500;
 const modelKey = ({ run, model }) => `${run} ${model}`;
 const actorName = ({ model, replica, rank }) => `${model}.${replica}.${rank}`;
 
+const inTrouble = (worker) => worker.state === "lost" || (worker.gpus ?? []).some((gpu) => gpu.unhealthy);
+
 function gpuCell(gpu, owners, color) {
   const strangers = (gpu.processes ?? []).filter((process) => !process.actor_pid && process.memory != null);
   const title = [
@@ -29,10 +31,12 @@ function workerRow(worker, actors, color) {
     h("div",
       h("div", h("strong", worker.addr), " ", pill(worker.state)),
       h("div.muted", `${number(worker.cpus)} CPUs · ${bytes(worker.memory)}`, gpus.length > 0 && ` · ${gpus.length} × ${gpus[0].model}`),
-      worker.store_budget > 0 && h("div.muted", `store ${bytes(worker.store_used)} of ${bytes(worker.store_budget)}`),
+      worker.state !== "lost" && worker.store_budget > 0 && h("div.muted", `store ${bytes(worker.store_used)} of ${bytes(worker.store_budget)}`),
       h("div.muted", Object.entries(worker.labels ?? {}).map(([key, value]) => `${key}=${value}`).join(" "))),
     h("div",
-      h("div.gpus", gpus.map((gpu) => gpuCell(gpu, actors.filter((actor) => actor.gpus?.includes(gpu.index)), color))),
+      worker.state === "lost"
+        ? h("div.bad-text", "It has gone silent, so nothing is placed on it.")
+        : h("div.gpus", gpus.map((gpu) => gpuCell(gpu, actors.filter((actor) => actor.gpus?.includes(gpu.index)), color))),
       h("div.legends", withoutGPU.map((same) => h("span.legend", { title: same[0].run }, swatch(color(same[0])), same[0].model, h("span.muted", ` ×${same.length}`)))),
       (worker.gpu_notes ?? []).map((note) => h("div.muted", note))));
 }
@@ -41,17 +45,20 @@ function tiles({ heads, workers, actors }) {
   const gpus = workers.filter((worker) => worker.state !== "lost").flatMap((worker) => worker.gpus ?? []);
   const tile = (label, part, whole, words, note) => h("div.tile", h("div.muted", label), h("div.figure", count(part), h("small", ` / ${count(whole)} ${words}`)), h("div.note.muted", note));
   const cordoned = gpus.filter((gpu) => gpu.unhealthy).length;
+  const leader = heads.find((head) => head.leader);
   return [
-    tile("Heads", heads.filter((head) => head.reachable).length, heads.length, "answer", heads.some((head) => head.leader) ? `${heads.find((head) => head.leader).addr} leads` : "none leads"),
-    tile("Workers", workers.filter((worker) => worker.state === "ready").length, workers.length, "ready"),
-    tile("GPUs", gpus.filter((gpu) => gpu.owners?.length).length, gpus.length, "in use", [gpus.some((gpu) => gpu.simulated) && "simulated", cordoned && `${cordoned} cordoned`].filter(Boolean).join(", ")),
-    tile("Actors", actors.filter((actor) => actor.pid).length, actors.length, "ready", `of ${plural(new Set(actors.map((actor) => actor.run)).size, "run")}`),
+    tile("Heads", heads.filter((head) => head.reachable).length, heads.length, "answer", leader ? `${leader.addr} leads` : "none leads"),
+    leader && [
+      tile("Workers", workers.filter((worker) => worker.state === "ready").length, workers.length, "ready"),
+      tile("GPUs", gpus.filter((gpu) => gpu.owners?.length).length, gpus.length, "in use", [gpus.some((gpu) => gpu.simulated) && "simulated", cordoned && `${cordoned} cordoned`].filter(Boolean).join(", ")),
+      tile("Actors", actors.filter((actor) => actor.pid).length, actors.length, "ready", `of ${plural(new Set(actors.map((actor) => actor.run)).size, "run")}`),
+    ],
   ];
 }
 
 export function clusterPage(_, refreshNow) {
   let filter = "";
-  const problems = h("div"), figures = h("div.tiles"), legend = h("span.legends.aside"), workers = h("div"), actors = h("div"), heads = h("div.legends");
+  const problems = h("div"), figures = h("div.tiles"), legend = h("span.legends.aside"), workers = h("div", empty("Asking the heads…")), actors = h("div"), heads = h("div.legends");
   const node = h("div", h("div.toolbar", h("h1", "Cluster")), problems, figures, card(["Workers", legend], workers), card("Heads", heads),
     card(["Actors", h("span.spacer"), search("Filter actors", (text) => ((filter = text), refreshNow()))], actors));
 
@@ -66,10 +73,10 @@ export function clusterPage(_, refreshNow) {
     show(legend, models, () => models.map((key, index) => h("span.legend", swatch(palette(index)), key)));
     show(heads, status.heads, (all) => all.map((head) => h("span.legend", head.addr, " ", pill(head.leader ? "leader" : head.reachable ? "follower" : "unreachable"))));
     show(workers, [status.workers, status.actors], () => (status.workers.length
-      ? status.workers.toSorted((a, b) => naturally(a.addr, b.addr)).map((worker) => workerRow(worker, byWorker.get(worker.addr) ?? [], color))
+      ? status.workers.toSorted((a, b) => inTrouble(b) - inTrouble(a) || naturally(a.addr, b.addr)).map((worker) => workerRow(worker, byWorker.get(worker.addr) ?? [], color))
       : empty(status.heads.some((head) => head.leader) ? "No worker has joined." : "Only a leader knows the workers.")));
     show(actors, status.actors.filter((actor) => `${actor.run} ${actorName(actor)} ${actor.worker} ${actor.pid}`.toLowerCase().includes(filter)), (kept) => [
-      kept.length === 0 ? empty(filter ? "No actor matches." : "No actor is running.") : table(["Actor", "Run", "Worker", "GPUs", "#GPU memory", "#Process", ""], kept.slice(0, maxActorRows).map((actor) => [
+      kept.length === 0 ? empty(filter ? "No actor matches." : "No actor is known.") : table(["Actor", "Run", "Worker", "GPUs", "#GPU memory", "#Process", ""], kept.slice(0, maxActorRows).map((actor) => [
         [swatch(color(actor)), actorName(actor)],
         hasFolder.has(actor.run) ? h("a", { href: link({ run: actor.run }) }, actor.run) : actor.run,
         actor.worker, actor.gpus?.join(", "), actor.gpu_memory != null && bytes(actor.gpu_memory), actor.pid || pill("starting"),

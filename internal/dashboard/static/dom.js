@@ -63,8 +63,8 @@ const tones = {
 
 export const pill = (state, tone = Object.keys(tones).find((name) => tones[name].includes(state))) => h(`span.pill.${tone ?? ""}`, state.replace("_", " "));
 
-export function search(placeholder, changed, value) {
-  return h("input", { type: "search", placeholder, "aria-label": placeholder, value, oninput: (event) => changed(event.target.value.toLowerCase()) });
+export function search(placeholder, changed) {
+  return h("input", { type: "search", placeholder, "aria-label": placeholder, oninput: (event) => changed(event.target.value.toLowerCase()) });
 }
 
 // choice is a row of buttons, of which one is pressed. Options are [value, label].

@@ -28,7 +28,7 @@ export function runsPage(_, refreshNow) {
       pill(run.state),
       h("div.progress", `${count(run.step)} / ${count(run.steps)}`, bar(run.step / run.steps)),
       key && [h("span.strong", number(run.last[key])), h("div.muted", key)],
-      run.updated && ago(run.updated),
+      run.step > 0 && run.updated && ago(run.updated),
       run.reason ? h("div.clamp", { title: run.reason }, run.reason) : h("div.clamp.muted", run.out),
     ];
   }

@@ -1,7 +1,7 @@
 // The last steps of trace.json, with a track for each rank.
 import { address, request } from "./api.js";
 import { choice, empty, h, paint, show, swatch, tooltip } from "./dom.js";
-import { count, duration, naturally, plural } from "./format.js";
+import { ago, count, duration, naturally, plural } from "./format.js";
 import { overheads, stageColor } from "./stages.js";
 
 const labelWidth = 168, axisHeight = 24, modelGap = 10, rightMargin = 12, minModelHeight = 18;
@@ -36,11 +36,11 @@ export function timelineTab(parameters, refreshNow) {
   let trace, version, plan, shownSteps = 3, zoom = null, paused = false, dragFrom = null, view;
   const canvas = h("canvas", { role: "img", "aria-label": "What each rank did in the last steps" }), selection = h("div.selection", { hidden: true });
   const legend = h("div.legends"), frame = h("div.timeline", canvas, selection), body = h("section.card");
-  const pause = h("button", { onclick: () => hold(!paused) }, "Pause");
+  const pause = h("button", { onclick: () => hold(!paused) }, "Pause"), written = h("span.muted");
   const node = h("div",
     h("div.toolbar",
       choice([[1, "Last step"], [3, "Last 3"], [10, "Last 10"], [Infinity, "All"]], shownSteps, (steps) => ((shownSteps = steps), (zoom = null), draw())),
-      pause, h("span.muted", "Drag to zoom, double-click to zoom out."), h("span.spacer"),
+      pause, h("span.muted", "Drag to zoom, double-click to zoom out."), h("span.spacer"), written,
       h("a", { href: address("trace.json", source), download: "trace.json" }, "Download for Perfetto")),
     body);
 
@@ -158,8 +158,9 @@ export function timelineTab(parameters, refreshNow) {
     const changed = response && response.headers.get("ETag") !== version;
     if (changed) [trace, version] = [parse(await response.json(), plan), response.headers.get("ETag")];
     else await response?.body.cancel();
-    show(body, Boolean(trace?.spans.length), (any) => (any ? [legend, frame] : empty("The run has written no trace so far.")));
-    if (changed) draw();
+    const appeared = show(body, Boolean(trace?.spans.length), (any) => (any ? [legend, frame] : empty("The run has written no trace so far.")));
+    if (changed) written.replaceChildren("Written ", ago(new Date(response.headers.get("Last-Modified")).toISOString()));
+    if (changed || appeared) draw();
   }
   return { node, refresh, close: () => removeEventListener("resize", draw) };
 }
