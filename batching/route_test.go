@@ -195,7 +195,7 @@ func TestRouteMistakes(t *testing.T) {
 	batch := sample()
 	view := stored.put(batch)
 	span := func(s batching.Span, dtype batching.DType) error {
-		return errOf(batching.ReadSpans(batching.Type{Kind: batching.Dense, DType: dtype}, []batching.Span{s}, func(batching.Segment) (*batching.Batch, error) { return batch, nil }))
+		return errOf(batching.ReadSpans(batching.Type{Kind: batching.Dense, DType: dtype}, []batching.Span{s}, func(batching.Segment) (*batching.Batch, error) { return batch, nil }, nil))
 	}
 	refused(t, map[string]error{
 		"into 0 parts":                 errOf(batching.Scatter(batch, batching.Route{}, 0)),

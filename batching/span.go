@@ -38,7 +38,7 @@ func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
 	out := &Batch{rows: v.rows, columns: make(map[string]Column, len(v.columns))}
 	for name, column := range v.columns {
 		var err error
-		if out.columns[name], err = ReadSpans(column.Type, v.Spans(name), open); err != nil {
+		if out.columns[name], err = ReadSpans(column.Type, v.Spans(name), open, nil); err != nil {
 			return nil, fmt.Errorf("column %q: %w", name, err)
 		}
 	}
@@ -47,12 +47,11 @@ func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
 
 // ReadSpans builds a column of the given type from the frames that open
 // returns. A single span of adjacent rows is read in place.
-func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error)) (Column, error) {
-	return ReadSpansInto(alloc, typ, spans, open)
-}
-
-// ReadSpansInto is [ReadSpans] with a source of memory for rows that must be gathered. That need not be zeroed.
-func ReadSpansInto(allocate func(size int) []byte, typ Type, spans []Span, open func(Segment) (*Batch, error)) (Column, error) {
+// Others are gathered into memory from allocate, which need not be zeroed, or with nil from the heap.
+func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error), allocate func(size int) []byte) (Column, error) {
+	if allocate == nil {
+		allocate = alloc
+	}
 	if err := typ.validate(); err != nil {
 		return Column{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,6 +32,13 @@ type goPackage struct {
 }
 
 var listPackages = sync.OnceValues(func() ([]byte, error) {
+	// go test reuses a result until something that the test itself has read changes, and it does not see what go list reads.
+	_ = filepath.WalkDir("../..", func(path string, entry fs.DirEntry, _ error) error {
+		if entry.IsDir() && path != "../.." && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return nil
+	})
 	list := exec.Command("go", "list", "-deps", "-json=ImportPath,Name,Dir,Standard,Imports,Deps,GoFiles,CgoFiles", "../../...")
 	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=1"), os.Stderr
 	return list.Output()

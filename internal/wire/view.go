@@ -56,7 +56,7 @@ func (v *View) Read(frames []*batching.Batch, allocate func(size int) []byte) (*
 			})
 		}
 		var err error
-		if columns[column.Name], err = batching.ReadSpansInto(allocate, column.Type.Decode(), spans, open); err != nil {
+		if columns[column.Name], err = batching.ReadSpans(column.Type.Decode(), spans, open, allocate); err != nil {
 			return nil, fmt.Errorf("column %q: %w", column.Name, err)
 		}
 	}
