@@ -31,8 +31,9 @@ lint-go: $(TOOLS)/bin/golangci-lint
 
 generate: generate-go generate-api
 
-generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/protoc-gen-go-grpc
+generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/protoc-gen-go-grpc $(TOOLS)/bin/protoc-gen-go-vtproto
 	$(PROTOC) --go_out=. --go_opt=module=$(MODULE) --go-grpc_out=. --go-grpc_opt=module=$(MODULE) proto/callboard/v1/*.proto
+	$(PROTOC) --go-vtproto_out=. --go-vtproto_opt=module=$(MODULE),features=marshal+unmarshal+size proto/callboard/v1/actor.proto
 	go generate ./...
 
 generate-api: build generate-go
@@ -62,6 +63,9 @@ $(TOOLS)/prometheus/.installed:
 
 $(TOOLS)/bin/protoc-gen-go:
 	GOBIN=$(TOOLS)/bin go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+
+$(TOOLS)/bin/protoc-gen-go-vtproto:
+	GOBIN=$(TOOLS)/bin go install github.com/planetscale/vtprotobuf/cmd/protoc-gen-go-vtproto@v0.6.0
 
 $(TOOLS)/bin/protoc-gen-go-grpc:
 	GOBIN=$(TOOLS)/bin go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.5.1

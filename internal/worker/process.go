@@ -199,6 +199,9 @@ func (p *process) complete(outcome *wire.Outcome) {
 	if call == nil {
 		return
 	}
+	if f := outcome.Failure; f != nil { // the socket's codec lets through text that would break a gRPC stream
+		f.Message, f.Detail, f.Key = wire.Text(f.Message), wire.Text(f.Detail), wire.Text(f.Key)
+	}
 	call.stopWatching()
 	store.Release(call.inputs...)
 	defer store.Release(call.allocated...)

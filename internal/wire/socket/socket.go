@@ -133,7 +133,7 @@ func (c *Conn) SendFile(message proto.Message, files ...*os.File) (err error) {
 }
 
 func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
-	size := proto.Size(message)
+	size := sizeOf(message)
 	if size > maxMessageBytes {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d; send large data as a batch", size, maxMessageBytes)
 	}
@@ -148,7 +148,7 @@ func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
 	}
 	last := &c.queued[len(c.queued)-1]
 	data := binary.LittleEndian.AppendUint32(slices.Grow(last.data, 4+size), uint32(size))
-	data, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(data, message)
+	data, err := appendMessage(data, message, size)
 	if err != nil {
 		return err
 	}
@@ -232,7 +232,7 @@ func (c *Conn) Receive(message proto.Message) error {
 	if err != nil {
 		return err
 	}
-	return proto.Unmarshal(data[4:], message)
+	return unmarshal(data[4:], message)
 }
 
 // Drained reports whether all that has been read from the socket has been received.
