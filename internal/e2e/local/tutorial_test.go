@@ -30,7 +30,7 @@ func TestSlowTheTutorialRunsAsItIsWritten(t *testing.T) {
 	config, err := os.UserConfigDir()
 	Must(t, err)
 	Must(t, os.Mkdir(e.Path("home"), 0o755))
-	e.Vars = append(e.Vars, "HOME="+e.Path("home"), "XDG_CONFIG_HOME="+config)
+	e.Vars = append(e.Vars, "HOME="+e.Path("home"), "XDG_CONFIG_HOME="+config, "DIST="+e.Path("dist"), "DIST_GOFLAGS=") // -trimpath would compile all again
 
 	Contains(t, e.Start("bash", "-c", script, "tutorial", Root()).Expect(0).Stdout, `"eval/reward/mean":1,`)
 	for run, least := range map[string]float64{"first": 0.9, "reversed": 0.4, "quiz": 0.8} {
