@@ -35,7 +35,7 @@ func TestTheGuidesCodeIsReal(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
-	for _, page := range append(pages, "../../README.md") {
+	for _, page := range append(pages, "../../README.md", "../../CONTRIBUTING.md") {
 		page = strings.TrimPrefix(page, "../../")
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(read(t, page), -1) {
 			target, anchor := filepath.Join(filepath.Dir(page), link[1]), link[2]
