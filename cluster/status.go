@@ -57,13 +57,13 @@ type HeadStatus struct {
 type WorkerStatus struct {
 	Addr string `json:"addr"`
 	// State is "ready", "draining", "lost", or "unconfirmed" until a new leader has heard from it.
-	State       string            `json:"state"`
-	Labels      map[string]string `json:"labels,omitempty"`
-	CPUs        float64           `json:"cpus"`
-	Memory      int64             `json:"memory"`
-	StoreUsed   int64             `json:"store_used"`
-	StoreBudget int64             `json:"store_budget"`
-	GPUs        []GPUStatus       `json:"gpus,omitempty"`
+	State     string            `json:"state"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	CPUs      float64           `json:"cpus"`
+	Memory    int64             `json:"memory"`
+	StoreUsed int64             `json:"store_used"`
+	StoreSize int64             `json:"store_size"`
+	GPUs      []GPUStatus       `json:"gpus,omitempty"`
 	// GPUNotes says why it has no GPUs, or what it cannot tell of them.
 	GPUNotes []string `json:"gpu_notes,omitempty"`
 	// Release is that of Callboard, if it is known.
@@ -193,7 +193,7 @@ func (s *Status) fill(response *rpc.StatusResponse) {
 	}
 	for _, worker := range response.Workers {
 		report := worker.Report
-		w := WorkerStatus{Addr: report.Address, State: worker.State, Labels: report.Labels, CPUs: report.Cpus, Memory: report.Memory, StoreUsed: report.StoreUsed, StoreBudget: report.StoreBudget}
+		w := WorkerStatus{Addr: report.Address, State: worker.State, Labels: report.Labels, CPUs: report.Cpus, Memory: report.Memory, StoreUsed: report.StoreUsed, StoreSize: report.StoreSize}
 		w.GPUNotes, w.Release = report.GpuNotes, report.Release
 		if w.State != "ready" && w.State != "draining" {
 			s.problem("the worker %s is %s", w.Addr, w.State)

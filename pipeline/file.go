@@ -15,15 +15,20 @@ const Version = 1
 
 // File is a pipeline file with its overrides and defaults applied. Its paths are absolute.
 type File struct {
-	Version int    `yaml:"version,required"`
-	Name    string `yaml:"name"`
-	Seed    uint64 `yaml:"seed"`
-	// Steps is 0 to end with the data's last epoch.
+	Version int `yaml:"version,required"`
+	// Name names the run, and is the name of the file by default.
+	Name string `yaml:"name"`
+	// Seed is the root of all randomness.
+	Seed uint64 `yaml:"seed"`
+	// Steps is how many steps to run. Without it, the run ends with the data's last epoch.
 	Steps int  `yaml:"steps,omitempty"`
 	Data  Data `yaml:"data,required"`
-	// Models keep the order of the file, where they are a mapping by name.
+	// Models are the actor types that the flow calls, each with its config and layout.
+	//
+	// They keep the order of the file, where they are a mapping by name.
 	Models []Model `yaml:"models,required"`
-	Flow   []Stage `yaml:"flow,required"`
+	// Flow is the calls that make up one step. A stage runs once the columns that it reads exist.
+	Flow []Stage `yaml:"flow,required"`
 	// Evaluation is nil if there is none.
 	Evaluation *Evaluation `yaml:"evaluation,omitempty"`
 	Checkpoint Checkpoint  `yaml:"checkpoint"`
@@ -35,9 +40,10 @@ type File struct {
 	// SaveRows writes every row, with the columns computed for it, to rows.jsonl.
 	SaveRows bool `yaml:"save_rows"`
 	// Deterministic asks frameworks for deterministic kernels.
-	Deterministic bool      `yaml:"deterministic"`
-	Retries       Retries   `yaml:"retries"`
-	Setup         []Command `yaml:"setup"`
+	Deterministic bool    `yaml:"deterministic"`
+	Retries       Retries `yaml:"retries"`
+	// Setup is shell commands that prepare workers before the actors start.
+	Setup []Command `yaml:"setup"`
 	// Priority puts the run ahead of waiting runs with a lower one.
 	Priority int `yaml:"priority,omitempty"`
 	// WorkDir is the actors' working folder, by default the folder of the file.
@@ -77,9 +83,9 @@ func eachCall(key string, flow []Stage, yield func(string, Stage) bool) bool {
 
 // Files says where records are, and how to read them.
 type Files struct {
-	// Paths may be globs. Records are numbered across the files in order.
+	// Paths names files or globs. Records are numbered across the files in order.
 	Paths []string `yaml:"path,required,path"`
-	// Format and Separator are empty where the files are to tell.
+	// Format and Separator need only be given where the files do not tell.
 	Format    string `yaml:"format"`
 	Separator string `yaml:"separator"`
 	// Columns maps a column's name to its path in a record, such as reward_model.ground_truth.
@@ -88,12 +94,14 @@ type Files struct {
 
 // Data says which prompts a step draws.
 type Data struct {
-	Files            `yaml:",inline"`
-	PromptsPerStep   int `yaml:"prompts_per_step"`
+	Files `yaml:",inline"`
+	// PromptsPerStep is how many records a step draws.
+	PromptsPerStep int `yaml:"prompts_per_step"`
+	// SamplesPerPrompt is how many rows each record gives. They form its group.
 	SamplesPerPrompt int `yaml:"samples_per_prompt"`
-	// Epochs ends the run after so many passes. It is 0 if Steps alone does, and for one pass.
+	// Epochs ends the run after so many passes, or at its last step if that is sooner.
 	Epochs int `yaml:"epochs,omitempty"`
-	// Shuffle is on by default when a model trains and rows are not saved.
+	// Shuffle gives each epoch a new order. It is on by default when a model trains and rows are not saved.
 	Shuffle bool `yaml:"shuffle"`
 }
 
@@ -114,21 +122,28 @@ type Evaluation struct {
 
 // Model is a named actor type with its config and layout.
 type Model struct {
-	Name       string   `yaml:"-"`
-	Actor      ActorRef `yaml:"actor,required"`
-	Replicas   int      `yaml:"replicas"`
-	Ranks      int      `yaml:"ranks"`
-	Collective bool     `yaml:"collective"`
-	Trains     bool     `yaml:"trains"`
+	Name  string   `yaml:"-"`
+	Actor ActorRef `yaml:"actor,required"`
+	// Replicas each take a share of a step's rows.
+	Replicas int `yaml:"replicas"`
+	// Ranks is the processes of each replica. All get its rows, and rank 0 answers.
+	Ranks int `yaml:"ranks"`
+	// Collective makes all replicas one group: every call reaches each, and they restart together.
+	Collective bool `yaml:"collective"`
+	// Trains says that the model has state, which one stage a step updates. It implies Collective.
+	Trains bool `yaml:"trains"`
 	// WeightsFrom names the training model whose weights this one serves.
 	WeightsFrom string `yaml:"weights_from"`
 	// Sync is "store", or "channel" where the two actors move the weights themselves.
 	// It is empty without WeightsFrom.
 	Sync string `yaml:"sync"`
-	// Config holds JSON values. Numbers are json.Number, so that 1.0 stays a
+	// Config is the actor's own settings.
+	//
+	// It holds JSON values. Numbers are json.Number, so that 1.0 stays a
 	// float for Python and a large integer stays exact.
-	Config map[string]any    `yaml:"config"`
-	Env    map[string]string `yaml:"env"`
+	Config map[string]any `yaml:"config"`
+	// Env is variables for the model's processes. Secrets belong in the worker's environment.
+	Env map[string]string `yaml:"env"`
 	// Python is the interpreter of a Python actor.
 	Python    string    `yaml:"python,program"`
 	Resources Resources `yaml:"resources,omitempty"`
@@ -139,8 +154,9 @@ type Model struct {
 	// Spread puts replicas on different workers where it can, instead of packing them.
 	Spread bool `yaml:"spread,omitempty"`
 	// SeeGroupDevices shows each rank all the GPUs that its group has on its worker.
-	SeeGroupDevices bool          `yaml:"see_group_devices,omitempty"`
-	StartTimeout    time.Duration `yaml:"start_timeout"`
+	SeeGroupDevices bool `yaml:"see_group_devices,omitempty"`
+	// StartTimeout bounds set-up, and loading a checkpoint.
+	StartTimeout time.Duration `yaml:"start_timeout"`
 }
 
 // Resources is what each rank of a model reserves.
@@ -148,7 +164,9 @@ type Resources struct {
 	// GPUs is a whole number, or a fraction below 1.
 	GPUs float64 `yaml:"gpus,omitempty" json:"gpus,omitempty"`
 	CPUs float64 `yaml:"cpus,omitempty" json:"cpus,omitempty"`
-	// Memory is in bytes; the file gives a size such as 16GiB.
+	// Memory is a size such as 16GiB.
+	//
+	// Here it is in bytes, as GPUMemory is.
 	Memory int64 `yaml:"memory,omitempty,bytes" json:"memory,omitempty"`
 	// GPUMemory is the least memory needed on each GPU.
 	GPUMemory int64 `yaml:"gpu_memory,omitempty,bytes" json:"gpu_memory,omitempty"`
@@ -162,14 +180,16 @@ type Stage struct {
 	Call string `yaml:"call"`
 	// Name tells two stages with the same call apart, and is the call by default.
 	Name string `yaml:"name"`
-	// Route is "split", "stride", "balance", "broadcast" or "queue".
+	// Route says how rows are dealt to replicas: "split", "stride", "balance", "broadcast" or "queue".
 	Route string `yaml:"route"`
 	// MicroBatchRows and MicroBatchTokens bound one call. They are 0 for no bound.
 	MicroBatchRows   int `yaml:"micro_batch_rows,omitempty"`
 	MicroBatchTokens int `yaml:"micro_batch_tokens,omitempty"`
 	// BalanceBy names the columns whose lengths count as tokens, by default all inputs of token ids.
 	BalanceBy []string `yaml:"balance_by"`
-	// Args holds JSON values, as [Model.Config] does.
+	// Args is the method's own settings.
+	//
+	// It holds JSON values, as [Model.Config] does.
 	Args map[string]any `yaml:"args"`
 	// Inputs and Outputs map the method's column names to the pipeline's.
 	Inputs  map[string]string `yaml:"inputs"`
@@ -179,7 +199,7 @@ type Stage struct {
 	// Deadline bounds each call of the stage.
 	Deadline   time.Duration  `yaml:"deadline,omitempty"`
 	OnDeadline DeadlinePolicy `yaml:"on_deadline"`
-	// Defaults has a value for each output under [UseDefaults], by its name in the pipeline.
+	// Defaults has a value for each output, by its name in the pipeline, for when OnDeadline is "default".
 	Defaults map[string]any `yaml:"defaults"`
 	// RefillRounds is how often new prompts are drawn for the groups that this stage leaves without rows.
 	RefillRounds int `yaml:"refill_rounds,omitempty"`
@@ -213,10 +233,12 @@ func (s Stage) Target() (model, method string) {
 
 // Checkpoint says when training state is saved. The last step is always saved.
 type Checkpoint struct {
+	// EverySteps is how often to save, or 0 to go by Interval alone.
 	EverySteps int `yaml:"every_steps" json:"every_steps"`
 	// Interval is the time without a checkpoint after which the step in progress is saved.
 	Interval time.Duration `yaml:"interval" json:"interval"`
-	Keep     int           `yaml:"keep" json:"keep"`
+	// Keep is how many of the newest checkpoints stay.
+	Keep int `yaml:"keep" json:"keep"`
 }
 
 // Report says what is shown of a run, beyond its metrics.
@@ -247,7 +269,7 @@ type Profile struct {
 	WarmUpSteps int `yaml:"warm_up_steps" json:"warm_up_steps"`
 	ActiveSteps int `yaml:"active_steps" json:"active_steps"`
 	Repeat      int `yaml:"repeat" json:"repeat"`
-	// Models is empty for all.
+	// Models names those that are profiled, by default all.
 	Models []string `yaml:"models" json:"models,omitempty"`
 }
 

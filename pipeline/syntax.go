@@ -22,7 +22,7 @@ func parseFile(data []byte, start place) (*node, error) {
 	case err != nil:
 		return nil, err
 	case root.isBlank():
-		return nil, start.errorf("the file is empty; `head init DIR` writes a pipeline to start from")
+		return nil, start.errorf("the file is empty; the head's `init DIR` command writes a pipeline to start from")
 	case root.kind != mappingNode:
 		return nil, root.at.errorf("a pipeline is a mapping with the keys version, data, models and flow, not %s", root.describe())
 	}

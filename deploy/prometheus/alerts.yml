@@ -63,7 +63,7 @@ groups:
           summary: "GPU {{ $labels.gpu }} on {{ $labels.worker }} is cordoned. `head status` has the cause."
 
       - alert: CallboardStoreNearlyFull
-        expr: max by (worker) (callboard_cluster_store_used_bytes / callboard_cluster_store_budget_bytes) > 0.9
+        expr: max by (worker) (callboard_cluster_store_used_bytes / callboard_cluster_store_size_bytes) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:

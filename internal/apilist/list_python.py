@@ -4,6 +4,9 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
+# Only the SDK makes these.
+HANDED_OUT = ("Call", "Weight")
+
 
 def parse(path: Path) -> list[ast.stmt]:
     return ast.parse(path.read_text()).body
@@ -43,7 +46,7 @@ def describe(prefix: str, path: Path, node: ast.stmt) -> Iterator[str]:
 
 def members(name: str, path: Path, node: ast.ClassDef) -> Iterator[str]:
     for member in node.body:
-        if name_of(member)[:1] not in ("", "_") or name_of(member) == "__init__":
+        if name_of(member)[:1] not in ("", "_") or (name_of(member) == "__init__" and node.name not in HANDED_OUT):
             yield from describe(name, path, member)
     for base in node.bases:
         if isinstance(base, ast.Name) and base.id != "Actor":

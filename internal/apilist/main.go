@@ -13,6 +13,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,6 +50,9 @@ func output(program string, args ...string) ([]string, error) {
 	return strings.Split(strings.TrimSpace(string(text)), "\n"), err
 }
 
+// The package python only embeds the Python SDK in workers.
+var notAPI = regexp.MustCompile(`/(internal|bench|examples|python)(/|$)`)
+
 func listGo(add adder) error {
 	all, err := packages.Load(&packages.Config{Mode: packages.NeedName}, "./...")
 	if err != nil {
@@ -56,7 +60,7 @@ func listGo(add adder) error {
 	}
 	var public []string
 	for _, pkg := range all {
-		if pkg.Name != "main" && !strings.Contains(pkg.PkgPath, "/internal/") && !strings.Contains(pkg.PkgPath, "/bench/") && !strings.Contains(pkg.PkgPath, "/examples/") {
+		if pkg.Name != "main" && !notAPI.MatchString(pkg.PkgPath) {
 			public = append(public, pkg.PkgPath)
 		}
 	}

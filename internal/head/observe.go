@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	traceInterval = 3 * time.Second
+	minTraceInterval, maxTraceInterval = 3 * time.Second, 15 * time.Second
 	// traceRest is how many times longer than a write took the next one waits, so that large traces cost no more.
 	traceRest = 100
 )
@@ -33,7 +33,7 @@ func (t *tracer) update(folder *runfolder.Folder, control *controller.Controller
 	trace := control.Trace()
 	t.writing.Go(func() {
 		_ = folder.WriteTrace(trace) // what is wrong with the folder shows in the files that matter
-		t.due.Store(time.Now().Add(max(traceInterval, traceRest*time.Since(began))).UnixNano())
+		t.due.Store(time.Now().Add(min(max(traceRest*time.Since(began), minTraceInterval), maxTraceInterval)).UnixNano())
 	})
 	if last {
 		t.writing.Wait()

@@ -193,6 +193,9 @@ func (l *leader) start(spec *state.Spec, resume bool) (*state.Run, error) {
 	if len(submit.Notes) == 0 {
 		submit.Notes = []state.Event{{Kind: state.EventStarted, Cause: state.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}
 	}
+	for _, warning := range spec.Plan.Warnings() {
+		submit.Notes = append(submit.Notes, state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: warning}})
+	}
 	if err := l.keepBundle(spec); err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 )
 
@@ -29,6 +30,9 @@ func (p *Plan) String() string {
 			fmt.Fprintf(&text, "weights: in step s, %s has those of %s after step s-%d\n", model.Name, model.WeightsFrom, 1+p.MaxStaleness)
 		}
 	}
+	for _, warning := range p.Warnings() {
+		fmt.Fprintln(&text, "warning:", warning)
+	}
 	if p.MaxStaleness > 0 {
 		fmt.Fprintf(&text, "staleness: stores keep up to %d versions of the weights, and a checkpoint %d beside the training state\n", p.MaxStaleness+2, p.MaxStaleness)
 	}
@@ -49,6 +53,20 @@ func (p *Plan) String() string {
 		p.writeStages(&text, &e.Flow)
 	}
 	return text.String()
+}
+
+// Warnings returns what is allowed, but more likely a mistake.
+func (p *Plan) Warnings() (warnings []string) {
+	trainer := slices.IndexFunc(p.Models, func(m Model) bool { return m.Trains && m.Actor.Has(spec.ExportsWeights) })
+	if trainer < 0 || slices.ContainsFunc(p.Models, func(m Model) bool { return m.WeightsFrom != "" }) {
+		return nil
+	}
+	for _, stage := range p.Stages {
+		if model := p.Model(stage.Model); stage.Outputs["response"] != "" && !model.Trains && model.Actor.Has(spec.ImportsWeights) {
+			warnings = append(warnings, fmt.Sprintf("%s samples from its first weights for the whole run; to have it learn, give %s `weights_from: %s`", stage.Name, model.Name, p.Models[trainer].Name))
+		}
+	}
+	return warnings
 }
 
 func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {

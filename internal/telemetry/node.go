@@ -10,7 +10,7 @@ import (
 // heartbeats, and gives them another prefix, so that sums count nothing twice.
 func (s *Scrape) Node(prefix string, report *rpc.HeartbeatRequest) {
 	s.Gauge(prefix+"store_used_bytes", "Shared memory that holds batches and weights.", float64(report.StoreUsed), "worker", report.Address)
-	s.Gauge(prefix+"store_budget_bytes", "The store's limit.", float64(report.StoreBudget), "worker", report.Address)
+	s.Gauge(prefix+"store_size_bytes", "The store's limit.", float64(report.StoreSize), "worker", report.Address)
 	for i, gpu := range report.Gpus {
 		labels := []string{"worker", report.Address, "gpu", strconv.Itoa(i), "uuid", gpu.Uuid}
 		s.Flag(prefix+"gpu_cordoned", "Whether the GPU is out of use after a fault.", gpu.Unhealthy != "", labels...)

@@ -73,7 +73,7 @@ func (w *Worker) beat(ctx context.Context, cluster string) (response *rpc.Heartb
 		Labels: w.config.Labels, Cpus: w.config.CPUs, Memory: w.config.Memory, Runs: life.runIDs(),
 	}
 	w.gpus.report(report)
-	report.StoreUsed, report.StoreBudget = life.store.Usage()
+	report.StoreUsed, report.StoreSize = life.store.Usage()
 	err = w.heads.Once(ctx, func(head rpc.HeadClient) error {
 		ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 		defer cancel()

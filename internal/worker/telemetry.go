@@ -32,7 +32,7 @@ func (w *Worker) Measure(s *telemetry.Scrape) {
 	life := w.life.Load()
 	report := &rpc.HeartbeatRequest{Address: w.address}
 	w.gpus.report(report)
-	report.StoreUsed, report.StoreBudget = life.store.Usage()
+	report.StoreUsed, report.StoreSize = life.store.Usage()
 	s.Node("callboard_worker_", report)
 	for _, id := range slices.Sorted(slices.Values(life.runIDs())) {
 		if r := life.run(id); r != nil {

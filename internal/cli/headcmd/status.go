@@ -133,7 +133,7 @@ func printStatus(status cluster.Status) {
 		for _, key := range slices.Sorted(maps.Keys(w.Labels)) {
 			labels = append(labels, key+"="+w.Labels[key])
 		}
-		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreBudget), w.Release, strings.Join(labels, ",")})
+		workers = append(workers, []any{w.Addr, w.State, w.CPUs, size(w.Memory), len(w.GPUs), size(w.StoreUsed) + " of " + size(w.StoreSize), w.Release, strings.Join(labels, ",")})
 		for _, note := range w.GPUNotes {
 			notes = append(notes, []any{w.Addr, note})
 		}

@@ -31,7 +31,7 @@ function workerRow(worker, actors, color) {
     h("div",
       h("div", h("strong", worker.addr), " ", pill(worker.state)),
       h("div.muted", `${number(worker.cpus)} CPUs · ${bytes(worker.memory)}`, gpus.length > 0 && ` · ${gpus.length} × ${gpus[0].model}`),
-      worker.state !== "lost" && worker.store_budget > 0 && h("div.muted", `store ${bytes(worker.store_used)} of ${bytes(worker.store_budget)}`),
+      worker.state !== "lost" && worker.store_size > 0 && h("div.muted", `store ${bytes(worker.store_used)} of ${bytes(worker.store_size)}`),
       h("div.muted", Object.entries(worker.labels ?? {}).map(([key, value]) => `${key}=${value}`).join(" "))),
     h("div",
       worker.state === "lost"

@@ -119,6 +119,7 @@ func TestCodeIsShippedAndRunsCanBeManaged(t *testing.T) {
 	if Contains(t, logs, "[parent.1.0] step 2: hello from the client"); strings.Contains(logs, "parent.0.0") {
 		t.Errorf("the other replica's log is in:\n%s", logs)
 	}
+	Contains(t, c.Client(0, "logs", "r1", "--model", "parent", "--rank", "0").Stdout, "[parent.0.0]", "[parent.1.0]")
 	Contains(t, c.Client(2, "logs", "r1", "--model", "parnet").Stderr, `did you mean "parent"`)
 	following := c.StartClient("logs", "r1", "--follow")
 	later := fmt.Sprintf("step %d:", run.Step()+50)

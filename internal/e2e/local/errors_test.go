@@ -53,6 +53,14 @@ func TestCheckPrintsThePlan(t *testing.T) {
 	e.RequireClean()
 }
 
+func TestSamplingFromWeightsThatNeverChangeDrawsAWarning(t *testing.T) {
+	e := NewFast(t)
+	for command, args := range map[string][]string{"check": nil, "run": {"--out", "run"}} {
+		result := e.Head(0, append([]string{command, Config("quickstart.yaml"), "--set", "steps=1", "--set", "models.policy.weights_from=null"}, args...)...)
+		Contains(t, result.Stdout+result.Stderr, "warning: policy.generate samples from its first weights", "`weights_from: trainer`")
+	}
+}
+
 func TestARunFolderIsNotOverwritten(t *testing.T) {
 	e := NewFast(t)
 	before := e.Run("run", Config("score.yaml")).Read("rows.jsonl")

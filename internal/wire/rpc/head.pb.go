@@ -205,10 +205,10 @@ type HeartbeatRequest struct {
 	// The score of the link between each pair of GPUs, row by row.
 	GpuLinks []int32 `protobuf:"varint,8,rep,packed,name=gpu_links,json=gpuLinks,proto3" json:"gpu_links,omitempty"`
 	// The runs that hold anything here.
-	Runs        []string `protobuf:"bytes,9,rep,name=runs,proto3" json:"runs,omitempty"`
-	StoreUsed   int64    `protobuf:"varint,10,opt,name=store_used,json=storeUsed,proto3" json:"store_used,omitempty"`
-	StoreBudget int64    `protobuf:"varint,11,opt,name=store_budget,json=storeBudget,proto3" json:"store_budget,omitempty"`
-	Release     string   `protobuf:"bytes,12,opt,name=release,proto3" json:"release,omitempty"`
+	Runs      []string `protobuf:"bytes,9,rep,name=runs,proto3" json:"runs,omitempty"`
+	StoreUsed int64    `protobuf:"varint,10,opt,name=store_used,json=storeUsed,proto3" json:"store_used,omitempty"`
+	StoreSize int64    `protobuf:"varint,11,opt,name=store_size,json=storeSize,proto3" json:"store_size,omitempty"`
+	Release   string   `protobuf:"bytes,12,opt,name=release,proto3" json:"release,omitempty"`
 	// Why the node has no GPUs, or what it cannot tell of them.
 	GpuNotes      []string `protobuf:"bytes,13,rep,name=gpu_notes,json=gpuNotes,proto3" json:"gpu_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -315,9 +315,9 @@ func (x *HeartbeatRequest) GetStoreUsed() int64 {
 	return 0
 }
 
-func (x *HeartbeatRequest) GetStoreBudget() int64 {
+func (x *HeartbeatRequest) GetStoreSize() int64 {
 	if x != nil {
-		return x.StoreBudget
+		return x.StoreSize
 	}
 	return 0
 }
@@ -2077,7 +2077,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
 	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\x12\x12\n" +
 	"\x04self\x18\x05 \x01(\tR\x04self\x12\x18\n" +
-	"\arelease\x18\x06 \x01(\tR\arelease\"\xe4\x03\n" +
+	"\arelease\x18\x06 \x01(\tR\arelease\"\xe0\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +
@@ -2090,8 +2090,9 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x04runs\x18\t \x03(\tR\x04runs\x12\x1d\n" +
 	"\n" +
 	"store_used\x18\n" +
-	" \x01(\x03R\tstoreUsed\x12!\n" +
-	"\fstore_budget\x18\v \x01(\x03R\vstoreBudget\x12\x18\n" +
+	" \x01(\x03R\tstoreUsed\x12\x1d\n" +
+	"\n" +
+	"store_size\x18\v \x01(\x03R\tstoreSize\x12\x18\n" +
 	"\arelease\x18\f \x01(\tR\arelease\x12\x1b\n" +
 	"\tgpu_notes\x18\r \x03(\tR\bgpuNotes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +

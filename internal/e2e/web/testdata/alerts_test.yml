@@ -19,7 +19,7 @@ tests:
       - {series: 'callboard_cluster_worker_up{worker="w"}', values: 1x40}
       - {series: 'callboard_cluster_gpu_cordoned{worker="w", gpu="0"}', values: 0x40}
       - {series: 'callboard_cluster_store_used_bytes{worker="w"}', values: 50x40}
-      - {series: 'callboard_cluster_store_budget_bytes{worker="w"}', values: 100x40}
+      - {series: 'callboard_cluster_store_size_bytes{worker="w"}', values: 100x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 40m, exp_samples: []}
   - name: nothing is
@@ -36,7 +36,7 @@ tests:
       - {series: 'callboard_cluster_worker_up{worker="w"}', values: 0x40}
       - {series: 'callboard_cluster_gpu_cordoned{worker="w", gpu="0"}', values: 1x40}
       - {series: 'callboard_cluster_store_used_bytes{worker="w"}', values: 95x40}
-      - {series: 'callboard_cluster_store_budget_bytes{worker="w"}', values: 100x40}
+      - {series: 'callboard_cluster_store_size_bytes{worker="w"}', values: 100x40}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 40m
