@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/bench/actors"
+	"github.com/callboard/callboard/bench/internal/actors"
 	"github.com/callboard/callboard/cluster"
 )
 

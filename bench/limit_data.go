@@ -11,7 +11,7 @@ import (
 	"github.com/sourcegraph/conc/pool"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/bench/actors"
+	"github.com/callboard/callboard/bench/internal/actors"
 	"github.com/callboard/callboard/internal/transport"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/callboard/callboard/bench/actors"
+	"github.com/callboard/callboard/bench/internal/actors"
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/cluster/local"
 )

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // WriteAtomic makes path hold data, or leaves it as it was.
@@ -43,7 +44,16 @@ func Replace(path, scratch string, write func(io.Writer) error) error {
 const LockName = ".callboard-lock"
 
 // LockDir creates a folder if need be, and keeps others from locking it until the file is closed.
-func LockDir(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_EX|syscall.LOCK_NB) }
+// It waits a moment for the lock, which a killed holder's child keeps if it was just being started.
+func LockDir(dir string) (*os.File, error) {
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(20 * time.Millisecond) {
+		if file, err := lockAlone(dir); !errors.Is(err, errLocked) || time.Now().After(deadline) {
+			return file, err
+		}
+	}
+}
+
+func lockAlone(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_EX|syscall.LOCK_NB) }
 
 // ShareLock is LockDir for several holders at once.
 func ShareLock(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_SH) }
@@ -53,7 +63,7 @@ func IsLocked(dir string) bool {
 	if _, err := os.Stat(filepath.Join(dir, LockName)); err != nil {
 		return false
 	}
-	file, err := LockDir(dir)
+	file, err := lockAlone(dir)
 	_ = file.Close()
 	return errors.Is(err, errLocked)
 }

@@ -23,8 +23,8 @@ type input struct {
 // source is the rows that are read from one part.
 type source struct {
 	*part
-	// rows are places in the part, and positions places in the stage's set.
-	rows, positions []int
+	// rows are places in the part, and places those among the rows that are read.
+	rows, places []int
 }
 
 func (in *input) join(positions []int) (*batching.View, error) {
@@ -67,7 +67,7 @@ func (in *input) find(edge planner.Edge, position int) cell {
 func (in *input) sources(edge planner.Edge, positions []int) (sources []*source) {
 	byPart := make(map[*part]*source)
 	var last *source
-	for _, position := range positions {
+	for place, position := range positions {
 		c := in.find(edge, position)
 		if last == nil || last.part != c.part {
 			if last = byPart[c.part]; last == nil {
@@ -75,7 +75,7 @@ func (in *input) sources(edge planner.Edge, positions []int) (sources []*source)
 				byPart[c.part], sources, in.taint = last, append(sources, last), in.taint+c.part.taint
 			}
 		}
-		last.rows, last.positions = append(last.rows, int(c.row)), append(last.positions, position)
+		last.rows, last.places = append(last.rows, int(c.row)), append(last.places, place)
 	}
 	return sources
 }
@@ -92,21 +92,29 @@ func (in *input) column(edge planner.Edge, positions []int, rows batching.Rows) 
 		layout, _ := sources[at].view.Layout(edge.Stored)
 		typ = layout.Type
 	}
-	views := make([]*batching.View, len(sources))
+	// The order is known, so the rows get their ids only once they are in it.
+	views, order, read := make([]*batching.View, len(sources)), make([]int, len(positions)), 0
 	for i, from := range sources {
 		var err error
-		if views[i], err = in.read(from, edge.Stored, typ); err != nil {
+		n := len(from.rows)
+		if views[i], err = in.read(from, edge.Stored, typ, batching.Rows{IDs: rows.IDs[:n], Groups: rows.Groups[:n]}); err != nil {
 			return nil, err
+		}
+		for _, place := range from.places {
+			order[place], read = read, read+1
 		}
 	}
 	if len(views) == 1 {
 		return views[0], nil
 	}
-	return batching.Gather(rows, views...)
+	all, err := batching.Concat(views...)
+	if err != nil {
+		return nil, err
+	}
+	return all.Inherit(order, rows)
 }
 
-func (in *input) read(from *source, name string, typ batching.Type) (*batching.View, error) {
-	rows := in.set.rowsAt(from.positions)
+func (in *input) read(from *source, name string, typ batching.Type, rows batching.Rows) (*batching.View, error) {
 	if from.defaults {
 		value, err := planner.Constant(from.stage.Defaults[name], typ)
 		if err != nil {

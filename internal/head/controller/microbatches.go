@@ -177,7 +177,12 @@ func (st *stage) pack(p *piece) (batches []microBatch, err error) {
 	if p.ready == before || !whole && st.MicroBatchTokens == 0 {
 		return nil, nil
 	}
-	tokens, err := st.tokens(slices.Concat(p.units[:p.ready]...))
+	positions := slices.Concat(p.units[:p.ready]...)
+	if !st.countsTokens() && len(positions) > 0 {
+		p.units, p.ready = nil, 0
+		return []microBatch{{positions: positions}}, nil
+	}
+	tokens, err := st.tokens(positions)
 	if err != nil {
 		return nil, err
 	}
@@ -202,9 +207,13 @@ func (st *stage) pack(p *piece) (batches []microBatch, err error) {
 	return batches, nil
 }
 
+func (st *stage) countsTokens() bool {
+	return st.MicroBatchTokens > 0 || st.Queued && len(st.Route.By) > 0
+}
+
 func (st *stage) tokens(positions []int) ([]int, error) {
-	if len(positions) == 0 || st.MicroBatchTokens == 0 && (!st.Queued || len(st.Route.By) == 0) {
-		return make([]int, len(positions)), nil
+	if len(positions) == 0 {
+		return nil, nil
 	}
 	view, err := (&input{stage: st}).join(positions)
 	if err != nil {
