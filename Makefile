@@ -11,12 +11,18 @@ build:
 
 test: test-go
 
+# These packages start no goroutines, or only other programs, so the race detector would only slow them.
+SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|simulation)
+# The linter runs go vet.
+GO_TEST := GORACE=atexit_sleep_ms=0 go test -vet=off -timeout 20m
+
 test-go: $(VENV)/.installed
-	go test -race -timeout 20m ./...
+	$(GO_TEST) $$(go list ./... | grep -E '^$(MODULE)/($(SEQUENTIAL))(/|$$)')
+	$(GO_TEST) -race $$(go list ./... | grep -vE '^$(MODULE)/($(SEQUENTIAL))(/|$$)')
 
 # Tests that need root, several GiB of memory, or minutes.
 test-slow: $(TOOLS)/prometheus/.installed
-	go test -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
+	$(GO_TEST) -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
 
 FAULTS ?= 200
 SEED   ?= 1

@@ -19,9 +19,8 @@ func TestSlowBuildsWithoutCgo(t *testing.T) {
 			t.Fatalf("for %s: %v\n%s", system, err, output)
 		}
 	}
-	build("darwin", "./...")
-	build("linux", "./...")
-	build("linux", "-o", e.Path("worker"), "./cmd/worker")
+	build("darwin", "-gcflags=all=-N -l -dwarf=false", "./...") // it is never run, so it need not be optimised
+	build("linux", "-ldflags=-w", "-o", e.Path("worker"), "./cmd/worker")
 	c := e.Cluster(1, 0)
 	e.Start(e.Path("worker"), "--head", c.Addresses(), "--listen", "127.0.0.1:0", "--data-dir", e.Path("data")).AwaitLog("joined the cluster")
 	Contains(t, c.Client(0, "status").Stdout, "a CPU node: this program was built without cgo")

@@ -46,7 +46,7 @@ var builds sync.Map
 // links it only if it is out of date. It has the race detector if race is set and this test has it.
 func Build(t testing.TB, pkg string, race bool) string {
 	t.Helper()
-	args := []string{"build"}
+	args := []string{"build", "-ldflags=-w"} // debug information takes half of the time to link
 	dir := filepath.Join(Root(), ".tools", "e2e")
 	if race && raceDetector {
 		args, dir = append(args, "-race"), dir+"-race"
@@ -80,10 +80,16 @@ func Must(t testing.TB, err error) {
 // Await waits for a condition. The words complete "waiting for ...".
 func Await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for deadline := time.Now().Add(patience); ; {
+		asked := time.Now()
+		if holds() {
+			return
+		}
+		if asked.After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+		// Asking may start a process, and must leave the cores to what is waited for.
+		time.Sleep(min(max(4*time.Since(asked), 5*time.Millisecond), 200*time.Millisecond))
 	}
 }
 
