@@ -19,17 +19,17 @@ func TestMistakesExitWithTheirPlaceAndFix(t *testing.T) {
 		old, new string
 		want     []string
 	}{
-		{"replicas: 3", "replcas: 3", []string{"edited.yaml:10:", `did you mean "replicas"`}},
-		{"reward.score", "reward.scor", []string{"edited.yaml:16:", `no method "scor"`, `did you mean "score"`}},
-		{"{call: reward.score}", "{call: reward.score, inputs: {answer: answr}}", []string{"edited.yaml:16:", `"answr", which no stage writes`, `did you mean "answer"`}},
-		{"route: split}", "inputs: {prompt: response}}", []string{"edited.yaml:14:", "cycle", `policy.generate reads "response" from policy.generate`, "rename"}},
+		{"replicas: 3", "replcas: 3", []string{"edited.yaml:11:", `did you mean "replicas"`}},
+		{"reward.score", "reward.scor", []string{"edited.yaml:17:", `no method "scor"`, `did you mean "score"`}},
+		{"{call: reward.score}", "{call: reward.score, inputs: {answer: answr}}", []string{"edited.yaml:17:", `"answr", which no stage writes`, `did you mean "answer"`}},
+		{"route: split}", "inputs: {prompt: response}}", []string{"edited.yaml:15:", "cycle", `policy.generate reads "response" from policy.generate`, "rename"}},
 		{"data/sort.jsonl", "broken.jsonl", []string{"broken.jsonl:2"}},
 		{"data/sort.jsonl", "absent.jsonl", []string{"absent.jsonl"}},
-		{", outputs: {log_probs: ref_log_probs}", "", []string{"edited.yaml:15:", "and so does policy.generate", "outputs:"}},
-		{"match-reward", "match-rewrd", []string{"edited.yaml:10:", `did you mean "match-reward"`}},
-		{"trains: true", "trains: true, config: {hiden: 8}", []string{"edited.yaml:12:", `did you mean "hidden"`}},
-		{"route: balance", "args: {epochz: 2}", []string{"edited.yaml:18:", `did you mean "epochs"`}},
-		{"builtin:match-reward", "exec:absent:Reward", []string{"edited.yaml:10:", "absent", "no such file"}},
+		{", outputs: {log_probs: ref_log_probs}", "", []string{"edited.yaml:16:", "and so does policy.generate", "outputs:"}},
+		{"match-reward", "match-rewrd", []string{"edited.yaml:11:", `did you mean "match-reward"`}},
+		{"trains: true", "trains: true, config: {hiden: 8}", []string{"edited.yaml:13:", `did you mean "hidden"`}},
+		{"route: balance", "args: {epochz: 2}", []string{"edited.yaml:19:", `did you mean "epochs"`}},
+		{"builtin:match-reward", "exec:absent:Reward", []string{"edited.yaml:11:", "absent", "no such file"}},
 		{"replicas: 3", "resources: {gpus: 1}", []string{"reward needs", "--simulate-gpus"}},
 	} {
 		e.Write("edited.yaml", strings.Replace(string(original), c.old, c.new, 1))

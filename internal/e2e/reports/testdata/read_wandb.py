@@ -27,5 +27,6 @@ def records(data):
 
 for path in sorted(Path(sys.argv[1]).glob("wandb/offline-run-*/run-*.wandb")):
     for record in records(path.read_bytes()):
-        if values := {"/".join(item.nested_key) or item.key: json.loads(item.value_json) for item in record.history.item}:
+        items = record.history.item
+        if values := {"/".join(item.nested_key) or item.key: json.loads(item.value_json) for item in items}:
             print(json.dumps({key: value for key, value in values.items() if key[0] != "_"} | {path.stem: 0}))
