@@ -33,7 +33,7 @@ func TestSlowTheTutorialRunsAsItIsWritten(t *testing.T) {
 	e.Vars = append(e.Vars, "HOME="+e.Path("home"), "XDG_CONFIG_HOME="+config, "DIST="+e.Path("dist"), "DIST_GOFLAGS=") // -trimpath would compile all again
 
 	Contains(t, e.Start("bash", "-c", script, "tutorial", Root()).Expect(0).Stdout, `"eval/reward/mean":1,`)
-	for run, least := range map[string]float64{"first": 0.9, "reversed": 0.4, "quiz": 0.8} {
+	for run, least := range map[string]float64{"first": 0.9, "falling": 0.4, "quiz": 0.8} {
 		if metrics := e.Folder("home/sorting/runs/" + run).Metrics(); meanReward(metrics[len(metrics)-3:]) < least {
 			t.Errorf("the run %s ends with %v", run, metrics[len(metrics)-1])
 		}
