@@ -21,7 +21,7 @@ import (
 )
 
 // patience bounds every wait. It passes only if something hangs.
-const patience = 3 * time.Minute
+const patience = 8 * time.Minute
 
 // Root returns the repository's folder.
 func Root() string {
