@@ -47,19 +47,19 @@ func (v *View) Narrow(copied func(frame int) bool) map[int]*Selection {
 		selection.Rows = slices.Compact(selection.Rows)
 	}
 	for _, column := range v.GetColumns() {
-		var spans []uint32
-		for span := range slices.Chunk(column.Spans, SpanFields) {
+		spans := column.Spans
+		column.Spans = nil
+		for span := range slices.Chunk(spans, SpanFields) {
 			selection := selections[int(span[0])]
 			if selection == nil {
-				spans = append(spans, span...)
+				column.Spans = append(column.Spans, span...)
 				continue
 			}
 			for n := range span[3] {
 				row, _ := slices.BinarySearch(selection.Rows, span[1]+n*span[2])
-				spans = appendRow(spans, span[0], uint32(row))
+				column.AddRow(span[0], uint32(row))
 			}
 		}
-		column.Spans = spans
 	}
 	return selections
 }
@@ -71,15 +71,4 @@ func (s *Selection) add(column string, span []uint32) {
 	for n := range span[3] {
 		s.Rows = append(s.Rows, span[1]+n*span[2])
 	}
-}
-
-// appendRow adds a row to the last span if it is the next in its frame.
-func appendRow(spans []uint32, frame, row uint32) []uint32 {
-	if len(spans) > 0 {
-		if last := spans[len(spans)-SpanFields:]; last[0] == frame && last[2] == 1 && last[1]+last[3] == row {
-			last[3]++
-			return spans
-		}
-	}
-	return append(spans, frame, row, 1, 1)
 }

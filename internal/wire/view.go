@@ -13,8 +13,7 @@ const SpanFields = 4
 // EncodeView returns a view and the frames that its spans index. It asks
 // frameOf for each segment once.
 func EncodeView(view *batching.View, frameOf func(batching.Segment) *Frame) (*View, []*Frame) {
-	rows := view.Rows()
-	encoded := &View{RowIds: convert[uint64](rows.IDs), GroupIds: convert[uint64](rows.Groups)}
+	encoded := EncodeRows(view.Rows())
 	var frames []*Frame
 	index := make(map[batching.Segment]uint32)
 	for _, name := range view.Names() {
@@ -33,6 +32,27 @@ func EncodeView(view *batching.View, frameOf func(batching.Segment) *Frame) (*Vi
 		encoded.Columns = append(encoded.Columns, column)
 	}
 	return encoded, frames
+}
+
+// EncodeRows returns a view that has no columns yet.
+func EncodeRows(rows batching.Rows) *View {
+	return &View{RowIds: convert[uint64](rows.IDs), GroupIds: convert[uint64](rows.Groups)}
+}
+
+// AddRow adds a row of a frame, to the last span if it continues that.
+func (c *ViewColumn) AddRow(frame, row uint32) {
+	const start, step, count = 1, 2, 3
+	if n := len(c.Spans); n > 0 && c.Spans[n-SpanFields] == frame {
+		last := c.Spans[n-SpanFields:]
+		if last[count] == 1 && row >= last[start] {
+			last[step] = row - last[start]
+		}
+		if row == last[start]+last[step]*last[count] {
+			last[count]++
+			return
+		}
+	}
+	c.Spans = append(c.Spans, frame, row, 1, 1)
 }
 
 // Rows returns the view's rows.
@@ -88,6 +108,11 @@ func EncodeType(t batching.Type) *ColumnType {
 // Decode returns the column type.
 func (t *ColumnType) Decode() batching.Type {
 	return batching.Type{Kind: batching.Kind(t.GetKind()), DType: batching.DType(t.GetDtype()), Shape: Ints(t.GetShape())}
+}
+
+// Equal reports whether two types are the same.
+func (t *ColumnType) Equal(other *ColumnType) bool {
+	return t.GetKind() == other.GetKind() && t.GetDtype() == other.GetDtype() && slices.Equal(t.GetShape(), other.GetShape())
 }
 
 // EncodeSegment returns a segment's name as a message.

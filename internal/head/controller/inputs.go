@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,155 +9,209 @@ import (
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// input joins the columns that a stage reads, for some of its rows.
+// input is the columns that a stage reads, for some of its rows. It is a view in the form that a call
+// carries: going by way of [batching.View] took the head longer than all else that it does for a call.
 type input struct {
-	*stage
-	// constants are the frames of what the controller alone knows: weight versions
-	// and defaults. Their segments have no node, and their ids index this list.
-	constants []*wire.Frame
+	rows    batching.Rows
+	columns []column
 	// taint sums up the defaults that have gone into the columns.
 	taint uint64
 }
 
-// source is the rows that are read from one part.
+// column says where each row's value is stored.
+type column struct {
+	planner.Edge
+	sources []source
+	picks   []pick
+}
+
+// source is one part's frame, or for what the controller alone knows, weight versions and defaults, a frame of one row.
 type source struct {
 	*part
-	// rows are places in the part, and places those among the rows that are read.
-	rows, places []int
+	frame  *wire.Frame
+	layout *rpc.ColumnLayout
 }
 
-func (in *input) join(positions []int) (*batching.View, error) {
-	rows := in.set.rowsAt(positions)
-	view, err := batching.NewView(batching.Segment{}, rows, nil)
-	for _, edge := range in.Inputs {
-		if len(positions) == 0 || edge.Turns == planner.FirstTurn && in.iteration > 0 || edge.Turns == planner.LaterTurns && in.iteration == 0 {
+// pick is a row of one of a column's sources.
+type pick struct{ source, row int32 }
+
+func (st *stage) join(positions []int) (*input, error) {
+	in := &input{rows: st.set.rowsAt(positions), columns: make([]column, 0, len(st.Inputs))}
+	for _, edge := range st.Inputs {
+		if len(positions) == 0 || edge.Turns == planner.FirstTurn && st.iteration > 0 || edge.Turns == planner.LaterTurns && st.iteration == 0 {
 			continue
 		}
-		column, err := in.column(edge, positions, rows)
-		if in.Model == planner.ReportModel && (err != nil || holdsTensors(column, edge.Stored)) {
-			continue // a report does without what turns out to have no summary, which replicas need not agree on
+		c := st.locate(edge, positions)
+		for _, from := range c.sources {
+			in.taint += from.taint
 		}
-		if err == nil {
-			view, err = view.Join(column, map[string]string{edge.Name: edge.Stored})
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading %q from %s: %w", edge.Column, in.pass.Stages[edge.From].Name, err)
+		switch err := c.open(); {
+		case st.Model == planner.ReportModel && (err != nil || holdsTensors(c.typ())):
+			// A report does without what turns out to have no summary, which replicas need not agree on.
+		case err != nil:
+			return nil, fmt.Errorf("reading %q from %s: %w", edge.Column, st.pass.Stages[edge.From].Name, err)
+		default:
+			in.columns = append(in.columns, c)
 		}
 	}
-	return view, err
+	slices.SortFunc(in.columns, func(a, b column) int { return cmp.Compare(a.Name, b.Name) })
+	return in, nil
 }
 
-func holdsTensors(view *batching.View, name string) bool {
-	layout, _ := view.Layout(name)
-	return layout.Type.Kind == batching.Dense && slices.ContainsFunc(layout.Type.Shape, func(dim int) bool { return dim != 1 })
+func holdsTensors(typ batching.Type) bool {
+	return typ.Kind == batching.Dense && slices.ContainsFunc(typ.Shape, func(dim int) bool { return dim != 1 })
 }
 
-func (in *input) find(edge planner.Edge, position int) cell {
-	switch l := in.loop; {
+func (st *stage) find(edge planner.Edge, position int) cell {
+	switch l := st.loop; {
 	case l == nil || edge.From < l.First:
-		return in.set.find(edge.From, position)
+		return st.set.find(edge.From, position)
 	case edge.Turns == planner.LaterTurns:
-		return l.stage(edge.From, in.iteration-1).at(position)
+		return l.stage(edge.From, st.iteration-1).at(position)
 	default:
-		return l.stage(edge.From, in.iteration).at(position)
+		return l.stage(edge.From, st.iteration).at(position)
 	}
 }
 
-func (in *input) sources(edge planner.Edge, positions []int) (sources []*source) {
-	byPart := make(map[*part]*source)
-	var last *source
-	for place, position := range positions {
-		c := in.find(edge, position)
-		if last == nil || last.part != c.part {
-			if last = byPart[c.part]; last == nil {
-				last = &source{part: c.part}
-				byPart[c.part], sources, in.taint = last, append(sources, last), in.taint+c.part.taint
+// locate returns a column whose sources are still to be opened.
+func (st *stage) locate(edge planner.Edge, positions []int) column {
+	c := column{Edge: edge, picks: make([]pick, len(positions))}
+	index := make(map[*part]int32)
+	var last *part
+	var at int32
+	for i, position := range positions {
+		made := st.find(edge, position)
+		if made.part != last {
+			var seen bool
+			if at, seen = index[made.part]; !seen {
+				at = int32(len(c.sources))
+				index[made.part], c.sources = at, append(c.sources, source{part: made.part})
 			}
+			last = made.part
 		}
-		last.rows, last.places = append(last.rows, int(c.row)), append(last.places, place)
+		c.picks[i] = pick{at, made.row}
 	}
-	return sources
+	return c
 }
 
-func (in *input) column(edge planner.Edge, positions []int, rows batching.Rows) (*batching.View, error) {
-	sources := in.sources(edge, positions)
-	producer := sources[0].stage
-	if producer.Versioned && edge.Stored == planner.WeightVersionColumn {
-		return in.constant(edge.Stored, batching.FromScalars([]int64{producer.weights.GetStep()}), rows)
+func (c *column) open() error {
+	producer := c.sources[0].stage
+	if producer.Versioned && c.Stored == planner.WeightVersionColumn {
+		c.sources = c.sources[:1]
+		clear(c.picks)
+		return c.sources[0].hold(c.Stored, batching.FromScalars([]int64{producer.weights.GetStep()}))
+	}
+	var answered *rpc.ColumnLayout
+	for i := range c.sources {
+		from := &c.sources[i]
+		if from.defaults {
+			continue
+		}
+		if err := from.read(c.Stored, from.output); err != nil {
+			return err
+		}
+		if answered = cmp.Or(answered, from.layout); !from.layout.Type.Equal(answered.Type) {
+			return fmt.Errorf("one call made it %s, and another %s; if its rows differ in length, make it ragged, or pad it", answered.Type.Decode(), from.layout.Type.Decode())
+		}
+	}
+	if !slices.ContainsFunc(c.sources, func(from source) bool { return from.defaults }) {
+		return nil
 	}
 	// A default takes the type of the answers beside it, which may be known only at run time.
-	typ := producer.outputType(edge.Stored)
-	if at := slices.IndexFunc(sources, func(s *source) bool { return s.view != nil }); at >= 0 {
-		layout, _ := sources[at].view.Layout(edge.Stored)
-		typ = layout.Type
+	if answered != nil {
+		return c.openDefaults(answered.Type.Decode())
 	}
-	// The order is known, so the rows get their ids only once they are in it.
-	views, order, read := make([]*batching.View, len(sources)), make([]int, len(positions)), 0
-	for i, from := range sources {
-		var err error
-		n := len(from.rows)
-		if views[i], err = in.read(from, edge.Stored, typ, batching.Rows{IDs: rows.IDs[:n], Groups: rows.Groups[:n]}); err != nil {
-			return nil, err
-		}
-		for _, place := range from.places {
-			order[place], read = read, read+1
-		}
-	}
-	if len(views) == 1 {
-		return views[0], nil
-	}
-	all, err := batching.Concat(views...)
-	if err != nil {
-		return nil, err
-	}
-	return all.Inherit(order, rows)
+	return c.openDefaults(producer.outputType(c.Stored))
 }
 
-func (in *input) read(from *source, name string, typ batching.Type, rows batching.Rows) (*batching.View, error) {
-	if from.defaults {
-		value, err := planner.Constant(from.stage.Defaults[name], typ)
-		if err != nil {
-			return nil, fmt.Errorf("its default %w", err)
+func (c *column) openDefaults(typ batching.Type) error {
+	for i := range c.sources {
+		if from := &c.sources[i]; from.defaults {
+			value, err := planner.Constant(from.stage.Defaults[c.Stored], typ)
+			if err != nil {
+				return fmt.Errorf("its default %w", err)
+			}
+			if err := from.hold(c.Stored, value); err != nil {
+				return err
+			}
 		}
-		return in.constant(name, value, rows)
 	}
-	if from.view == nil {
-		return nil, errors.New("it returned no columns")
+	for i, p := range c.picks {
+		if c.sources[p.source].defaults {
+			c.picks[i].row = 0
+		}
 	}
-	view, err := from.view.Select(name)
-	if err != nil {
-		return nil, err
-	}
-	return view.Inherit(from.rows, rows)
+	return nil
 }
 
-// constant gives all rows the one value of a column.
-func (in *input) constant(name string, value batching.Column, rows batching.Rows) (*batching.View, error) {
+func (c *column) typ() batching.Type { return c.sources[0].layout.Type.Decode() }
+
+func (s *source) read(name string, stored *rpc.StoredFrame) error {
+	at := slices.IndexFunc(stored.GetColumns(), func(layout *rpc.ColumnLayout) bool { return layout.Name == name })
+	if at < 0 {
+		return errors.New("a call has not returned that column")
+	}
+	s.frame, s.layout = stored.Frame, stored.Columns[at]
+	return nil
+}
+
+// hold makes the source a frame of this one value.
+func (s *source) hold(name string, value batching.Column) error {
 	batch, err := batching.New(map[string]batching.Column{name: value})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	frame, err := batch.Frame()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	layout, _ := batch.Layout(name)
-	view, err := batching.NewView(batching.Segment{ID: uint64(len(in.constants))}, batch.Rows(), map[string]batching.Layout{name: layout})
+	return s.read(name, rpc.Describe(&wire.Frame{Inline: frame.AppendTo(nil), Size: uint64(frame.Size())}, batch))
+}
+
+// encode returns the view, and the frames that its spans index.
+func (in *input) encode() (*wire.View, []*wire.Frame) {
+	view := wire.EncodeRows(in.rows)
+	var frames []*wire.Frame
+	index := make(map[*wire.Frame]uint32)
+	for _, c := range in.columns {
+		places := make([]uint32, len(c.sources))
+		for i, from := range c.sources {
+			var seen bool
+			if places[i], seen = index[from.frame]; !seen {
+				places[i] = uint32(len(frames))
+				index[from.frame], frames = places[i], append(frames, from.frame)
+			}
+		}
+		encoded := &wire.ViewColumn{Name: c.Name, StoredName: c.Stored, Type: c.sources[0].layout.Type}
+		for _, p := range c.picks {
+			encoded.AddRow(places[p.source], uint32(p.row))
+		}
+		view.Columns = append(view.Columns, encoded)
+	}
+	return view, frames
+}
+
+// measure returns the rows with the types and lengths of the stage's inputs, for counting tokens.
+func (st *stage) measure(positions []int) (*batching.View, error) {
+	in, err := st.join(positions)
 	if err != nil {
 		return nil, err
 	}
-	in.constants = append(in.constants, &wire.Frame{Inline: frame.AppendTo(nil), Size: uint64(frame.Size())})
-	return view.Inherit(make([]int, rows.Len()), rows)
-}
-
-// frameOf returns how a call names a segment.
-func (in *input) frameOf(segment batching.Segment) *wire.Frame {
-	if segment.Node == "" {
-		return in.constants[segment.ID]
+	layouts := make(map[string]batching.Layout, len(in.columns))
+	for _, c := range in.columns {
+		layout := batching.Layout{Type: c.typ()}
+		if layout.Type.Kind != batching.Dense {
+			layout.Lengths = make([]int, len(c.picks))
+			for i, p := range c.picks {
+				layout.Lengths[i] = int(c.sources[p.source].layout.Lengths[p.row])
+			}
+		}
+		layouts[c.Name] = layout
 	}
-	return &wire.Frame{Segment: wire.EncodeSegment(segment)}
+	return batching.NewView(batching.Segment{}, in.rows, layouts)
 }
 
 func (st *stage) outputType(name string) batching.Type {

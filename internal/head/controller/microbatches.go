@@ -73,7 +73,7 @@ func (st *stage) deal() error {
 	}
 	view, err := batching.NewView(batching.Segment{}, st.set.rowsAt(positions), nil)
 	if st.Route.Kind == batching.Balance && len(positions) > 0 {
-		view, err = (&input{stage: st}).join(positions)
+		view, err = st.measure(positions)
 	}
 	if err != nil || len(positions) == 0 {
 		return err
@@ -215,7 +215,7 @@ func (st *stage) tokens(positions []int) ([]int, error) {
 	if len(positions) == 0 {
 		return nil, nil
 	}
-	view, err := (&input{stage: st}).join(positions)
+	view, err := st.measure(positions)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // rowSet is the rows that a draw or an expanding stage has made, and the
@@ -40,8 +41,8 @@ type cell struct {
 // part is the output of one call, or defaults in its place.
 type part struct {
 	stage *stage
-	// view is nil for defaults, and if the stage writes no columns.
-	view     *batching.View
+	// output is nil for defaults, and if the stage writes no columns.
+	output   *rpc.StoredFrame
 	defaults bool
 	// taint sums up the defaults that have gone into it.
 	taint uint64

@@ -56,16 +56,16 @@ func newTask(st *stage, home int, batches []microBatch) (*task, error) {
 	}
 	for _, batch := range batches {
 		slices.Sort(batch.positions)
-		in, given := &input{stage: st}, batch.positions
+		given := batch.positions
 		if len(given) == 0 {
 			given = filler
 		}
-		view, err := in.join(given)
+		in, err := st.join(given)
 		if err != nil {
 			return nil, err
 		}
-		s := &shard{positions: batch.positions, rows: view.Rows()}
-		s.encoded, s.frames = wire.EncodeView(view, in.frameOf)
+		s := &shard{positions: batch.positions, rows: in.rows}
+		s.encoded, s.frames = in.encode()
 		t.rows = seed.Mix(seed.Mix(t.rows, uint64(len(s.positions))), s.encoded.RowIds...)
 		// An input that was computed again may differ, so what was made of the
 		// first one does not count. An update does, because it cannot be undone.
@@ -146,7 +146,7 @@ func (t *task) take(replies []*rpc.Reply) error {
 	return nil
 }
 
-func (s *shard) readResult(st *stage) (err error) {
+func (s *shard) readResult(st *stage) error {
 	rows := len(s.positions)
 	if slices.ContainsFunc(slices.Concat(s.result.GetParents(), s.result.GetEnded()), func(row uint32) bool { return int(row) >= rows }) {
 		return fmt.Errorf("it named a row outside its %d", rows)
@@ -161,7 +161,6 @@ func (s *shard) readResult(st *stage) (err error) {
 		return errors.New("it returned no batch")
 	}
 	// Readers go by position, and give the rows their ids.
-	frame := s.result.Frames[0]
-	s.part.view, err = frame.View(frame.Frame.GetSegment().Decode(), batching.NumberedRows(rows))
-	return err
+	s.part.output = s.result.Frames[0]
+	return s.part.output.Check(rows)
 }

@@ -68,10 +68,18 @@ func Describe(frame *wire.Frame, batch *batching.Batch) *StoredFrame {
 	return stored
 }
 
+// Check makes sure that the frame has this many rows.
+func (f *StoredFrame) Check(rows int) error {
+	if int(f.Rows) != rows {
+		return fmt.Errorf("it returned %d rows where %d were due", f.Rows, rows)
+	}
+	return nil
+}
+
 // View returns the view of the whole frame, under the name segment and with these rows.
 func (f *StoredFrame) View(segment batching.Segment, rows batching.Rows) (*batching.View, error) {
-	if int(f.Rows) != rows.Len() {
-		return nil, fmt.Errorf("it returned %d rows where %d were due", f.Rows, rows.Len())
+	if err := f.Check(rows.Len()); err != nil {
+		return nil, err
 	}
 	layouts := make(map[string]batching.Layout, len(f.Columns))
 	for _, column := range f.Columns {
