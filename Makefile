@@ -39,7 +39,9 @@ generate: generate-go generate-api
 
 generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/protoc-gen-go-grpc $(TOOLS)/bin/protoc-gen-go-vtproto
 	$(PROTOC) --go_out=. --go_opt=module=$(MODULE) --go-grpc_out=. --go-grpc_opt=module=$(MODULE) proto/callboard/v1/*.proto
-	$(PROTOC) --go-vtproto_out=. --go-vtproto_opt=module=$(MODULE),features=marshal+unmarshal+size proto/callboard/v1/actor.proto
+	$(PROTOC) --go-vtproto_out=. --go-vtproto_opt=module=$(MODULE),features=marshal+unmarshal+size proto/callboard/v1/actor.proto proto/callboard/v1/worker.proto
+	@# The generator names a variable wire, which would hide the package.
+	perl -pi -e 's/\bwire(?= uint64| \|=| >>| &|\))/tag/g' internal/wire/rpc/worker_vtproto.pb.go
 	go generate ./...
 
 generate-api: build generate-go

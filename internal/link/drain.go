@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/callboard/callboard/internal/queue"
+	"github.com/callboard/callboard/internal/wire/codec"
 )
 
 // batchBytes is the size at which a stream message takes no more.
@@ -25,7 +26,7 @@ func Drain[T proto.Message](ctx context.Context, outbox *queue.Queue[T], send fu
 		queued := outbox.Take()
 		for start, size, i := 0, 0, 0; i < len(queued); i++ {
 			if i+1 < len(queued) {
-				size += proto.Size(queued[i])
+				size += codec.Size(queued[i])
 			}
 			if size >= batchBytes || i+1 == len(queued) {
 				if err := send(queued[start : i+1]); err != nil {

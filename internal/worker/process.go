@@ -199,7 +199,7 @@ func (p *process) complete(outcome *wire.Outcome) {
 	if call == nil {
 		return
 	}
-	if f := outcome.Failure; f != nil { // the socket's codec lets through text that would break a gRPC stream
+	if f := outcome.Failure; f != nil { // the codec lets through text that would break a stream from the head
 		f.Message, f.Detail, f.Key = wire.Text(f.Message), wire.Text(f.Detail), wire.Text(f.Key)
 	}
 	call.stopWatching()

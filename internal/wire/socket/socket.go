@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/callboard/callboard/internal/quietio"
+	"github.com/callboard/callboard/internal/wire/codec"
 )
 
 const (
@@ -133,7 +134,7 @@ func (c *Conn) SendFile(message proto.Message, files ...*os.File) (err error) {
 }
 
 func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
-	size := sizeOf(message)
+	size := codec.Size(message)
 	if size > maxMessageBytes {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d; send large data as a batch", size, maxMessageBytes)
 	}
@@ -148,7 +149,7 @@ func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
 	}
 	last := &c.queued[len(c.queued)-1]
 	data := binary.LittleEndian.AppendUint32(slices.Grow(last.data, 4+size), uint32(size))
-	data, err := appendMessage(data, message, size)
+	data, err := codec.Append(data, message, size)
 	if err != nil {
 		return err
 	}
@@ -232,7 +233,7 @@ func (c *Conn) Receive(message proto.Message) error {
 	if err != nil {
 		return err
 	}
-	return unmarshal(data[4:], message)
+	return codec.Unmarshal(data[4:], message)
 }
 
 // Drained reports whether all that has been read from the socket has been received.
