@@ -68,8 +68,14 @@ func Scatter[T Table[T]](table T, route Route, parts int) ([]T, error) {
 
 // Assign returns the positions of the rows that [Scatter] gives to each part.
 func Assign[T Table[T]](table T, route Route, parts int) ([][]int, error) {
-	units := unitsOf(table.Rows(), route.WholeGroups)
-	ranges, err := SplitIndex(len(units), parts)
+	// What is dealt out is rows, or else groups.
+	var groups [][]int
+	units := table.Len()
+	if route.WholeGroups {
+		groups = table.Rows().ByGroup()
+		units = len(groups)
+	}
+	ranges, err := SplitIndex(units, parts)
 	if err != nil {
 		return nil, err
 	}
@@ -81,52 +87,44 @@ func Assign[T Table[T]](table T, route Route, parts int) ([][]int, error) {
 		}
 	case Stride:
 		for i := range dealt {
-			dealt[i] = strided(len(units), i, parts)
+			dealt[i] = strided(units, i, parts)
 		}
 	case Broadcast:
 		for i := range dealt {
-			dealt[i] = strided(len(units), 0, 1)
+			dealt[i] = strided(units, 0, 1)
 		}
 	case Balance:
-		weights, err := weigh(table, route.By, units)
+		weights, err := Tokens(table, route.By)
 		if err != nil {
 			return nil, err
+		}
+		if route.WholeGroups {
+			weights = sumsOver(groups, weights)
 		}
 		dealt = balance(weights, parts, route.EqualCounts)
 	default:
 		return nil, fmt.Errorf("unknown route %q; choose split, stride, balance or broadcast", route.Kind)
 	}
 	for i, share := range dealt {
-		rows := make([]int, 0, len(share))
-		for _, unit := range share {
-			rows = append(rows, units[unit]...)
+		if route.WholeGroups {
+			dealt[i] = make([]int, 0, len(share))
+			for _, group := range share {
+				dealt[i] = append(dealt[i], groups[group]...)
+			}
 		}
-		slices.Sort(rows)
-		dealt[i] = rows
+		slices.Sort(dealt[i])
 	}
 	return dealt, nil
 }
 
-// unitsOf returns the sets of rows that must stay together.
-func unitsOf(rows Rows, wholeGroups bool) [][]int {
-	if wholeGroups {
-		return rows.ByGroup()
-	}
-	return slices.Collect(slices.Chunk(strided(rows.Len(), 0, 1), 1))
-}
-
-func weigh[T Table[T]](table T, by []string, units [][]int) ([]int, error) {
-	tokens, err := Tokens(table, by)
-	if err != nil {
-		return nil, err
-	}
-	weights := make([]int, len(units))
-	for i, unit := range units {
-		for _, row := range unit {
-			weights[i] += tokens[row]
+func sumsOver(groups [][]int, tokens []int) []int {
+	sums := make([]int, len(groups))
+	for i, group := range groups {
+		for _, row := range group {
+			sums[i] += tokens[row]
 		}
 	}
-	return weights, nil
+	return sums
 }
 
 // Tokens returns each row's total length in the named columns. By default it counts

@@ -28,7 +28,7 @@ func SliceStride[T Table[T]](table T, start, step int) (T, error) {
 }
 
 func strided(n, start, step int) []int {
-	var positions []int
+	positions := make([]int, 0, max(n-start, 0)/max(step, 1)+1)
 	for at := start; at < n; at += min(step, n) {
 		positions = append(positions, at)
 	}

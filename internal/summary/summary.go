@@ -15,6 +15,9 @@ func Add(metrics *metricsreduce.Set, name string, column batching.Column) {
 		}
 		metrics.Mean(name+"/length", float64(total)/float64(column.Len()), float64(column.Len()))
 	}
+	if typ := column.Type(); typ.Kind != batching.Dense || len(column.Data()) != column.Len()*typ.DType.Size() {
+		return
+	}
 	values, _ := batching.AsScalars[float64](column)
 	mean, std, lowest, highest := name+"/mean", name+"/std", name+"/min", name+"/max"
 	for _, value := range values {

@@ -87,13 +87,12 @@ func (st *stage) deal() error {
 		for i, at := range share {
 			share[i] = positions[at]
 		}
-		left, room := len(share), 0
-		for _, unit := range st.units(share) {
-			if len(unit) > room {
-				st.pieces, room = append(st.pieces, &piece{home: home}), st.rowBudget(left)
+		for units, left := st.units(share), len(share); len(units) > 0; {
+			n := 0
+			for room := st.rowBudget(left); n == 0 || n < len(units) && len(units[n]) <= room; n++ {
+				left, room = left-len(units[n]), room-len(units[n])
 			}
-			last := st.pieces[len(st.pieces)-1]
-			last.units, left, room = append(last.units, unit), left-len(unit), room-len(unit)
+			st.pieces, units = append(st.pieces, &piece{home: home, units: units[:n]}), units[n:]
 		}
 	}
 	return err
@@ -155,7 +154,7 @@ func (st *stage) units(positions []int) [][]int {
 	case st.Method.Scope == spec.BatchScope:
 		return [][]int{positions}
 	case !st.Route.WholeGroups:
-		return slices.Collect(slices.Chunk(positions, 1))
+		return slices.AppendSeq(make([][]int, 0, len(positions)), slices.Chunk(positions, 1))
 	}
 	groups := st.set.rowsAt(positions).ByGroup()
 	for _, members := range groups {

@@ -120,7 +120,9 @@ func (st *stage) gate(position int) (settled, gets bool) {
 
 // sampled returns the rows of a draw that this stage has read: one for each sample of each prompt.
 func (st *stage) sampled(d draw) *rowSet {
-	set := &rowSet{pass: st.pass, round: st.iteration}
+	rows := len(d.groups) * st.pass.Data.SamplesPerPrompt
+	set := &rowSet{pass: st.pass, round: st.iteration, made: make([]cell, 0, rows)}
+	set.IDs, set.Groups = slices.Grow(set.IDs, rows), slices.Grow(set.Groups, rows)
 	for prompt, group := range d.groups {
 		for sample := range st.pass.Data.SamplesPerPrompt {
 			set.IDs, set.Groups = append(set.IDs, group.Sample(sample)), append(set.Groups, group)
