@@ -34,6 +34,8 @@ type hostedCall struct {
 	leaseMu   sync.Mutex
 	retainers int
 	answered  bool
+	// placed holds the tensors of NewOutput, each at its end.
+	placed []segment
 }
 
 func (h *host) newCall(caller *socket.Conn, invocation *wire.Invocation) *hostedCall {
@@ -136,31 +138,6 @@ func (c *hostedCall) frames() (batches []*batching.Batch, err error) {
 		}
 	}
 	return batches, nil
-}
-
-// store adds a batch to the outcome, written straight into the worker's store unless it is small.
-func (c *hostedCall) store(ctx context.Context, batch *batching.Batch) error {
-	frame, err := batch.Frame()
-	if err != nil {
-		return err
-	}
-	stored := &wire.Frame{Size: uint64(frame.Size())}
-	if frame.Size() <= wire.MaxInline {
-		stored.Inline = frame.AppendTo(nil)
-	} else {
-		g, err := c.ask(ctx, &wire.Ask{Invocation: c.invocation.Id, What: &wire.Ask_Allocate{Allocate: stored.Size}})
-		if err != nil {
-			return err
-		}
-		memory, err := c.segments.Memory(g.Segment.GetId(), frame.Size(), true)
-		if err != nil {
-			return wire.AsFailure(err, wire.Internal)
-		}
-		frame.AppendTo(memory[:0])
-		stored.Segment = g.Segment
-	}
-	c.outcome.Frames = append(c.outcome.Frames, stored)
-	return nil
 }
 
 // answer sends the outcome. It is the last for now unless further invocations are waiting.

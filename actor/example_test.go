@@ -48,3 +48,14 @@ func ExampleMiniBatches() {
 	// 3 rows, 12 loss tokens, 2 micro-batches
 	// 2 rows, 8 loss tokens, 1 micro-batches
 }
+
+func ExampleNewOutput() {
+	ctx := actortest.Context(context.Background(), actortest.Options{})
+	logits, err := actor.NewOutput[float32](ctx, 2, 2)
+	if err != nil {
+		log.Fatal(err)
+	}
+	copy(logits.Data, []float32{1, 2, 3}) // in a test, an element that is not set shows as NaN
+	fmt.Println(logits.Shape, logits.Data)
+	// Output: [2 2] [1 2 3 NaN]
+}

@@ -88,6 +88,28 @@ func (f Frame) AppendTo(dst []byte) []byte {
 	return dst
 }
 
+// Complete makes all of memory the frame, if the data of the frame's last column already lies at its
+// end: it writes the rest before that, with the header padded to fit. It reports whether it could.
+func (f Frame) Complete(memory []byte) bool {
+	last, slack := f.pieces[len(f.pieces)-1], len(memory)-f.size
+	if slack < 0 || slack%8 != 0 || len(last) == 0 || &last[0] != &memory[len(memory)-len(last)] {
+		return false
+	}
+	head := len(f.pieces[0]) + slack
+	if head-8 > maxHeaderBytes {
+		return false
+	}
+	rest := append(memory[:0], f.pieces[0]...)
+	binary.LittleEndian.PutUint64(rest, uint64(head-8))
+	for len(rest) < head {
+		rest = append(rest, ' ')
+	}
+	for _, piece := range f.pieces[1 : len(f.pieces)-1] {
+		rest = append(rest, piece...)
+	}
+	return true
+}
+
 // WriteTo writes the frame to w.
 func (f Frame) WriteTo(w io.Writer) (int64, error) {
 	var written int64

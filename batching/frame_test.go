@@ -27,6 +27,30 @@ func TestFramesReadBackAtAnyAlignment(t *testing.T) {
 	})
 }
 
+func TestAFrameIsCompletedOnlyAroundItsLastColumn(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rows, room := rapid.IntRange(1, 9).Draw(t, "rows"), 8*rapid.IntRange(0, 80).Draw(t, "room")
+		memory := make([]byte, room+rows)
+		copy(memory[room:], rapid.SliceOfN(rapid.Byte(), rows, rows).Draw(t, "values"))
+		columns, last := map[string]batching.Column{"placed": batching.FromScalars(memory[room:])}, true
+		switch rapid.IntRange(0, 2).Draw(t, "beside") {
+		case 1:
+			columns["wide"] = batching.FromScalars(make([]int64, rows))
+		case 2:
+			columns["trailing"], last = batching.FromScalars(make([]uint8, rows)), false
+		}
+		batch := must(batching.New(columns))
+		frame, want, before := must(batch.Frame()), encode(batch), bytes.Clone(memory)
+		equal(t, frame.Complete(bytes.Clone(memory)), false)
+		equal(t, frame.Complete(memory), last && len(want) <= len(memory))
+		if last && len(want) <= len(memory) {
+			equal(t, must(batching.Decode(memory)), must(batching.Decode(want)))
+		} else {
+			equal(t, memory, before)
+		}
+	})
+}
+
 func TestDecodeReadsInPlace(t *testing.T) {
 	data := encode(sample())
 	decoded := must(batching.Decode(data))

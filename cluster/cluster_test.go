@@ -113,6 +113,20 @@ func TestAnInputTooLargeForTheStoreIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnOutputMadeInTheStoreIsNotCopied(t *testing.T) {
+	ctx := t.Context()
+	c := must(local.Start(ctx, local.Options{StoreSize: 12 << 20})) // room for two rows, once
+	defer c.Close()
+	scribe := must(fixture.SpawnScribe(ctx, c.Client, &fixture.Scribe{}, cluster.SpawnOptions{}))
+	call := scribe.Tile(ctx, fixture.Texts{Text: []string{"a", "bcd"}})
+	tiles, want := must(call.Get(ctx)).Tile, slices.Concat(slices.Repeat([]int32{1}, 1<<20), slices.Repeat([]int32{3}, 1<<20))
+	if !slices.Equal(tiles.Shape, []int{2, 1 << 20}) || !slices.Equal(tiles.Data, want) {
+		t.Errorf("the tiles, of shape %v, are wrong", tiles.Shape)
+	}
+	call.Release()
+	requireError(t, scribe.Tile(ctx, fixture.Texts{Text: make([]string, 4)}).Wait(ctx), "is full")
+}
+
 func TestRoutesKeepTheOrderOfRows(t *testing.T) {
 	nearAndFar(t, 2, func(t *testing.T, client *cluster.Client) {
 		ctx := t.Context()

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"slices"
 
 	"github.com/sourcegraph/conc/pool"
 	"go.uber.org/zap"
@@ -153,6 +154,14 @@ func (r *rank) Exchange(ctx context.Context, sum batching.DType, data []byte) ([
 }
 
 func (*rank) Retain() func() { return func() {} }
+
+// Place returns all bits set, which is NaN or -1, so that a test notices an element that was left as it was.
+func (*rank) Place(_ context.Context, _, size int) ([]byte, error) {
+	if size == 0 {
+		return nil, nil
+	}
+	return batching.FromScalars(slices.Repeat([]int64{-1}, (size+7)/8)).Data()[:size], nil
+}
 
 func (*rank) LeasePort(ctx context.Context) (int, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")

@@ -29,6 +29,8 @@ type Host interface {
 	Exchange(ctx context.Context, sum batching.DType, data []byte) ([][]byte, error)
 	// Retain keeps the call's inputs leased until release is called.
 	Retain() (release func())
+	// Place returns memory in the store for an output of so many rows and bytes, or nil if the heap will do as well.
+	Place(ctx context.Context, rows, size int) ([]byte, error)
 	LeasePort(ctx context.Context) (int, error)
 	// Heads and Dial reach the cluster through the worker, which keeps the token to itself.
 	Heads(ctx context.Context) ([]string, error)

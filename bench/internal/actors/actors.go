@@ -60,11 +60,7 @@ func (*Carrier) Read(_ context.Context, in Payload) (uint64, error) { return Sum
 // Stage is one replica of any stage of a step.
 //
 //callboard:actor
-type Stage struct {
-	Width int
-
-	out []float32
-}
+type Stage struct{ Width int }
 
 // Numbers is what a step's data holds.
 type Numbers struct{ N []int }
@@ -78,25 +74,26 @@ type Finished struct {
 	Matrix
 }
 
-func (s *Stage) output(rows int) Matrix {
-	s.out = slices.Grow(s.out[:0], rows*s.Width)[:rows*s.Width]
-	return Matrix{X: batching.Tensor[float32]{Shape: []int{rows, s.Width}, Data: s.out}}
-}
-
 // Fill gives each row its number, plus a value that differs from the last step's.
 func (s *Stage) Fill(ctx context.Context, in Numbers) (Matrix, error) {
-	out, step := s.output(len(in.N)), actor.Current(ctx).Step
-	for row, n := range in.N {
-		Fill(out.X.Data[row*s.Width:][:s.Width], float32(n+step%100))
+	out, err := actor.NewOutput[float32](ctx, len(in.N), s.Width)
+	if err != nil {
+		return Matrix{}, err
 	}
-	return out, nil
+	step := actor.Current(ctx).Step
+	for row, n := range in.N {
+		Fill(out.Data[row*s.Width:][:s.Width], float32(n+step%100))
+	}
+	return Matrix{X: out}, nil
 }
 
 // Add adds 1 to every element.
-func (s *Stage) Add(_ context.Context, in Matrix) (Matrix, error) {
-	out := s.output(in.X.Shape[0])
-	AddOne(out.X.Data, in.X.Data)
-	return out, nil
+func (s *Stage) Add(ctx context.Context, in Matrix) (Matrix, error) {
+	out, err := actor.NewOutput[float32](ctx, in.X.Shape[0], s.Width)
+	if err == nil {
+		AddOne(out.Data, in.X.Data)
+	}
+	return Matrix{X: out}, err
 }
 
 // Check sums each row, which has been through Fill and twice through Add.
