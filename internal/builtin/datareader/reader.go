@@ -142,8 +142,9 @@ func (r *Reader) Inspect(context.Context) (Info, error) { return r.info, nil }
 // Read returns the records with these numbers, which count from 0 across the files and may repeat.
 func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, error) {
 	values, current := make([][]value.Value, len(r.delivered)), row{}
-	for _, number := range records {
-		if err := r.load(number, current); err != nil {
+	var through window
+	for at, number := range records {
+		if err := r.load(number, current, &through, at+1 < len(records) && records[at+1] == number+1); err != nil {
 			return nil, err
 		}
 		for i, column := range r.delivered {
@@ -167,11 +168,11 @@ func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, erro
 	return batching.New(columns)
 }
 
-func (r *Reader) load(number int64, into row) error {
+func (r *Reader) load(number int64, into row, through *window, ahead bool) error {
 	if number < 0 || number >= r.info.Records {
 		return fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Key)
 	}
-	object, copied, err := r.shelf.get(number)
+	object, copied, err := r.shelf.get(number, through, ahead)
 	if err != nil {
 		return err
 	}

@@ -273,6 +273,27 @@ func TestRecordsAreFoundInAnUntidyFile(t *testing.T) {
 	}
 }
 
+func TestRecordsInARowAreReadAcrossWindows(t *testing.T) {
+	var values []string
+	var records []int64
+	for n := range int64(aheadBytes / 4) {
+		values, records = append(values, fmt.Sprint(n)), append(records, n)
+	}
+	r, err := open(t, lines(values...), false, want("", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := read(t, r, append(records, 0, 1)...); got != "x i64: "+strings.Join(values, " ")+" 0 1" {
+		t.Errorf("got %.200s", got)
+	}
+	if err := os.Truncate(r.Paths[0], aheadBytes+5); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := r.Read(t.Context(), records); err == nil || !strings.Contains(err.Error(), "has changed") {
+		t.Errorf("from a file that was cut short, got %v", err)
+	}
+}
+
 func TestAColumnThatNoLineHasIsLeftOut(t *testing.T) {
 	const file = `{"__index_level_0__": 5}`
 	for all, expected := range map[bool]string{false: "__record__ i64: 0 0", true: "__index_level_0__ i64: 5 5"} {

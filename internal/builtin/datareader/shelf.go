@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
@@ -20,6 +21,7 @@ const (
 	entryBytes = 8 + 4 + 4 + 4
 	// scratchMemory is how much of the index, and of the copies, waits in memory.
 	scratchMemory = 1 << 20
+	aheadBytes    = 32 << 10
 )
 
 // shelf finds records by number, in memory that does not grow with them. A
@@ -32,6 +34,31 @@ type shelf struct {
 type source struct {
 	name string
 	file *os.File
+}
+
+// window is the bytes that were last read of a file. Records are cut from it, so it is replaced and never changed.
+type window struct {
+	file   *os.File
+	offset int64
+	data   []byte
+}
+
+// read returns fewer bytes if the file ends. With ahead, it also fetches those that follow, which saves a system call for each record.
+func (w *window) read(file *os.File, offset int64, size int, ahead bool) ([]byte, error) {
+	if file != w.file || offset < w.offset || offset+int64(size) > w.offset+int64(len(w.data)) {
+		wanted := size
+		if ahead {
+			wanted = max(size, aheadBytes)
+		}
+		data := make([]byte, wanted)
+		n, err := file.ReadAt(data, offset)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		*w = window{file, offset, data[:n]}
+	}
+	rest := w.data[offset-w.offset:]
+	return slices.Clip(rest[:min(size, len(rest))]), nil
 }
 
 // note adds a record that the last of the sources has at this offset.
@@ -56,21 +83,23 @@ func (s *shelf) addEntry(object value.Value, offset int64, source int) error {
 	return s.index.append(entry[:])
 }
 
-func (s *shelf) get(number int64) (object value.Value, copied bool, err error) {
+// get is told whether the next record is wanted too.
+func (s *shelf) get(number int64, through *window, ahead bool) (object value.Value, copied bool, err error) {
 	var entry [entryBytes]byte
 	if err := s.index.readAt(entry[:], number*entryBytes); err != nil {
 		return nil, false, err
 	}
 	offset, sum, from := int64(binary.LittleEndian.Uint64(entry[0:])), binary.LittleEndian.Uint32(entry[12:]), binary.LittleEndian.Uint32(entry[16:])
-	object = make(value.Value, binary.LittleEndian.Uint32(entry[8:]))
+	size := int(binary.LittleEndian.Uint32(entry[8:]))
 	if from == 0 {
+		object = make(value.Value, size)
 		return object, true, s.copies.readAt(object, offset)
 	}
 	source := s.sources[from-1]
-	switch _, err := source.file.ReadAt(object, offset); {
-	case err != nil && !errors.Is(err, io.EOF):
+	switch object, err = through.read(source.file, offset, size, ahead); {
+	case err != nil:
 		return nil, false, fmt.Errorf("reading %s: %w", source.name, err)
-	case err != nil || crc32.ChecksumIEEE(object) != sum:
+	case len(object) < size || crc32.ChecksumIEEE(object) != sum:
 		return nil, false, actor.Invalid(fmt.Errorf("%s has changed since the run began; leave it alone while a run reads it", source.name))
 	}
 	return object, false, nil
