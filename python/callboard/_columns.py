@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,13 +15,8 @@ from ._frames import BYTES, DENSE, JSON, RAGGED, STRING, Column
 _NUMBERS = (int, float, np.number, np.bool_)
 
 
-class Span(NamedTuple):
-    """Rows of a stored column. A step of 0 repeats one."""
-
-    column: Column
-    start: int
-    step: int
-    rows: int
+Span: TypeAlias = tuple[Column, int, int, int]
+"""Rows of a stored column: the first, the step between them and their count. A step of 0 repeats one."""
 
 
 def _plain(value: Any) -> Any:
@@ -43,11 +38,15 @@ def to_json(value: Any) -> bytes:
 
 def read_column(spans: Sequence[Span], wanted: ColumnType) -> Any:
     """Returns the spans' rows in the wanted form. Numbers are read in place where they lie together."""
-    kind, dtype, data, _ = spans[0].column
+    kind, dtype, data, _ = spans[0][0]
     if wanted.kind and wanted.kind != kind and not _stands_in(kind, data.ndim, wanted.kind):
         raise TypeError(f"it is {kind}, and the method reads it as {wanted.kind}")
     if kind == DENSE:
-        joined = _dense_rows(spans[0]) if len(spans) == 1 else np.concatenate([_dense_rows(span) for span in spans])
+        parts = [
+            column.data[start : start + step * count : step] if step else column.data[[start] * count]
+            for column, start, step, count in spans
+        ]
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if wanted.kind == DENSE and not wanted.any_shape and joined.ndim > 1:
             if joined.size != len(joined):
                 raise TypeError(f"its rows have the shape {joined.shape[1:]}, and the method reads one number of each")
@@ -70,13 +69,6 @@ def read_column(spans: Sequence[Span], wanted: ColumnType) -> Any:
 
 def _stands_in(kind: str, dimensions: int, wanted: str) -> bool:
     return (kind, wanted) == (STRING, BYTES) or ((kind, wanted) == (DENSE, RAGGED) and dimensions > 1)
-
-
-def _dense_rows(span: Span) -> Array:
-    column, start, step, count = span
-    if step == 0:
-        return column.data[start : start + 1].repeat(count, axis=0)
-    return column.data[start : start + step * count : step]
 
 
 def _deliver(dtype: str, stored: Array, wanted: ColumnType) -> Any:

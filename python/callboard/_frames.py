@@ -1,6 +1,8 @@
 """Frames: batches laid out as safetensors files. docs/protocol.md gives the format."""
 
+import functools
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ _VERSION = "1"
 _METADATA, _ROW_IDS, _GROUP_IDS, _OFFSETS = "__metadata__", "__row_ids__", "__group_ids__", "__offsets__."
 _VERSION_KEY, _KIND_PREFIX = "callboard.version", "callboard.kind."
 _MAX_HEADER_BYTES = 8 << 20
+_REMEMBERED_HEADERS, _SHORT_HEADER_BYTES = 32, 4 << 10
 _encode_header = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -34,17 +37,38 @@ def is_reserved(name: str) -> bool:
     return name in ("", _METADATA, _ROW_IDS, _GROUP_IDS) or name.startswith(_OFFSETS)
 
 
+class _Tensor(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+
+def _parse_header(header: bytes) -> tuple[dict[str, _Tensor], dict[str, str]]:
+    entries = json.loads(header)
+    metadata = entries.pop(_METADATA, {})
+    if (version := metadata.get(_VERSION_KEY)) != _VERSION:
+        raise ValueError(f"a frame has version {version!r}, and this release reads {_VERSION!r}")
+    body = 8 + len(header)
+    tensors = {
+        name: _Tensor(entry["dtype"], tuple(entry["shape"]), body + entry["data_offsets"][0])
+        for name, entry in entries.items()
+    }
+    return tensors, metadata
+
+
+# Dense frames have the same header from replica to replica and from step to step, and its JSON costs more than they do.
+_parse_short_header = functools.lru_cache(_REMEMBERED_HEADERS)(_parse_header)
+
+
 class FrameReader:
     """Reads a frame in place. Every array that it returns keeps `memory` alive."""
 
     def __init__(self, memory: Array) -> None:
         raw = memory.data
+        header = raw[8 : 8 + int.from_bytes(raw[:8], "little")].tobytes()
+        parse = _parse_short_header if len(header) <= _SHORT_HEADER_BYTES else _parse_header
         self._memory = memory
-        self._body = 8 + int.from_bytes(raw[:8], "little")
-        self._tensors = json.loads(str(raw[8 : self._body], "utf-8"))
-        self._metadata = self._tensors.pop(_METADATA, {})
-        if (version := self._metadata.get(_VERSION_KEY)) != _VERSION:
-            raise ValueError(f"a frame has version {version!r}, and this release reads {_VERSION!r}")
+        self._tensors, self._metadata = parse(header)
 
     def names(self) -> list[str]:
         return sorted(name for name in self._tensors if not is_reserved(name))
@@ -52,41 +76,50 @@ class FrameReader:
     def column(self, name: str) -> Column:
         kind = self._metadata.get(_KIND_PREFIX + name, DENSE)
         offsets = None if kind == DENSE else self._tensor(_OFFSETS + name)
-        return Column(kind, self._tensors[name]["dtype"], self._tensor(name), offsets)
+        return Column(kind, self._tensors[name].dtype, self._tensor(name), offsets)
 
     def _tensor(self, name: str) -> Array:
-        entry = self._tensors[name]
-        return np.ndarray(entry["shape"], STORAGE[entry["dtype"]], self._memory, self._body + entry["data_offsets"][0])
+        dtype, shape, offset = self._tensors[name]
+        return np.ndarray(shape, STORAGE[dtype], self._memory, offset)
+
+
+@functools.lru_cache(_REMEMBERED_HEADERS)
+def _lay_out(rows: int, columns: tuple[tuple[str, str, str, tuple[int, ...]], ...]) -> tuple[bytes, list[int], int]:
+    """Takes each column's name, kind, type and shape. Returns the frame's head, its tensors' order and its size."""
+    tensors: list[tuple[str, str, tuple[int, ...]]] = [(_GROUP_IDS, "U64", (rows,)), (_ROW_IDS, "U64", (rows,))]
+    metadata = {_VERSION_KEY: _VERSION}
+    for name, kind, dtype, shape in columns:
+        if is_reserved(name):
+            raise ValueError(f"the name {name!r} is empty, or reserved for frames")
+        tensors.append((name, dtype, shape))
+        if kind != DENSE:
+            metadata[_KIND_PREFIX + name] = kind
+            tensors.append((_OFFSETS + name, "I64", (rows + 1,)))
+    # The format allows no gaps, so only widest-first keeps every tensor aligned.
+    order = sorted(range(len(tensors)), key=lambda i: -STORAGE[tensors[i][1]].itemsize)
+
+    entries: dict[str, Any] = {_METADATA: metadata}
+    end = 0
+    for name, dtype, shape in (tensors[i] for i in order):
+        start, end = end, end + math.prod(shape) * STORAGE[dtype].itemsize
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
+    header = _encode_header(entries).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > _MAX_HEADER_BYTES:
+        raise ValueError(f"{len(columns)} columns need a frame header over the limit of {_MAX_HEADER_BYTES} bytes")
+    return len(header).to_bytes(8, "little") + header, order, 8 + len(header) + end
 
 
 class FrameWriter:
     """Lays columns out as a frame. It holds no copy of them."""
 
     def __init__(self, row_ids: Array, group_ids: Array, columns: Mapping[str, Column]) -> None:
-        tensors = [(_GROUP_IDS, "U64", group_ids), (_ROW_IDS, "U64", row_ids)]
-        metadata = {_VERSION_KEY: _VERSION}
-        for name, column in columns.items():
-            if is_reserved(name):
-                raise ValueError(f"the name {name!r} is empty, or reserved for frames")
-            tensors.append((name, column.dtype, column.data))
-            if column.offsets is not None:
-                metadata[_KIND_PREFIX + name] = column.kind
-                tensors.append((_OFFSETS + name, "I64", column.offsets))
-        # The format allows no gaps, so only widest-first keeps every tensor aligned.
-        tensors.sort(key=lambda tensor: -tensor[2].itemsize)
-
-        entries: dict[str, Any] = {_METADATA: metadata}
-        end = 0
-        for name, dtype, array in tensors:
-            entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (end, end + array.nbytes)}
-            end += array.nbytes
-        header = _encode_header(entries).encode()
-        header += b" " * (-len(header) % 8)
-        if len(header) > _MAX_HEADER_BYTES:
-            raise ValueError(f"{len(columns)} columns need a frame header over the limit of {_MAX_HEADER_BYTES} bytes")
-        self._head = len(header).to_bytes(8, "little") + header
-        self._arrays = [array for _, _, array in tensors]
-        self.size = len(self._head) + end
+        arrays, layouts = [group_ids, row_ids], []
+        for name, (kind, dtype, data, offsets) in columns.items():
+            arrays += (data,) if offsets is None else (data, offsets)
+            layouts.append((name, kind, dtype, data.shape))
+        self._head, order, self.size = _lay_out(len(row_ids), tuple(layouts))
+        self._arrays = [arrays[i] for i in order]
 
     def to_bytes(self) -> bytes:
         return self._head + b"".join([array.tobytes() for array in self._arrays])

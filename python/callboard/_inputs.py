@@ -11,7 +11,7 @@ import numpy as np
 
 from ._actor_pb2 import Invocation
 from ._annotations import TORCH, ColumnType
-from ._columns import Span, read_column
+from ._columns import read_column
 from ._elements import STORAGE, Array
 from ._frames import DENSE, Column, FrameReader
 from ._segments import Segments
@@ -38,12 +38,13 @@ class Inputs:
     def read(self, name: str, wanted: ColumnType) -> Any:
         view = self._columns[name]
         numbers, writable = view.spans[:], wanted.form == TORCH
-        stored = {index: self._open(index, writable).column(view.stored_name) for index in set(numbers[::4])}
-        spans = [Span(stored[numbers[i]], *numbers[i + 1 : i + 4]) for i in range(0, len(numbers), 4)]
+        frames, stored_name = numbers[::4], view.stored_name
+        stored = {index: self._open(index, writable).column(stored_name) for index in set(frames)}
+        spans = list(zip(map(stored.__getitem__, frames), numbers[1::4], numbers[2::4], numbers[3::4], strict=True))
         if not spans:
             kind, dtype = view.type.kind, view.type.dtype or "U8"
             offsets = None if kind == DENSE else np.zeros(1, np.int64)
-            spans = [Span(Column(kind, dtype, np.empty((0, *view.type.shape), STORAGE[dtype]), offsets), 0, 1, 0)]
+            spans = [(Column(kind, dtype, np.empty((0, *view.type.shape), STORAGE[dtype]), offsets), 0, 1, 0)]
         return read_column(spans, wanted)
 
     def buckets(self) -> Iterator[list[Weight]]:

@@ -12,6 +12,7 @@ import numpy as np
 from ._elements import is_array
 
 _MAX_NESTING = 32
+_encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # Keeps a value beside its weight when a method's threads record at once.
 _pairing = threading.Lock()
 
@@ -82,7 +83,7 @@ class Metrics:
             metrics[name] = {"reducer": reducer, "values": [v if math.isfinite(v) else str(v) for v in values]}
             if reducer == "mean":
                 metrics[name]["weights"] = weights
-        return json.dumps({"version": 1, "metrics": metrics}, separators=(",", ":")).encode()
+        return _encode_json({"version": 1, "metrics": metrics}).encode()
 
 
 def _leaves(name: str, path: str, value: Any, depth: int) -> Iterator[tuple[str, str, Any]]:

@@ -21,7 +21,7 @@ from . import _context, _loading
 from ._actor import Actor
 from ._actor_pb2 import Ask, Failure, Grant, Identity, Invocation, View
 from ._annotations import PYTHON, ColumnType
-from ._columns import Span, read_column, to_json, write_column
+from ._columns import read_column, to_json, write_column
 from ._elements import STORAGE
 from ._errors import WorkerError
 from ._frames import Column, FrameReader, FrameWriter
@@ -186,7 +186,7 @@ class _Batch:
         return self._open().names()
 
     def read(self, name: str, wanted: ColumnType) -> Any:
-        return read_column([Span(self._open().column(name), 0, 1, self.rows)], wanted)
+        return read_column([(self._open().column(name), 0, 1, self.rows)], wanted)
 
     def _open(self) -> FrameReader:
         return FrameReader(np.frombuffer(bytearray(self._frame), np.uint8))

@@ -4,7 +4,7 @@ import safetensors.numpy
 
 from callboard import pad
 from callboard._annotations import PYTHON, ColumnType
-from callboard._columns import Span, read_column, write_column
+from callboard._columns import read_column, write_column
 from callboard._frames import Column, FrameReader, FrameWriter
 
 
@@ -44,14 +44,14 @@ def test_any_spans_give_the_rows_that_they_name(seed):
     for _ in range(rng.integers(1, 4)):
         rows = [make() for _ in range(12)]
         start, step, count = (int(rng.integers(low, 4)) for low in (0, 0, 1))
-        spans.append(Span(reader_of(frame_of(12, it=rows)).column("it"), start, step, min(count, 3)))
+        spans.append((reader_of(frame_of(12, it=rows)).column("it"), start, step, min(count, 3)))
         expected += [rows[start + i * step] for i in range(min(count, 3))]
     assert read_column(spans, ColumnType(form=PYTHON)) == expected
 
 
 def test_adjacent_rows_are_read_in_place_and_all_are_read_only():
     column = reader_of(frame_of(4, x=np.arange(8.0).reshape(4, 2))).column("x")
-    adjacent, strided = (read_column([Span(column, 1, step, 2)], ColumnType()) for step in (1, 2))
+    adjacent, strided = (read_column([(column, 1, step, 2)], ColumnType()) for step in (1, 2))
     assert np.shares_memory(adjacent, column.data)
     assert strided.tolist() == [[2, 3], [6, 7]]
     assert not adjacent.flags.writeable and not strided.flags.writeable
@@ -59,7 +59,7 @@ def test_adjacent_rows_are_read_in_place_and_all_are_read_only():
 
 def test_bfloat16_is_read_as_float32():
     column = Column("dense", "BF16", np.array([0x3F80, 0xC020], np.uint16).view(np.int16))
-    assert read_column([Span(column, 0, 1, 2)], ColumnType()).tolist() == [1.0, -2.5]
+    assert read_column([(column, 0, 1, 2)], ColumnType()).tolist() == [1.0, -2.5]
 
 
 def test_rewards_have_one_type_whether_or_not_they_are_whole():
