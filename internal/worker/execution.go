@@ -35,6 +35,10 @@ func (e *execution) start(ctx context.Context, p *process, done func(*rpc.Result
 	p.enqueue(call)
 	deliver := func() {
 		inputs, err := e.resolve(ctx)
+		if err == nil && gatherSmall(call.message, inputs) {
+			store.Release(inputs...)
+			inputs = nil
+		}
 		p.dispatch(call, inputs, wire.AsFailure(err, wire.Internal))
 	}
 	if slices.ContainsFunc(call.message.Frames, e.isRemote) {
