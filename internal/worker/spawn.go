@@ -126,7 +126,7 @@ func inheritedEnv() []string {
 func (l *life) actorEnv(start *rpc.Start, masterPort int) []string {
 	id := start.Identity
 	threads := strconv.Itoa(int(id.Threads))
-	env := append(inheritedEnv(), "OMP_NUM_THREADS="+threads, "MKL_NUM_THREADS="+threads, "OPENBLAS_NUM_THREADS="+threads)
+	env := append(inheritedEnv(), "OMP_NUM_THREADS="+threads, "MKL_NUM_THREADS="+threads, "OPENBLAS_NUM_THREADS="+threads, "GOMAXPROCS="+threads)
 
 	master := "127.0.0.1"
 	if slices.ContainsFunc(start.Peers, func(peer string) bool { return peer != l.address }) {
