@@ -15,12 +15,8 @@ import (
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-const (
-	// pulse is the longest that a stream stays silent, so that a client can tell a frozen leader from a quiet run.
-	pulse = 500 * time.Millisecond
-	// updatePace lets very short steps share an update.
-	updatePace = 10 * time.Millisecond
-)
+// pulse is the longest that a stream stays silent, so that a client can tell a frozen leader from a quiet run.
+const pulse = 500 * time.Millisecond
 
 // findRun takes an id, or else the name of a pipeline, for its newest run.
 func findRun(cluster *state.State, name string) (*state.Run, error) {
@@ -71,7 +67,6 @@ func (h *Head) Watch(request *rpc.WatchRequest, stream rpc.Head_WatchServer) err
 		if err != nil || run.Ended {
 			return err
 		}
-		time.Sleep(updatePace)
 		quiet, cancel := context.WithTimeout(stream.Context(), pulse)
 		err = l.sleep(quiet, changed)
 		cancel()

@@ -134,6 +134,15 @@ var writers = []struct {
 	{"csv.gz", func(e []example) string { return gzipped(asTable(';', true)(e)) }},
 	{"txt", func(e []example) string { return utf16LE(asTable('\t', true)(e)) }},
 	{"small-pages", asParquet(parquet.PageBufferSize(16), parquet.MaxRowsPerRowGroup(3), parquet.DataPageVersion(1))},
+	{"lz4", asParquet(parquet.Compression(&parquet.Lz4Raw), parquet.PageBufferSize(16))},
+}
+
+func TestADamagedLZ4PageIsNamed(t *testing.T) {
+	file := []byte(asParquet(parquet.Compression(&parquet.Lz4Raw))([]example{{Text: "one page " + strings.Repeat("x", 1000)}}))
+	const repeated = "one page x\x01\x00" // as literal text, and then from 1 byte back
+	file[bytes.LastIndex(file, []byte(repeated))+len(repeated)-1] = 0xff
+	_, err := openExamples(t, filepath.Join(write(t, "a.parquet", string(file)), "a.parquet"))
+	requireMistake(t, err, "a.parquet", "damaged", "lz4")
 }
 
 func TestAllFormatsGiveTheSameBatch(t *testing.T) {

@@ -87,12 +87,12 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 	if a.guard(func() { stored, columns = a.open(file) }); a.err != nil {
 		return a.err
 	}
-	for _, group := range stored.RowGroups() {
+	for index, group := range stored.RowGroups() {
 		for row := range group.NumRows() {
 			a.at.Row++
 			if a.guard(func() {
 				if row == 0 {
-					a.startGroup(group, columns)
+					a.startGroup(stored, index, columns)
 				}
 				a.assemble(columns)
 			}); a.err != nil {
@@ -182,11 +182,12 @@ func (a *assembler) closeLeaves() {
 	}
 }
 
-func (a *assembler) startGroup(group parquet.RowGroup, columns []*field) {
+func (a *assembler) startGroup(stored *parquet.File, index int, columns []*field) {
 	a.closeLeaves()
 	for _, column := range columns {
 		for _, l := range column.leaves {
-			chunk := group.ColumnChunks()[l.index]
+			a.checkCodec(stored, &stored.Metadata().RowGroups[index].Columns[l.index].MetaData)
+			chunk := stored.RowGroups()[index].ColumnChunks()[l.index]
 			if l.reader, l.left = parquet.NewColumnChunkValueReader(chunk), chunk.NumValues(); l.buffer == nil {
 				l.buffer = make([]parquet.Value, 128)
 			}

@@ -41,7 +41,7 @@ func encoderFor(f *field) encoder {
 	case *format.DateType:
 		return appendDate
 	case *format.TimeType:
-		return timeEncoder(unitOf(logical.Unit), "15:04:05.999999999")
+		return timeEncoder(unitOf(logical.Unit), timeOfDay)
 	case *format.TimestampType:
 		if logical.IsAdjustedToUTC {
 			return timeEncoder(unitOf(logical.Unit), time.RFC3339Nano)
@@ -61,6 +61,10 @@ func encoderFor(f *field) encoder {
 		return decimalEncoder(f.Scale.V)
 	case annotated(deprecated.Date):
 		return appendDate
+	case annotated(deprecated.TimeMillis):
+		return timeEncoder(time.Millisecond, timeOfDay)
+	case annotated(deprecated.TimeMicros):
+		return timeEncoder(time.Microsecond, timeOfDay)
 	case annotated(deprecated.TimestampMillis):
 		return timeEncoder(time.Millisecond, time.RFC3339Nano)
 	case annotated(deprecated.TimestampMicros):
@@ -70,7 +74,8 @@ func encoderFor(f *field) encoder {
 }
 
 const (
-	localTime  = "2006-01-02T15:04:05.999999999"
+	timeOfDay  = "15:04:05.999999999"
+	localTime  = "2006-01-02T" + timeOfDay
 	daySeconds = 24 * 60 * 60
 )
 
