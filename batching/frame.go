@@ -88,15 +88,15 @@ func (f Frame) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// Complete makes all of memory the frame, if the data of the frame's last column already lies at its
-// end: it writes the rest before that, with the header padded to fit. It reports whether it could.
+// Complete makes all of memory the frame, if the data of the frame's last column already lies at its end,
+// and no other in it: it writes the rest before that, with the header padded to fit. It reports whether it could.
 func (f Frame) Complete(memory []byte) bool {
 	last, slack := f.pieces[len(f.pieces)-1], len(memory)-f.size
 	if slack < 0 || slack%8 != 0 || len(last) == 0 || &last[0] != &memory[len(memory)-len(last)] {
 		return false
 	}
-	head := len(f.pieces[0]) + slack
-	if head-8 > maxHeaderBytes {
+	head, others := len(f.pieces[0])+slack, f.pieces[1:len(f.pieces)-1]
+	if head-8 > maxHeaderBytes || slices.ContainsFunc(others, func(piece []byte) bool { return startsIn(piece, memory) }) {
 		return false
 	}
 	rest := append(memory[:0], f.pieces[0]...)
@@ -104,7 +104,7 @@ func (f Frame) Complete(memory []byte) bool {
 	for len(rest) < head {
 		rest = append(rest, ' ')
 	}
-	for _, piece := range f.pieces[1 : len(f.pieces)-1] {
+	for _, piece := range others {
 		rest = append(rest, piece...)
 	}
 	return true

@@ -33,11 +33,13 @@ func TestAFrameIsCompletedOnlyAroundItsLastColumn(t *testing.T) {
 		memory := make([]byte, room+rows)
 		copy(memory[room:], rapid.SliceOfN(rapid.Byte(), rows, rows).Draw(t, "values"))
 		columns, last := map[string]batching.Column{"placed": batching.FromScalars(memory[room:])}, true
-		switch rapid.IntRange(0, 2).Draw(t, "beside") {
+		switch rapid.IntRange(0, 3).Draw(t, "beside") {
 		case 1:
 			columns["wide"] = batching.FromScalars(make([]int64, rows))
 		case 2:
 			columns["trailing"], last = batching.FromScalars(make([]uint8, rows)), false
+		case 3:
+			columns["also placed"], last = batching.FromScalars(memory[:rows]), false
 		}
 		batch := must(batching.New(columns))
 		frame, want, before := must(batch.Frame()), encode(batch), bytes.Clone(memory)

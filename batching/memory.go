@@ -34,6 +34,10 @@ func aligned(data []byte, size int) []byte {
 	return append(alloc(len(data))[:0], data...)
 }
 
+func startsIn(part, whole []byte) bool {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(part)))-uintptr(unsafe.Pointer(unsafe.SliceData(whole))) < uintptr(len(whole))
+}
+
 // copyLarge shares a large copy among cores, as one alone cannot use the memory's bandwidth.
 func copyLarge(to, from []byte) {
 	const leastPerCore, mostCores = 4 << 20, 8
