@@ -2,6 +2,7 @@ package actor
 
 import (
 	"context"
+	"runtime"
 	"sync"
 
 	"github.com/callboard/callboard/internal/wire"
@@ -29,6 +30,10 @@ func (h *host) openLine() (err error) {
 	}
 	if l.cancels, err = h.conn.TakeConn(); err != nil {
 		return err
+	}
+	// Its reader keeps a processor while it waits in the kernel, and the writer must not wait for that one.
+	if runtime.GOMAXPROCS(0) == 1 {
+		runtime.GOMAXPROCS(2)
 	}
 	ctx, driverGone := context.WithCancel(context.Background())
 	go l.serve(ctx)
