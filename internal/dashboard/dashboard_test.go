@@ -134,7 +134,7 @@ func TestSamplesByStep(t *testing.T) {
 		return fmt.Sprintf("%d of %d: %s", p.At, p.Count, p.Rows)
 	}
 	equal(t, page(""), "0 of 0: []")
-	rows := []string{`{"step":1,"a":1}`, `{"step":10,"a":2}`, `{"step":10,"evaluation":true}`, `{"step":10,"a":3}`}
+	rows := []string{`{"step":1,"a":1}`, `{"step":10,"a":2}`, `{"step":10,"evaluation":true}`, `{"step":10,"Step":"a column","Evaluation":true}`}
 	s.append(samplesFile, strings.Join(rows, "\n")+"\n")
 	equal(t, page(""), "1 of 2: ["+rows[1]+" "+rows[3]+"]")
 	equal(t, page("at=0"), "0 of 2: ["+rows[0]+"]")
@@ -189,6 +189,10 @@ models:
 	}
 	settings := get[map[string]string](s, "settings", "")
 	equal(t, []string{settings["models.m.config.lr"], settings["models.m.config.max_tokens"], settings["models.m.actor"], settings["models.m.env.PIN"]}, []string{"1e-06", "9", "builtin:openai", hidden})
+
+	s.must(os.RemoveAll(filepath.Join(s.out, logsDir)))
+	s.must(os.Symlink(filepath.Dir(s.out), filepath.Join(s.out, logsDir)))
+	equal(t, s.ask("/api/logs?run=r").Code, 500)
 }
 
 func TestFoldersAreFound(t *testing.T) {

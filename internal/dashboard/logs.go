@@ -25,7 +25,12 @@ type logFile struct {
 
 func (f *folder) logList(Run, url.Values) (any, error) {
 	logs := []logFile{}
-	entries, err := os.ReadDir(filepath.Join(f.out, logsDir))
+	var entries []fs.DirEntry
+	root, err := os.OpenRoot(f.out)
+	if err == nil {
+		defer root.Close()
+		entries, err = fs.ReadDir(root.FS(), logsDir)
+	}
 	for _, entry := range entries {
 		name, isLog := strings.CutSuffix(entry.Name(), logSuffix)
 		if info, err := entry.Info(); isLog && err == nil && info.Mode().IsRegular() {

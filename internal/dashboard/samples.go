@@ -22,8 +22,18 @@ type sampleSpan struct {
 }
 
 type sampleHeader struct {
-	Step       int64 `json:"step"`
-	Evaluation bool  `json:"evaluation"`
+	Step       int64
+	Evaluation bool
+}
+
+// UnmarshalJSON minds case, as encoding/json does not: a column may be named Step.
+func (h *sampleHeader) UnmarshalJSON(text []byte) error {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return err
+	}
+	h.Evaluation = string(fields["evaluation"]) == "true"
+	return json.Unmarshal(fields["step"], &h.Step)
 }
 
 func (s *sampleIndex) spans(evaluation bool) *[]sampleSpan {

@@ -18,7 +18,9 @@ import (
 )
 
 const (
-	headerTimeout  = 10 * time.Second
+	readTimeout = 10 * time.Second
+	// pprof adds the length of a profile to it.
+	writeTimeout   = 5 * time.Minute
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
 )
@@ -87,7 +89,7 @@ func (s *Server) Serve(metrics, pages http.Handler) {
 	}
 	s.guard.next = mux
 	s.server = http.Server{
-		Handler: s.guard, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: s.guard, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		DisableGeneralOptionsHandler: true,
 	}
 	s.running.Go(func() { _ = s.server.Serve(s.listener) }) // ends when Close does
