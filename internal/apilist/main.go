@@ -111,28 +111,28 @@ func listObject(add adder, object types.Object) {
 	}
 }
 
-// listCommand asks the command what it would complete.
+var flagInHelp = regexp.MustCompile(`^ +(?:-\w, )?(--[\w-]+)`)
+
+// listCommand takes flags from the help, since a command completes only its required ones while it lacks any.
 func listCommand(add adder, bin string, command ...string) error {
-	add("command %s", strings.Join(command, " "))
-	for _, begun := range []string{"--", ""} {
-		if len(command) > 1 && begun == "" {
-			continue
-		}
-		completions, err := output(bin+"/"+command[0], slices.Concat([]string{"__complete"}, command[1:], []string{begun})...)
-		for _, completion := range completions {
-			switch word, _, _ := strings.Cut(completion, "\t"); {
-			case err != nil || strings.HasPrefix(word, ":"):
-			case strings.HasPrefix(word, "-"):
-				add("command %s %s", strings.Join(command, " "), word)
-			default:
-				err = listCommand(add, bin, append(command[:1:1], word)...)
-			}
-		}
-		if err != nil {
-			return err
+	name, program := strings.Join(command, " "), bin+"/"+command[0]
+	add("command %s", name)
+	help, err := output(program, append(slices.Clone(command[1:]), "--help")...)
+	for _, line := range help {
+		if match := flagInHelp.FindStringSubmatch(line); match != nil {
+			add("command %s %s", name, match[1])
 		}
 	}
-	return nil
+	if err != nil || len(command) > 1 {
+		return err
+	}
+	completions, err := output(program, "__complete", "")
+	for _, completion := range completions {
+		if word, _, _ := strings.Cut(completion, "\t"); err == nil && !strings.HasPrefix(word, ":") && !strings.HasPrefix(word, "-") {
+			err = listCommand(add, bin, command[0], word)
+		}
+	}
+	return err
 }
 
 // schema is as much of JSON Schema as the pipeline's uses.
