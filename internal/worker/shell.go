@@ -10,6 +10,7 @@ import (
 
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/supervise"
+	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -37,7 +38,7 @@ func (w *Worker) runShell(ctx context.Context, command *rpc.Command, dir string)
 		return tryShell(ctx, command, dir, result)
 	})
 	if err != nil {
-		result.Error = err.Error()
+		result.Error = wire.Text(err.Error())
 	}
 	log.Info("a shell command ended", zap.Int32("tries", result.Tries), zap.Int32("exit_code", result.ExitCode), zap.Error(err))
 	return result
