@@ -16,7 +16,8 @@ PROGRAMS := head worker actorgen
 
 dist: stage-programs stage-wheel stage-licences
 	cp -R LICENSE README.md configs deploy docs "$(PACKED)"
-	rm -f "$(PACKED)/deploy/dist.mk" "$(PACKED)/deploy/kubernetes/token"
+	rm "$(PACKED)/deploy/dist.mk"
+	find "$(PACKED)" -type f \( -name token -o -name '*.token' -o -name '.callboard-*.env' \) -delete
 	tar --owner=0 --group=0 -czf "$(PACKED).tar.gz" -C "$(DIST)" "$(ARCHIVE)"
 	cd "$(DIST)" && sha256sum "$(ARCHIVE).tar.gz" > "$(ARCHIVE).tar.gz.sha256"
 	echo "wrote $(PACKED).tar.gz"

@@ -39,6 +39,11 @@ while read -r node address; do
   nodes+=("$node") addresses+=("$address")
 done < <(scontrol --oneliner show node "$SLURM_JOB_NODELIST" | sed -E 's/^NodeName=([^ ]+).* NodeAddr=([^ ]+).*/\1 \2/')
 
+if [[ -n ${SLURM_GPUS:-} ]] && ((${#nodes[@]} > 1)); then
+  say "ask for GPUs with --gpus-per-node, since each node's step would inherit the whole job's --gpus"
+  exit 2
+fi
+
 heads=()
 port=${CALLBOARD_PORT:-$((20000 + SLURM_JOB_ID % 4000 * 3))}
 for ((i = 0; i < (${#nodes[@]} < 3 ? 1 : 3); i++)); do
@@ -87,7 +92,9 @@ options=(--job-name=worker)
 for i in "${!nodes[@]}"; do
   on_node "${nodes[i]}" callboard-worker --log-level warn --listen :0 --advertise "${addresses[i]}" --label "node=${nodes[i]}" "${worker_flags[@]}" &
 done
-callboard-head status --wait 2m --min-workers "${#nodes[@]}"
+# A cordoned GPU degrades the cluster too, but only submit knows whether the run needs it.
+callboard-head status --wait 2m --min-workers "${#nodes[@]}" ||
+  (($(callboard-head status --json | grep -oE '"state": *"ready"' | wc -l) == ${#nodes[@]}))
 
 # saved_step prints the step of the newest whole checkpoint, or 0.
 saved_step() {
