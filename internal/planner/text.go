@@ -21,7 +21,7 @@ func (p *Plan) String() string {
 		prompts = min(prompts, data.Limit)
 	}
 	fmt.Fprintf(&text, "%s: %d steps of %d prompts × %d samples = %d rows\n", p.Name, p.Steps, data.PromptsPerStep, data.SamplesPerPrompt, data.PromptsPerStep*int64(data.SamplesPerPrompt))
-	fmt.Fprintf(&text, "data: %s has %d records; the run draws %d, which is %.3g epochs\n", data.Path, data.Records, prompts, float64(prompts)/float64(data.Records))
+	fmt.Fprintf(&text, "data: %s has %d records; the run draws %d (epochs: %.3g)\n", data.Path, data.Records, prompts, float64(prompts)/float64(data.Records))
 	if refiller := p.Stages[p.Refiller()]; refiller.RefillRounds > 0 {
 		fmt.Fprintf(&text, "refills: a step draws up to %d more times for the groups that %s drops, so the data may go faster\n", refiller.RefillRounds, refiller.Name)
 	}
