@@ -46,7 +46,9 @@ type settings struct {
 	Workers  int `json:"workers"`
 
 	// steps is the length of a pipeline, which cannot be stopped by the clock.
-	steps  int
+	steps int
+	// turns is how often each contender starts afresh and takes its samples.
+	turns  int
 	python bool
 }
 
@@ -60,11 +62,11 @@ var allCases = []benchCase{
 	{"send_1mib", gigabytesPerSecond, 8, "send", (*bench).send, (*bench).rawSend, settings{Bytes: 1 << 20}},
 	{"send_64mib", gigabytesPerSecond, 1.5, "send", (*bench).send, (*bench).rawSend, settings{Bytes: 64 << 20}},
 	{"cross_node_64mib", gigabytesPerSecond, 1.5, "cross_node", (*bench).crossNode, (*bench).rawCrossNode, settings{Bytes: 64 << 20, Workers: 2}},
-	{"step_small", milliseconds, 8, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 64, Width: 16, steps: 1300}},
-	{"step_large", milliseconds, 4, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 1024, Width: 2048, steps: 260}},
-	{"step_small_python", milliseconds, 3, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 64, Width: 16, steps: 650, python: true}},
-	{"step_large_python", milliseconds, 2, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 1024, Width: 2048, steps: 260, python: true}},
-	{"weights_256mib", milliseconds, 1.5, "weights", (*bench).weights, (*bench).rawWeights, settings{Bytes: 256 << 20, Tensors: 16, Replicas: 8, Workers: 4, steps: 13}},
+	{"step_small", milliseconds, 8, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 64, Width: 16, steps: 800}},
+	{"step_large", milliseconds, 4, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 1024, Width: 2048, steps: 160}},
+	{"step_small_python", milliseconds, 3, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 64, Width: 16, steps: 400, python: true}},
+	{"step_large_python", milliseconds, 2, "steps", (*bench).steps, (*bench).rawSteps, settings{Replicas: 4, Rows: 1024, Width: 2048, steps: 160, python: true}},
+	{"weights_256mib", milliseconds, 1.5, "weights", (*bench).weights, (*bench).rawWeights, settings{Bytes: 256 << 20, Tensors: 16, Replicas: 8, Workers: 4, steps: 8}},
 	{"cold_start", milliseconds, 10, "cold_start", (*bench).coldStart, (*bench).rawStart, settings{}},
 	{"start_16", milliseconds, 20, "start_actors", (*bench).startActors, (*bench).rawStart, settings{Actors: 16}},
 	{"idle_memory", megabytes, 4, "idle_memory", (*bench).idleMemory, (*bench).rawMemory, settings{}},
@@ -92,10 +94,10 @@ func choose(patterns string) (chosen []benchCase, _ error) {
 }
 
 func (s settings) complete(tiny bool) settings {
-	s.Samples, s.SampleSeconds, s.Starts = 11, 0.2, 5
+	s.turns, s.Samples, s.SampleSeconds, s.Starts = 2, 6, 0.2, 3
 	s.InFlight, s.Actors, s.Workers = max(s.InFlight, 1), max(s.Actors, 1), max(s.Workers, 1)
 	if tiny {
-		s.Samples, s.SampleSeconds, s.Starts, s.steps = 1, 0, 1, 1+warmUpSamples
+		s.turns, s.Samples, s.SampleSeconds, s.Starts, s.steps = 1, 1, 0, 1, 1+warmUpSamples
 		s.Actors, s.Workers, s.Replicas = min(s.Actors, 2), min(s.Workers, 2), min(s.Replicas, 2)
 		s.Bytes, s.Rows, s.Width = min(s.Bytes, 1<<20), min(s.Rows, 64), min(s.Width, 64)
 	}

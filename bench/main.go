@@ -95,24 +95,28 @@ func (b *bench) prepare(ctx context.Context) error {
 	return checkIsolation(ctx)
 }
 
-// measure runs the contenders one after another, so that they meet the machine in much the same mood.
+// measure lets the contenders take turns, since a virtual machine's speed drifts from one ten seconds to the next.
 func (b *bench) measure(ctx context.Context, c benchCase, tiny bool) (result, error) {
 	settings := c.settings.complete(tiny)
-	var ray []float64
-	var err error
-	if !b.withoutRay {
-		if ray, err = b.runRay(ctx, c.ray, settings); err != nil {
-			return result{}, fmt.Errorf("on Ray: %w", err)
+	var callboard, ray, limit []float64
+	for range settings.turns {
+		if !b.withoutRay {
+			samples, err := b.runRay(ctx, c.ray, settings)
+			if err != nil {
+				return result{}, fmt.Errorf("on Ray: %w", err)
+			}
+			ray = append(ray, samples...)
 		}
+		samples, err := c.callboard(b, ctx, settings)
+		if err != nil {
+			return result{}, fmt.Errorf("on Callboard: %w", err)
+		}
+		callboard = append(callboard, samples...)
+		if samples, err = c.limit(b, ctx, settings); err != nil {
+			return result{}, fmt.Errorf("at the raw limit: %w", err)
+		}
+		limit = append(limit, samples...)
+		debug.FreeOSMemory() // the limits take up to 3 GiB
 	}
-	callboard, err := c.callboard(b, ctx, settings)
-	if err != nil {
-		return result{}, fmt.Errorf("on Callboard: %w", err)
-	}
-	limit, err := c.limit(b, ctx, settings)
-	if err != nil {
-		return result{}, fmt.Errorf("at the raw limit: %w", err)
-	}
-	debug.FreeOSMemory() // the limits take up to 3 GiB
 	return newResult(c, callboard, ray, limit), nil
 }
