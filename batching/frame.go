@@ -99,7 +99,7 @@ func (f Frame) Complete(memory []byte) bool {
 	if head-8 > maxHeaderBytes || slices.ContainsFunc(others, func(piece []byte) bool { return startsIn(piece, memory) }) {
 		return false
 	}
-	rest := append(memory[:0], f.pieces[0]...)
+	rest := memory[:copy(memory, f.pieces[0])]
 	binary.LittleEndian.PutUint64(rest, uint64(head-8))
 	for len(rest) < head {
 		rest = append(rest, ' ')
