@@ -13,8 +13,10 @@ test: test-go
 
 # These packages start no goroutines, or only other programs, so the race detector would only slow them.
 SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|simulation)
+# Collecting garbage less often saves the compiler and the linter a quarter of their time. Tests run without that.
+ROOMY := GOGC=400 GOMEMLIMIT=4GiB
 # The linter runs go vet.
-GO_TEST := GORACE=atexit_sleep_ms=0 go test -vet=off -timeout 20m
+GO_TEST := $(ROOMY) GORACE=atexit_sleep_ms=0 go test -exec 'env -u GOGC -u GOMEMLIMIT' -vet=off -timeout 20m
 
 test-go: $(VENV)/.installed
 	$(GO_TEST) $$(go list ./... | grep -E '^$(MODULE)/($(SEQUENTIAL))(/|$$)')
@@ -33,7 +35,7 @@ chaos:
 lint: lint-go
 
 lint-go: $(TOOLS)/bin/golangci-lint
-	$(TOOLS)/bin/golangci-lint run --build-tags slow ./...
+	$(ROOMY) $(TOOLS)/bin/golangci-lint run --build-tags slow ./...
 
 generate: generate-go generate-api
 

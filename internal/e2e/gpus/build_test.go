@@ -15,7 +15,7 @@ import (
 func TestSlowBuildsWithoutCgo(t *testing.T) {
 	e := NewFast(t)
 	build := exec.Command("go", "build", "-ldflags=-w", "-o", e.Path("worker"), "./cmd/worker")
-	build.Dir, build.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
+	build.Dir, build.Env = Root(), append(os.Environ(), "CGO_ENABLED=0", "GOGC=400")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
