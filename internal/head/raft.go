@@ -37,6 +37,7 @@ func (h *Head) openRaft() (fresh bool, err error) {
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout+time.Millisecond, electionTimeout+time.Millisecond, electionTimeout
 	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = snapshotEntries, snapshotEntries, 5*time.Second
 
+	// The list of free pages is rebuilt on opening, so that a commit need not write it.
 	store, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(h.config.DataDir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true}})
 	if err != nil {
 		return false, fmt.Errorf("opening the raft log in %s: %w", h.config.DataDir, err)

@@ -8,21 +8,23 @@ import (
 
 // Add records a column of scores, flags or token lists under its name. Any other has no summary.
 func Add(metrics *metricsreduce.Set, name string, column batching.Column) {
-	if typ := column.Type(); typ.Kind == batching.Ragged && !typ.DType.IsFloat() && column.Len() > 0 {
+	typ := column.Type()
+	if typ.Kind == batching.Ragged && !typ.DType.IsFloat() && column.Len() > 0 {
 		total := 0
 		for _, length := range column.Lengths() {
 			total += length
 		}
 		metrics.Mean(name+"/length", float64(total)/float64(column.Len()), float64(column.Len()))
 	}
-	if typ := column.Type(); typ.Kind != batching.Dense || len(column.Data()) != column.Len()*typ.DType.Size() {
+	// AsScalars would refuse these too, but wording its error costs more than a summary.
+	if typ.Kind != batching.Dense || len(column.Data()) != column.Len()*typ.DType.Size() {
 		return
 	}
 	values, _ := batching.AsScalars[float64](column)
 	mean, std, lowest, highest := name+"/mean", name+"/std", name+"/min", name+"/max"
 	for _, value := range values {
 		metrics.Mean(mean, value, 1)
-		if column.Type().DType != batching.Bool {
+		if typ.DType != batching.Bool {
 			metrics.Std(std, value)
 			metrics.Min(lowest, value)
 			metrics.Max(highest, value)

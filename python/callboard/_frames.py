@@ -17,7 +17,7 @@ _METADATA, _ROW_IDS, _GROUP_IDS, _OFFSETS = "__metadata__", "__row_ids__", "__gr
 _VERSION_KEY, _KIND_PREFIX = "callboard.version", "callboard.kind."
 _MAX_HEADER_BYTES = 8 << 20
 _REMEMBERED_HEADERS, _SHORT_HEADER_BYTES = 32, 4 << 10
-_encode_header = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Column(NamedTuple):
@@ -103,7 +103,7 @@ def _lay_out(rows: int, columns: tuple[tuple[str, str, str, tuple[int, ...]], ..
     for name, dtype, shape in (tensors[i] for i in order):
         start, end = end, end + math.prod(shape) * STORAGE[dtype].itemsize
         entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
-    header = _encode_header(entries).encode()
+    header = compact_json(entries).encode()
     header += b" " * (-len(header) % 8)
     if len(header) > _MAX_HEADER_BYTES:
         raise ValueError(f"{len(columns)} columns need a frame header over the limit of {_MAX_HEADER_BYTES} bytes")

@@ -1,6 +1,5 @@
 """A call's metrics. The worker reduces them; this only lists what was observed."""
 
-import json
 import math
 import numbers
 import threading
@@ -10,9 +9,9 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from ._elements import is_array
+from ._frames import compact_json
 
 _MAX_NESTING = 32
-_encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # Keeps a value beside its weight when a method's threads record at once.
 _pairing = threading.Lock()
 
@@ -83,7 +82,7 @@ class Metrics:
             metrics[name] = {"reducer": reducer, "values": [v if math.isfinite(v) else str(v) for v in values]}
             if reducer == "mean":
                 metrics[name]["weights"] = weights
-        return _encode_json({"version": 1, "metrics": metrics}).encode()
+        return compact_json({"version": 1, "metrics": metrics}).encode()
 
 
 def _leaves(name: str, path: str, value: Any, depth: int) -> Iterator[tuple[str, str, Any]]:
