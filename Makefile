@@ -34,8 +34,9 @@ chaos:
 
 lint: lint-go
 
+# A cache shared with another checkout would answer with that one's paths, which no exclusion matches.
 lint-go: $(TOOLS)/bin/golangci-lint
-	$(ROOMY) $(TOOLS)/bin/golangci-lint run --build-tags slow ./...
+	$(ROOMY) GOLANGCI_LINT_CACHE=$(TOOLS)/lint-cache $(TOOLS)/bin/golangci-lint run --build-tags slow ./...
 
 generate: generate-go generate-api
 
