@@ -5,14 +5,32 @@ package batching
 
 import (
 	"fmt"
-	"maps"
 	"slices"
+	"sort"
+	"strings"
 )
 
 // Batch is named columns with one row count. It is immutable.
 type Batch struct {
-	rows    Rows
-	columns map[string]Column
+	rows Rows
+	// columns are in alphabetical order. The smallest map of them would take more memory than a small batch's values.
+	columns []namedColumn
+}
+
+type namedColumn struct {
+	name string
+	Column
+}
+
+func byName(a, b namedColumn) int { return strings.Compare(a.name, b.name) }
+
+// find returns nil if there is no such column.
+func (b *Batch) find(name string) *Column {
+	at := sort.Search(len(b.columns), func(i int) bool { return b.columns[i].name >= name })
+	if at == len(b.columns) || b.columns[at].name != name {
+		return nil
+	}
+	return &b.columns[at].Column
 }
 
 // New makes a batch of equally long columns, with [NumberedRows].
@@ -26,7 +44,11 @@ func New(columns map[string]Column) (*Batch, error) {
 
 // NewWithRows makes a batch whose rows have the given ids and groups.
 func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
-	batch := &Batch{rows: rows, columns: maps.Clone(columns)}
+	batch := &Batch{rows: rows, columns: make([]namedColumn, 0, len(columns))}
+	for name, column := range columns {
+		batch.columns = append(batch.columns, namedColumn{name, column})
+	}
+	slices.SortFunc(batch.columns, byName)
 	if err := batch.check(); err != nil {
 		return nil, err
 	}
@@ -37,8 +59,8 @@ func (b *Batch) check() error {
 	if len(b.rows.Groups) != len(b.rows.IDs) {
 		return fmt.Errorf("there are %d row ids but %d group ids", len(b.rows.IDs), len(b.rows.Groups))
 	}
-	for _, name := range sortedNames(b.columns) {
-		switch column := b.columns[name]; {
+	for _, column := range b.columns {
+		switch name := column.name; {
 		case name == "" || isReserved(name):
 			return fmt.Errorf("column name %q is empty, or reserved for frames", name)
 		case column.typ.Kind == "":
@@ -57,59 +79,71 @@ func (b *Batch) Len() int { return b.rows.Len() }
 func (b *Batch) Rows() Rows { return b.rows }
 
 // Names returns the column names in alphabetical order.
-func (b *Batch) Names() []string { return sortedNames(b.columns) }
+func (b *Batch) Names() []string {
+	names := slices.Grow([]string(nil), len(b.columns))
+	for _, column := range b.columns {
+		names = append(names, column.name)
+	}
+	return names
+}
 
 // Column returns a column, and whether the batch has it.
 func (b *Batch) Column(name string) (Column, bool) {
-	column, ok := b.columns[name]
-	return column, ok
+	if column := b.find(name); column != nil {
+		return *column, true
+	}
+	return Column{}, false
 }
 
 // Select returns the batch with only the named columns.
 func (b *Batch) Select(names ...string) (*Batch, error) {
-	columns, err := selectColumns(b.columns, names)
-	if err != nil {
-		return nil, err
+	selected := make(map[string]Column, len(names))
+	for _, name := range names {
+		var found bool
+		if selected[name], found = b.Column(name); !found {
+			return nil, missingColumn(name, b.Names())
+		}
 	}
-	return &Batch{rows: b.rows, columns: columns}, nil
+	return NewWithRows(b.rows, selected)
 }
 
 // Take returns the rows at these positions, which may repeat. Adjacent rows
 // are not copied. Like indexing, it panics on a position out of range.
 func (b *Batch) Take(rows []int) *Batch {
-	out := &Batch{rows: b.rows.take(rows), columns: make(map[string]Column, len(b.columns))}
-	for name, column := range b.columns {
-		out.columns[name] = column.take(rows)
+	out := &Batch{rows: b.rows.take(rows), columns: slices.Clone(b.columns)}
+	for i, column := range b.columns {
+		out.columns[i].Column = column.take(rows)
 	}
 	return out
 }
 
 // Layout returns a column's type and row lengths, and whether the batch has it.
 func (b *Batch) Layout(name string) (Layout, bool) {
-	column, ok := b.columns[name]
-	if !ok {
+	column := b.find(name)
+	if column == nil {
 		return Layout{}, false
 	}
 	return Layout{Type: column.typ, Lengths: column.Lengths()}, true
 }
 
-func (b *Batch) typeOf(name string) Type { return b.columns[name].typ }
+func (b *Batch) typeOf(name string) Type { return b.find(name).typ }
 
-func (*Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding Padding) (*Batch, error) {
-	out := &Batch{rows: rows, columns: make(map[string]Column, len(types))}
-	for name, typ := range types {
+func (b *Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding Padding) (*Batch, error) {
+	out := &Batch{rows: rows, columns: slices.Clone(b.columns)}
+	for i, name := range b.Names() {
+		typ := types[name]
 		var runs []run
 		for _, part := range parts {
 			if part.Len() == 0 {
 				continue
 			}
-			column, err := part.columns[name].widen(typ.Shape, padding)
+			column, err := part.find(name).widen(typ.Shape, padding)
 			if err != nil {
 				return nil, fmt.Errorf("column %q: %w", name, err)
 			}
-			runs = append(runs, run{column: column, step: 1, count: column.rows})
+			runs = append(runs, run{column: &column, step: 1, count: column.rows})
 		}
-		out.columns[name] = assemble(typ, runs)
+		out.columns[i].Column = assemble(typ, runs)
 	}
 	return out, nil
 }
@@ -121,18 +155,6 @@ func sortedNames[C any](columns map[string]C) []string {
 	}
 	slices.Sort(names)
 	return names
-}
-
-func selectColumns[C any](columns map[string]C, names []string) (map[string]C, error) {
-	selected := make(map[string]C, len(names))
-	for _, name := range names {
-		column, ok := columns[name]
-		if !ok {
-			return nil, missingColumn(name, sortedNames(columns))
-		}
-		selected[name] = column
-	}
-	return selected, nil
 }
 
 func missingColumn(name string, have []string) error {

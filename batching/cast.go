@@ -3,6 +3,7 @@ package batching
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 )
@@ -28,12 +29,11 @@ func (b *Batch) Cast(to DType) (*Batch, error) {
 	if !to.IsFloat() {
 		return nil, fmt.Errorf("cannot cast to %s; choose F16, BF16, F32 or F64", to)
 	}
-	out := &Batch{rows: b.rows, columns: make(map[string]Column, len(b.columns))}
-	for name, column := range b.columns {
+	out := &Batch{rows: b.rows, columns: slices.Clone(b.columns)}
+	for i, column := range b.columns {
 		if column.typ.DType.IsFloat() {
-			column = column.toFloat(to)
+			out.columns[i].Column = column.toFloat(to)
 		}
-		out.columns[name] = column
 	}
 	return out, nil
 }

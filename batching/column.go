@@ -64,7 +64,7 @@ func (c Column) Lengths() []int {
 }
 
 // items returns where rows [from, to) start and end, in items.
-func (c Column) items(from, to int) (start, end int) {
+func (c *Column) items(from, to int) (start, end int) {
 	if c.typ.Kind == Dense {
 		return from, to
 	}
@@ -104,7 +104,7 @@ func (c Column) slice(from, to int) Column {
 
 // run is count rows of a column, step apart.
 type run struct {
-	column             Column
+	column             *Column
 	start, step, count int
 }
 
@@ -130,11 +130,12 @@ func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
 	if len(runs) == 1 && runs[0].contiguous() {
 		return runs[0].column.slice(runs[0].start, runs[0].start+runs[0].count)
 	}
-	out, size := Column{typ: typ}, 0
+	out, size, itemSize := Column{typ: typ}, 0, typ.itemSize()
 	for _, r := range runs {
 		out.rows += r.count
 		for from, to := range r.ranges {
-			size += len(r.column.rowBytes(from, to))
+			start, end := r.column.items(from, to)
+			size += (end - start) * itemSize
 		}
 	}
 	out.data = aligned(allocate(size)[:size:size], typ.DType.Size())[:0]
@@ -143,7 +144,8 @@ func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
 	}
 	for _, r := range runs {
 		for from, to := range r.ranges {
-			out.data = append(out.data, r.column.rowBytes(from, to)...)
+			start, end := r.column.items(from, to)
+			out.data = append(out.data, r.column.data[start*itemSize:end*itemSize]...)
 			for row := from; row < to && typ.Kind != Dense; row++ {
 				length := r.column.offsets[row+1] - r.column.offsets[row]
 				out.offsets = append(out.offsets, out.offsets[len(out.offsets)-1]+length)
@@ -159,7 +161,7 @@ func (c Column) take(rows []int) Column {
 		if n := len(runs); n > 0 && runs[n-1].start+runs[n-1].count == row {
 			runs[n-1].count++
 		} else {
-			runs = append(runs, run{column: c, start: row, step: 1, count: 1})
+			runs = append(runs, run{column: &c, start: row, step: 1, count: 1})
 		}
 	}
 	return assemble(c.typ, runs)

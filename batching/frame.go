@@ -36,36 +36,39 @@ type Frame struct {
 
 // Frame lays the batch out for writing.
 func (b *Batch) Frame() (Frame, error) {
-	type filled struct {
-		tensor
-		data []byte
+	type piece struct {
+		name  string
+		dtype DType
+		items int
+		shape []int
+		data  []byte
 	}
-	tensors := append(make([]filled, 0, 2+2*len(b.columns)),
-		filled{tensor{name: rowIDsKey, dtype: U64, shape: []int{b.Len()}}, bytesOf(b.rows.IDs)},
-		filled{tensor{name: groupIDsKey, dtype: U64, shape: []int{b.Len()}}, bytesOf(b.rows.Groups)},
+	tensors := append(make([]piece, 0, 8),
+		piece{rowIDsKey, U64, b.Len(), nil, bytesOf(b.rows.IDs)},
+		piece{groupIDsKey, U64, b.Len(), nil, bytesOf(b.rows.Groups)},
 	)
-	h := header{metadata: map[string]string{versionKey: frameVersion}}
-	for name, c := range b.columns {
+	text := append(make([]byte, 8, 288+96*len(b.columns)), `{"`+metadataKey+`":{`...)
+	for _, c := range b.columns {
 		_, items := c.items(0, c.rows)
-		tensors = append(tensors, filled{tensor{name: name, dtype: cmp.Or(c.typ.DType, U8), shape: append([]int{items}, c.typ.Shape...)}, c.data})
+		tensors = append(tensors, piece{c.name, cmp.Or(c.typ.DType, U8), items, c.typ.Shape, c.data})
 		if c.typ.Kind != Dense {
-			h.metadata[kindPrefix+name] = string(c.typ.Kind)
-			tensors = append(tensors, filled{tensor{name: offsetsPrefix + name, dtype: I64, shape: []int{c.rows + 1}}, bytesOf(c.offsets)})
+			text = append(appendString(append(appendString(text, kindPrefix+c.name), ':'), string(c.typ.Kind)), ',')
+			tensors = append(tensors, piece{offsetsPrefix + c.name, I64, c.rows + 1, nil, bytesOf(c.offsets)})
 		}
 	}
+	text = append(text, `"`+versionKey+`":"`+frameVersion+`"}`...)
 	// The format allows no gaps, so only widest-first keeps every tensor aligned.
-	slices.SortFunc(tensors, func(a, b filled) int {
-		return cmp.Or(cmp.Compare(b.dtype.Size(), a.dtype.Size()), cmp.Compare(a.name, b.name))
+	slices.SortFunc(tensors, func(a, b piece) int {
+		return cmp.Or(cmp.Compare(b.dtype.Size(), a.dtype.Size()), strings.Compare(a.name, b.name))
 	})
 
 	frame := Frame{pieces: make([][]byte, 1, len(tensors)+1)}
-	h.tensors = make([]tensor, len(tensors))
-	for i, t := range tensors {
-		t.offsets = []int{frame.size, frame.size + len(t.data)}
-		h.tensors[i], frame.pieces = t.tensor, append(frame.pieces, t.data)
-		frame.size += len(t.data)
+	for _, t := range tensors {
+		shape := append(append(make([]int, 0, 8), t.items), t.shape...)
+		text = appendTensor(append(text, ','), t.name, t.dtype, shape, extent{frame.size, frame.size + len(t.data)})
+		frame.pieces, frame.size = append(frame.pieces, t.data), frame.size+len(t.data)
 	}
-	text := h.appendTo(make([]byte, 8, 96*(len(tensors)+1)))
+	text = append(text, '}')
 	text = append(text, "       "[:(8-len(text)%8)%8]...)
 	if len(text)-8 > maxHeaderBytes {
 		return Frame{}, fmt.Errorf("%d columns need a frame header over the limit of %d bytes", len(b.columns), maxHeaderBytes)

@@ -22,22 +22,10 @@ type tensor struct {
 	shape, offsets []int
 }
 
-func (h header) appendTo(text []byte) []byte {
-	text = append(text, `{"`+metadataKey+`":{`...)
-	for i, key := range sortedNames(h.metadata) {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = appendString(append(appendString(text, key), ':'), h.metadata[key])
-	}
-	text = append(text, '}')
-	for _, t := range h.tensors {
-		text = appendString(append(text, ','), t.name)
-		text = appendString(append(text, `:{"dtype":`...), string(t.dtype))
-		text = appendInts(append(text, `,"shape":`...), t.shape)
-		text = append(appendInts(append(text, `,"data_offsets":`...), t.offsets), '}')
-	}
-	return append(text, '}')
+func appendTensor(text []byte, name string, dtype DType, shape []int, at extent) []byte {
+	text = appendString(append(appendString(text, name), `:{"dtype":`...), string(dtype))
+	text = appendInts(append(text, `,"shape":`...), shape)
+	return append(appendInts(append(text, `,"data_offsets":`...), []int{at.start, at.end}), '}')
 }
 
 // isPlain reports whether s stands for itself between quotes.

@@ -10,7 +10,7 @@ import (
 // Whatever the parser accepts, encoding/json reads alike, and so it does what is written of it.
 func FuzzHeaderAgreesWithJSON(f *testing.F) {
 	f.Add(`{"__metadata__":{"k":"v"},"a":{"dtype":"F32","shape":[2,0],"data_offsets":[0,10]}}  `)
-	f.Add("{ \"\\u00e9\\\"\\\\ é\" :\n{ \"shape\" : [ ] , \"dtype\":\"\\n\" }\t}")
+	f.Add("{ \"\\u00e9\\\"\\\\ é\" :\n{ \"shape\" : [ ] , \"dtype\":\"\\n\", \"data_offsets\": [0,0] }\t}")
 	f.Add(`{"a":{"shape":[01]}}`)
 	f.Add(`{"a":{"shape":[1,]},}`)
 	f.Add(`{"a\`)
@@ -19,7 +19,16 @@ func FuzzHeaderAgreesWithJSON(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, text := range [][]byte{[]byte(text), h.appendTo(nil)} {
+		texts := [][]byte{[]byte(text)}
+		if !slices.ContainsFunc(h.tensors, func(t tensor) bool { return len(t.offsets) != 2 }) {
+			metadata, _ := json.Marshal(h.metadata)
+			written := append([]byte(`{"`+metadataKey+`":`), metadata...)
+			for _, t := range h.tensors {
+				written = appendTensor(append(written, ','), t.name, t.dtype, t.shape, extent{t.offsets[0], t.offsets[1]})
+			}
+			texts = append(texts, append(written, '}'))
+		}
+		for _, text := range texts {
 			var entries map[string]json.RawMessage
 			if err := json.Unmarshal(text, &entries); err != nil {
 				t.Fatalf("%q: %v", text, err)

@@ -59,11 +59,11 @@ func (b *Batch) Records() ([]map[string]json.RawMessage, error) {
 	for row := range records {
 		records[row] = make(map[string]json.RawMessage, len(b.columns))
 	}
-	for _, name := range b.Names() {
+	for _, column := range b.columns {
 		for row, record := range records {
 			var err error
-			if record[name], err = b.columns[name].rowJSON(row); err != nil {
-				return nil, fmt.Errorf("column %q, row %d: %w", name, row, err)
+			if record[column.name], err = column.rowJSON(row); err != nil {
+				return nil, fmt.Errorf("column %q, row %d: %w", column.name, row, err)
 			}
 		}
 	}

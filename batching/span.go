@@ -35,12 +35,13 @@ func (v *View) Spans(name string) []Span {
 
 // Materialize reads the view's rows from the frames that open returns.
 func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
-	out := &Batch{rows: v.rows, columns: make(map[string]Column, len(v.columns))}
-	for name, column := range v.columns {
-		var err error
-		if out.columns[name], err = ReadSpans(column.Type, v.Spans(name), open, nil); err != nil {
+	out := &Batch{rows: v.rows}
+	for _, name := range v.Names() {
+		column, err := ReadSpans(v.columns[name].Type, v.Spans(name), open, nil)
+		if err != nil {
 			return nil, fmt.Errorf("column %q: %w", name, err)
 		}
+		out.columns = append(out.columns, namedColumn{name, column})
 	}
 	return out, nil
 }
@@ -55,25 +56,27 @@ func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error), alloc
 	if err := typ.validate(); err != nil {
 		return Column{}, err
 	}
-	runs := make([]run, len(spans))
-	for i, span := range spans {
+	runs := make([]run, 0, 16) // so many stay on the stack
+	for _, span := range spans {
 		frame, err := open(span.Segment)
 		if err != nil {
 			return Column{}, err
 		}
-		if runs[i], err = span.locate(frame); err != nil {
+		located, err := span.locate(frame)
+		if err != nil {
 			return Column{}, err
 		}
-		if stored := runs[i].column.typ; !stored.Equal(typ) {
+		if stored := located.column.typ; !stored.Equal(typ) {
 			return Column{}, fmt.Errorf("the stored column %q is %s, not %s", span.Column, stored, typ)
 		}
+		runs = append(runs, located)
 	}
 	return assembleInto(allocate, typ, runs), nil
 }
 
 func (s Span) locate(frame *Batch) (run, error) {
-	column, ok := frame.columns[s.Column]
-	if !ok {
+	column := frame.find(s.Column)
+	if column == nil {
 		return run{}, missingColumn(s.Column, frame.Names())
 	}
 	if s.Start < 0 || s.Step < 0 || s.Count < 1 || s.Start+s.Step*(s.Count-1) >= column.rows {
@@ -85,7 +88,7 @@ func (s Span) locate(frame *Batch) (run, error) {
 		if err != nil {
 			return run{}, err
 		}
-		located = run{column: padded, step: 1, count: s.Count}
+		located = run{column: &padded, step: 1, count: s.Count}
 	}
 	return located, nil
 }

@@ -85,11 +85,14 @@ func (v *View) Layout(name string) (Layout, bool) {
 
 // Select returns the view with only the named columns.
 func (v *View) Select(names ...string) (*View, error) {
-	columns, err := selectColumns(v.columns, names)
-	if err != nil {
-		return nil, err
+	selected := make(map[string]viewColumn, len(names))
+	for _, name := range names {
+		var found bool
+		if selected[name], found = v.columns[name]; !found {
+			return nil, missingColumn(name, v.Names())
+		}
 	}
-	return &View{rows: v.rows, columns: columns}, nil
+	return &View{rows: v.rows, columns: selected}, nil
 }
 
 // Take returns the rows at these positions, which may repeat. Like indexing,

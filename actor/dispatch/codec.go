@@ -79,16 +79,26 @@ type Writer struct {
 	// Parents is the position of each row's parent, for a method that expands.
 	Parents []int
 
-	columns map[string]batching.Column
+	// columns is a list, so that the map which a batch is made from can stay on the stack.
+	columns []written
 	err     error
+}
+
+type written struct {
+	name   string
+	column batching.Column
 }
 
 // Set adds a column.
 func (w *Writer) Set(name string, column batching.Column) {
-	if w.columns == nil {
-		w.columns = make(map[string]batching.Column)
+	w.columns = append(w.columns, written{name, column})
+}
+
+func (w *Writer) addTo(columns map[string]batching.Column) map[string]batching.Column {
+	for _, c := range w.columns {
+		columns[c.name] = c.column
 	}
-	w.columns[name] = column
+	return columns
 }
 
 // Write adds the column that from makes of value.
@@ -105,5 +115,5 @@ func (w *Writer) Batch() (*batching.Batch, error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	return batching.New(w.columns)
+	return batching.New(w.addTo(map[string]batching.Column{}))
 }

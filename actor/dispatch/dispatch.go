@@ -181,7 +181,7 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 	if call.Output.err != nil {
 		return nil, call.Output.err
 	}
-	output, err := batching.NewWithRows(rows, call.Output.columns)
+	output, err := batching.NewWithRows(rows, call.Output.addTo(map[string]batching.Column{}))
 	if err != nil {
 		return nil, fmt.Errorf("%s must return one value per row: %w", m.Name, err)
 	}

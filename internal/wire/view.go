@@ -67,8 +67,9 @@ func (v *View) Read(frames []*batching.Batch, allocate func(size int) []byte) (*
 	}
 	open := func(segment batching.Segment) (*batching.Batch, error) { return frames[segment.ID], nil }
 	columns := make(map[string]batching.Column, len(v.GetColumns()))
+	spans := make([]batching.Span, 0, 16) // so many stay on the stack
 	for _, column := range v.GetColumns() {
-		spans := make([]batching.Span, 0, len(column.Spans)/SpanFields)
+		spans = slices.Grow(spans[:0], len(column.Spans)/SpanFields)
 		for s := range slices.Chunk(column.Spans, SpanFields) {
 			spans = append(spans, batching.Span{
 				Segment: batching.Segment{ID: uint64(s[0])}, Column: column.StoredName,
