@@ -97,9 +97,9 @@ type worker struct {
 }
 
 func connect(t *testing.T) *worker {
-	ours, theirs, err := socket.Pair()
+	ours, theirs, err := socket.FilePair()
 	check(err)
-	w := &worker{conn: socket.New(ours), host: newHost(socket.New(must(socket.FromFile(theirs)))), served: make(chan error, 1)}
+	w := &worker{conn: must(socket.New(ours)), host: newHost(must(socket.New(theirs))), served: make(chan error, 1)}
 	go func() {
 		w.served <- w.host.serve()
 		close(w.served)

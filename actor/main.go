@@ -35,12 +35,13 @@ func serveInherited() error {
 	if err := os.Unsetenv(wire.ActorEnv); err != nil {
 		return err
 	}
+	syscall.CloseOnExec(wire.SocketFD)
 	syscall.CloseOnExec(wire.StacksFD)
 	dumpStacksOnSignal(os.NewFile(wire.StacksFD, "stacks"))
 	quietio.KeepWatch()
-	conn, err := socket.FromFile(os.NewFile(wire.SocketFD, "worker"))
+	conn, err := socket.New(os.NewFile(wire.SocketFD, "worker"))
 	if err != nil {
 		return fmt.Errorf("opening the socket to the worker: %w", err)
 	}
-	return newHost(socket.New(conn)).serve()
+	return newHost(conn).serve()
 }

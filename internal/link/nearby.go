@@ -65,7 +65,10 @@ func greet(ctx context.Context, peer *net.UnixConn, exchange func(*socket.Conn) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, greetingPatience)
 	defer cancel()
-	conn := socket.New(peer)
+	conn, err := socket.Adopt(peer)
+	if err != nil {
+		return nil, err
+	}
 	stop := context.AfterFunc(ctx, conn.Close)
 	if err := exchange(conn); !stop() || err != nil {
 		conn.Close()

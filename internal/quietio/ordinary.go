@@ -3,6 +3,7 @@
 package quietio
 
 import (
+	"errors"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -10,12 +11,39 @@ import (
 
 func read(fd uintptr, data []byte) (int, error) { return unix.Read(int(fd), data) }
 
-func write(fd uintptr, data []byte) (int, error) { return unix.Write(int(fd), data) }
+func send(fd uintptr, data []byte) (int, error) {
+	// macOS has no flag that keeps one send from waiting, so a socket in blocking mode is left to its writer.
+	if flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK == 0 {
+		return 0, err
+	}
+	return unix.Write(int(fd), data)
+}
 
-func receive(fd uintptr, data, control []byte) (n, controlBytes int, err error) {
+// Arrivals reads a Unix socket, and waits for it in the kernel.
+type Arrivals struct{ socket syscall.RawConn }
+
+// Watch begins to watch a socket, which it does not take over.
+func Watch(socket syscall.RawConn) (*Arrivals, error) { return &Arrivals{socket}, nil }
+
+// Receive waits for data, and also returns the length of the control messages. One goroutine may call it.
+func (a *Arrivals) Receive(data, control []byte) (n, controlBytes int, err error) {
+	closed := a.socket.Control(func(fd uintptr) {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			if _, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); err == nil {
+				n, controlBytes, err = receive(int(fd), data, control)
+			}
+		}
+	})
+	return n, controlBytes, errors.Join(closed, err)
+}
+
+// Close does nothing: it is shutting the socket down that ends a Receive.
+func (*Arrivals) Close() {}
+
+func receive(fd int, data, control []byte) (n, controlBytes int, err error) {
 	syscall.ForkLock.RLock() // so that no child inherits a descriptor before it is marked
 	defer syscall.ForkLock.RUnlock()
-	if n, controlBytes, _, _, err = unix.Recvmsg(int(fd), data, control, 0); err != nil {
+	if n, controlBytes, _, _, err = unix.Recvmsg(fd, data, control, 0); err != nil {
 		return 0, 0, err
 	}
 	messages, err := unix.ParseSocketControlMessage(control[:controlBytes])

@@ -23,44 +23,25 @@ func KeepWatch() { time.AfterFunc(watchEvery, KeepWatch) }
 
 const watchEvery = 100 * time.Millisecond
 
-// Conn is a socket whose Read and Write are quiet.
+// Conn is a TCP connection whose Read and Write are quiet.
 type Conn struct {
 	net.Conn
 	raw syscall.RawConn
 }
 
-// Socket is a TCP or Unix connection.
-type Socket interface {
-	net.Conn
-	syscall.Conn
+// Wrap takes a connection over.
+func Wrap(conn *net.TCPConn) *Conn {
+	raw, _ := conn.SyscallConn() // fails only for a nil one
+	return &Conn{Conn: conn, raw: raw}
 }
 
-// Wrap takes a socket over.
-func Wrap(socket Socket) *Conn {
-	raw, _ := socket.SyscallConn() // fails only for a nil socket
-	return &Conn{Conn: socket, raw: raw}
-}
-
-func (c *Conn) Read(data []byte) (int, error) {
+func (c *Conn) Read(data []byte) (n int, err error) {
 	if len(data) == 0 || len(data) > largeBytes {
 		return c.Conn.Read(data)
 	}
-	return c.await(func(fd uintptr) (int, error) { return read(fd, data) })
-}
-
-// ReadWithControl is Read for a Unix socket, and also returns the length of the control messages.
-func (c *Conn) ReadWithControl(data, control []byte) (n, controlBytes int, err error) {
-	n, err = c.await(func(fd uintptr) (n int, err error) {
-		n, controlBytes, err = receive(fd, data, control)
-		return n, err
-	})
-	return n, controlBytes, err
-}
-
-func (c *Conn) await(try func(fd uintptr) (int, error)) (n int, err error) {
 	waitErr := c.raw.Read(func(fd uintptr) bool {
-		for n, err = try(fd); err == syscall.EINTR; { //nolint:errorlint // a bare errno
-			n, err = try(fd)
+		for n, err = read(fd, data); err == syscall.EINTR; { //nolint:errorlint // a bare errno
+			n, err = read(fd, data)
 		}
 		return err != syscall.EAGAIN //nolint:errorlint // a bare errno
 	})
@@ -76,7 +57,7 @@ func (c *Conn) await(try func(fd uintptr) (int, error)) (n int, err error) {
 }
 
 func (c *Conn) Write(data []byte) (int, error) {
-	written := c.WriteWhatFits(data)
+	written := SendWhatFits(c.raw, data)
 	if written == len(data) {
 		return written, nil
 	}
@@ -84,11 +65,11 @@ func (c *Conn) Write(data []byte) (int, error) {
 	return written + n, err
 }
 
-// WriteWhatFits never waits, and may write nothing. An error comes when the rest is written.
-func (c *Conn) WriteWhatFits(data []byte) (written int) {
+// SendWhatFits never waits, and may write nothing. An error comes when the rest is written.
+func SendWhatFits(socket syscall.RawConn, data []byte) (written int) {
 	if len(data) > 0 && len(data) <= largeBytes {
-		_ = c.raw.Write(func(fd uintptr) bool {
-			written, _ = write(fd, data)
+		_ = socket.Write(func(fd uintptr) bool {
+			written, _ = send(fd, data)
 			return true
 		})
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"slices"
 	"sync"
@@ -26,12 +25,11 @@ const (
 
 // process is the worker's end of the protocol with one actor.
 type process struct {
-	life   *life
-	run    string
-	start  *rpc.Start
-	child  *supervise.Process
-	socket *net.UnixConn
-	conn   *socket.Conn
+	life  *life
+	run   string
+	start *rpc.Start
+	child *supervise.Process
+	conn  *socket.Conn
 	// takesLines is set while the actor boots.
 	takesLines bool
 
@@ -245,7 +243,7 @@ func (p *process) shutDown(ctx context.Context) {
 	p.mu.Lock()
 	idle := len(p.running) == 0
 	p.mu.Unlock()
-	if idle && p.socket.CloseWrite() == nil {
+	if idle && p.conn.CloseWrite() == nil {
 		select {
 		case <-p.dead:
 		case <-ctx.Done():

@@ -61,12 +61,14 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	}
 	spec.Stdout, spec.Stderr = p.log, p.log
 
-	ours, theirs, err := socket.Pair()
+	ours, theirs, err := socket.FilePair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	p.socket, p.conn = ours, socket.New(ours)
+	if p.conn, err = socket.New(ours); err != nil {
+		return nil, err
+	}
 	var stacksWriter *os.File
 	if p.stackPipe, stacksWriter, err = os.Pipe(); err != nil {
 		return nil, err

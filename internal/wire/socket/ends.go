@@ -3,7 +3,6 @@ package socket
 import (
 	"errors"
 	"io"
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -13,25 +12,53 @@ import (
 	"github.com/callboard/callboard/internal/quietio"
 )
 
-// end is a socket as a [Conn] uses it.
-type end interface {
-	io.ReadWriteCloser
-	WriteWhatFits(data []byte) int
-	CloseWrite() error
-}
-
-// polledEnd waits in Go's poller, and sets aside the descriptors that arrive.
-type polledEnd struct {
-	*quietio.Conn
-	socket  *net.UnixConn
-	control []byte
+// end is a socket as a [Conn] uses it. It is in blocking mode, and Go's poller does not know it: that would ask
+// to hear of room to write as well, and so wake this process each time that the peer has read a message.
+type end struct {
+	*os.File
+	raw syscall.RawConn
+	// arrivals is what a read waits for in Go's poller. Without it a read waits in the kernel. That takes a thread, but fewer system calls.
+	arrivals *quietio.Arrivals
+	// impatient lets a read in the kernel fail once the socket's timeout has passed.
+	impatient bool
+	// fds are the descriptors that have arrived.
 	fds     []int
+	control []byte
 }
 
-func (e *polledEnd) Read(data []byte) (int, error) {
-	n, controlBytes, err := e.ReadWithControl(data, e.control)
+// newEnd takes over a file that is a Unix socket in blocking mode.
+func newEnd(file *os.File) *end {
+	raw, _ := file.SyscallConn() // fails only for a nil file
+	return &end{File: file, raw: raw}
+}
+
+func (e *end) with(use func(fd int) error) (err error) {
+	closed := e.raw.Control(func(fd uintptr) { err = use(int(fd)) })
+	return errors.Join(closed, err)
+}
+
+func (e *end) waitInPoller() error {
+	e.control = make([]byte, unix.CmsgSpace(4*maxFilesPerWrite))
+	var err error
+	e.arrivals, err = quietio.Watch(e.raw)
+	return err
+}
+
+func (e *end) waitInKernel(timeout time.Duration) error {
+	limit := unix.NsecToTimeval(timeout.Nanoseconds())
+	return e.with(func(fd int) error { return unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit) })
+}
+
+func (e *end) Read(data []byte) (int, error) {
+	if e.arrivals == nil {
+		return e.readInKernel(data)
+	}
+	n, controlBytes, err := e.arrivals.Receive(data, e.control)
 	if err != nil {
 		return 0, err
+	}
+	if n == 0 {
+		return 0, io.EOF
 	}
 	messages, err := unix.ParseSocketControlMessage(e.control[:controlBytes])
 	for _, message := range messages {
@@ -41,53 +68,51 @@ func (e *polledEnd) Read(data []byte) (int, error) {
 	return n, err
 }
 
-func (e *polledEnd) CloseWrite() error { return e.socket.CloseWrite() }
-
-// blockingEnd waits in the kernel. That takes a thread, but a round trip needs two system calls instead of six.
-type blockingEnd struct {
-	*os.File
-	raw syscall.RawConn
-	// impatient lets a read fail once the socket's timeout has passed.
-	impatient bool
-}
-
-func newBlockingEnd(file *os.File, timeout time.Duration) (*blockingEnd, error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	e, limit := &blockingEnd{File: file, raw: raw}, unix.NsecToTimeval(timeout.Nanoseconds())
-	return e, e.control(func(fd int) error { return unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit) })
-}
-
-func (e *blockingEnd) control(use func(fd int) error) (err error) {
-	closed := e.raw.Control(func(fd uintptr) { err = use(int(fd)) })
-	return errors.Join(closed, err)
-}
-
-func (e *blockingEnd) Read(data []byte) (int, error) {
+func (e *end) readInKernel(data []byte) (int, error) {
 	for {
 		n, err := e.File.Read(data)
 		if err == nil || e.impatient || !errors.Is(err, unix.EAGAIN) {
 			return n, err
 		}
-		_ = e.control(func(fd int) error { // the next read tells
+		_ = e.with(func(fd int) error { // the next read tells
 			_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
 			return err
 		})
 	}
 }
 
-func (e *blockingEnd) WriteWhatFits(data []byte) (written int) {
-	_ = e.raw.Control(func(fd uintptr) { written, _ = unix.SendmsgN(int(fd), data, nil, nil, unix.MSG_DONTWAIT) })
-	return max(written, 0)
+// writeWhatFits never waits, and may write nothing. An error comes when the rest is written.
+func (e *end) writeWhatFits(data []byte) int { return quietio.SendWhatFits(e.raw, data) }
+
+func (e *end) write(w write) error {
+	if len(w.fds) == 0 {
+		w.data = w.data[e.writeWhatFits(w.data):]
+	} else if err := e.with(func(fd int) error {
+		n, err := unix.SendmsgN(fd, w.data, unix.UnixRights(w.fds...), nil, 0)
+		for errors.Is(err, unix.EINTR) {
+			n, err = unix.SendmsgN(fd, w.data, unix.UnixRights(w.fds...), nil, 0)
+		}
+		w.data = w.data[max(n, 0):]
+		return err
+	}); err != nil {
+		return err
+	}
+	if len(w.data) == 0 {
+		return nil
+	}
+	_, err := e.Write(w.data)
+	return err
 }
 
-func (e *blockingEnd) shutDown(how int) error {
-	return e.control(func(fd int) error { return unix.Shutdown(fd, how) })
+func (e *end) shutDown(how int) error {
+	return e.with(func(fd int) error { return unix.Shutdown(fd, how) })
 }
 
-func (e *blockingEnd) CloseWrite() error { return e.shutDown(unix.SHUT_WR) }
-
-// Close first ends the reads and writes that are under way.
-func (e *blockingEnd) Close() error { return errors.Join(e.shutDown(unix.SHUT_RDWR), e.File.Close()) }
+// close first ends the reads and writes that are under way.
+func (e *end) close() {
+	_ = e.shutDown(unix.SHUT_RDWR) // it may have ended already
+	if e.arrivals != nil {
+		e.arrivals.Close()
+	}
+	_ = e.Close()
+}

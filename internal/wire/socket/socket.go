@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/callboard/callboard/internal/quietio"
 	"github.com/callboard/callboard/internal/wire/codec"
 )
 
@@ -31,7 +30,7 @@ const (
 
 // Conn is one end of the socket. Any goroutine may send, and one may receive.
 type Conn struct {
-	end    end
+	end    *end
 	reader *bufio.Reader
 
 	mu     sync.Mutex
@@ -95,12 +94,33 @@ func FromFile(file *os.File) (*net.UnixConn, error) {
 	return socket, nil
 }
 
-// New starts carrying messages over socket.
-func New(socket *net.UnixConn) *Conn {
-	return newConn(&polledEnd{Conn: quietio.Wrap(socket), socket: socket, control: make([]byte, unix.CmsgSpace(4*maxFilesPerWrite))})
+// New takes over a file that is a Unix socket in blocking mode, and starts carrying messages over it.
+func New(file *os.File) (*Conn, error) {
+	end := newEnd(file)
+	if err := end.waitInPoller(); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return newConn(end), nil
 }
 
-func newConn(end end) *Conn {
+// Adopt is [New] for a connection, which it closes.
+func Adopt(conn *net.UnixConn) (*Conn, error) {
+	defer conn.Close()
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var own int
+	if closed := raw.Control(func(fd uintptr) { own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil || err != nil {
+		return nil, errors.Join(closed, err)
+	}
+	if err := unix.SetNonblock(own, false); err != nil {
+		return nil, errors.Join(err, unix.Close(own))
+	}
+	return New(os.NewFile(uintptr(own), "socket"))
+}
+
+func newConn(end *end) *Conn {
 	c := &Conn{end: end, reader: bufio.NewReaderSize(end, bufferBytes), stopped: make(chan struct{})}
 	c.wake.L = &c.mu
 	go c.writeQueued()
@@ -154,7 +174,7 @@ func (c *Conn) send(message proto.Message, fds []int, alone bool) error {
 		return err
 	}
 	if alone && idle {
-		written := c.end.WriteWhatFits(data)
+		written := c.end.writeWhatFits(data)
 		if written == len(data) {
 			c.queued = c.queued[:0]
 			c.recycle(data)
@@ -189,8 +209,8 @@ func (c *Conn) writeQueued() {
 		c.queued, c.writing = nil, true
 		c.mu.Unlock()
 		for _, w := range writes {
-			if err := c.write(w); err != nil {
-				_ = c.end.CloseWrite() // a message is missing, so the peer must not read on
+			if err := c.end.write(w); err != nil {
+				_ = c.CloseWrite() // a message is missing, so the peer must not read on
 			}
 			closeAll(w.fds)
 		}
@@ -200,17 +220,8 @@ func (c *Conn) writeQueued() {
 	}
 }
 
-func (c *Conn) write(w write) error {
-	if len(w.fds) > 0 {
-		n, _, err := c.end.(*polledEnd).socket.WriteMsgUnix(w.data, unix.UnixRights(w.fds...), nil)
-		if err != nil || n == len(w.data) {
-			return err
-		}
-		w.data = w.data[n:]
-	}
-	_, err := c.end.Write(w.data)
-	return err
-}
+// CloseWrite makes the peer's Receive fail, once it has had what is written so far.
+func (c *Conn) CloseWrite() error { return c.end.shutDown(unix.SHUT_WR) }
 
 // Receive reads the next message. It returns io.EOF once the peer has closed.
 func (c *Conn) Receive(message proto.Message) error {
@@ -245,22 +256,18 @@ func (c *Conn) TakeConn() (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket, err := FromFile(file)
-	if err != nil {
-		return nil, err
-	}
-	return New(socket), nil
+	return New(file)
 }
 
 // TakeBlockingConn is TakeConn for a socket on which the time of a round trip matters. It carries
-// no files. Only such a connection has [Conn.Await], which takes about this long to give up, and [Conn.EndReading].
+// no files. Only such a connection has [Conn.Await], which takes about this long to give up.
 func (c *Conn) TakeBlockingConn(patience time.Duration) (*Conn, error) {
 	file, err := c.TakeFile()
 	if err != nil {
 		return nil, err
 	}
-	end, err := newBlockingEnd(file, patience)
-	if err != nil {
+	end := newEnd(file)
+	if err := end.waitInKernel(patience); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return newConn(end), nil
@@ -268,24 +275,22 @@ func (c *Conn) TakeBlockingConn(patience time.Duration) (*Conn, error) {
 
 // Await waits a moment for a message, and reports whether Receive will now return at once.
 func (c *Conn) Await() bool {
-	end := c.end.(*blockingEnd)
-	end.impatient = true
+	c.end.impatient = true
 	prefix, err := c.reader.Peek(4)
-	end.impatient = false
+	c.end.impatient = false
 	return err == nil && c.reader.Buffered()-4 >= int(binary.LittleEndian.Uint32(prefix))
 }
 
 // EndReading makes Receive fail once it has returned what has arrived so far.
-func (c *Conn) EndReading() { _ = c.end.(*blockingEnd).shutDown(unix.SHUT_RD) }
+func (c *Conn) EndReading() { _ = c.end.shutDown(unix.SHUT_RD) }
 
 // TakeFile returns the file that came with the message just received.
 func (c *Conn) TakeFile() (*os.File, error) {
-	in := c.end.(*polledEnd)
-	if len(in.fds) == 0 {
+	if len(c.end.fds) == 0 {
 		return nil, errors.New("a file descriptor did not arrive; raise the limit on open files (ulimit -n)")
 	}
-	fd := in.fds[0]
-	in.fds = in.fds[1:]
+	fd := c.end.fds[0]
+	c.end.fds = c.end.fds[1:]
 	return os.NewFile(uintptr(fd), "passed"), nil
 }
 
@@ -295,7 +300,7 @@ func (c *Conn) Close() {
 	c.closed = true
 	c.wake.Signal()
 	c.mu.Unlock()
-	_ = c.end.Close()
+	c.end.close()
 	<-c.stopped
 }
 

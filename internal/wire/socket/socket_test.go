@@ -25,11 +25,12 @@ func check(t testing.TB, err error) {
 }
 
 func TestFilesArriveWithTheirMessages(t *testing.T) {
-	ours, file, err := socket.Pair()
+	ours, theirs, err := socket.Pair()
 	check(t, err)
-	theirs, err := socket.FromFile(file)
+	sender, err := socket.Adopt(ours)
 	check(t, err)
-	sender, receiver := socket.New(ours), socket.New(theirs)
+	receiver, err := socket.New(theirs)
+	check(t, err)
 	defer receiver.Close()
 
 	// Nobody reads yet, so all of these pile up, with more descriptors than one write can carry.
@@ -65,9 +66,10 @@ func FuzzReceive(f *testing.F) {
 	f.Add([]byte{2, 0, 0, 0, 0x18, 1})
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		ours, theirs, err := socket.Pair()
+		ours, theirs, err := socket.FilePair()
 		check(t, err)
-		conn := socket.New(ours)
+		conn, err := socket.New(ours)
+		check(t, err)
 		defer conn.Close()
 		_, err = theirs.Write(data[:min(len(data), 4096)])
 		check(t, errors.Join(err, theirs.Close()))
