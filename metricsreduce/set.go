@@ -3,7 +3,6 @@ package metricsreduce
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -135,10 +134,10 @@ func (s *Set) snapshot() ([]namedState, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	states := make([]namedState, 0, len(s.metrics))
-	for _, name := range slices.Sorted(maps.Keys(s.metrics)) {
-		m := s.metrics[name]
+	for name, m := range s.metrics {
 		states = append(states, namedState{name, m.reducer, m.state()})
 	}
+	slices.SortFunc(states, func(a, b namedState) int { return strings.Compare(a.name, b.name) })
 	return states, s.err
 }
 
