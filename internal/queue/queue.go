@@ -15,9 +15,19 @@ func New[T any]() *Queue[T] { return &Queue[T]{ready: make(chan struct{}, 1)} }
 
 // Add appends an item.
 func (q *Queue[T]) Add(item T) {
+	q.Hold(item)
+	q.Wake()
+}
+
+// Hold appends an item that can wait for the next Add or Wake.
+func (q *Queue[T]) Hold(item T) {
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.items = append(q.items, item)
-	q.mu.Unlock()
+}
+
+// Wake makes Ready yield.
+func (q *Queue[T]) Wake() {
 	select {
 	case q.ready <- struct{}{}:
 	default:

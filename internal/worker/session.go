@@ -64,9 +64,7 @@ func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
 				cancel(err)
 				return
 			}
-			for _, request := range requests.Requests {
-				s.handle(request)
-			}
+			s.handleAll(requests.Requests)
 		}
 	}()
 	cancel(link.Drain(s.ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) }))
@@ -82,11 +80,28 @@ func (s *session) reply(reply *rpc.Reply, alone bool) {
 	}
 }
 
-func (s *session) handle(request *rpc.Request) {
+func (s *session) replyNow(reply *rpc.Reply) { s.reply(reply, true) }
+
+func (s *session) handleAll(requests []*rpc.Request) {
+	for len(requests) > 0 {
+		n, send := max(waveLength(requests), 1), s.replyNow
+		if n > 1 {
+			send = newWave(s.outbox, n).reply
+		} else if _, news := requests[0].Order.(*rpc.Request_Committed); news { // nobody waits for this reply
+			send = s.outbox.Hold
+		}
+		for _, request := range requests[:n] {
+			s.handle(request, send)
+		}
+		requests = requests[n:]
+	}
+}
+
+func (s *session) handle(request *rpc.Request, send func(*rpc.Reply)) {
 	id := request.Id
 	answer := func(reply *rpc.Reply) {
 		reply.Id = id
-		s.reply(reply, true)
+		send(reply)
 	}
 	if call := request.GetCall(); call != nil && call.Invocation == nil {
 		call.Invocation = &wire.Invocation{}

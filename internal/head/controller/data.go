@@ -25,6 +25,7 @@ func drawPrompts(plan *planner.Plan, cursor, count int64) draw {
 	if data.Limit > 0 {
 		d.cursor = min(d.cursor, data.Limit)
 	}
+	d.records, d.groups = make([]int64, 0, max(d.cursor-cursor, 0)), make([]batching.GroupID, 0, max(d.cursor-cursor, 0))
 	for at := cursor; at < d.cursor; at++ {
 		epoch, record := at/data.Records, at%data.Records
 		if data.Shuffle {

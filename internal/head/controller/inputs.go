@@ -78,7 +78,7 @@ func (st *stage) find(edge planner.Edge, position int) cell {
 
 // locate returns a column whose sources are still to be opened.
 func (st *stage) locate(edge planner.Edge, positions []int) column {
-	c := column{Edge: edge, picks: make([]pick, len(positions))}
+	c := column{Edge: edge, picks: make([]pick, len(positions)), sources: make([]source, 0, 4)}
 	index := make(map[*part]int32)
 	var last *part
 	var at int32
@@ -171,10 +171,20 @@ func (s *source) hold(name string, value batching.Column) error {
 	return s.read(name, rpc.Describe(&wire.Frame{Inline: frame.AppendTo(nil), Size: uint64(frame.Size())}, batch))
 }
 
+// leastSpans counts the changes of source from row to row, each of which begins a span.
+func (c *column) leastSpans() (n int) {
+	for i, p := range c.picks {
+		if i == 0 || p.source != c.picks[i-1].source {
+			n++
+		}
+	}
+	return n
+}
+
 // encode returns the view, and the frames that its spans index.
 func (in *input) encode() (*wire.View, []*wire.Frame) {
 	view := wire.EncodeRows(in.rows)
-	var frames []*wire.Frame
+	frames := make([]*wire.Frame, 0, 4)
 	index := make(map[*wire.Frame]uint32)
 	for _, c := range in.columns {
 		places := make([]uint32, len(c.sources))
@@ -186,6 +196,7 @@ func (in *input) encode() (*wire.View, []*wire.Frame) {
 			}
 		}
 		encoded := &wire.ViewColumn{Name: c.Name, StoredName: c.Stored, Type: c.sources[0].layout.Type}
+		encoded.Spans = make([]uint32, 0, wire.SpanFields*c.leastSpans())
 		for _, p := range c.picks {
 			encoded.AddRow(places[p.source], uint32(p.row))
 		}

@@ -17,8 +17,8 @@ const queueShares = 4
 // piece is some of one replica's rows, within the row budget.
 type piece struct {
 	home int
-	// units are the sets of rows that the method's scope keeps together. The first ready of them have all of their inputs.
-	units [][]int
+	// The first ready of its units have all of their inputs.
+	units
 	ready int
 }
 
@@ -53,7 +53,7 @@ func (st *stage) cut() error {
 		for i := 0; i < len(batches) && err == nil; i++ {
 			err = st.addTask(p.home, batches[i:i+1])
 		}
-		return len(p.units) == 0
+		return p.count() == 0
 	})
 	return err
 }
@@ -87,12 +87,10 @@ func (st *stage) deal() error {
 		for i, at := range share {
 			share[i] = positions[at]
 		}
-		for units, left := st.units(share), len(share); len(units) > 0; {
-			n := 0
-			for room := st.rowBudget(left); n == 0 || n < len(units) && len(units[n]) <= room; n++ {
-				left, room = left-len(units[n]), room-len(units[n])
-			}
-			st.pieces, units = append(st.pieces, &piece{home: home, units: units[:n]}), units[n:]
+		for left := st.units(share); left.count() > 0; {
+			p := &piece{home: home}
+			p.units, left = left.split(max(left.within(st.rowBudget(len(left.positions))), 1))
+			st.pieces = append(st.pieces, p)
 		}
 	}
 	return err
@@ -126,7 +124,9 @@ func (st *stage) rowsToDeal() (positions []int, ready bool) {
 			return nil, false
 		}
 	}
-	positions = st.admit(positionsUpTo(st.set.Len()))
+	positions = positionsUpTo(st.set.Len())
+	st.admit(positions)
+	positions = st.admitted(positions)
 	if n := st.SampleRows; n > 0 && n < len(positions) {
 		for i := range n {
 			positions[i] = positions[i*len(positions)/n]
@@ -136,50 +136,46 @@ func (st *stage) rowsToDeal() (positions []int, ready bool) {
 	return positions, true
 }
 
-// admit keeps the rows that the stage gets, and settles the others.
-func (st *stage) admit(positions []int) []int {
-	return slices.DeleteFunc(positions, func(position int) bool {
-		_, gets := st.gate(position)
+// admit reports whether it is known for all of the rows if the stage gets them. It settles those that it does not get.
+func (st *stage) admit(positions []int) bool {
+	for _, position := range positions {
+		settled, gets := st.gate(position)
+		if !settled {
+			return false
+		}
 		if !gets && st.cells[position].pending() {
 			st.settle(position, absent)
 		}
-		return !gets
-	})
+	}
+	return true
 }
 
-func (st *stage) units(positions []int) [][]int {
-	switch {
-	case len(positions) == 0:
-		return nil
-	case st.Method.Scope == spec.BatchScope:
-		return [][]int{positions}
-	case !st.Route.WholeGroups:
-		return slices.AppendSeq(make([][]int, 0, len(positions)), slices.Chunk(positions, 1))
-	}
-	groups := st.set.rowsAt(positions).ByGroup()
-	for _, members := range groups {
-		for i, at := range members {
-			members[i] = positions[at]
-		}
-	}
-	return groups
+// admitted keeps the rows that admit has not settled.
+func (st *stage) admitted(positions []int) []int {
+	return slices.DeleteFunc(positions, func(position int) bool { return !st.cells[position].pending() })
 }
 
 // pack takes the micro-batches that are complete off the front of a piece.
 func (st *stage) pack(p *piece) (batches []microBatch, err error) {
 	before := p.ready
-	for p.ready < len(p.units) && !slices.ContainsFunc(p.units[p.ready], func(position int) bool { settled, _ := st.gate(position); return !settled }) {
-		p.units[p.ready] = st.admit(p.units[p.ready])
+	for p.ready < p.count() && st.admit(p.at(p.ready)) {
 		p.ready++
 	}
-	whole := p.ready == len(p.units)
+	whole := p.ready == p.count()
 	if p.ready == before || !whole && st.MicroBatchTokens == 0 {
 		return nil, nil
 	}
-	positions := slices.Concat(p.units[:p.ready]...)
-	if !st.countsTokens() && len(positions) > 0 {
-		p.units, p.ready = nil, 0
-		return []microBatch{{positions: positions}}, nil
+	if !st.countsTokens() {
+		if positions := st.admitted(p.positions); len(positions) > 0 {
+			batches = append(batches, microBatch{positions: positions})
+		}
+		*p = piece{home: p.home}
+		return batches, nil
+	}
+	var positions, sizes []int
+	for i := range p.ready {
+		unit := st.admitted(slices.Clone(p.at(i)))
+		positions, sizes = append(positions, unit...), append(sizes, len(unit))
 	}
 	tokens, err := st.tokens(positions)
 	if err != nil {
@@ -187,22 +183,24 @@ func (st *stage) pack(p *piece) (batches []microBatch, err error) {
 	}
 	var open microBatch
 	taken := 0
-	for i, unit := range p.units[:p.ready] {
+	for i, rows := range sizes {
 		size := 0
-		for range unit {
-			size, tokens = size+tokens[0], tokens[1:]
+		for _, n := range tokens[:rows] {
+			size += n
 		}
 		if len(open.positions) > 0 && st.MicroBatchTokens > 0 && open.tokens+size > st.MicroBatchTokens {
 			batches, open, taken = append(batches, open), microBatch{}, i
 		}
-		open.positions, open.tokens = append(open.positions, unit...), open.tokens+size
+		open.positions, open.tokens = append(open.positions, positions[:rows]...), open.tokens+size
+		positions, tokens = positions[rows:], tokens[rows:]
 	}
 	if whole {
-		if taken = len(p.units); len(open.positions) > 0 {
+		if taken = p.count(); len(open.positions) > 0 {
 			batches = append(batches, open)
 		}
 	}
-	p.units, p.ready = p.units[taken:], p.ready-taken
+	_, p.units = p.split(taken)
+	p.ready -= taken
 	return batches, nil
 }
 

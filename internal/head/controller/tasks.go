@@ -90,7 +90,13 @@ func (t *task) some(positions []int) *task {
 	return narrowed
 }
 
-func (t *task) units() [][]int { return t.stage.units(t.shards[0].positions) }
+func (t *task) units() (each [][]int) {
+	all := t.stage.units(t.shards[0].positions)
+	for i := range all.count() {
+		each = append(each, all.at(i))
+	}
+	return each
+}
 
 func (t *task) key(g *group) rpc.CallKey {
 	key := keyFor(g, t.stage.pass.step, t.stage.Name, t.digest)
@@ -102,7 +108,7 @@ func (t *task) call(s *shard) *rpc.Call {
 	st := t.stage
 	call := &rpc.Call{
 		KeepUntil: st.pass.step, Weights: st.weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized, Until: st.Until,
-		Skip: st.index > 0 && s.rows.Len() == 0,
+		Skip: st.index > 0 && s.rows.Len() == 0, WholeShare: !st.Queued && st.MicroBatchRows == 0 && st.MicroBatchTokens == 0,
 		Invocation: &wire.Invocation{
 			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: len(s.positions) == 0,
 			Step: st.pass.step, Iteration: int64(st.iteration), Evaluating: st.pass.evaluating, WeightVersion: st.weights.GetStep(),
