@@ -140,6 +140,10 @@ type Call struct {
 
 // DecodeValues unmarshals the plain arguments into one pointer each.
 func (c *Call) DecodeValues(targets ...any) error {
+	// Taking one argument out of its array first would read it twice. A second one is no JSON here, and is reported below.
+	if n := len(c.Values); len(targets) == 1 && n > 2 && c.Values[0] == '[' && c.Values[n-1] == ']' && json.Unmarshal(c.Values[1:n-1], targets[0]) == nil {
+		return nil
+	}
 	var values []json.RawMessage
 	if len(c.Values) > 0 {
 		if err := json.Unmarshal(c.Values, &values); err != nil {

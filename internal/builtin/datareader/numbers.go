@@ -51,8 +51,7 @@ func flatten(leaves *[]value.Value, v value.Value, shape []int) bool {
 }
 
 func numberColumn(typ batching.Type, values []value.Value) (batching.Column, error) {
-	var data []byte
-	var leaves []value.Value
+	leaves := make([]value.Value, 0, len(values))
 	offsets := make([]int64, 1, len(values)+1)
 	for _, v := range values {
 		shape, items := typ.Shape, 0
@@ -62,16 +61,21 @@ func numberColumn(typ batching.Type, values []value.Value) (batching.Column, err
 			}
 			shape = append([]int{items}, shape...)
 		}
-		if leaves = leaves[:0]; !flatten(&leaves, v, shape) {
+		if !flatten(&leaves, v, shape) {
 			return batching.Column{}, mismatch(v, typ, shapeFix(typ))
 		}
-		elements, err := toElements(leaves, typ.DType)
-		if err != nil {
-			return batching.Column{}, mismatch(v, typ, err.Error())
-		}
-		data, offsets = append(data, elements.Data()...), append(offsets, offsets[len(offsets)-1]+int64(items))
+		offsets = append(offsets, offsets[len(offsets)-1]+int64(items))
 	}
-	return batching.NewColumn(typ, len(values), data, offsets)
+	elements, err := toElements(leaves, typ.DType)
+	if err == nil {
+		return batching.NewColumn(typ, len(values), elements.Data(), offsets)
+	}
+	for i := 1; i < len(values); i++ { // to name the value at fault
+		if _, err := numberColumn(typ, values[i-1:i]); err != nil {
+			return batching.Column{}, err
+		}
+	}
+	return batching.Column{}, mismatch(listOf(values[len(values)-1]), typ, err.Error())
 }
 
 func shapeFix(typ batching.Type) string {

@@ -142,9 +142,15 @@ func (r *Reader) Inspect(context.Context) (Info, error) { return r.info, nil }
 // Read returns the records with these numbers, which count from 0 across the files and may repeat.
 func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, error) {
 	values, current := make([][]value.Value, len(r.delivered)), row{}
+	for i := range values {
+		values[i] = make([]value.Value, 0, len(records))
+	}
 	var through window
-	for at, number := range records {
-		if err := r.load(number, current, &through, at+1 < len(records) && records[at+1] == number+1); err != nil {
+	for at, last := 0, 0; at < len(records); at++ {
+		for last = max(last, at); last+1 < len(records) && records[last+1] == records[last]+1; {
+			last++
+		}
+		if err := r.load(records[at], current, &through, last-at); err != nil {
 			return nil, err
 		}
 		for i, column := range r.delivered {
@@ -168,11 +174,11 @@ func (r *Reader) Read(_ context.Context, records []int64) (*batching.Batch, erro
 	return batching.New(columns)
 }
 
-func (r *Reader) load(number int64, into row, through *window, ahead bool) error {
+func (r *Reader) load(number int64, into row, through *window, following int) error {
 	if number < 0 || number >= r.info.Records {
 		return fmt.Errorf("there is no record %d among the %d of %s", number, r.info.Records, r.Key)
 	}
-	object, copied, err := r.shelf.get(number, through, ahead)
+	object, copied, err := r.shelf.get(number, through, following)
 	if err != nil {
 		return err
 	}

@@ -43,14 +43,10 @@ type window struct {
 	data   []byte
 }
 
-// read returns fewer bytes if the file ends. With ahead, it also fetches those that follow, which saves a system call for each record.
-func (w *window) read(file *os.File, offset int64, size int, ahead bool) ([]byte, error) {
+// read returns fewer bytes if the file ends. It also fetches about so many following records, which saves a system call for each.
+func (w *window) read(file *os.File, offset int64, size, following int) ([]byte, error) {
 	if file != w.file || offset < w.offset || offset+int64(size) > w.offset+int64(len(w.data)) {
-		wanted := size
-		if ahead {
-			wanted = max(size, aheadBytes)
-		}
-		data := make([]byte, wanted)
+		data := make([]byte, size+min(2*size*following, aheadBytes))
 		n, err := file.ReadAt(data, offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
@@ -83,8 +79,8 @@ func (s *shelf) addEntry(object value.Value, offset int64, source int) error {
 	return s.index.append(entry[:])
 }
 
-// get is told whether the next record is wanted too.
-func (s *shelf) get(number int64, through *window, ahead bool) (object value.Value, copied bool, err error) {
+// get is told how many of the following records are wanted too.
+func (s *shelf) get(number int64, through *window, following int) (object value.Value, copied bool, err error) {
 	var entry [entryBytes]byte
 	if err := s.index.readAt(entry[:], number*entryBytes); err != nil {
 		return nil, false, err
@@ -96,7 +92,7 @@ func (s *shelf) get(number int64, through *window, ahead bool) (object value.Val
 		return object, true, s.copies.readAt(object, offset)
 	}
 	source := s.sources[from-1]
-	switch object, err = through.read(source.file, offset, size, ahead); {
+	switch object, err = through.read(source.file, offset, size, following); {
 	case err != nil:
 		return nil, false, fmt.Errorf("reading %s: %w", source.name, err)
 	case len(object) < size || crc32.ChecksumIEEE(object) != sum:
