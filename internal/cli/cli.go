@@ -19,6 +19,7 @@ import (
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/heapfloor"
 	"github.com/callboard/callboard/internal/logging"
+	"github.com/callboard/callboard/internal/schedbatch"
 	"github.com/callboard/callboard/internal/transport"
 )
 
@@ -55,6 +56,7 @@ func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, 
 // Execute runs a command line and returns its exit code.
 func Execute(root *cobra.Command) int {
 	heapfloor.Raise()
+	schedbatch.Enter()
 	root.Use = strings.TrimSpace(Name() + " " + root.Use)
 	root.Version = Version()
 	root.SetVersionTemplate("{{.Version}}\n")

@@ -18,6 +18,7 @@ import (
 	"github.com/callboard/callboard/internal/logging"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/role"
+	"github.com/callboard/callboard/internal/schedbatch"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/worker"
 )
@@ -47,6 +48,7 @@ type workerLaunch struct {
 // workerMain serves until its standard input closes, as it does however its parent ends.
 func workerMain() error {
 	heapfloor.Raise()
+	schedbatch.Enter()
 	// A signal to the whole job is the parent's to act on.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
 	var launch workerLaunch
