@@ -106,8 +106,29 @@ func (e *execution) checkStart() {
 	}
 	if e.operation() == wire.Operation_OPERATION_METHOD {
 		e.methodCalls++
+		e.checkLead()
 	}
 	e.checkResidence()
+}
+
+// checkLead bounds the steps at work. Without training, one more may stand in for a step that is being committed.
+func (e *execution) checkLead() {
+	most := e.plan.MaxStaleness + 2
+	if !trains(e.plan) {
+		most++
+	}
+	// After a rollback, calls of the last attempt may still arrive.
+	if lead := e.Invocation.Step - e.world.run().Furthest; lead > most && e.severity <= drains {
+		e.violate(thrift, "%s began %d steps past the last commit", describeCall(e.Call), lead)
+	} else if lead == most && !trains(e.plan) && e.process.model.Name == "policy" {
+		e.count(standIn)
+	}
+}
+
+const standIn = "a step that stood in for one being committed"
+
+func trains(plan *planner.Plan) bool {
+	return slices.ContainsFunc(plan.Models, func(m planner.Model) bool { return m.Trains })
 }
 
 // checkVersions goes by the plan and the step alone, and not by the versions that the call names.

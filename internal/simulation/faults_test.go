@@ -261,7 +261,7 @@ func (w *world) partitionWorker() bool {
 // One that is being loaded is left alone: nothing could tell once it has been verified.
 func (w *world) damageCheckpoint() bool {
 	run := w.run()
-	if len(run.Checkpoints) == 0 || run.Saved() == run.Base.Step {
+	if len(run.Checkpoints) == 0 || run.Saved() == run.Base.Step || !trains(w.plan) {
 		return false
 	}
 	files := w.folder.find(run.Checkpoints[len(run.Checkpoints)-1].Name).files

@@ -101,7 +101,7 @@ func (r *runner) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) err
 		return runfolder.ErrSuperseded
 	}
 	dir := r.folder.find(saved.Name)
-	dir.Checkpoint, dir.manifest = saved, sums
+	dir.Checkpoint, dir.manifest = saved, append([]*rpc.FileSum{}, sums...)
 	r.checkSealed(dir)
 	return nil
 }

@@ -115,8 +115,14 @@ func drawScenario(seed uint64) *scenario {
 		d.file.Steps = 0
 	}
 
-	d.model(pipeline.Model{Name: "policy", Replicas: d.from(1, 3), Ranks: ranks(), Collective: d.oneIn(6), WeightsFrom: "trainer", Sync: sync, Colocate: colocate})
-	d.model(pipeline.Model{Name: "trainer", Replicas: d.from(1, 2), Ranks: ranks(), Trains: true, Colocate: colocate})
+	policy := pipeline.Model{Name: "policy", Replicas: d.from(1, 3), Ranks: ranks(), Collective: d.oneIn(6), WeightsFrom: "trainer", Sync: sync, Colocate: colocate}
+	trains := !d.oneIn(8)
+	if !trains {
+		policy.WeightsFrom, policy.Sync, d.file.MaxStaleness = "", "", 0
+	}
+	if d.model(policy); trains {
+		d.model(pipeline.Model{Name: "trainer", Replicas: d.from(1, 2), Ranks: ranks(), Trains: true, Colocate: colocate})
+	}
 	d.model(pipeline.Model{Name: "reward", Replicas: d.from(1, 3), Ranks: 1})
 	var columns []string
 	add := func(model string, method spec.Method, inputs ...string) {
@@ -142,6 +148,21 @@ func drawScenario(seed uint64) *scenario {
 		add("policy", spec.Method{Name: "rescore"}, columns[len(columns)-1])
 	}
 	add("reward", spec.Method{Name: "score", Scope: pick(d.dice, spec.RowScope, spec.RowScope, spec.GroupScope, spec.BatchScope)}, "read", "generate")
+	if trains {
+		d.train(add, &columns, ranks, colocate)
+	}
+
+	s.plan = d.compile()
+	if colocate != "" {
+		widest := slices.MaxFunc(s.plan.Models, func(a, b planner.Model) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
+		s.gpus = (widest.Replicas*widest.Ranks+s.workers-1)/s.workers + d.from(0, 2)
+		s.gpus += s.gpus % 2 * min(s.gpus-1, 1) // a replica that fits on one node must be on one
+	}
+	return s
+}
+
+// train adds the stages of training models, and of those that take their weights.
+func (d *draft) train(add func(string, spec.Method, ...string), columns *[]string, ranks func() int, colocate string) {
 	trainers := []string{"trainer"}
 	if d.oneIn(4) {
 		d.model(pipeline.Model{Name: "critic", Replicas: d.from(1, 2), Ranks: 1, Trains: true, Colocate: pick(d.dice, "", colocate)})
@@ -159,7 +180,7 @@ func drawScenario(seed uint64) *scenario {
 		add("judge", spec.Method{Name: "judge"}, pick(d.dice, "read", "generate"))
 	}
 	for _, trainer := range trainers {
-		d.stage(trainer, spec.Method{Name: "train", Mutates: true}, columns...)
+		d.stage(trainer, spec.Method{Name: "train", Mutates: true}, *columns...)
 	}
 	if d.oneIn(4) {
 		d.stage(pick(d.dice, trainers...), spec.Method{Name: "after"}, "score")
@@ -168,14 +189,6 @@ func drawScenario(seed uint64) *scenario {
 	if d.oneIn(4) {
 		d.evaluate(pick(d.dice, trainers...))
 	}
-
-	s.plan = d.compile()
-	if colocate != "" {
-		widest := slices.MaxFunc(s.plan.Models, func(a, b planner.Model) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
-		s.gpus = (widest.Replicas*widest.Ranks+s.workers-1)/s.workers + d.from(0, 2)
-		s.gpus += s.gpus % 2 * min(s.gpus-1, 1) // a replica that fits on one node must be on one
-	}
-	return s
 }
 
 // children returns how many rows the stage that expands makes of one.

@@ -18,7 +18,7 @@ func (c *Controller) dispatchTasks() {
 				continue
 			}
 			for st := range p.stages {
-				if st.unfinished > 0 && c.stateAllows(st) {
+				if st.unfinished > 0 && (st.index == 0 || c.mayWork(s)) && c.stateAllows(st) {
 					c.dispatchStage(st)
 				}
 			}

@@ -39,7 +39,7 @@ func (c *Controller) feedSink(last bool) (drained bool) {
 		}
 	}}
 	c.addCall(j, g, keyFor(g, step, planner.SinkModel, c.unique()), func(int) *rpc.Call {
-		return &rpc.Call{KeepUntil: step + c.plan.MaxStaleness + 3, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
+		return &rpc.Call{KeepUntil: step + c.reach() + 1, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
 	})
 	j.killed = func(*wire.Failure) bool { // which must not cost the run a retry
 		c.sink.told, c.sink.closed = step, last

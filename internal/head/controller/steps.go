@@ -52,13 +52,29 @@ func (c *Controller) lastStep() int64 {
 	return c.finalStep()
 }
 
+// window returns how many steps may be at work at once. One more than staleness needs lets a commit overlap the next step.
+func (c *Controller) window() int64 { return c.plan.MaxStaleness + 2 }
+
+// reach returns how far past the last commit a step may be. Where a model trains, the step after the window
+// would only wait for its weights. Otherwise it reads its data, to take the place of a step that is being committed.
+func (c *Controller) reach() int64 {
+	if len(c.trainers) == 0 {
+		return c.window() + 1
+	}
+	return c.window()
+}
+
+// mayWork reports whether a step may do more than read its data.
+func (c *Controller) mayWork(s *step) bool {
+	return s.number <= c.run.Step+c.window() || c.proposed == c.run.Step+1
+}
+
 // advanceSteps keeps the window of steps full, moves their stages along, and commits those that are done.
 func (c *Controller) advanceSteps() {
 	c.steps = slices.DeleteFunc(c.steps, func(s *step) bool { return s.number <= c.run.Step })
 	c.announceCommit()
 	c.forgetMisses()
-	// One step more than staleness needs lets a commit overlap the next step.
-	for i, cursor := 0, c.run.Cursor; i < int(c.plan.MaxStaleness)+2; i++ {
+	for i, cursor := 0, c.run.Cursor; i < int(c.reach()); i++ {
 		if next := c.run.Step + int64(i) + 1; i == len(c.steps) {
 			if next > c.lastStep() {
 				return
