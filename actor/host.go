@@ -210,7 +210,15 @@ func (h *host) Heads(ctx context.Context) ([]string, error) {
 }
 
 func (h *host) Dial(ctx context.Context, address string) (net.Conn, error) {
-	g, err := h.ask(ctx, &wire.Ask{What: &wire.Ask_Dial{Dial: address}})
+	return h.tunnel(ctx, &wire.Ask{What: &wire.Ask_Dial{Dial: address}})
+}
+
+func (h *host) DialSession(ctx context.Context, address string) (net.Conn, error) {
+	return h.tunnel(ctx, &wire.Ask{What: &wire.Ask_DialSession{DialSession: address}})
+}
+
+func (h *host) tunnel(ctx context.Context, ask *wire.Ask) (net.Conn, error) {
+	g, err := h.ask(ctx, ask)
 	if err != nil {
 		return nil, err
 	}

@@ -54,6 +54,7 @@ type Options struct {
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
 	pool        *transport.Pool
+	dialSession transport.Dialer
 	heads       *headclient.Client
 	sharedFiles bool
 	networkOnly bool
@@ -100,7 +101,7 @@ func dial(options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := newClient(heads, credentials.Dial)
+	c := newClient(heads, credentials.Dial, credentials.DialSession)
 	c.sharedFiles, c.networkOnly = options.SharedFiles, options.NetworkOnly
 	c.secret, err = access.Secret()
 	return c, err
@@ -114,11 +115,11 @@ func FromActor(ctx context.Context) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newClient(heads, host.Dial), nil
+	return newClient(heads, host.Dial, host.DialSession), nil
 }
 
-func newClient(heads []string, dial transport.Dialer) *Client {
-	c := &Client{pool: transport.NewPool(dial), owner: rand.Text(), sessions: map[string]*session{}, owned: map[string]bool{}, groups: map[string]*spawned{}}
+func newClient(heads []string, dial, dialSession transport.Dialer) *Client {
+	c := &Client{pool: transport.NewPool(dial), dialSession: dialSession, owner: rand.Text(), sessions: map[string]*session{}, owned: map[string]bool{}, groups: map[string]*spawned{}}
 	c.heads = headclient.New(heads, c.pool)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c

@@ -8,14 +8,12 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/internal/wire/socket"
@@ -27,7 +25,7 @@ const uploadWindow = 16
 // session is the stream to one worker. The worker keeps a call's results until they are released or it ends.
 type session struct {
 	client *Client
-	outbox *queue.Queue[*rpc.Request]
+	outbox *link.Outbox[*rpc.Request]
 	window chan struct{}
 	// settled is closed once it is known whether the worker is nearby.
 	settled, broken chan struct{}
@@ -64,19 +62,19 @@ func (c *Client) session(worker string) (*session, error) {
 		return s, nil
 	}
 	s := &session{
-		client: c, outbox: queue.New[*rpc.Request](), window: make(chan struct{}, uploadWindow),
+		client: c, outbox: link.NewOutbox[*rpc.Request](), window: make(chan struct{}, uploadWindow),
 		settled: make(chan struct{}), broken: make(chan struct{}), waiting: map[uint64]awaited{}, lanes: map[laneKey]*lane{}, asked: map[uint64]*lane{},
 	}
 	c.sessions[worker] = s
 	c.running.Go(func() {
-		err := s.run(c.ctx, c.pool.Conn(worker))
+		err := s.run(c.ctx, worker)
 		s.end(wire.Failf(wire.PeerLost, "lost the worker at %s: %s", worker, status.Convert(err).Message()))
 	})
 	return s, nil
 }
 
-func (s *session) run(ctx context.Context, conn grpc.ClientConnInterface) error {
-	nearby, err := s.runNearby(ctx, rpc.NewWorkerClient(conn))
+func (s *session) run(ctx context.Context, worker string) error {
+	nearby, err := s.runNearby(ctx, rpc.NewWorkerClient(s.client.pool.Conn(worker)))
 	if nearby {
 		return err
 	}
@@ -84,7 +82,15 @@ func (s *session) run(ctx context.Context, conn grpc.ClientConnInterface) error 
 	if status.Code(err) == codes.Unavailable {
 		return err
 	}
-	return link.Run(ctx, conn, s.outbox, s.receive)
+	conn, err := s.client.dialSession(ctx, worker)
+	if err != nil {
+		return err
+	}
+	return link.Run(ctx, conn, s.outbox, func(replies []*rpc.Reply) {
+		for _, reply := range replies {
+			s.receive(reply)
+		}
+	})
 }
 
 func (s *session) receive(reply *rpc.Reply) {

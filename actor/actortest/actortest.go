@@ -173,3 +173,5 @@ func (*rank) LeasePort(ctx context.Context) (int, error) {
 
 func (*rank) Heads(context.Context) ([]string, error)        { return nil, errNoCluster }
 func (*rank) Dial(context.Context, string) (net.Conn, error) { return nil, errNoCluster }
+
+func (*rank) DialSession(context.Context, string) (net.Conn, error) { return nil, errNoCluster }

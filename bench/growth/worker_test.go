@@ -3,6 +3,7 @@ package growth_test
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	. "github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/summary"
 	"github.com/callboard/callboard/internal/transport"
@@ -46,6 +48,7 @@ func addWorkers(b *testing.B, c *Cluster, count int) {
 		rpc.RegisterWorkerServer(server, w)
 		grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 		running.Go(func() { _ = server.Serve(port.GRPC()) })
+		running.Go(func() { link.Serve(port.Sessions(), w.serveSession) })
 		running.Go(func() {
 			w.beat(b.Context(), rpc.NewHeadClient(pool.Conn(c.Heads[0].Addr)))
 			server.Stop()
@@ -95,14 +98,10 @@ func (*simulatedWorker) Probe(context.Context, *rpc.ProbeRequest) (response *rpc
 	return response, err
 }
 
-func (w *simulatedWorker) Session(stream rpc.Worker_SessionServer) error {
-	for {
-		requests, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		var replies rpc.Replies
-		for _, request := range requests.Requests {
+func (w *simulatedWorker) serveSession(ctx context.Context, conn net.Conn) {
+	outbox := link.NewOutbox[*rpc.Reply]()
+	_ = link.Answer(ctx, conn, outbox, func(requests []*rpc.Request) {
+		for _, request := range requests {
 			reply := &rpc.Reply{Id: request.Id}
 			switch order := request.Order.(type) {
 			case *rpc.Request_AwaitExit:
@@ -114,12 +113,10 @@ func (w *simulatedWorker) Session(stream rpc.Worker_SessionServer) error {
 			case *rpc.Request_Call:
 				reply.Answer = &rpc.Reply_Result{Result: w.answer(order.Call)}
 			}
-			replies.Replies = append(replies.Replies, reply)
+			outbox.Hold(reply)
 		}
-		if err := stream.Send(&replies); err != nil {
-			return err
-		}
-	}
+		outbox.Flush()
+	})
 }
 
 func (w *simulatedWorker) answer(call *rpc.Call) *rpc.Result {

@@ -32,9 +32,10 @@ type Host interface {
 	// Place returns memory in the store for an output of so many rows and bytes, or nil if the heap will do as well.
 	Place(ctx context.Context, rows, size int) ([]byte, error)
 	LeasePort(ctx context.Context) (int, error)
-	// Heads and Dial reach the cluster through the worker, which keeps the token to itself.
+	// These three reach the cluster through the worker, which keeps the token to itself.
 	Heads(ctx context.Context) ([]string, error)
 	Dial(ctx context.Context, address string) (net.Conn, error)
+	DialSession(ctx context.Context, address string) (net.Conn, error)
 }
 
 type key struct{}

@@ -1,13 +1,14 @@
 package head
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/sourcegraph/conc"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
@@ -30,7 +31,9 @@ type runner struct {
 	id     string
 	// Folder is nil for a driver's actors, and if it could not be opened.
 	*runfolder.Folder
-	links     map[string]*link.Reliable
+	links map[string]*link.Reliable
+	// unsent are the links that hold requests from the controller's last step.
+	unsent    map[*link.Reliable]bool
 	replies   *queue.Queue[*rpc.Reply]
 	proposals *queue.Queue[state.Command]
 	concluded bool
@@ -40,7 +43,7 @@ type runner struct {
 
 func newRunner(l *leader, id string) *runner {
 	return &runner{
-		leader: l, id: id, links: map[string]*link.Reliable{},
+		leader: l, id: id, links: map[string]*link.Reliable{}, unsent: map[*link.Reliable]bool{},
 		replies: queue.New[*rpc.Reply](), proposals: queue.New[state.Command](),
 	}
 }
@@ -84,6 +87,7 @@ func (r *runner) drive(inherited bool) {
 		if wake := control.Step(began, cluster, r.replies.Take()); !wake.IsZero() {
 			timer.Reset(time.Until(wake))
 		}
+		r.flush()
 		if actors, version := control.Actors(roster); version != roster {
 			roster = version
 			l.roster(r.id).set(actors)
@@ -174,13 +178,31 @@ func (r *runner) Propose(command state.Command) {
 func (r *runner) Conclude() { r.concluded = true }
 
 func (r *runner) Send(node string, request *rpc.Request) {
-	if r.links[node] == nil {
-		r.links[node] = link.Open(func() grpc.ClientConnInterface { return r.leader.peers.Conn(node) }, r.replies.Add)
+	to := r.links[node]
+	if to == nil {
+		dial := func(ctx context.Context) (net.Conn, error) { return r.leader.config.Credentials.DialSession(ctx, node) }
+		to = link.Open(dial, func(replies []*rpc.Reply) { r.replies.Add(replies...) })
+		r.links[node] = to
 	}
 	if intercept := r.leader.config.Intercept; intercept != nil {
-		intercept(request, r.links[node].Send)
-	} else {
-		r.links[node].Send(request)
+		intercept(request, func(request *rpc.Request) {
+			to.Hold(request)
+			to.Wake()
+		})
+		return
+	}
+	to.Hold(request)
+	r.unsent[to] = true
+}
+
+// flush makes one of the writes itself, and leaves any others to other cores.
+func (r *runner) flush() {
+	for to := range r.unsent {
+		if delete(r.unsent, to); len(r.unsent) == 0 {
+			to.Flush()
+		} else {
+			to.Wake()
+		}
 	}
 }
 

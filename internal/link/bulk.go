@@ -11,8 +11,6 @@ import (
 	"net"
 	"sync"
 	"time"
-
-	"github.com/sourcegraph/conc"
 )
 
 // A large transfer is arranged over gRPC, which also tells if either end is lost, but its bytes go on a
@@ -44,23 +42,13 @@ type handover struct {
 
 // Serve redeems tickets until the listener is closed, and returns once its connections are closed too.
 func (d *Depot) Serve(listener net.Listener) {
-	var serving conc.WaitGroup
-	defer serving.Wait()
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
+	Serve(listener, func(ctx context.Context, conn net.Conn) {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		for d.redeem(conn) == nil {
+			continue
 		}
-		serving.Go(func() {
-			defer conn.Close()
-			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			for d.redeem(conn) == nil {
-				continue
-			}
-		})
-	}
+	})
 }
 
 func (d *Depot) redeem(conn net.Conn) error {

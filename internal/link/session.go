@@ -4,41 +4,56 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc"
-	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/retry"
+	"github.com/callboard/callboard/internal/wire/codec"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// Run sends the outbox's requests on one session and passes on the replies,
-// until the session breaks or ctx ends.
-func Run(ctx context.Context, conn grpc.ClientConnInterface, outbox *queue.Queue[*rpc.Request], onReply func(*rpc.Reply)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var sending conc.WaitGroup
-	defer sending.Wait()
-	defer cancel()
-	stream, err := rpc.NewWorkerClient(conn).Session(ctx)
-	if err != nil {
+// Run is the caller's end of a session. It sends the outbox's requests and passes on the
+// replies, until the session breaks or ctx ends. It closes conn.
+func Run(ctx context.Context, conn net.Conn, outbox *Outbox[*rpc.Request], onReplies func([]*rpc.Reply)) error {
+	return carry(ctx, conn, outbox, func(requests []*rpc.Request) proto.Message { return &rpc.Requests{Requests: requests} }, func(data []byte) error {
+		var message rpc.Replies
+		err := codec.Unmarshal(data, &message)
+		if err == nil {
+			onReplies(message.Replies)
+		}
 		return err
-	}
-	sending.Go(func() {
-		// A failed send ends the stream, and Recv then has the reason.
-		_ = Drain(ctx, outbox, func(requests []*rpc.Request) error { return stream.Send(&rpc.Requests{Requests: requests}) })
 	})
+}
+
+// Answer is [Run] for the worker's end.
+func Answer(ctx context.Context, conn net.Conn, outbox *Outbox[*rpc.Reply], onRequests func([]*rpc.Request)) error {
+	return carry(ctx, conn, outbox, func(replies []*rpc.Reply) proto.Message { return &rpc.Replies{Replies: replies} }, func(data []byte) error {
+		var message rpc.Requests
+		err := codec.Unmarshal(data, &message)
+		if err == nil {
+			onRequests(message.Requests)
+		}
+		return err
+	})
+}
+
+// Serve handles each connection until the listener is closed. It then ends the handlers' context, and waits for them.
+func Serve(listener net.Listener, handle func(context.Context, net.Conn)) {
+	var serving conc.WaitGroup
+	defer serving.Wait()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	for {
-		replies, err := stream.Recv()
+		conn, err := listener.Accept()
 		if err != nil {
-			return err
+			return
 		}
-		for _, reply := range replies.Replies {
-			onReply(reply)
-		}
+		serving.Go(func() { handle(ctx, conn) })
 	}
 }
 
@@ -47,53 +62,60 @@ func Run(ctx context.Context, conn grpc.ClientConnInterface, outbox *queue.Queue
 type Reliable struct {
 	cancel  context.CancelFunc
 	running conc.WaitGroup
+	outbox  *Outbox[*rpc.Request]
 
 	mu      sync.Mutex
-	outbox  *queue.Queue[*rpc.Request]
 	pending map[uint64]*rpc.Request
 }
 
-// Open starts a reliable link over the connections that connect returns.
-func Open(connect func() grpc.ClientConnInterface, onReply func(*rpc.Reply)) *Reliable {
+// Open starts a reliable link over the connections that dial returns.
+func Open(dial func(context.Context) (net.Conn, error), onReplies func([]*rpc.Reply)) *Reliable {
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Reliable{cancel: cancel, outbox: queue.New[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
+	r := &Reliable{cancel: cancel, outbox: NewOutbox[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
 	r.running.Go(func() {
 		// The head decides when a worker is lost, and then closes the link.
 		_ = retry.Policy{Delay: 10 * time.Millisecond, MaxDelay: 250 * time.Millisecond}.Do(ctx, func() error {
-			return Run(ctx, connect(), r.requeue(), func(reply *rpc.Reply) {
-				if r.settle(reply.Id) {
-					onReply(reply)
-				}
-			})
+			conn, err := dial(ctx)
+			if err != nil {
+				return err
+			}
+			r.requeue()
+			return Run(ctx, conn, r.outbox, func(replies []*rpc.Reply) { onReplies(r.settle(replies)) })
 		})
 	})
 	return r
 }
 
-// Send queues a request, whose id must be new.
-func (r *Reliable) Send(request *rpc.Request) {
+// Hold queues a request, whose id must be new, for the next Flush or Wake.
+func (r *Reliable) Hold(request *rpc.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending[request.Id] = request
-	r.outbox.Add(request)
+	r.outbox.Hold(request)
 }
 
-func (r *Reliable) requeue() *queue.Queue[*rpc.Request] {
+// Flush sends what is held.
+func (r *Reliable) Flush() { r.outbox.Flush() }
+
+// Wake has another goroutine send what is held.
+func (r *Reliable) Wake() { r.outbox.Wake() }
+
+func (r *Reliable) requeue() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.outbox = queue.New[*rpc.Request]()
-	for _, request := range slices.SortedFunc(maps.Values(r.pending), func(a, b *rpc.Request) int { return cmp.Compare(a.Id, b.Id) }) {
-		r.outbox.Add(request)
-	}
-	return r.outbox
+	r.outbox.Take()
+	r.outbox.Hold(slices.SortedFunc(maps.Values(r.pending), func(a, b *rpc.Request) int { return cmp.Compare(a.Id, b.Id) })...)
 }
 
-func (r *Reliable) settle(id uint64) bool {
+// settle keeps the replies that are the first to their requests.
+func (r *Reliable) settle(replies []*rpc.Reply) []*rpc.Reply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_, pending := r.pending[id]
-	delete(r.pending, id)
-	return pending
+	return slices.DeleteFunc(replies, func(reply *rpc.Reply) bool {
+		_, pending := r.pending[reply.Id]
+		delete(r.pending, reply.Id)
+		return !pending
+	})
 }
 
 // Close abandons what is pending. No reply is passed on after it returns.

@@ -13,17 +13,17 @@ type Queue[T any] struct {
 // New returns an empty queue.
 func New[T any]() *Queue[T] { return &Queue[T]{ready: make(chan struct{}, 1)} }
 
-// Add appends an item.
-func (q *Queue[T]) Add(item T) {
-	q.Hold(item)
+// Add appends items.
+func (q *Queue[T]) Add(items ...T) {
+	q.Hold(items...)
 	q.Wake()
 }
 
-// Hold appends an item that can wait for the next Add or Wake.
-func (q *Queue[T]) Hold(item T) {
+// Hold appends items that can wait for the next Add or Wake.
+func (q *Queue[T]) Hold(items ...T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.items = append(q.items, item)
+	q.items = append(q.items, items...)
 }
 
 // Wake makes Ready yield.

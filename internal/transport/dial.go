@@ -9,13 +9,16 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"github.com/callboard/callboard/internal/quietio"
 )
 
 // The protocols that share a port, by their TLS (ALPN) names.
 const (
-	grpcProtocol = "callboard-grpc"
-	raftProtocol = "callboard-raft"
-	bulkProtocol = "callboard-bulk"
+	grpcProtocol    = "callboard-grpc"
+	raftProtocol    = "callboard-raft"
+	bulkProtocol    = "callboard-bulk"
+	sessionProtocol = "callboard-session"
 	// stockProtocol is gRPC without a greeting, for tools such as health checkers.
 	stockProtocol = "h2"
 )
@@ -25,13 +28,11 @@ const handshakeTimeout = 10 * time.Second
 // ErrRefused means that a peer answered, but belongs to another token or authority, or to an incompatible release.
 var ErrRefused = errors.New("the token or certificate does not match")
 
-// Dialer opens an authenticated connection for gRPC.
+// Dialer opens an authenticated connection.
 type Dialer func(ctx context.Context, address string) (net.Conn, error)
 
-// Dial is a [Dialer].
+// Dial is a [Dialer] for gRPC.
 func (c *Credentials) Dial(ctx context.Context, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
 	return c.dial(ctx, address, grpcProtocol)
 }
 
@@ -42,12 +43,17 @@ func (c *Credentials) DialRaft(ctx context.Context, address string) (net.Conn, e
 
 // DialBulk opens an authenticated connection for large transfers.
 func (c *Credentials) DialBulk(ctx context.Context, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
 	return c.dial(ctx, address, bulkProtocol)
 }
 
+// DialSession opens an authenticated connection for a session with a worker. Writing to it never waits.
+func (c *Credentials) DialSession(ctx context.Context, address string) (net.Conn, error) {
+	return c.dial(ctx, address, sessionProtocol)
+}
+
 func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -69,8 +75,11 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 }
 
 func forProtocol(conn *tls.Conn) net.Conn {
-	if conn.ConnectionState().NegotiatedProtocol == bulkProtocol {
-		return bulkConn{Conn: conn, under: conn.NetConn().(*gathering)}
+	switch under := conn.NetConn().(*gathering); conn.ConnectionState().NegotiatedProtocol {
+	case bulkProtocol:
+		return bulkConn{Conn: conn, under: under}
+	case sessionProtocol:
+		under.Conn = &outlet{Conn: under.Conn.(*quietio.Conn)}
 	}
 	return conn
 }

@@ -25,7 +25,7 @@ type Port struct {
 	running  conc.WaitGroup
 }
 
-// Listen opens a port for gRPC, and for raft if asked, or else for bulk transfers.
+// Listen opens a port for gRPC, and for raft if asked, or else for sessions and bulk transfers.
 func Listen(address string, credentials *Credentials, raft bool) (*Port, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	tcp, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -42,7 +42,7 @@ func Listen(address string, credentials *Credentials, raft bool) (*Port, error) 
 	if raft {
 		p.config.NextProtos = append(p.config.NextProtos, raftProtocol)
 	} else {
-		p.config.NextProtos = append(p.config.NextProtos, bulkProtocol)
+		p.config.NextProtos = append(p.config.NextProtos, bulkProtocol, sessionProtocol)
 	}
 	for _, protocol := range p.config.NextProtos {
 		p.children[protocol] = &childListener{addr: tcp.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
@@ -63,6 +63,9 @@ func (p *Port) Raft() net.Listener { return p.children[raftProtocol] }
 
 // Bulk returns the listener for large transfers.
 func (p *Port) Bulk() net.Listener { return p.children[bulkProtocol] }
+
+// Sessions returns the listener for sessions. Writing to its connections never waits.
+func (p *Port) Sessions() net.Listener { return p.children[sessionProtocol] }
 
 // Close stops listening. Connections that were handed out stay open.
 func (p *Port) Close() {

@@ -1617,6 +1617,7 @@ type Ask struct {
 	//	*Ask_Port
 	//	*Ask_Dial
 	//	*Ask_Heads
+	//	*Ask_DialSession
 	What          isAsk_What `protobuf_oneof:"what"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1718,6 +1719,15 @@ func (x *Ask) GetHeads() bool {
 	return false
 }
 
+func (x *Ask) GetDialSession() string {
+	if x != nil {
+		if x, ok := x.What.(*Ask_DialSession); ok {
+			return x.DialSession
+		}
+	}
+	return ""
+}
+
 type isAsk_What interface {
 	isAsk_What()
 }
@@ -1737,13 +1747,18 @@ type Ask_Port struct {
 }
 
 type Ask_Dial struct {
-	// The address of a head or worker. The grant comes with a socket connected to it.
+	// The address of a head or worker. The grant comes with a socket connected to it, for gRPC.
 	Dial string `protobuf:"bytes,6,opt,name=dial,proto3,oneof"`
 }
 
 type Ask_Heads struct {
 	// The addresses of the heads.
 	Heads bool `protobuf:"varint,7,opt,name=heads,proto3,oneof"`
+}
+
+type Ask_DialSession struct {
+	// As dial, for a session with a worker.
+	DialSession string `protobuf:"bytes,8,opt,name=dial_session,json=dialSession,proto3,oneof"`
 }
 
 func (*Ask_Allocate) isAsk_What() {}
@@ -1755,6 +1770,8 @@ func (*Ask_Port) isAsk_What() {}
 func (*Ask_Dial) isAsk_What() {}
 
 func (*Ask_Heads) isAsk_What() {}
+
+func (*Ask_DialSession) isAsk_What() {}
 
 // Contribution is one rank's part in an all-reduce or an all-gather.
 type Contribution struct {
@@ -2111,7 +2128,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\ametrics\x18\x06 \x01(\fR\ametrics\x12\x1a\n" +
 	"\bretained\x18\a \x01(\bR\bretained\x12\x1f\n" +
 	"\vtakes_lines\x18\b \x01(\bR\n" +
-	"takesLines\"\xd9\x01\n" +
+	"takesLines\"\xfe\x01\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2121,7 +2138,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\bexchange\x18\x04 \x01(\v2\x1a.callboard.v1.ContributionH\x00R\bexchange\x12\x14\n" +
 	"\x04port\x18\x05 \x01(\bH\x00R\x04port\x12\x14\n" +
 	"\x04dial\x18\x06 \x01(\tH\x00R\x04dial\x12\x16\n" +
-	"\x05heads\x18\a \x01(\bH\x00R\x05headsB\x06\n" +
+	"\x05heads\x18\a \x01(\bH\x00R\x05heads\x12#\n" +
+	"\fdial_session\x18\b \x01(\tH\x00R\vdialSessionB\x06\n" +
 	"\x04what\"[\n" +
 	"\fContribution\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\rR\bsequence\x12\x1b\n" +
@@ -2262,6 +2280,7 @@ func file_callboard_v1_actor_proto_init() {
 		(*Ask_Port)(nil),
 		(*Ask_Dial)(nil),
 		(*Ask_Heads)(nil),
+		(*Ask_DialSession)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

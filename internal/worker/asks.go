@@ -44,9 +44,9 @@ func (p *process) grant(ask *wire.Ask) {
 			answer(err)
 		}()
 		return
-	case *wire.Ask_Dial:
+	case *wire.Ask_Dial, *wire.Ask_DialSession:
 		go func() {
-			if err := p.tunnel(what.Dial, message); err != nil {
+			if err := p.tunnel(ask, message); err != nil {
 				grant.HasSocket = false
 				answer(err)
 			}
@@ -112,8 +112,12 @@ func (w *Worker) Exchange(ctx context.Context, request *rpc.ExchangeRequest) (*r
 
 // tunnel hands the actor a socket to another member of the cluster. The worker
 // does the TLS, so that the actor needs no secret.
-func (p *process) tunnel(address string, grant *wire.ToActor) error {
-	remote, err := p.life.config.Credentials.Dial(p.life.ctx, address)
+func (p *process) tunnel(ask *wire.Ask, grant *wire.ToActor) error {
+	dial, address := p.life.config.Credentials.Dial, ask.GetDial()
+	if ask.GetDialSession() != "" {
+		dial, address = p.life.config.Credentials.DialSession, ask.GetDialSession()
+	}
+	remote, err := dial(p.life.ctx, address)
 	if err != nil {
 		return err
 	}

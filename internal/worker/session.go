@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -25,7 +25,7 @@ type session struct {
 	ctx  context.Context
 	// Replies go to the socket of a nearby driver, and else to the outbox.
 	nearby *socket.Conn
-	outbox *queue.Queue[*rpc.Reply]
+	outbox *link.Outbox[*rpc.Reply]
 
 	mu sync.Mutex
 	// calls is nil once the session has ended.
@@ -52,31 +52,25 @@ func (w *Worker) newSession(stream context.Context) (_ *session, end context.Can
 	}
 }
 
-// Session implements the gRPC service.
-func (w *Worker) Session(stream rpc.Worker_SessionServer) error {
-	s, cancel := w.newSession(stream.Context())
-	s.outbox = queue.New[*rpc.Reply]()
-	go func() {
-		defer s.close()
-		for {
-			requests, err := stream.Recv()
-			if err != nil {
-				cancel(err)
-				return
-			}
-			s.handleAll(requests.Requests)
-		}
-	}()
-	cancel(link.Drain(s.ctx, s.outbox, func(replies []*rpc.Reply) error { return stream.Send(&rpc.Replies{Replies: replies}) }))
-	return context.Cause(s.ctx)
+func (w *Worker) serveSession(ctx context.Context, conn net.Conn) {
+	s, end := w.newSession(ctx)
+	defer s.close()
+	s.outbox = link.NewOutbox[*rpc.Reply]()
+	end(link.Answer(s.ctx, conn, s.outbox, s.handleAll))
 }
 
 // reply sends a reply, which is alone if no other is likely to follow at once.
 func (s *session) reply(reply *rpc.Reply, alone bool) {
-	if s.nearby == nil {
+	switch {
+	case s.nearby != nil:
+		if err := s.nearby.SendIf(alone, reply); err != nil {
+			_ = s.nearby.Send(&rpc.Reply{Id: reply.Id, Failure: wire.AsFailure(err, wire.Exhausted)}) // fails only if the driver is gone
+		}
+	case alone:
+		s.outbox.Hold(reply)
+		s.outbox.Flush()
+	default:
 		s.outbox.Add(reply)
-	} else if err := s.nearby.SendIf(alone, reply); err != nil {
-		_ = s.nearby.Send(&rpc.Reply{Id: reply.Id, Failure: wire.AsFailure(err, wire.Exhausted)}) // fails only if the driver is gone
 	}
 }
 
@@ -88,7 +82,7 @@ func (s *session) handleAll(requests []*rpc.Request) {
 		if n > 1 {
 			send = newWave(s.outbox, n).reply
 		} else if _, news := requests[0].Order.(*rpc.Request_Committed); news { // nobody waits for this reply
-			send = s.outbox.Hold
+			send = func(reply *rpc.Reply) { s.outbox.Hold(reply) }
 		}
 		for _, request := range requests[:n] {
 			s.handle(request, send)

@@ -4,17 +4,21 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // wavePatience counts from a wave's arrival, so the reply to a call that takes longer is never held.
 const wavePatience = 5 * time.Millisecond
 
+type outbox interface {
+	Hold(...*rpc.Reply)
+	Flush()
+}
+
 // wave is the shares of one stage that came in one message. Their replies go back in one too,
 // since waking the head for each takes longer than a small call does.
 type wave struct {
-	outbox *queue.Queue[*rpc.Reply]
+	outbox outbox
 	// left counts the replies to come, and falls below 0 once patience has run out.
 	left  atomic.Int64
 	timer *time.Timer
@@ -31,12 +35,12 @@ func waveLength(requests []*rpc.Request) int {
 	return len(requests)
 }
 
-func newWave(outbox *queue.Queue[*rpc.Reply], calls int) *wave {
+func newWave(outbox outbox, calls int) *wave {
 	w := &wave{outbox: outbox}
 	w.left.Store(int64(calls))
 	w.timer = time.AfterFunc(wavePatience, func() {
 		w.left.Store(0)
-		outbox.Wake()
+		outbox.Flush()
 	})
 	return w
 }
@@ -49,6 +53,6 @@ func (w *wave) reply(reply *rpc.Reply) {
 		w.timer.Stop()
 	}
 	if left <= 0 || failed {
-		w.outbox.Wake()
+		w.outbox.Flush()
 	}
 }

@@ -1,25 +1,19 @@
 package worker
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/callboard/callboard/internal/queue"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// sent returns how many replies a session would send now.
-func sent(outbox *queue.Queue[*rpc.Reply]) int {
-	synctest.Wait()
-	select {
-	case <-outbox.Ready():
-		return len(outbox.Take())
-	default:
-		return 0
-	}
-}
+type countingOutbox struct{ held, sent atomic.Int64 }
+
+func (o *countingOutbox) Hold(replies ...*rpc.Reply) { o.held.Add(int64(len(replies))) }
+func (o *countingOutbox) Flush()                     { o.sent.Add(o.held.Swap(0)) }
 
 func TestAWaveHoldsRepliesOnlyForAMoment(t *testing.T) {
 	type event struct {
@@ -33,7 +27,7 @@ func TestAWaveHoldsRepliesOnlyForAMoment(t *testing.T) {
 		"one fails":     {{done, 0}, {failed, 2}, {done, 1}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			outbox := queue.New[*rpc.Reply]()
+			outbox := &countingOutbox{}
 			w := newWave(outbox, 3)
 			for i, e := range events {
 				if e.reply == nil {
@@ -41,7 +35,8 @@ func TestAWaveHoldsRepliesOnlyForAMoment(t *testing.T) {
 				} else {
 					w.reply(e.reply)
 				}
-				if got := sent(outbox); got != e.sent {
+				synctest.Wait()
+				if got := int(outbox.sent.Swap(0)); got != e.sent {
 					t.Errorf("%s: event %d sent %d replies, not %d", name, i, got, e.sent)
 				}
 			}

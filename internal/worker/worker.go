@@ -109,6 +109,7 @@ func Start(config Config) (_ *Worker, err error) {
 	w.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	w.serving.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
 	w.serving.Go(func() { w.depot.Serve(w.port.Bulk()) })
+	w.serving.Go(func() { link.Serve(w.port.Sessions(), w.serveSession) })
 	w.beating.Go(func() { w.heartbeat(ctx) })
 	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
 	return w, nil
@@ -147,6 +148,7 @@ func (w *Worker) Leave(ctx context.Context) error {
 func (w *Worker) Close() {
 	w.stop()
 	_ = w.port.Bulk().Close() // first, to end the transfers that Stop would wait for
+	_ = w.port.Sessions().Close()
 	w.server.Stop()
 	w.serving.Wait()
 	w.beating.Wait()

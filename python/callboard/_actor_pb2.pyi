@@ -274,7 +274,7 @@ class Outcome(_message.Message):
     def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., parents: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., metrics: _Optional[bytes] = ..., retained: bool = ..., takes_lines: bool = ...) -> None: ...
 
 class Ask(_message.Message):
-    __slots__ = ("id", "invocation", "allocate", "exchange", "port", "dial", "heads")
+    __slots__ = ("id", "invocation", "allocate", "exchange", "port", "dial", "heads", "dial_session")
     ID_FIELD_NUMBER: _ClassVar[int]
     INVOCATION_FIELD_NUMBER: _ClassVar[int]
     ALLOCATE_FIELD_NUMBER: _ClassVar[int]
@@ -282,6 +282,7 @@ class Ask(_message.Message):
     PORT_FIELD_NUMBER: _ClassVar[int]
     DIAL_FIELD_NUMBER: _ClassVar[int]
     HEADS_FIELD_NUMBER: _ClassVar[int]
+    DIAL_SESSION_FIELD_NUMBER: _ClassVar[int]
     id: int
     invocation: int
     allocate: int
@@ -289,7 +290,8 @@ class Ask(_message.Message):
     port: bool
     dial: str
     heads: bool
-    def __init__(self, id: _Optional[int] = ..., invocation: _Optional[int] = ..., allocate: _Optional[int] = ..., exchange: _Optional[_Union[Contribution, _Mapping]] = ..., port: bool = ..., dial: _Optional[str] = ..., heads: bool = ...) -> None: ...
+    dial_session: str
+    def __init__(self, id: _Optional[int] = ..., invocation: _Optional[int] = ..., allocate: _Optional[int] = ..., exchange: _Optional[_Union[Contribution, _Mapping]] = ..., port: bool = ..., dial: _Optional[str] = ..., heads: bool = ..., dial_session: _Optional[str] = ...) -> None: ...
 
 class Contribution(_message.Message):
     __slots__ = ("sequence", "sum_dtype", "data")

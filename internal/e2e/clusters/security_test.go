@@ -120,14 +120,16 @@ func TestEveryRPCRefusesACallerWithoutTheToken(t *testing.T) {
 		if config == nil {
 			continue
 		}
-		config.NextProtos = []string{"callboard-raft"}
-		conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", h.Address())
-		if err == nil {
-			_, err = io.ReadAll(conn)
-			_ = conn.Close()
-		}
-		if refusal, _ := errors.AsType[*net.OpError](err); refusal == nil || refusal.Op != "remote error" {
-			t.Errorf("raft answered a caller with %s: %v", who, err)
+		for protocol, address := range map[string]string{"callboard-raft": h.Address(), "callboard-session": w.Address(), "callboard-bulk": w.Address()} {
+			config.NextProtos = []string{protocol}
+			conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+			if err == nil {
+				_, err = io.ReadAll(conn)
+				_ = conn.Close()
+			}
+			if refusal, _ := errors.AsType[*net.OpError](err); refusal == nil || refusal.Op != "remote error" {
+				t.Errorf("%s answered a caller with %s: %v", protocol, who, err)
+			}
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	. "github.com/callboard/callboard/internal/e2e/harness"
 	"github.com/callboard/callboard/internal/head"
+	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -79,17 +80,21 @@ func (tp *tapped) awaitCall(stage string) (found *rpc.Request) {
 }
 
 // send delivers a request to the worker on a session of its own.
-func (tp *tapped) send(request *rpc.Request) *rpc.Reply {
+func (tp *tapped) send(request *rpc.Request) (reply *rpc.Reply) {
 	ctx, cancel := context.WithCancel(tp.T.Context())
 	defer cancel()
-	pool := transport.NewPool(tp.config.Credentials.Dial)
-	defer pool.Close()
-	session, err := rpc.NewWorkerClient(pool.Conn(tp.worker)).Session(ctx)
+	conn, err := tp.config.Credentials.DialSession(ctx, tp.worker)
 	Must(tp.T, err)
-	Must(tp.T, session.Send(&rpc.Requests{Requests: []*rpc.Request{request}}))
-	replies, err := session.Recv()
-	Must(tp.T, err)
-	return replies.Replies[0]
+	outbox := link.NewOutbox[*rpc.Request]()
+	outbox.Add(request)
+	err = link.Run(ctx, conn, outbox, func(replies []*rpc.Reply) {
+		reply = replies[0]
+		cancel()
+	})
+	if reply == nil {
+		tp.T.Fatal(err)
+	}
+	return reply
 }
 
 func TestDeliveringEveryCallAgainChangesNothing(t *testing.T) {

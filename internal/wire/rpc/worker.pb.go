@@ -114,6 +114,8 @@ func (x *Invitation) GetSecret() string {
 	return ""
 }
 
+// A session carries many requests at once, on a TLS connection of its own to the worker's port. Its messages are
+// Requests one way and Replies the other, framed as between a worker and an actor. An empty one shows that its sender lives.
 type Requests struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Requests      []*Request             `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
@@ -3080,9 +3082,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06stdout\x18\x05 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\xd1\x03\n" +
-	"\x06Worker\x12<\n" +
-	"\aSession\x12\x16.callboard.v1.Requests\x1a\x15.callboard.v1.Replies(\x010\x01\x12A\n" +
+	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\x93\x03\n" +
+	"\x06Worker\x12A\n" +
 	"\x06Nearby\x12\x1b.callboard.v1.NearbyRequest\x1a\x18.callboard.v1.Invitation0\x01\x12:\n" +
 	"\x05Fetch\x12\x1a.callboard.v1.FetchRequest\x1a\x13.callboard.v1.Chunk0\x01\x12I\n" +
 	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x12@\n" +
@@ -3207,22 +3208,20 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	43, // 51: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
 	38, // 52: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
 	37, // 53: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	2,  // 54: callboard.v1.Worker.Session:input_type -> callboard.v1.Requests
-	0,  // 55: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	26, // 56: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	28, // 57: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	30, // 58: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	11, // 59: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	32, // 60: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	3,  // 61: callboard.v1.Worker.Session:output_type -> callboard.v1.Replies
-	1,  // 62: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	27, // 63: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	29, // 64: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	31, // 65: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	12, // 66: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	33, // 67: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	61, // [61:68] is the sub-list for method output_type
-	54, // [54:61] is the sub-list for method input_type
+	0,  // 54: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	26, // 55: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	28, // 56: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	30, // 57: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	11, // 58: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	32, // 59: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 60: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	27, // 61: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	29, // 62: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	31, // 63: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	12, // 64: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	33, // 65: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	60, // [60:66] is the sub-list for method output_type
+	54, // [54:60] is the sub-list for method input_type
 	54, // [54:54] is the sub-list for extension type_name
 	54, // [54:54] is the sub-list for extension extendee
 	0,  // [0:54] is the sub-list for field type_name

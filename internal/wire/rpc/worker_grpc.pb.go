@@ -21,7 +21,6 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Worker_Session_FullMethodName  = "/callboard.v1.Worker/Session"
 	Worker_Nearby_FullMethodName   = "/callboard.v1.Worker/Nearby"
 	Worker_Fetch_FullMethodName    = "/callboard.v1.Worker/Fetch"
 	Worker_Exchange_FullMethodName = "/callboard.v1.Worker/Exchange"
@@ -34,8 +33,6 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type WorkerClient interface {
-	// Session carries many requests at once. Each message holds whatever was queued.
-	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Requests, Replies], error)
 	// Nearby offers a driver on the worker's node a session on a Unix socket, which lasts as long as this stream.
 	Nearby(ctx context.Context, in *NearbyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Invitation], error)
 	// Fetch streams a stored frame, or a new frame of some of its rows and columns.
@@ -58,22 +55,9 @@ func NewWorkerClient(cc grpc.ClientConnInterface) WorkerClient {
 	return &workerClient{cc}
 }
 
-func (c *workerClient) Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Requests, Replies], error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[0], Worker_Session_FullMethodName, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	x := &grpc.GenericClientStream[Requests, Replies]{ClientStream: stream}
-	return x, nil
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Worker_SessionClient = grpc.BidiStreamingClient[Requests, Replies]
-
 func (c *workerClient) Nearby(ctx context.Context, in *NearbyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Invitation], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[1], Worker_Nearby_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[0], Worker_Nearby_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +76,7 @@ type Worker_NearbyClient = grpc.ServerStreamingClient[Invitation]
 
 func (c *workerClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[2], Worker_Fetch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[1], Worker_Fetch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -153,8 +137,6 @@ func (c *workerClient) Exec(ctx context.Context, in *Command, opts ...grpc.CallO
 // All implementations must embed UnimplementedWorkerServer
 // for forward compatibility.
 type WorkerServer interface {
-	// Session carries many requests at once. Each message holds whatever was queued.
-	Session(grpc.BidiStreamingServer[Requests, Replies]) error
 	// Nearby offers a driver on the worker's node a session on a Unix socket, which lasts as long as this stream.
 	Nearby(*NearbyRequest, grpc.ServerStreamingServer[Invitation]) error
 	// Fetch streams a stored frame, or a new frame of some of its rows and columns.
@@ -177,9 +159,6 @@ type WorkerServer interface {
 // pointer dereference when methods are called.
 type UnimplementedWorkerServer struct{}
 
-func (UnimplementedWorkerServer) Session(grpc.BidiStreamingServer[Requests, Replies]) error {
-	return status.Errorf(codes.Unimplemented, "method Session not implemented")
-}
 func (UnimplementedWorkerServer) Nearby(*NearbyRequest, grpc.ServerStreamingServer[Invitation]) error {
 	return status.Errorf(codes.Unimplemented, "method Nearby not implemented")
 }
@@ -218,13 +197,6 @@ func RegisterWorkerServer(s grpc.ServiceRegistrar, srv WorkerServer) {
 	}
 	s.RegisterService(&Worker_ServiceDesc, srv)
 }
-
-func _Worker_Session_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(WorkerServer).Session(&grpc.GenericServerStream[Requests, Replies]{ServerStream: stream})
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Worker_SessionServer = grpc.BidiStreamingServer[Requests, Replies]
 
 func _Worker_Nearby_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(NearbyRequest)
@@ -345,12 +317,6 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
-		{
-			StreamName:    "Session",
-			Handler:       _Worker_Session_Handler,
-			ServerStreams: true,
-			ClientStreams: true,
-		},
 		{
 			StreamName:    "Nearby",
 			Handler:       _Worker_Nearby_Handler,
