@@ -44,7 +44,7 @@ def _all_gather(data: bytes) -> Sequence[bytes]:
 def _exchange(sum_dtype: str, data: bytes) -> Sequence[bytes]:
     call = current()
     contribution = Contribution(sequence=next(call._exchanges), sum_dtype=sum_dtype, data=data)
-    return call._worker.ask(Ask(invocation=call._invocation.id, exchange=contribution)).exchanged
+    return call._worker.ask(Ask(invocation=call._id, exchange=contribution)).exchanged
 
 
 @dataclasses.dataclass

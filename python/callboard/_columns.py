@@ -42,11 +42,7 @@ def read_column(spans: Sequence[Span], wanted: ColumnType) -> Any:
     if wanted.kind and wanted.kind != kind and not _stands_in(kind, data.ndim, wanted.kind):
         raise TypeError(f"it is {kind}, and the method reads it as {wanted.kind}")
     if kind == DENSE:
-        parts = [
-            column.data[start : start + step * count : step] if step else column.data[[start] * count]
-            for column, start, step, count in spans
-        ]
-        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        joined = _dense_rows(*spans[0]) if len(spans) == 1 else np.concatenate([_dense_rows(*span) for span in spans])
         if wanted.kind == DENSE and not wanted.any_shape and joined.ndim > 1:
             if joined.size != len(joined):
                 raise TypeError(f"its rows have the shape {joined.shape[1:]}, and the method reads one number of each")
@@ -65,6 +61,10 @@ def read_column(spans: Sequence[Span], wanted: ColumnType) -> Any:
         return [bytes(row) for row in rows]
     texts = [str(row, "utf-8", "replace") for row in rows]
     return texts if kind == STRING else [json.loads(text) for text in texts]
+
+
+def _dense_rows(column: Column, start: int, step: int, count: int) -> Array:
+    return column.data[start : start + step * count : step] if step else column.data[[start] * count]
 
 
 def _stands_in(kind: str, dimensions: int, wanted: str) -> bool:

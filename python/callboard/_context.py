@@ -7,10 +7,8 @@ import os
 import threading
 from typing import Any, Protocol
 
-import numpy as np
-
 from ._actor_pb2 import Ask, Grant, Identity, Invocation
-from ._elements import Array
+from ._elements import Array, to_ids
 from ._metrics import Metrics
 
 
@@ -57,6 +55,7 @@ class Call:
         self._worker = worker
         self._peer = peer
         self._invocation = invocation
+        self._id = invocation.id
 
     @property
     def step(self) -> int:
@@ -91,12 +90,12 @@ class Call:
     @functools.cached_property
     def row_ids(self) -> Array:
         """Each row's id, which names it for the whole run."""
-        return np.array(self._invocation.input.row_ids[:], np.uint64)
+        return to_ids(self._invocation.input.row_ids[:])
 
     @functools.cached_property
     def group_ids(self) -> Array:
         """Each row's group. The samples of a prompt share one."""
-        return np.array(self._invocation.input.group_ids[:], np.uint64)
+        return to_ids(self._invocation.input.group_ids[:])
 
     @property
     def cancelled(self) -> bool:

@@ -1,5 +1,6 @@
 """Element types, and moving arrays between NumPy, torch and the wire."""
 
+import array as arrays
 import sys
 from typing import Any, TypeAlias
 
@@ -34,6 +35,10 @@ def name_of(dtype: Any) -> str:
     return _BY_NUMPY.get(np.dtype(dtype), "")
 
 
+def to_ids(numbers: list[int]) -> Array:
+    return np.frombuffer(arrays.array("Q", numbers), STORAGE["U64"])  # np.array would first study the list
+
+
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
@@ -45,7 +50,7 @@ def is_array(value: Any) -> bool:
 
 def to_stored(value: Any) -> tuple[str, Array]:
     """Returns the element type and the storage of a tensor, an array or nested lists."""
-    if is_tensor(value):
+    if not isinstance(value, np.ndarray) and is_tensor(value):
         name = _BY_TORCH.get(str(value.dtype))
         if name is None:
             raise TypeError(f"a tensor of {value.dtype} cannot be sent; convert it")
@@ -54,9 +59,9 @@ def to_stored(value: Any) -> tuple[str, Array]:
             value = value.view(getattr(sys.modules["torch"], STORAGE[name].name))
         return name, value.numpy()
     array = np.asarray(value)
-    if array.dtype.kind == "u" and array.dtype not in _BY_NUMPY:
-        array = array.astype(np.int64)
     name = _BY_NUMPY.get(array.dtype)
+    if name is None and array.dtype.kind == "u":
+        return "I64", array.astype(np.int64)
     if name is None:
         culprit = next((item for item in array.flat if not isinstance(item, int | float | np.number)), array.dtype)
         raise TypeError(f"it must hold numbers only, and has {repr(culprit)[:60]}")

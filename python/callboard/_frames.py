@@ -4,7 +4,7 @@ import functools
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _VERSION_KEY, _KIND_PREFIX = "callboard.version", "callboard.kind."
 _MAX_HEADER_BYTES = 8 << 20
 _REMEMBERED_HEADERS, _SHORT_HEADER_BYTES = 32, 4 << 10
 compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+Memory: TypeAlias = "Array | bytes | bytearray"
 
 
 class Column(NamedTuple):
@@ -63,9 +65,9 @@ _parse_short_header = functools.lru_cache(_REMEMBERED_HEADERS)(_parse_header)
 class FrameReader:
     """Reads a frame in place. Every array that it returns keeps `memory` alive."""
 
-    def __init__(self, memory: Array) -> None:
-        raw = memory.data
-        header = raw[8 : 8 + int.from_bytes(raw[:8], "little")].tobytes()
+    def __init__(self, memory: Memory) -> None:
+        raw = memory.data if isinstance(memory, np.ndarray) else memory
+        header = bytes(raw[8 : 8 + int.from_bytes(raw[:8], "little")])
         parse = _parse_short_header if len(header) <= _SHORT_HEADER_BYTES else _parse_header
         self._memory = memory
         self._tensors, self._metadata = parse(header)
@@ -122,7 +124,7 @@ class FrameWriter:
         self._arrays = [arrays[i] for i in order]
 
     def to_bytes(self) -> bytes:
-        return self._head + b"".join([array.tobytes() for array in self._arrays])
+        return b"".join([self._head, *map(np.ndarray.tobytes, self._arrays)])
 
     def write(self, memory: Any) -> None:
         at = len(self._head)

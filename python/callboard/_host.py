@@ -33,9 +33,10 @@ class _Host:
 
     def serve(self) -> None:
         while call := self._link.next_call():
-            if call._invocation.step and call._invocation.operation == OPERATION_METHOD:
-                self._profiler.follow(call._invocation)
-            if self._may_overlap(call._invocation):
+            invocation = call._invocation
+            if self._profiler.running or invocation.HasField("profile"):
+                self._profiler.follow(invocation)
+            if self._may_overlap(invocation):
                 self._start(call)
                 continue
             if self._overlapping:
@@ -43,7 +44,7 @@ class _Host:
             began = time.monotonic()
             lone.call = call
             self._run(call, alone=True)
-            if time.monotonic() - began > _POLL_AFTER:
+            if self._link.queued and time.monotonic() - began > _POLL_AFTER:
                 self._link.poll()
         self._wait_for_overlapping()
         lone.call = Call(self._link, Invocation())
@@ -77,14 +78,15 @@ class _Host:
 
     def _run(self, call: Call, alone: bool) -> None:
         message = FromActor()
-        message.outcome.id = number = call._invocation.id
+        outcome = message.outcome
+        outcome.id = number = call._id
         leased: Leased = []
         try:
             if call._cancelled:
                 raise WorkerError(Failure.CODE_CANCELLED, "the call was cancelled before it began")
-            self._operations.run(call, message.outcome, leased, alone)
+            self._operations.run(call, outcome, leased, alone)
             if call._metrics is not None:
-                message.outcome.metrics = call._metrics._encode()
+                outcome.metrics = call._metrics._encode()
         except BaseException as error:  # also sys.exit() in a method
             message = self._failed(call, error)
         # Only now have the method's frames, and any traceback's, let go of the inputs.
@@ -103,7 +105,7 @@ class _Host:
     def _failed(self, call: Call, error: BaseException) -> FromActor:
         code = Failure.CODE_INVALID if call._invocation.operation == OPERATION_DESCRIBE else Failure.CODE_USER
         message = FromActor()
-        message.outcome.id = call._invocation.id
+        message.outcome.id = call._id
         message.outcome.failure.CopyFrom(failure_of(error, Failure.CODE_CANCELLED if call._cancelled else code))
         if message.outcome.failure.detail:
             logging.getLogger("callboard").error("%s", message.outcome.failure.detail)

@@ -4,16 +4,16 @@ import functools
 import gc
 import mmap
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._actor_pb2 import Invocation
+from ._actor_pb2 import Frame, ViewColumn
 from ._annotations import TORCH, ColumnType
 from ._columns import read_column
 from ._elements import STORAGE, Array
-from ._frames import DENSE, Column, FrameReader
+from ._frames import DENSE, Column, FrameReader, Memory
 from ._segments import Segments
 from ._weights import Weight
 
@@ -27,9 +27,11 @@ Leased: TypeAlias = "list[weakref.ref[Array]]"
 class Inputs:
     """Reads the columns or weights that came with an invocation."""
 
-    def __init__(self, segments: Segments, invocation: Invocation, leased: Leased) -> None:
-        self._segments, self._frames, self._leased = segments, invocation.frames, leased
-        self._columns = {column.name: column for column in invocation.input.columns}
+    def __init__(
+        self, segments: Segments, frames: Sequence[Frame], views: Sequence[ViewColumn], leased: Leased
+    ) -> None:
+        self._segments, self._frames, self._leased = segments, frames, leased
+        self._columns = {view.name: view for view in views}
         self._readers: dict[tuple[int, bool], FrameReader] = {}
 
     def names(self) -> list[str]:
@@ -38,9 +40,13 @@ class Inputs:
     def read(self, name: str, wanted: ColumnType) -> Any:
         view = self._columns[name]
         numbers, writable = view.spans[:], wanted.form == TORCH
-        frames, stored_name = numbers[::4], view.stored_name
-        stored = {index: self._open(index, writable).column(stored_name) for index in set(frames)}
-        spans = list(zip(map(stored.__getitem__, frames), numbers[1::4], numbers[2::4], numbers[3::4], strict=True))
+        stored_name, spans = view.stored_name, []
+        stored: dict[int, Column] = {}
+        for at in range(0, len(numbers), 4):
+            index, start, step, count = numbers[at : at + 4]
+            if index not in stored:
+                stored[index] = self._open(index, writable).column(stored_name)
+            spans.append((stored[index], start, step, count))
         if not spans:
             kind, dtype = view.type.kind, view.type.dtype or "U8"
             offsets = None if kind == DENSE else np.zeros(1, np.int64)
@@ -56,8 +62,9 @@ class Inputs:
         reader = self._readers.get((index, writable))
         if reader is None:
             frame = self._frames[index]
+            memory: Memory
             if inline := frame.inline:
-                memory = np.frombuffer(bytearray(inline) if writable else inline, np.uint8)
+                memory = bytearray(inline) if writable else inline
             else:
                 segments, segment = self._segments, frame.segment.id
                 mapping = (

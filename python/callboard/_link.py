@@ -63,7 +63,7 @@ class Link:
         self._closed = False
 
         self._fds: collections.deque[int] = collections.deque()
-        self._queued: collections.deque[Call] = collections.deque()
+        self.queued: collections.deque[Call] = collections.deque()
         self._grants: dict[int, Grant] = {}
         self._ask_ids = itertools.count(1)
         self._lock = threading.Lock()
@@ -76,16 +76,16 @@ class Link:
 
     def next_call(self) -> Call | None:
         """Waits for an invocation. Returns None once the worker has closed the socket."""
-        if not self._queued:
-            self._wait_for(self._queued.__len__)
-        return self._queued.popleft() if self._queued else None
+        if not self.queued:
+            self._wait_for(self.queued.__len__)
+        return self.queued.popleft() if self.queued else None
 
     def answer(self, call: Call, message: FromActor) -> None:
         peer = call._peer
         # Once the actor is being stopped, a driver hears of that from the worker.
         if not self._closed or peer is self._worker:
             self._send(peer, message)
-        del peer.unanswered[call._invocation.id]
+        del peer.unanswered[call._id]
 
     def ask(self, ask: Ask) -> Grant:
         ask.id = number = next(self._ask_ids)
@@ -200,13 +200,13 @@ class Link:
     def _receive(self, peer: _Peer, message: ToActor) -> None:
         kind = message.WhichOneof("message")
         if kind == "invoke":
-            invocation = message.invoke
-            peer.latest = number = invocation.id
-            call = peer.unanswered[number] = Call(self, invocation, peer)
+            call = Call(self, message.invoke, peer)
+            peer.latest = number = call._id
+            peer.unanswered[number] = call
             if number in peer.unwanted:
                 peer.unwanted.remove(number)
                 call._cancelled = True
-            self._queued.append(call)
+            self.queued.append(call)
         elif kind == "grant":
             self._grants[message.grant.id] = message.grant
         elif kind == "map":

@@ -10,6 +10,8 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from . import _settings
 from ._actor import Options
 from ._annotations import ColumnType, column_type, evaluate, signature_of
@@ -53,6 +55,7 @@ class Method:
         signature = signature_of(function)
         for parameter in signature.parameters.values():
             self._add_parameter(parameter)
+        self._arg_names = {parameter.name for parameter in self._args}
         self.outputs = self._read_outputs(signature.return_annotation)
         self.returns_columns = bool(self.outputs) or options.outputs is ... or options.expands
         self.takes_columns = not options.values and bool(self.inputs or self.other_inputs or self.returns_columns)
@@ -159,7 +162,7 @@ class Method:
         for name in source.names():
             wanted = self.inputs[name].type if name in self.inputs else self.other_inputs
             # Under **columns, one with the name of an arg would be taken for that arg.
-            if wanted is not None and all(name != arg.name for arg in self._args):
+            if wanted is not None and name not in self._arg_names:
                 try:
                     columns[name] = source.read(name, wanted)
                 except (TypeError, ValueError) as error:
@@ -177,11 +180,12 @@ class Method:
         if self.options.expands:
             parents, result = self._split_parents((result, {}) if self._parents_only else result, rows)
             rows = len(parents)
-        columns = {name: self._write(name, value) for name, value in self._name_outputs(result).items()}
-        if not self.takes_columns and columns:
-            rows = next(iter(columns.values())).rows
-        for name, column in columns.items():
-            if column.rows != rows:
+        columns: dict[str, Column] = {}
+        for name, value in self._name_outputs(result).items():
+            column = columns[name] = self._write(name, value)
+            if not self.takes_columns and len(columns) == 1:
+                rows = column.rows
+            elif column.rows != rows:
                 raise ValueError(f'{self.name} must return one value per row: "{name}" has {column.rows} for {rows}')
         return Output(None, columns, parents)
 
@@ -196,11 +200,11 @@ class Method:
 
     def _name_outputs(self, result: Any) -> Mapping[str, Any]:
         names = list(self.outputs)
-        if isinstance(result, Mapping):
+        if not isinstance(result, np.ndarray) and isinstance(result, Mapping):  # which is slow to ask
             if names and result.keys() != self.outputs.keys():
                 raise ValueError(f"{self.name} returned the columns {list(result)}, and declares {names}")
             return result
-        if len(names) == 1 and not hasattr(result, "_fields"):
+        if len(names) == 1 and not (isinstance(result, tuple) and hasattr(result, "_fields")):
             return {names[0]: result}
         if not names or not isinstance(result, tuple) or len(result) != len(names):
             raise TypeError(f"{self.name} must return a tuple or a dict of its columns {names}")
@@ -208,7 +212,7 @@ class Method:
 
     def _write(self, name: str, value: Any) -> Column:
         try:
-            return write_column(value, self.outputs.get(name, ColumnType()))
+            return write_column(value, self.outputs.get(name) or ColumnType())
         except (TypeError, ValueError) as error:
             add_note(error, f'in the column "{name}" that {self.name} returned')
             raise

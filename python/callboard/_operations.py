@@ -17,7 +17,7 @@ from . import _actor_pb2 as wire
 from ._actor import Channel, Checkpoint, Member
 from ._columns import to_json
 from ._context import Call
-from ._elements import Array
+from ._elements import Array, to_ids
 from ._errors import InvalidError, SettingError, WorkerError
 from ._frames import Column, FrameWriter
 from ._inputs import Inputs, Leased
@@ -74,11 +74,7 @@ class Operations:
         elif operation == wire.OPERATION_SETUP:
             self._set_up(self.built, call)
         elif operation == wire.OPERATION_METHOD:
-            # Seeding costs more than a driver's call with plain values, which is never replayed.
-            # Calls that overlap share the global generators, so seeding them would repeat nothing.
-            if alone and invocation.HasField("input"):
-                seed_for(call)
-            self._run_method(self.built, call, outcome, leased)
+            self._run_method(self.built, call, outcome, leased, alone)
         else:
             seed_for(call)
             self._run_hook(self.built, call, outcome, leased)
@@ -124,21 +120,25 @@ class Operations:
         self._is_set_up = True
         seed_for(call, self._link.identity.replica)
 
-    def _inputs(self, call: Call, leased: Leased) -> Inputs:
-        return Inputs(self._link.segments, call._invocation, leased)
-
-    def _run_method(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
+    def _run_method(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased, alone: bool) -> None:
         invocation = call._invocation
         method = built.method(invocation.method)
-        arguments, rows = method.parse_args(invocation.args), 0
+        # Each look into a nested message builds an object, so this one is taken once.
+        view = invocation.input if invocation.HasField("input") else None
+        ids = [] if view is None else view.row_ids[:]
+        # Seeding costs more than a driver's call with plain values, which is never replayed.
+        # Calls that overlap share the global generators, so seeding them would repeat nothing.
+        if alone and view is not None:
+            seed_for(call, *ids[:1])
+        arguments = method.parse_args(invocation.args)
         if not method.takes_columns:
             arguments |= method.parse_values(invocation.values)
-        elif invocation.HasField("input"):
-            arguments = method.read_inputs(self._inputs(call, leased)) | arguments
-            rows = len(invocation.input.row_ids)
+        elif view is not None:
+            inputs = Inputs(self._link.segments, invocation.frames, view.columns[:], leased)
+            arguments = method.read_inputs(inputs) | arguments
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
-        value, columns, parents = method.run(arguments, rows)
+        value, columns, parents = method.run(arguments, len(ids))
         if self._torch:
             self._torch.record_gpu_memory()
         if (value is None and columns is None) or self._link.identity.rank_in_replica or invocation.filler:
@@ -147,9 +147,11 @@ class Operations:
             outcome.value = to_json(value)
         elif parents is not None:
             outcome.parents.extend(parents)
-            self._store(call, outcome, columns, (child_ids(call.row_ids, parents), call.group_ids[parents]))
+            self._store(call, outcome, columns, (child_ids(ids, parents), call.group_ids[parents]))
+        elif view is not None and method.takes_columns:
+            self._store(call, outcome, columns, (to_ids(ids), to_ids(view.group_ids[:])))
         else:
-            self._store(call, outcome, columns, (call.row_ids, call.group_ids) if method.takes_columns else None)
+            self._store(call, outcome, columns, None)
 
     def _run_hook(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
         invocation = call._invocation
@@ -167,7 +169,7 @@ class Operations:
         elif name in ("offload", "onload"):
             hook(list(invocation.parts))
         elif name == "import_weights":
-            hook(self._inputs(call, leased).buckets())
+            hook(Inputs(self._link.segments, invocation.frames, (), leased).buckets())
         else:
             weights = hook() or ()
             for bucket in into_buckets(weights.items() if isinstance(weights, Mapping) else weights):
@@ -184,6 +186,6 @@ class Operations:
         if frame.size <= _MAX_INLINE_BYTES:
             outcome.frames.add(size=frame.size, inline=frame.to_bytes())
             return
-        segment = self._link.ask(wire.Ask(invocation=call._invocation.id, allocate=frame.size)).segment
+        segment = self._link.ask(wire.Ask(invocation=call._id, allocate=frame.size)).segment
         frame.write(self._link.segments.shared(segment.id, mmap.ACCESS_WRITE))
         outcome.frames.add(size=frame.size, segment=segment)

@@ -14,25 +14,27 @@ class Profiler:
     """Uses torch.profiler in an actor that has imported torch, and cProfile in any other."""
 
     def __init__(self) -> None:
-        self._running: Any = None
+        self.running: Any = None
         self._path = ""
         # Steps overlap, so a call of one up to this may still come when its window has ended.
         self._last_step = 0
 
     def follow(self, invocation: wire.Invocation) -> None:
-        """Is called before each method of a pipeline, on the thread that runs the host."""
-        if self._running and invocation.step > self._last_step:
+        """Is called on the thread that runs the host, before each call that is in a window or may end one."""
+        if invocation.operation != wire.OPERATION_METHOD:
+            return
+        if self.running and invocation.step > self._last_step:
             self.stop()
-        if not self._running and invocation.profile.last_step > self._last_step:
+        if not self.running and invocation.profile.last_step > self._last_step:
             self._path, self._last_step = invocation.profile.path, invocation.profile.last_step
             try:
-                self._running = _start()
+                self.running = _start()
             except (RuntimeError, ValueError):
                 _log.exception("cannot profile")
 
     def stop(self) -> None:
         """Saves the profile, unless it was only to warm the profiler up."""
-        running, self._running = self._running, None
+        running, self.running = self.running, None
         if not running:
             return
         uses_torch = hasattr(running, "export_chrome_trace")

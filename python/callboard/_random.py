@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ._context import Call, current
-from ._elements import Array
+from ._elements import Array, to_ids
 
 # The first four are numbered as in Go's SDK.
 _ROW_STREAM, _SHARED_STREAM, _RANK_STREAM, MINI_BATCH_STREAM, _GLOBAL_STREAM = range(5)
@@ -25,13 +25,13 @@ def mix(seed: int, *numbers: int) -> int:
     return seed
 
 
-def child_ids(row_ids: Array, parents: list[int]) -> Array:
+def child_ids(ids: list[int], parents: list[int]) -> Array:
     """Returns the ids of the rows that a method made, given the position of each one's parent."""
-    ids, born, children = row_ids.tolist(), [0] * len(row_ids), []
+    born, children = [0] * len(ids), []
     for parent in parents:
         children.append(mix(ids[parent] ^ _MASK, born[parent]))
         born[parent] += 1
-    return np.array(children, np.uint64)
+    return to_ids(children)
 
 
 def row_rng(row: int) -> "np.random.Generator":
@@ -78,9 +78,9 @@ def seeded(seed: int | None = None, *, per_rank: bool = False) -> Iterator[None]
 def seed_for(call: Call, *others: int) -> None:
     """Seeds the global generators, so that a replay repeats itself.
 
-    The first row takes part, or replicas that hold samples of one prompt would all draw the same.
+    For a method, `others` is its first row's id, or replicas that hold samples of one prompt would all draw the same.
     """
-    _seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *call._invocation.input.row_ids[:1], *others))
+    _seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *others))
 
 
 def _seed_globals(seed: int) -> None:

@@ -88,7 +88,7 @@ def _entered(call: _context.Call) -> Iterator[_context.Call]:
     _context.threads.call = call
     if alone:
         _context.lone.call = call
-        seed_for(call)
+        seed_for(call, *call._invocation.input.row_ids[:1])
     try:
         yield call
     finally:
