@@ -15,8 +15,12 @@ import (
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// pulse is the longest that a stream stays silent, so that a client can tell a frozen leader from a quiet run.
-const pulse = 500 * time.Millisecond
+const (
+	// pulse is the longest that a stream stays silent, so that a client can tell a frozen leader from a quiet run.
+	pulse = 500 * time.Millisecond
+	// stepsPace lets quick steps share an update.
+	stepsPace = 100 * time.Millisecond
+)
 
 // findRun takes an id, or else the name of a pipeline, for its newest run.
 func findRun(cluster *state.State, name string) (*state.Run, error) {
@@ -53,30 +57,44 @@ func (h *Head) Watch(request *rpc.WatchRequest, stream rpc.Head_WatchServer) err
 	if err != nil {
 		return err
 	}
+	due := time.NewTimer(pulse)
+	defer due.Stop()
 	var sent *state.Run
+	var sentAt time.Time
 	for seen := request.AfterEvent; ; {
 		cluster, changed := l.machine.get()
 		run, err := findRun(cluster, request.Run)
 		if err != nil {
 			return err
 		}
-		if run != sent {
-			err = stream.Send(updateSince(run, sent, seen))
-			sent, seen = run, run.LastEvent
+		left := patience(run, sent) - time.Since(sentAt)
+		if left <= 0 {
+			if err := stream.Send(updateSince(run, sent, seen)); err != nil || run.Ended {
+				return err
+			}
+			sent, sentAt, seen, left = run, time.Now(), run.LastEvent, pulse
 		}
-		if err != nil || run.Ended {
-			return err
-		}
-		quiet, cancel := context.WithTimeout(stream.Context(), pulse)
-		err = l.sleep(quiet, changed)
-		cancel()
-		if status.Code(err) == codes.DeadlineExceeded && stream.Context().Err() == nil {
-			err = stream.Send(&rpc.RunUpdate{Status: runStatus(run)})
-		}
-		if err != nil {
-			return err
+		due.Reset(left)
+		select {
+		case <-changed:
+		case <-due.C:
+		case <-l.ctx.Done():
+			return errNotLeader
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
 		}
 	}
+}
+
+// patience returns how long after one update the next may be sent. Steps must go out before the run forgets them.
+func patience(run, sent *state.Run) time.Duration {
+	switch {
+	case run == sent:
+		return pulse
+	case sent != nil && run.Outcome == nil && run.LastEvent == sent.LastEvent && run.Step > sent.Step && run.Step-sent.Step < state.RecentSteps/2:
+		return stepsPace
+	}
+	return 0
 }
 
 func updateSince(run, sent *state.Run, seenEvent int64) *rpc.RunUpdate {
