@@ -12,7 +12,7 @@ build:
 test: test-go
 
 # These packages start no goroutines, or only other programs, so the race detector would only slow them.
-SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|simulation)
+SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|raftlog|simulation)
 # Collecting garbage less often saves the compiler and the linter a quarter of their time. Tests run without that.
 ROOMY := GOGC=400 GOMEMLIMIT=4GiB
 # The linter runs go vet.

@@ -5,18 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapio"
 
+	"github.com/callboard/callboard/internal/raftlog"
 	"github.com/callboard/callboard/internal/transport"
 )
 
@@ -37,8 +35,7 @@ func (h *Head) openRaft() (fresh bool, err error) {
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout+time.Millisecond, electionTimeout+time.Millisecond, electionTimeout
 	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = snapshotEntries, snapshotEntries, 5*time.Second
 
-	// The list of free pages is rebuilt on opening, so that a commit need not write it.
-	store, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(h.config.DataDir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true}})
+	store, err := raftlog.Open(h.config.DataDir)
 	if err != nil {
 		return false, fmt.Errorf("opening the raft log in %s: %w", h.config.DataDir, err)
 	}

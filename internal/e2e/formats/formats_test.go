@@ -5,6 +5,7 @@ package formats_test
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -12,10 +13,10 @@ import (
 	"testing"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	. "github.com/callboard/callboard/internal/e2e/harness"
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/raftlog"
 )
 
 var writeFixture = flag.String("write-fixture", "", "the `name` of a new folder in testdata to write, for a new format version")
@@ -108,7 +109,9 @@ func covers(have, want any) (all bool) {
 
 func replay(t *testing.T, dataDir string) *state.State {
 	t.Helper()
-	log, err := raftboltdb.NewBoltStore(filepath.Join(dataDir, "raft.db"))
+	copied := t.TempDir() // since opening empties the journal
+	Must(t, os.CopyFS(copied, os.DirFS(dataDir)))
+	log, err := raftlog.Open(copied)
 	Must(t, err)
 	defer log.Close()
 	cluster := state.New()
@@ -129,8 +132,9 @@ func TestEveryStoredVersionOpens(t *testing.T) {
 		write(t, *writeFixture)
 	}
 	versions, err := os.ReadDir("testdata")
-	if Must(t, err); len(versions) < state.Version {
-		t.Fatalf("testdata has %d of %d versions; write the new one with -write-fixture", len(versions), state.Version)
+	Must(t, err)
+	if _, err := os.Stat(fmt.Sprint("testdata/version-", state.Version)); err != nil {
+		t.Fatalf("%v; write it with -write-fixture", err)
 	}
 	for _, version := range versions {
 		t.Run(version.Name(), func(t *testing.T) {
