@@ -91,12 +91,13 @@ func (j *journal) append(entries []*raft.Log) error {
 		record = append(append(record, e.Data...), e.Extensions...)
 	}
 	order.PutUint32(record, crc32.ChecksumIEEE(record[sumBytes:]))
-	j.buffer = append(record, make([]byte, inBlocks(size)-size)...)
-	if _, err := j.file.WriteAt(j.buffer, int64(j.used)); err != nil {
+	record = append(record, make([]byte, inBlocks(size)-size)...)
+	j.buffer = record
+	if _, err := j.file.WriteAt(record, int64(j.used)); err != nil {
 		j.seal() // the record may have reached the disk all the same
 		return err
 	}
-	j.used += len(j.buffer)
+	j.used += len(record)
 	return nil
 }
 
