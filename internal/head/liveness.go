@@ -2,7 +2,9 @@ package head
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"slices"
 	"sync"
@@ -39,6 +41,8 @@ type sighting struct {
 	report *rpc.HeartbeatRequest
 	// dialled is when the leader last tried the worker's own port, and reached when that last worked.
 	dialled, reached time.Time
+	// refusal is why the last session could not be opened. An older connection may work all the same.
+	refusal error
 }
 
 // Heartbeat implements the gRPC service.
@@ -92,10 +96,25 @@ func (l *leader) dialBack(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	_, err := grpc_health_v1.NewHealthClient(l.peers.Conn(address)).Check(ctx, &grpc_health_v1.HealthCheckRequest{}, grpc.WaitForReady(true))
+	var refused bool
+	if l.liveness.note(address, func(s *sighting) { refused = s.refusal != nil }); err == nil && refused {
+		var conn net.Conn
+		if conn, err = l.dialSession(ctx, address); err == nil {
+			_ = conn.Close()
+		}
+	}
 	if err == nil {
 		l.liveness.note(address, func(s *sighting) { s.dialled, s.reached = time.Now(), time.Now() })
 	}
 	return err
+}
+
+func (l *leader) dialSession(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := l.config.Credentials.DialSession(ctx, address)
+	if !errors.Is(err, context.Canceled) {
+		l.liveness.note(address, func(s *sighting) { s.refusal = err })
+	}
+	return conn, err
 }
 
 func (v *liveness) note(worker string, change func(*sighting)) {
@@ -187,6 +206,9 @@ func (v *liveness) overdue(cluster *state.State, listeningSince time.Time, timeo
 			down.Reason = fmt.Sprintf("it sent no heartbeat for %s", timeout)
 		case silent(seen.reached, portTimeouts*timeout):
 			down.Reason = fmt.Sprintf("it sends heartbeats, but the leader could not connect to its port for %s", portTimeouts*timeout)
+			if seen.refusal != nil {
+				down.Reason += fmt.Sprintf(" (%v)", seen.refusal)
+			}
 		}
 		if down.Reason != "" {
 			commands = append(commands, state.Command{NodeDown: &down})

@@ -180,7 +180,7 @@ func (r *runner) Conclude() { r.concluded = true }
 func (r *runner) Send(node string, request *rpc.Request) {
 	to := r.links[node]
 	if to == nil {
-		dial := func(ctx context.Context) (net.Conn, error) { return r.leader.config.Credentials.DialSession(ctx, node) }
+		dial := func(ctx context.Context) (net.Conn, error) { return r.leader.dialSession(ctx, node) }
 		to = link.Open(dial, func(replies []*rpc.Reply) { r.replies.Add(replies...) })
 		r.links[node] = to
 	}
