@@ -29,7 +29,7 @@ type extent struct{ start, end int }
 func (e extent) of(body []byte) []byte { return body[e.start:e.end:e.end] }
 
 // Dense frames have the same header from replica to replica and from step to step.
-// Reading it anew took a tenth of an actor's time for a small call.
+// Reading it each time would take a tenth of an actor's time for a small call.
 var recent struct {
 	contents [8]atomic.Pointer[contents]
 	added    atomic.Uint32

@@ -3,6 +3,7 @@ package batching
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 )
 
 // Decode reads a frame in place: the batch is valid only while frame is unchanged.
@@ -38,7 +39,7 @@ func decode(frame []byte) (*Batch, error) {
 		columns: make([]namedColumn, len(contents.columns)),
 	}
 	for i, c := range contents.columns {
-		batch.columns[i].name = c.name
+		batch.columns[i].name, c.typ.Shape = c.name, slices.Clone(c.typ.Shape) // other batches share the contents
 		if batch.columns[i].Column, err = NewColumn(c.typ, c.rows, c.data.of(body), vectorAt[int64](body, c.offsets)); err != nil {
 			return nil, fmt.Errorf("column %q: %w", c.name, err)
 		}

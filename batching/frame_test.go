@@ -64,6 +64,13 @@ func TestDecodeReadsInPlace(t *testing.T) {
 	}
 }
 
+func TestDecodedBatchesShareNoShape(t *testing.T) {
+	dense := batching.Type{Kind: batching.Dense, DType: batching.U8, Shape: []int{2, 3}}
+	data := encode(must(batching.New(map[string]batching.Column{"x": must(batching.NewColumn(dense, 1, make([]byte, 6), nil))})))
+	columnOf(must(batching.Decode(data)), "x").Type().Shape[0]++
+	equal(t, columnOf(must(batching.Decode(data)), "x").Type().Shape, []int{2, 3})
+}
+
 func TestDamagedFrames(t *testing.T) {
 	data := encode(sample())
 	for n := range data {

@@ -136,6 +136,7 @@ class Operations:
         elif view is not None:
             inputs = Inputs(self._link.segments, invocation.frames, view.columns[:], leased)
             arguments = method.read_inputs(inputs) | arguments
+            del inputs  # or a traceback that the method keeps would hold the lease
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
         value, columns, parents = method.run(arguments, len(ids))

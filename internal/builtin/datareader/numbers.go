@@ -11,6 +11,9 @@ import (
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
 
+// maxLeaves is how many numbers are gathered to be parsed together. Until then each takes several times its size.
+const maxLeaves = 1 << 16
+
 func isNumeric(typ batching.Type) bool {
 	return typ.Kind == batching.Dense || typ.Kind == batching.Ragged
 }
@@ -53,7 +56,8 @@ func flatten(leaves *[]value.Value, v value.Value, shape []int) bool {
 func numberColumn(typ batching.Type, values []value.Value) (batching.Column, error) {
 	leaves := make([]value.Value, 0, len(values))
 	offsets := make([]int64, 1, len(values)+1)
-	for _, v := range values {
+	var data []byte
+	for i, v := range values {
 		shape, items := typ.Shape, 0
 		if v = listOf(v); typ.Kind == batching.Ragged {
 			for range v.Items() {
@@ -65,17 +69,26 @@ func numberColumn(typ batching.Type, values []value.Value) (batching.Column, err
 			return batching.Column{}, mismatch(v, typ, shapeFix(typ))
 		}
 		offsets = append(offsets, offsets[len(offsets)-1]+int64(items))
+		if len(leaves) < maxLeaves && i+1 < len(values) {
+			continue
+		}
+		elements, err := toElements(leaves, typ.DType)
+		if err != nil {
+			return batching.Column{}, blame(typ, values[:i+1], err)
+		}
+		data, leaves = append(data, elements.Data()...), leaves[:0]
 	}
-	elements, err := toElements(leaves, typ.DType)
-	if err == nil {
-		return batching.NewColumn(typ, len(values), elements.Data(), offsets)
-	}
-	for i := 1; i < len(values); i++ { // to name the value at fault
+	return batching.NewColumn(typ, len(values), data, offsets)
+}
+
+// blame names the first of the values that cannot be read. One of them has given err.
+func blame(typ batching.Type, values []value.Value, err error) error {
+	for i := 1; i < len(values); i++ {
 		if _, err := numberColumn(typ, values[i-1:i]); err != nil {
-			return batching.Column{}, err
+			return err
 		}
 	}
-	return batching.Column{}, mismatch(listOf(values[len(values)-1]), typ, err.Error())
+	return mismatch(listOf(values[len(values)-1]), typ, err.Error())
 }
 
 func shapeFix(typ batching.Type) string {

@@ -294,6 +294,20 @@ func TestRecordsInARowAreReadAcrossWindows(t *testing.T) {
 	}
 }
 
+func TestLongListsAreReadInSeveralParts(t *testing.T) {
+	var lists []string
+	for n := range 5 {
+		lists = append(lists, "["+strings.Repeat(fmt.Sprint(n, ","), maxLeaves/2)+"7]")
+	}
+	r, err := open(t, lines(lists...), false, want(batching.Ragged, batching.I32))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := read(t, r, 0, 1, 2, 3, 4); !strings.HasSuffix(got, ": "+strings.Join(lists, " ")) {
+		t.Errorf("got %.200s", got)
+	}
+}
+
 func TestAColumnThatNoLineHasIsLeftOut(t *testing.T) {
 	const file = `{"__index_level_0__": 5}`
 	for all, expected := range map[bool]string{false: "__record__ i64: 0 0", true: "__index_level_0__ i64: 5 5"} {
