@@ -9,7 +9,7 @@ import (
 )
 
 // Each call's metrics are written and read twice on their way to the head. With encoding/json
-// that took a twentieth of a small step, so the form that the SDKs write is handled here.
+// that would take a twentieth of a small step, so the form that the SDKs write is handled here.
 
 const compactStart = `{"version":1,"metrics":{`
 

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/sourcegraph/conc"
@@ -22,7 +23,7 @@ import (
 )
 
 // A session is length-prefixed messages on a bare TLS connection. A gRPC stream hands each
-// one through three goroutines at either end, which took a tenth of a small step.
+// one through three goroutines at either end, which would add a tenth to a small step.
 
 const (
 	// batchBytes is the size at which a message takes no more.
@@ -34,6 +35,15 @@ const (
 )
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// ErrClosed is how a session ends when its peer is done with it.
+var ErrClosed = errors.New("it has closed the connection")
+
+func recycle(buffer *[]byte) {
+	if cap(*buffer) <= 4*batchBytes { // or steady small messages would keep a huge one alive
+		buffers.Put(buffer)
+	}
+}
 
 // Outbox is what waits to be sent on a session. What is added goes in one message with all that follows it closely.
 type Outbox[T proto.Message] struct {
@@ -123,7 +133,7 @@ func checkSize(size int) error {
 
 func writeMessage(conn net.Conn, message proto.Message) error {
 	size, buffer := codec.Size(message), buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
+	defer recycle(buffer)
 	err := checkSize(size)
 	if err == nil {
 		*buffer, err = codec.Append(binary.LittleEndian.AppendUint32(slices.Grow((*buffer)[:0], 4+size), uint32(size)), message, size)
@@ -144,7 +154,7 @@ func readMessage(from *watchedReader, receive func([]byte) error) error {
 		return err
 	}
 	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
+	defer recycle(buffer)
 	*buffer = slices.Grow((*buffer)[:0], size)[:size]
 	if _, err := io.ReadFull(from, *buffer); err != nil {
 		return err
@@ -168,8 +178,8 @@ func (r *watchedReader) Read(data []byte) (int, error) {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("it has been silent for %s", maxSilence)
-	case errors.Is(err, io.EOF):
-		err = errors.New("it has closed the connection")
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		err = ErrClosed
 	}
 	return n, err
 }

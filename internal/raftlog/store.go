@@ -19,14 +19,15 @@ import (
 // lapKey holds the number that marks the journal's live records, or 0 if the database needs none.
 var lapKey = []byte("JournalLap")
 
-// Store is a [raft.LogStore] and a [raft.StableStore]. What it has stored survives a loss of power.
+// Store is a [raft.LogStore] and a [raft.StableStore]. What it has stored survives a crash, and on Linux a loss of power.
 type Store struct {
 	raft.StableStore
 	db *raftboltdb.BoltStore
 
-	mu      sync.RWMutex
+	writing sync.Mutex
 	journal *journal
-	// recent holds the entries that are only in the journal.
+	// recent holds the entries that are only in the journal. A change takes both locks, so no read waits for the disk.
+	mu     sync.RWMutex
 	recent map[uint64]*raft.Log
 }
 
@@ -69,6 +70,8 @@ func (s *Store) recover(path string) error {
 func newLap() uint64 { return rand.Uint64() | 1 }
 
 func (s *Store) remember(entries []*raft.Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, entry := range entries {
 		s.recent[entry.Index] = new(*entry)
 	}
@@ -85,7 +88,9 @@ func (s *Store) absorb(lap uint64) error {
 		if err := s.db.StoreLogs(entries); err != nil {
 			return err
 		}
+		s.mu.Lock()
 		clear(s.recent)
+		s.mu.Unlock()
 	}
 	if err := s.db.SetUint64(lapKey, lap); err != nil {
 		return err
@@ -96,8 +101,8 @@ func (s *Store) absorb(lap uint64) error {
 
 // Close leaves everything in the database.
 func (s *Store) Close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	return errors.Join(s.absorb(0), s.journal.file.Close(), s.db.Close())
 }
 
@@ -106,8 +111,8 @@ func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log
 
 // StoreLogs stores all of the entries, or none.
 func (s *Store) StoreLogs(entries []*raft.Log) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	err := s.journal.append(entries)
 	if err == nil {
 		s.remember(entries)
@@ -121,8 +126,8 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 
 // DeleteRange deletes the entries from first to last.
 func (s *Store) DeleteRange(first, last uint64) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	if err := s.absorb(newLap()); err != nil { // or a crash would bring them back
 		return err
 	}

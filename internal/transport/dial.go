@@ -51,6 +51,16 @@ func (c *Credentials) DialSession(ctx context.Context, address string) (net.Conn
 	return c.dial(ctx, address, sessionProtocol)
 }
 
+// RelaySession is DialSession for one who only passes bytes on. Writing waits, so that their sender has to as well.
+func (c *Credentials) RelaySession(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := c.DialSession(ctx, address)
+	if err == nil {
+		under := conn.(*tls.Conn).NetConn().(*gathering)
+		under.Conn = under.Conn.(*outlet).Conn
+	}
+	return conn, err
+}
+
 func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()

@@ -115,7 +115,7 @@ func (w *Worker) Exchange(ctx context.Context, request *rpc.ExchangeRequest) (*r
 func (p *process) tunnel(ask *wire.Ask, grant *wire.ToActor) error {
 	dial, address := p.life.config.Credentials.Dial, ask.GetDial()
 	if ask.GetDialSession() != "" {
-		dial, address = p.life.config.Credentials.DialSession, ask.GetDialSession()
+		dial, address = p.life.config.Credentials.RelaySession, ask.GetDialSession()
 	}
 	remote, err := dial(p.life.ctx, address)
 	if err != nil {

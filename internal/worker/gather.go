@@ -10,7 +10,7 @@ import (
 const maxGatheredRows = 256
 
 // gatherSmall puts one frame of the call's own rows in place of several small ones, and reports whether it has.
-// Those would be copied to the actor whole, and opening them took a quarter of a Python actor's time for a small call.
+// Those would be copied to the actor whole, and opening them would take a quarter of a Python actor's time for a small call.
 func gatherSmall(invocation *wire.Invocation, inputs []*store.Object) bool {
 	view := invocation.Input
 	if rows := len(view.GetRowIds()); len(inputs) < 2 || rows == 0 || rows > maxGatheredRows {

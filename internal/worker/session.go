@@ -3,11 +3,13 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net"
 	"slices"
 	"sync"
 
+	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -56,7 +58,11 @@ func (w *Worker) serveSession(ctx context.Context, conn net.Conn) {
 	s, end := w.newSession(ctx)
 	defer s.close()
 	s.outbox = link.NewOutbox[*rpc.Reply]()
-	end(link.Answer(s.ctx, conn, s.outbox, s.handleAll))
+	err := link.Answer(s.ctx, conn, s.outbox, s.handleAll)
+	if s.ctx.Err() == nil && !errors.Is(err, link.ErrClosed) { // the caller learns only that it has ended
+		w.log.Warn("a session has broken", zap.Stringer("caller", conn.RemoteAddr()), zap.Error(err))
+	}
+	end(err)
 }
 
 // reply sends a reply, which is alone if no other is likely to follow at once.

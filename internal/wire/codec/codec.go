@@ -1,5 +1,5 @@
 // Package codec encodes protobuf messages with their own generated code, where they have it, as those
-// of actor.proto and worker.proto do. The protobuf library's tables took a quarter of the time of an empty call.
+// of actor.proto and worker.proto do. The protobuf library's tables would take a quarter of the time of an empty call.
 package codec
 
 import "google.golang.org/protobuf/proto"
