@@ -25,6 +25,8 @@ const (
 	keptSnapshots = 2
 	// The log is cut at this length, and this much of it stays for followers that lag.
 	snapshotEntries = 1024
+	// The log outgrows that length between two looks at it, and bbolt never gives back what its file has grown by.
+	snapshotCheck = time.Second
 )
 
 // openRaft starts raft on the data folder, and reports whether that was empty.
@@ -33,7 +35,7 @@ func (h *Head) openRaft() (fresh bool, err error) {
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger, config.ShutdownOnRemove = raft.ServerID(h.address), logger, false
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout+time.Millisecond, electionTimeout+time.Millisecond, electionTimeout
-	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = snapshotEntries, snapshotEntries, 5*time.Second
+	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = snapshotEntries, snapshotEntries, snapshotCheck
 
 	store, err := raftlog.Open(h.config.DataDir)
 	if err != nil {
