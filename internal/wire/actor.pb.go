@@ -119,6 +119,8 @@ const (
 	Failure_CODE_EXHAUSTED Failure_Code = 9
 	// Another rank or node went away.
 	Failure_CODE_PEER_LOST Failure_Code = 10
+	// Storage or a service has failed in a way that tends to pass.
+	Failure_CODE_UNAVAILABLE Failure_Code = 11
 )
 
 // Enum value maps for Failure_Code.
@@ -135,6 +137,7 @@ var (
 		8:  "CODE_DEADLINE",
 		9:  "CODE_EXHAUSTED",
 		10: "CODE_PEER_LOST",
+		11: "CODE_UNAVAILABLE",
 	}
 	Failure_Code_value = map[string]int32{
 		"CODE_INTERNAL":      0,
@@ -148,6 +151,7 @@ var (
 		"CODE_DEADLINE":      8,
 		"CODE_EXHAUSTED":     9,
 		"CODE_PEER_LOST":     10,
+		"CODE_UNAVAILABLE":   11,
 	}
 )
 
@@ -2153,12 +2157,12 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1d\n" +
 	"\n" +
 	"has_socket\x18\x06 \x01(\bR\thasSocket\x12\x14\n" +
-	"\x05heads\x18\a \x03(\tR\x05heads\"\xdb\x02\n" +
+	"\x05heads\x18\a \x03(\tR\x05heads\"\xf1\x02\n" +
 	"\aFailure\x12.\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x1a.callboard.v1.Failure.CodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
 	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\tR\x03key\"\xdb\x01\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\"\xf1\x01\n" +
 	"\x04Code\x12\x11\n" +
 	"\rCODE_INTERNAL\x10\x00\x12\r\n" +
 	"\tCODE_USER\x10\x01\x12\x10\n" +
@@ -2172,7 +2176,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\rCODE_DEADLINE\x10\b\x12\x12\n" +
 	"\x0eCODE_EXHAUSTED\x10\t\x12\x12\n" +
 	"\x0eCODE_PEER_LOST\x10\n" +
-	"*\x9a\x02\n" +
+	"\x12\x14\n" +
+	"\x10CODE_UNAVAILABLE\x10\v*\x9a\x02\n" +
 	"\tOperation\x12\x14\n" +
 	"\x10OPERATION_METHOD\x10\x00\x12\x16\n" +
 	"\x12OPERATION_DESCRIBE\x10\x01\x12\x13\n" +

@@ -20,6 +20,7 @@ const (
 	Deadline     = Failure_CODE_DEADLINE
 	Exhausted    = Failure_CODE_EXHAUSTED
 	PeerLost     = Failure_CODE_PEER_LOST
+	Unavailable  = Failure_CODE_UNAVAILABLE
 )
 
 // Failf returns a typed failure.

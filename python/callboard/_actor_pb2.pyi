@@ -336,6 +336,7 @@ class Failure(_message.Message):
         CODE_DEADLINE: _ClassVar[Failure.Code]
         CODE_EXHAUSTED: _ClassVar[Failure.Code]
         CODE_PEER_LOST: _ClassVar[Failure.Code]
+        CODE_UNAVAILABLE: _ClassVar[Failure.Code]
     CODE_INTERNAL: Failure.Code
     CODE_USER: Failure.Code
     CODE_INVALID: Failure.Code
@@ -347,6 +348,7 @@ class Failure(_message.Message):
     CODE_DEADLINE: Failure.Code
     CODE_EXHAUSTED: Failure.Code
     CODE_PEER_LOST: Failure.Code
+    CODE_UNAVAILABLE: Failure.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]

@@ -8,7 +8,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,7 +47,7 @@ func startEmbedded(ctx context.Context, options *embedded.Options) (*embedded.Cl
 
 // withSubmission runs use under a context that ends on a signal.
 func withSubmission(cmd *cobra.Command, path string, sets []string, use func(context.Context, *submission) error) error {
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(cmd.Context(), endingSignals()...)
 	defer stop()
 	s, err := newSubmission(ctx, path, sets)
 	if err == nil {
@@ -110,7 +109,8 @@ func runCommand() *cobra.Command {
 		Use: "run FILE", Short: "Run a pipeline on a cluster that is embedded in this command", Args: cobra.ExactArgs(1),
 		Long: `Run a pipeline on a cluster that is embedded in this command.
 
-Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
+Ctrl-C, SIGTERM or a closed terminal saves the run and stops it, for --resume.
+A second Ctrl-C stops it at once.`,
 		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume"),
 	}
 	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
@@ -120,8 +120,7 @@ Ctrl-C cancels the run. SIGTERM saves a checkpoint first, for --resume.`,
 		if *resume && *out == "" {
 			return cli.Usagef("--resume needs --out, to know which run to continue")
 		}
-		signals := make(chan os.Signal, 2)
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		signals := catchSignals()
 		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
 			if *out == "" {
 				*out = defaultOut(s.file.Name)
@@ -174,26 +173,6 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 	defer done()
 	go stopOnSignals(ctx, here.Heads, response.Run, signals)
 	return follow(ctx, here.Heads, response.Run)
-}
-
-func stopOnSignals(ctx context.Context, heads *headclient.Client, run string, signals <-chan os.Signal) {
-	for first := true; ; first = false {
-		select {
-		case <-ctx.Done():
-			return
-		case received := <-signals:
-			request := &rpc.StopRequest{Run: run, Checkpoint: first && received == syscall.SIGTERM}
-			if request.Checkpoint {
-				fmt.Fprintln(os.Stderr, "saving a checkpoint before stopping; another signal stops at once")
-			}
-			go func() {
-				_ = heads.Call(ctx, 0, func(head rpc.HeadClient) error { // follow reports how the run ends
-					_, err := head.Stop(ctx, request)
-					return err
-				})
-			}()
-		}
-	}
 }
 
 func submitCommand() *cobra.Command {

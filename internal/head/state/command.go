@@ -115,21 +115,10 @@ type FailedGroup struct {
 	Generation int64 `json:"generation"`
 }
 
-// DecodeCommand reads a log entry.
-func DecodeCommand(entry []byte) (Command, error) {
-	var c Command
-	if err := json.Unmarshal(entry, &c); err != nil {
-		return c, err
-	}
-	if c.Version != Version {
-		return c, fmt.Errorf("the log has an entry of format %d, and this release reads %d; upgrade this head", c.Version, Version)
-	}
-	return c, nil
-}
-
 // Apply returns the state after a command.
 func (s *State) Apply(c Command) *State {
 	next := *s
+	next.Version = max(s.Version, c.Version)
 	switch {
 	case c.Found != "":
 		if s.Cluster == "" {

@@ -5,17 +5,13 @@ package state
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 )
 
-// Version is the format of commands and snapshots.
-const Version = 1
-
 // State is the cluster.
 type State struct {
+	// Version is the newest format of any command so far.
 	Version int `json:"version"`
 	// Cluster tells this cluster from an earlier one with the same token.
 	Cluster string           `json:"cluster"`
@@ -28,19 +24,7 @@ type State struct {
 
 // New returns the state of a cluster that has just been formed.
 func New() *State {
-	return &State{Version: Version, Nodes: map[string]*Node{}, Runs: map[string]*Run{}}
-}
-
-// Decode reads a snapshot.
-func Decode(snapshot []byte) (*State, error) {
-	s := New()
-	if err := json.Unmarshal(snapshot, s); err != nil {
-		return nil, err
-	}
-	if s.Version != Version {
-		return nil, fmt.Errorf("the snapshot has format %d, and this release reads %d; upgrade this head", s.Version, Version)
-	}
-	return s, nil
+	return &State{Version: 1, Nodes: map[string]*Node{}, Runs: map[string]*Run{}}
 }
 
 // SortedRuns returns the runs in the order of their submission.

@@ -1110,11 +1110,13 @@ type SubmitRequest struct {
 	Sets    []string `protobuf:"bytes,5,rep,name=sets,proto3" json:"sets,omitempty"`
 	WorkDir string   `protobuf:"bytes,6,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
 	// The binary built for each go: actor's folder.
-	Binaries      map[string]string `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Bundle        string            `protobuf:"bytes,8,opt,name=bundle,proto3" json:"bundle,omitempty"`
-	Out           string            `protobuf:"bytes,9,opt,name=out,proto3" json:"out,omitempty"`
-	Resume        bool              `protobuf:"varint,10,opt,name=resume,proto3" json:"resume,omitempty"`
-	CheckOnly     bool              `protobuf:"varint,11,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
+	Binaries  map[string]string `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Bundle    string            `protobuf:"bytes,8,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	Out       string            `protobuf:"bytes,9,opt,name=out,proto3" json:"out,omitempty"`
+	Resume    bool              `protobuf:"varint,10,opt,name=resume,proto3" json:"resume,omitempty"`
+	CheckOnly bool              `protobuf:"varint,11,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
+	// A resumed run goes on although its data has changed.
+	NewData       bool `protobuf:"varint,12,opt,name=new_data,json=newData,proto3" json:"new_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1222,6 +1224,13 @@ func (x *SubmitRequest) GetResume() bool {
 func (x *SubmitRequest) GetCheckOnly() bool {
 	if x != nil {
 		return x.CheckOnly
+	}
+	return false
+}
+
+func (x *SubmitRequest) GetNewData() bool {
+	if x != nil {
+		return x.NewData
 	}
 	return false
 }
@@ -2170,7 +2179,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
 	"\vBundleChunk\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xf1\x02\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\x8c\x03\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2184,7 +2193,8 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x06resume\x18\n" +
 	" \x01(\bR\x06resume\x12\x1d\n" +
 	"\n" +
-	"check_only\x18\v \x01(\bR\tcheckOnly\x1a;\n" +
+	"check_only\x18\v \x01(\bR\tcheckOnly\x12\x19\n" +
+	"\bnew_data\x18\f \x01(\bR\anewData\x1a;\n" +
 	"\rBinariesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +

@@ -227,6 +227,7 @@ type Request struct {
 	//	*Request_AwaitExit
 	//	*Request_EndRun
 	//	*Request_AwaitIdle
+	//	*Request_GiveUp
 	//	*Request_Put
 	//	*Request_Cancel
 	//	*Request_Release
@@ -399,6 +400,15 @@ func (x *Request) GetAwaitIdle() *ActorID {
 	return nil
 }
 
+func (x *Request) GetGiveUp() *CallID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_GiveUp); ok {
+			return x.GiveUp
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetPut() *Put {
 	if x != nil {
 		if x, ok := x.Order.(*Request_Put); ok {
@@ -493,6 +503,11 @@ type Request_AwaitIdle struct {
 	AwaitIdle *ActorID `protobuf:"bytes,18,opt,name=await_idle,json=awaitIdle,proto3,oneof"`
 }
 
+type Request_GiveUp struct {
+	// Cancels a call. Answered once its actor has let go of it.
+	GiveUp *CallID `protobuf:"bytes,21,opt,name=give_up,json=giveUp,proto3,oneof"`
+}
+
 type Request_Put struct {
 	// From drivers alone. Cancel and release name a call, and are not answered.
 	Put *Put `protobuf:"bytes,15,opt,name=put,proto3,oneof"`
@@ -535,6 +550,8 @@ func (*Request_AwaitExit) isRequest_Order() {}
 func (*Request_EndRun) isRequest_Order() {}
 
 func (*Request_AwaitIdle) isRequest_Order() {}
+
+func (*Request_GiveUp) isRequest_Order() {}
 
 func (*Request_Put) isRequest_Order() {}
 
@@ -919,6 +936,7 @@ type Holdings struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Calls         []*HeldCall            `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	Actors        []*HeldActor           `protobuf:"bytes,2,rep,name=actors,proto3" json:"actors,omitempty"`
+	StoreSize     int64                  `protobuf:"varint,3,opt,name=store_size,json=storeSize,proto3" json:"store_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -965,6 +983,13 @@ func (x *Holdings) GetActors() []*HeldActor {
 		return x.Actors
 	}
 	return nil
+}
+
+func (x *Holdings) GetStoreSize() int64 {
+	if x != nil {
+		return x.StoreSize
+	}
+	return 0
 }
 
 type HeldCall struct {
@@ -2856,7 +2881,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x81\x06\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xb2\x06\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -2876,7 +2901,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"await_exit\x18\r \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitExit\x12\x19\n" +
 	"\aend_run\x18\x0e \x01(\bH\x00R\x06endRun\x126\n" +
 	"\n" +
-	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12%\n" +
+	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12/\n" +
+	"\agive_up\x18\x15 \x01(\v2\x14.callboard.v1.CallIDH\x00R\x06giveUp\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
 	"\x06cancel\x18\x10 \x01(\x04H\x00R\x06cancel\x12\x1a\n" +
 	"\arelease\x18\x11 \x01(\x04H\x00R\arelease\x121\n" +
@@ -2909,10 +2935,12 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x05Fence\x12)\n" +
 	"\x04keep\x18\x01 \x03(\v2\x15.callboard.v1.ActorIDR\x04keep\x12\x1d\n" +
 	"\n" +
-	"lost_nodes\x18\x02 \x03(\tR\tlostNodes\"i\n" +
+	"lost_nodes\x18\x02 \x03(\tR\tlostNodes\"\x88\x01\n" +
 	"\bHoldings\x12,\n" +
 	"\x05calls\x18\x01 \x03(\v2\x16.callboard.v1.HeldCallR\x05calls\x12/\n" +
-	"\x06actors\x18\x02 \x03(\v2\x17.callboard.v1.HeldActorR\x06actors\"]\n" +
+	"\x06actors\x18\x02 \x03(\v2\x17.callboard.v1.HeldActorR\x06actors\x12\x1d\n" +
+	"\n" +
+	"store_size\x18\x03 \x01(\x03R\tstoreSize\"]\n" +
 	"\bHeldCall\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\"\x86\x02\n" +
@@ -3163,68 +3191,69 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	23, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
 	6,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
 	6,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
-	21, // 9: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	22, // 10: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
-	6,  // 11: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
-	38, // 12: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	8,  // 13: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	18, // 14: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	24, // 15: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	39, // 16: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
-	40, // 17: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
-	6,  // 18: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	9,  // 19: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	10, // 20: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	15, // 21: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	6,  // 22: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	6,  // 23: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	15, // 24: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	16, // 25: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	32, // 26: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	38, // 27: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	34, // 28: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	11, // 29: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	6,  // 30: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	13, // 31: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	41, // 32: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	42, // 33: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	15, // 34: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	6,  // 35: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	43, // 36: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	16, // 37: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	35, // 38: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	19, // 39: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	36, // 40: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	44, // 41: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	20, // 42: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	45, // 43: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	27, // 44: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	25, // 45: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	44, // 46: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	46, // 47: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	38, // 48: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	13, // 49: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	41, // 50: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	43, // 51: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	38, // 52: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	37, // 53: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 54: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	26, // 55: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	28, // 56: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	30, // 57: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	11, // 58: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	32, // 59: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 60: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	27, // 61: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	29, // 62: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	31, // 63: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	12, // 64: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	33, // 65: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	60, // [60:66] is the sub-list for method output_type
-	54, // [54:60] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	15, // 9: callboard.v1.Request.give_up:type_name -> callboard.v1.CallID
+	21, // 10: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	22, // 11: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
+	6,  // 12: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
+	38, // 13: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	8,  // 14: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	18, // 15: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	24, // 16: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	39, // 17: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	40, // 18: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	6,  // 19: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	9,  // 20: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	10, // 21: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	15, // 22: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	6,  // 23: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	6,  // 24: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	15, // 25: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	16, // 26: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	32, // 27: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	38, // 28: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	34, // 29: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	11, // 30: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	6,  // 31: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	13, // 32: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	41, // 33: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	42, // 34: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	15, // 35: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	6,  // 36: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	43, // 37: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	16, // 38: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	35, // 39: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	19, // 40: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	36, // 41: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	44, // 42: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	20, // 43: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	45, // 44: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	27, // 45: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	25, // 46: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	44, // 47: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	46, // 48: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	38, // 49: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	13, // 50: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	41, // 51: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	43, // 52: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	38, // 53: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	37, // 54: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 55: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	26, // 56: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	28, // 57: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	30, // 58: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	11, // 59: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	32, // 60: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 61: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	27, // 62: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	29, // 63: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	31, // 64: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	12, // 65: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	33, // 66: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	61, // [61:67] is the sub-list for method output_type
+	55, // [55:61] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -3243,6 +3272,7 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_AwaitExit)(nil),
 		(*Request_EndRun)(nil),
 		(*Request_AwaitIdle)(nil),
+		(*Request_GiveUp)(nil),
 		(*Request_Put)(nil),
 		(*Request_Cancel)(nil),
 		(*Request_Release)(nil),
