@@ -2,9 +2,11 @@
 package files
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -19,14 +21,28 @@ func WriteAtomic(path string, data []byte) error {
 	})
 }
 
+// CreateSuccessor makes a file in scratch that is to be renamed to path. Its
+// mode is no wider than mode, the umask, or that of the file that it will replace.
+func CreateSuccessor(path, scratch string, mode fs.FileMode) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil {
+		mode &= info.Mode().Perm() | Private
+	}
+	return os.OpenFile(filepath.Join(scratch, "."+filepath.Base(path)+"-"+rand.Text()[:12]), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+}
+
 // Replace writes a new file in scratch, which must be on the same file system, and renames it to path.
 func Replace(path, scratch string, write func(io.Writer) error) error {
-	file, err := os.CreateTemp(scratch, "."+filepath.Base(path)+"-*")
+	return ReplaceAs(Public, path, scratch, write)
+}
+
+// ReplaceAs is Replace with a mode of the caller's.
+func ReplaceAs(mode fs.FileMode, path, scratch string, write func(io.Writer) error) error {
+	file, err := CreateSuccessor(path, scratch, mode)
 	if err != nil {
 		return err
 	}
 	err = write(file)
-	if err = errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err == nil {
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
@@ -43,9 +59,12 @@ func Replace(path, scratch string, write func(io.Writer) error) error {
 // LockName is the file that LockDir leaves in a folder.
 const LockName = ".callboard-lock"
 
-// LockDir creates a folder if need be, and keeps others from locking it until the file is closed.
+// LockDir makes a private folder if need be, and keeps others from locking it until the file is closed.
 // It waits a moment for the lock, which a killed holder's child keeps if it was just being started.
 func LockDir(dir string) (*os.File, error) {
+	if err := MkdirPrivate(dir); err != nil {
+		return nil, err
+	}
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(20 * time.Millisecond) {
 		if file, err := lockAlone(dir); !errors.Is(err, errLocked) || time.Now().After(deadline) {
 			return file, err
@@ -55,7 +74,7 @@ func LockDir(dir string) (*os.File, error) {
 
 func lockAlone(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_EX|syscall.LOCK_NB) }
 
-// ShareLock is LockDir for several holders at once.
+// ShareLock is LockDir for several holders at once, and leaves the folder's mode alone.
 func ShareLock(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_SH) }
 
 // IsLocked reports whether anybody holds the folder's lock.

@@ -34,6 +34,7 @@ const (
 type Inspection struct {
 	Records int64         `json:"records"`
 	Columns []spec.Column `json:"columns"`
+	Digest  string        `json:"digest"`
 }
 
 // Facts is what compiling needs to know beyond the file.

@@ -105,12 +105,15 @@ func (c *flowCompiler) inspectData() error {
 			}
 		}
 	}
-	reader := builtinModel(c.Stages[0].Model, "data-reader", map[string]any{
+	config := map[string]any{
 		"paths": c.files.Paths, "format": c.files.Format, "separator": c.files.Separator, "mapping": c.files.Columns,
 		"key": c.section + "data", "columns": wanted, "all_columns": all,
-	})
+	}
+	reader := builtinModel(c.Stages[0].Model, "data-reader", config)
 	data, err := c.Inspect(reader)
-	c.plan.Models, c.Data.Records = append(c.plan.Models, reader), data.Records
+	config["digest"] = data.Digest // so that a reader that restarts notices a change
+	reader.Config = objectJSON(config)
+	c.plan.Models, c.Data.Records, c.Data.Digest = append(c.plan.Models, reader), data.Records, data.Digest
 	for _, column := range data.Columns {
 		c.columns.data[column.Name] = column
 	}

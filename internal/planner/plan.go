@@ -62,6 +62,8 @@ type Data struct {
 	Shuffle          bool   `json:"shuffle"`
 	// Limit is how many prompts the run draws at most, so its last step may be short. It is 0 for no limit.
 	Limit int64 `json:"limit,omitempty"`
+	// Digest is that of the files when the run was planned.
+	Digest string `json:"digest,omitempty"`
 }
 
 // Loop is the stages from First to Last, which repeat in order.
@@ -105,6 +107,8 @@ type Model struct {
 	Spread          bool               `json:"spread,omitempty"`
 	SeeGroupDevices bool               `json:"see_group_devices,omitempty"`
 	StartTimeout    time.Duration      `json:"start_timeout"`
+	// BaseModel is the digest of the model folder that its config names, when the run was planned.
+	BaseModel string `json:"base_model,omitempty"`
 }
 
 // Stage is a [pipeline.Stage] and its edges. Stages are referred to by their place in [Plan.Stages].

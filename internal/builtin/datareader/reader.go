@@ -40,6 +40,8 @@ type Reader struct {
 	Columns []spec.Column
 	// AllColumns delivers the data's other columns too.
 	AllColumns bool
+	// Digest, if set, is what the data must still have.
+	Digest string
 
 	mapping   mapping
 	shelf     shelf
@@ -52,6 +54,7 @@ type Info struct {
 	Records int64 `json:"records"`
 	// Columns has every top-level key and mapped column. Those that are delivered have the type given here.
 	Columns []spec.Column `json:"columns"`
+	Digest  string        `json:"digest"`
 }
 
 // Setup finds the files and checks every record.
@@ -74,10 +77,14 @@ func (r *Reader) survey(ctx context.Context) error {
 		return actor.Invalid(err)
 	}
 	s := newSurvey(r.Columns, r.AllColumns, r.mapping)
+	digest := formats.NewDigest()
 	for _, name := range names {
-		if err := r.scan(ctx, name, s); err != nil {
+		if err := r.scan(ctx, name, s, digest); err != nil {
 			return err
 		}
+	}
+	if r.info.Digest = digest.String(); r.Digest != "" && r.Digest != r.info.Digest {
+		return actor.Invalid(changed(strings.Join(r.Paths, ", ")))
 	}
 	if s.records == 0 {
 		return actor.Invalid(fmt.Errorf("%s has no records; it needs a JSON object for each, or rows below a line of column names", strings.Join(r.Paths, ", ")))
@@ -91,12 +98,18 @@ func (r *Reader) survey(ctx context.Context) error {
 	return s.checkPaths()
 }
 
-func (r *Reader) scan(ctx context.Context, name string, s *survey) error {
+func changed(name string) error {
+	return fmt.Errorf("%s has changed since the run began; put it back and use --resume, or go on with the new data with --resume --new-data", name)
+}
+
+func (r *Reader) scan(ctx context.Context, name string, s *survey, digest *formats.Digest) error {
 	file, err := os.Open(actor.Locate(ctx, name))
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return actor.Invalid(r.cannotOpen(name, failure.Err))
 	}
-	options := formats.Options{Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Wanted: slices.Sorted(maps.Values(r.Mapping))}
+	options := formats.Options{
+		Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Wanted: slices.Sorted(maps.Values(r.Mapping)), Digest: digest,
+	}
 	for _, column := range s.order {
 		options.Wanted = append(options.Wanted, r.mapping.pathOf(column))
 	}

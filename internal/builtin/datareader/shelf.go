@@ -96,7 +96,7 @@ func (s *shelf) get(number int64, through *window, following int) (object value.
 	case err != nil:
 		return nil, false, fmt.Errorf("reading %s: %w", source.name, err)
 	case len(object) < size || crc32.ChecksumIEEE(object) != sum:
-		return nil, false, actor.Invalid(fmt.Errorf("%s has changed since the run began; leave it alone while a run reads it", source.name))
+		return nil, false, actor.Invalid(changed(source.name))
 	}
 	return object, false, nil
 }

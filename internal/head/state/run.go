@@ -66,6 +66,8 @@ type Spec struct {
 	Out    string `json:"out,omitempty"`
 	Config string `json:"config,omitempty"`
 	Bundle string `json:"bundle,omitempty"`
+	// Private says that not everybody may read the pipeline file, and so its copies are for their owner alone.
+	Private bool `json:"private,omitempty"`
 	// A driver's actors have a Name to be found by, or else an Owner that they end with.
 	Name  string `json:"name,omitempty"`
 	Owner string `json:"owner,omitempty"`

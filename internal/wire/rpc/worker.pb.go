@@ -1152,7 +1152,10 @@ type Workspace struct {
 	BundleFile string     `protobuf:"bytes,4,opt,name=bundle_file,json=bundleFile,proto3" json:"bundle_file,omitempty"`
 	Setup      []*Command `protobuf:"bytes,5,rep,name=setup,proto3" json:"setup,omitempty"`
 	// A file that the head has just written in the run folder. The worker must see it too.
-	Witness       string `protobuf:"bytes,6,opt,name=witness,proto3" json:"witness,omitempty"`
+	Witness string `protobuf:"bytes,6,opt,name=witness,proto3" json:"witness,omitempty"`
+	// The run folder, and where in it the logs are.
+	Out           string `protobuf:"bytes,7,opt,name=out,proto3" json:"out,omitempty"`
+	LogDir        string `protobuf:"bytes,8,opt,name=log_dir,json=logDir,proto3" json:"log_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1229,6 +1232,20 @@ func (x *Workspace) GetWitness() string {
 	return ""
 }
 
+func (x *Workspace) GetOut() string {
+	if x != nil {
+		return x.Out
+	}
+	return ""
+}
+
+func (x *Workspace) GetLogDir() string {
+	if x != nil {
+		return x.LogDir
+	}
+	return ""
+}
+
 type PrepareResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Failure       *wire.Failure          `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
@@ -1276,11 +1293,13 @@ func (x *PrepareResponse) GetFailure() *wire.Failure {
 type Program struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// builtin, exec or python.
-	Kind          string            `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Path          string            `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	Python        string            `protobuf:"bytes,3,opt,name=python,proto3" json:"python,omitempty"`
-	Env           map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Workspace     *Workspace        `protobuf:"bytes,5,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Kind      string            `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Path      string            `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Python    string            `protobuf:"bytes,3,opt,name=python,proto3" json:"python,omitempty"`
+	Env       map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Workspace *Workspace        `protobuf:"bytes,5,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// The digest that the model folder in the actor's config must still have.
+	BaseModel     string `protobuf:"bytes,6,opt,name=base_model,json=baseModel,proto3" json:"base_model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1348,6 +1367,13 @@ func (x *Program) GetWorkspace() *Workspace {
 		return x.Workspace
 	}
 	return nil
+}
+
+func (x *Program) GetBaseModel() string {
+	if x != nil {
+		return x.BaseModel
+	}
+	return ""
 }
 
 // Start is answered once the actor is set up and loaded, however often it is sent.
@@ -2653,10 +2679,16 @@ func (x *ProbeRequest) GetTimeoutMs() int64 {
 }
 
 type ProbeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Failure       *wire.Failure          `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
-	Description   []byte                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
-	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Failure     *wire.Failure          `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
+	Description []byte                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	Value       []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// What the actor runs on, beyond the code that came with the pipeline: Python packages' versions,
+	// the digests of the other modules that it has imported, by path, and the model that it starts from.
+	Packages      map[string]string `protobuf:"bytes,4,rep,name=packages,proto3" json:"packages,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Modules       map[string]string `protobuf:"bytes,5,rep,name=modules,proto3" json:"modules,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	BaseModel     string            `protobuf:"bytes,6,opt,name=base_model,json=baseModel,proto3" json:"base_model,omitempty"`
+	HubRevision   string            `protobuf:"bytes,7,opt,name=hub_revision,json=hubRevision,proto3" json:"hub_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2710,6 +2742,34 @@ func (x *ProbeResponse) GetValue() []byte {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *ProbeResponse) GetPackages() map[string]string {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetModules() map[string]string {
+	if x != nil {
+		return x.Modules
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetBaseModel() string {
+	if x != nil {
+		return x.BaseModel
+	}
+	return ""
+}
+
+func (x *ProbeResponse) GetHubRevision() string {
+	if x != nil {
+		return x.HubRevision
+	}
+	return ""
 }
 
 type Command struct {
@@ -2951,7 +3011,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rstate_version\x18\x04 \x01(\x03R\fstateVersion\x125\n" +
 	"\aweights\x18\x05 \x01(\v2\x1b.callboard.v1.WeightVersionR\aweights\x12\x12\n" +
 	"\x04busy\x18\x06 \x01(\bR\x04busy\x12\x1c\n" +
-	"\toffloaded\x18\a \x03(\tR\toffloaded\"\xaf\x01\n" +
+	"\toffloaded\x18\a \x03(\tR\toffloaded\"\xda\x01\n" +
 	"\tWorkspace\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x16\n" +
@@ -2959,15 +3019,19 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\vbundle_file\x18\x04 \x01(\tR\n" +
 	"bundleFile\x12+\n" +
 	"\x05setup\x18\x05 \x03(\v2\x15.callboard.v1.CommandR\x05setup\x12\x18\n" +
-	"\awitness\x18\x06 \x01(\tR\awitness\"B\n" +
+	"\awitness\x18\x06 \x01(\tR\awitness\x12\x10\n" +
+	"\x03out\x18\a \x01(\tR\x03out\x12\x17\n" +
+	"\alog_dir\x18\b \x01(\tR\x06logDir\"B\n" +
 	"\x0fPrepareResponse\x12/\n" +
-	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\"\xea\x01\n" +
+	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\"\x89\x02\n" +
 	"\aProgram\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
 	"\x06python\x18\x03 \x01(\tR\x06python\x120\n" +
 	"\x03env\x18\x04 \x03(\v2\x1e.callboard.v1.Program.EnvEntryR\x03env\x125\n" +
-	"\tworkspace\x18\x05 \x01(\v2\x17.callboard.v1.WorkspaceR\tworkspace\x1a6\n" +
+	"\tworkspace\x18\x05 \x01(\v2\x17.callboard.v1.WorkspaceR\tworkspace\x12\x1d\n" +
+	"\n" +
+	"base_model\x18\x06 \x01(\tR\tbaseModel\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x03\n" +
@@ -3090,11 +3154,22 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bidentity\x18\x02 \x01(\v2\x16.callboard.v1.IdentityR\bidentity\x12,\n" +
 	"\x04then\x18\x03 \x01(\v2\x18.callboard.v1.InvocationR\x04then\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\"x\n" +
+	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\"\xbe\x03\n" +
 	"\rProbeResponse\x12/\n" +
 	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12 \n" +
 	"\vdescription\x18\x02 \x01(\fR\vdescription\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xbe\x01\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\x12E\n" +
+	"\bpackages\x18\x04 \x03(\v2).callboard.v1.ProbeResponse.PackagesEntryR\bpackages\x12B\n" +
+	"\amodules\x18\x05 \x03(\v2(.callboard.v1.ProbeResponse.ModulesEntryR\amodules\x12\x1d\n" +
+	"\n" +
+	"base_model\x18\x06 \x01(\tR\tbaseModel\x12!\n" +
+	"\fhub_revision\x18\a \x01(\tR\vhubRevision\x1a;\n" +
+	"\rPackagesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fModulesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05shell\x18\x01 \x01(\tR\x05shell\x12-\n" +
 	"\x02on\x18\x02 \x03(\v2\x1d.callboard.v1.Command.OnEntryR\x02on\x12\x18\n" +
@@ -3131,7 +3206,7 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_callboard_v1_worker_proto_goTypes = []any{
 	(*NearbyRequest)(nil),     // 0: callboard.v1.NearbyRequest
 	(*Invitation)(nil),        // 1: callboard.v1.Invitation
@@ -3170,16 +3245,18 @@ var file_callboard_v1_worker_proto_goTypes = []any{
 	nil,                       // 34: callboard.v1.Program.EnvEntry
 	nil,                       // 35: callboard.v1.Call.SummarizeEntry
 	nil,                       // 36: callboard.v1.Result.DigestsEntry
-	nil,                       // 37: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 38: callboard.v1.Failure
-	(*wire.Segment)(nil),      // 39: callboard.v1.Segment
-	(*wire.SegmentFile)(nil),  // 40: callboard.v1.SegmentFile
-	(*wire.Identity)(nil),     // 41: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 42: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 43: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 44: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 45: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 46: callboard.v1.Contribution
+	nil,                       // 37: callboard.v1.ProbeResponse.PackagesEntry
+	nil,                       // 38: callboard.v1.ProbeResponse.ModulesEntry
+	nil,                       // 39: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 40: callboard.v1.Failure
+	(*wire.Segment)(nil),      // 41: callboard.v1.Segment
+	(*wire.SegmentFile)(nil),  // 42: callboard.v1.SegmentFile
+	(*wire.Identity)(nil),     // 43: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 44: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 45: callboard.v1.Invocation
+	(*wire.Frame)(nil),        // 46: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 47: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 48: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	4,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
@@ -3195,12 +3272,12 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	21, // 10: callboard.v1.Request.put:type_name -> callboard.v1.Put
 	22, // 11: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
 	6,  // 12: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
-	38, // 13: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	40, // 13: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
 	8,  // 14: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
 	18, // 15: callboard.v1.Reply.result:type_name -> callboard.v1.Result
 	24, // 16: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	39, // 17: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
-	40, // 18: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	41, // 17: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	42, // 18: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
 	6,  // 19: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
 	9,  // 20: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
 	10, // 21: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
@@ -3210,50 +3287,52 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	15, // 25: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
 	16, // 26: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
 	32, // 27: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	38, // 28: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	40, // 28: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
 	34, // 29: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
 	11, // 30: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
 	6,  // 31: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
 	13, // 32: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	41, // 33: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	42, // 34: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	43, // 33: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	44, // 34: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
 	15, // 35: callboard.v1.Call.id:type_name -> callboard.v1.CallID
 	6,  // 36: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	43, // 37: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	45, // 37: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
 	16, // 38: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
 	35, // 39: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
 	19, // 40: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
 	36, // 41: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	44, // 42: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	46, // 42: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
 	20, // 43: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	45, // 44: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	47, // 44: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
 	27, // 45: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
 	25, // 46: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	44, // 47: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	46, // 48: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	38, // 49: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	46, // 47: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	48, // 48: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	40, // 49: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
 	13, // 50: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	41, // 51: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	43, // 52: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	38, // 53: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	37, // 54: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 55: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	26, // 56: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	28, // 57: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	30, // 58: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	11, // 59: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	32, // 60: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 61: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	27, // 62: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	29, // 63: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	31, // 64: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	12, // 65: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	33, // 66: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	61, // [61:67] is the sub-list for method output_type
-	55, // [55:61] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	43, // 51: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	45, // 52: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	40, // 53: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	37, // 54: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
+	38, // 55: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
+	39, // 56: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 57: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	26, // 58: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	28, // 59: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	30, // 60: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	11, // 61: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	32, // 62: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 63: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	27, // 64: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	29, // 65: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	31, // 66: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	12, // 67: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	33, // 68: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	63, // [63:69] is the sub-list for method output_type
+	57, // [57:63] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -3299,7 +3378,7 @@ func file_callboard_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -40,6 +40,8 @@ type Options struct {
 	// be left out after the first record, unless AllColumns is set.
 	Wanted     []string
 	AllColumns bool
+	// Digest takes in the file.
+	Digest *Digest
 }
 
 // Record is one row of a file.
@@ -113,7 +115,7 @@ var foreign = [][2]string{
 // Scan visits a file's records in order, and returns the first error of visit as it is.
 func Scan(file *os.File, options Options, visit func(Record) error) error {
 	whole := Place{File: options.Name}
-	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, math.MaxInt64), bufferBytes)
+	in := bufio.NewReaderSize(io.TeeReader(io.NewSectionReader(file, 0, math.MaxInt64), options.Digest.files), bufferBytes)
 	if _, err := in.Peek(1); errors.Is(err, io.EOF) {
 		return whole.Errorf("the file is empty; write it again")
 	}

@@ -87,6 +87,9 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 	if a.guard(func() { stored, columns = a.open(file) }); a.err != nil {
 		return a.err
 	}
+	if err := options.Digest.addFooter(file, stored.Size()); err != nil {
+		return a.at.readError(err)
+	}
 	for index, group := range stored.RowGroups() {
 		for row := range group.NumRows() {
 			a.at.Row++
@@ -98,6 +101,7 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 			}); a.err != nil {
 				return a.err
 			}
+			options.Digest.values.Write(a.object)
 			if err := visit(Record{Object: a.object, Place: a.at, Offset: -1}); err != nil {
 				return err
 			}
@@ -112,6 +116,9 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 				return a.at.readError(fmt.Errorf("the column %q does not end with its row group", column.Name))
 			}
 		}
+	}
+	for _, column := range columns {
+		fmt.Fprintf(options.Digest.columns, "%q", column.Name)
 	}
 	return nil
 }
