@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -57,11 +59,18 @@ type Head struct {
 	peers   *transport.Pool
 	machine *machine
 	raft    *raft.Raft
-	// fresh means that the data folder was empty.
-	fresh bool
+	// abstains keeps raft's traffic from a head that may have forgotten what it has promised.
+	abstains atomic.Bool
+	// firstFormat is what all heads knew when this one formed the cluster with them, or 0.
+	firstFormat atomic.Int32
+	// changing keeps the heads from changing while the format does.
+	changing sync.Mutex
 	// leader is nil unless this head leads and has caught up.
 	leader atomic.Pointer[leader]
 
+	// serving ends when the head closes, or with the reason why it cannot go on.
+	serving context.Context
+	fail    context.CancelCauseFunc
 	running conc.WaitGroup
 	// closers run in reverse order.
 	closers []func()
@@ -70,7 +79,9 @@ type Head struct {
 // Start opens the head's port and data folder, and takes part in elections.
 func Start(ctx context.Context, config Config) (_ *Head, err error) {
 	config.LostAfter = cmp.Or(config.LostAfter, DefaultLostAfter)
-	h := &Head{config: config, log: config.Logger, machine: newMachine(), peers: transport.NewPool(config.Credentials.Dial)}
+	h := &Head{config: config, log: config.Logger, peers: transport.NewPool(config.Credentials.Dial)}
+	h.serving, h.fail = context.WithCancelCause(context.Background())
+	h.machine = newMachine(h.fail)
 	h.closers = append(h.closers, h.peers.Close)
 	defer func() {
 		if err != nil {
@@ -89,24 +100,39 @@ func Start(ctx context.Context, config Config) (_ *Head, err error) {
 	if h.address, err = h.ownAddress(ctx); err != nil {
 		return nil, err
 	}
-	if h.fresh, err = h.openRaft(); err != nil {
+	if err = h.openRaft(); err != nil {
 		return nil, err
 	}
 
 	h.server = transport.NewServer()
 	rpc.RegisterHeadServer(h.server, h)
 	grpc_health_v1.RegisterHealthServer(h.server, health.NewServer())
-	lifetime, stop := context.WithCancel(context.Background())
 	h.running.Go(func() { _ = h.server.Serve(h.port.GRPC()) }) // ends when Close does
-	h.running.Go(func() { h.followLeadership(lifetime) })
+	h.running.Go(h.followLeadership)
 	h.closers = append(h.closers, func() {
-		stop()
-		_ = h.raft.Shutdown().Error() // fails the proposals that handlers are waiting for
+		h.fail(nil)
+		h.handOver()
+		_ = h.raft.Shutdown().Error() // is always nil
 		h.server.Stop()
 		h.running.Wait()
 	})
 	h.log.Info("head started", zap.String("address", h.address))
+	h.running.Go(func() {
+		if err := h.takePlace(h.serving); err != nil {
+			h.fail(err)
+		}
+	})
 	return h, nil
+}
+
+// Wait returns nil once ctx ends, or earlier the reason why the head cannot go on.
+func (h *Head) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-h.serving.Done():
+		return context.Cause(h.serving)
+	}
 }
 
 // Address returns the address that others reach the head by.
@@ -133,14 +159,21 @@ func (h *Head) leading() (*leader, error) {
 }
 
 // Leader implements the gRPC service.
-func (h *Head) Leader(_ context.Context, request *rpc.LeaderRequest) (*rpc.Leadership, error) {
+func (h *Head) Leader(ctx context.Context, request *rpc.LeaderRequest) (*rpc.Leadership, error) {
+	lags := request.CheckLag && !h.catchesUp(ctx)
 	leader, _ := h.raft.LeaderWithID()
+	cluster, _ := h.machine.get()
 	_, err := os.Stat(request.Witness)
-	return &rpc.Leadership{Leader: string(leader), Heads: h.members(), Self: h.address, Leading: h.leader.Load() != nil, SeesWitness: err == nil, Release: h.config.Credentials.Build.Release}, nil
+	return &rpc.Leadership{
+		Leader: string(leader), Heads: h.members(), Self: h.address, Leading: h.leader.Load() != nil, SeesWitness: err == nil,
+		Release: h.config.Credentials.Build.Release, KnownFormat: state.Version, ClusterFormat: int32(cluster.Version),
+		BeforeFirstElection: h.raft.CurrentTerm() <= 1, Abstains: h.abstains.Load(), CommitIndex: h.raft.CommitIndex(), Lags: lags,
+	}, nil
 }
 
 // followLeadership runs a leader for as long as raft says that this head is one.
-func (h *Head) followLeadership(ctx context.Context) {
+func (h *Head) followLeadership() {
+	ctx := h.serving
 	var term conc.WaitGroup
 	stop := func() {}
 	for {
@@ -158,7 +191,7 @@ func (h *Head) followLeadership(ctx context.Context) {
 			termCtx, cancel := context.WithCancel(ctx)
 			stop = cancel
 			term.Go(func() {
-				if err := h.lead(termCtx); err != nil {
+				if err := h.lead(termCtx); err != nil && ctx.Err() == nil {
 					h.log.Warn("could not take the lead", zap.Error(err))
 				}
 			})

@@ -3,7 +3,7 @@ package head
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -34,21 +34,26 @@ type leader struct {
 func (h *Head) lead(ctx context.Context) error {
 	l := &leader{Head: h, ctx: ctx, rosters: map[string]*roster{}}
 	// Once this entry is applied, so are all of earlier terms.
-	term, err := l.commit(state.Command{Found: rand.Text()})
+	term, err := l.commit(state.Command{Found: rand.Text(), Version: int(h.firstFormat.Load())})
 	if err != nil {
 		return err
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	l.term, l.since = term, time.Now()
 	l.liveness = liveness{workers: map[string]sighting{}, drivers: map[string]time.Time{}}
 	h.log.Info("this head leads", zap.Uint64("term", term))
 	defer h.log.Info("this head no longer leads")
 
+	l.raiseFormat()
 	var loops conc.WaitGroup
 	inherited := l.state().LastRun
 	h.leader.Store(l)
 	defer loops.Wait()
 	defer h.leader.Store(nil)
 	loops.Go(l.watchLiveness)
+	loops.Go(l.watchFormat)
 	layout, driven := int64(-1), 0
 	_ = l.await(ctx, func(cluster *state.State) (bool, error) {
 		if cluster.Layout == layout {
@@ -101,22 +106,30 @@ func (l *leader) sleep(ctx context.Context, until <-chan struct{}) error {
 	}
 }
 
+// commit writes a command in the cluster's format, or in the command's own if that is newer.
 func (l *leader) commit(command state.Command) (term uint64, err error) {
-	command.Version, command.Time, command.Term = state.Version, time.Now().UTC(), l.term
-	entry, err := json.Marshal(command)
+	command.Version, command.Time, command.Term = max(command.Version, l.state().Version), time.Now().UTC(), l.term
+	entry, err := state.EncodeCommand(command)
 	if err != nil {
 		return 0, err
 	}
 	future := l.raft.Apply(entry, 0)
-	if err := future.Error(); err != nil {
+	if err := l.outcome(future); err != nil {
 		return 0, err
 	}
 	return future.Response().(uint64), nil
 }
 
-// apply commits a command. It fails only if the term is over, and the command may then still take effect.
+// apply commits a command. It fails if the cluster's format cannot hold the command, and otherwise
+// only if the term is over, when the command may still take effect.
 func (l *leader) apply(command state.Command) error {
 	term, err := l.commit(command)
+	if errors.Is(err, state.ErrNeedsNewerFormat) {
+		if older := l.raiseFormat(); len(older) > 0 {
+			return l.refuseForFormat(command, older)
+		}
+		term, err = l.commit(command)
+	}
 	if err != nil || term != l.term {
 		l.log.Debug("a command was not committed", zap.Error(err))
 		return errNotLeader
@@ -126,7 +139,7 @@ func (l *leader) apply(command state.Command) error {
 
 // confirm makes sure that no other head has taken the lead unnoticed.
 func (l *leader) confirm() error {
-	if l.raft.VerifyLeader().Error() != nil || l.ctx.Err() != nil {
+	if l.outcome(l.raft.VerifyLeader()) != nil || l.ctx.Err() != nil {
 		return errNotLeader
 	}
 	return nil

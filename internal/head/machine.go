@@ -13,19 +13,34 @@ import (
 )
 
 // machine joins the pure state machine to raft.
-type machine struct{ watched[*state.State] }
+type machine struct {
+	watched[*state.State]
+	// stuck is set by the first thing that it cannot read. Going on would let the heads diverge.
+	stuck error
+	fail  func(error)
+}
 
-func newMachine() *machine {
-	m := &machine{}
+func newMachine(fail func(error)) *machine {
+	m := &machine{fail: fail}
 	m.set(state.New())
 	return m
 }
 
-// Apply returns the entry's term.
+func (m *machine) stop(err error) {
+	if m.stuck == nil {
+		m.stuck = err
+		m.fail(err)
+	}
+}
+
+// Apply returns the entry's term, or 0 if the machine is stuck.
 func (m *machine) Apply(entry *raft.Log) any {
 	command, err := state.DecodeCommand(entry.Data)
 	if err != nil {
-		panic(fmt.Sprintf("raft entry %d: %v", entry.Index, err)) // skipping it would let the heads diverge
+		m.stop(fmt.Errorf("raft entry %d: %w", entry.Index, err))
+	}
+	if m.stuck != nil {
+		return uint64(0)
 	}
 	// A head that lost the lead and won it back must not act on what it decided before.
 	if command.Term == 0 || command.Term == entry.Term {
@@ -37,7 +52,7 @@ func (m *machine) Apply(entry *raft.Log) any {
 
 func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	current, _ := m.get()
-	return snapshot{current}, nil
+	return snapshot{current}, m.stuck // or raft would cut the entries that were not applied
 }
 
 func (m *machine) Restore(from io.ReadCloser) error {
@@ -47,10 +62,12 @@ func (m *machine) Restore(from io.ReadCloser) error {
 		return err
 	}
 	restored, err := state.Decode(data)
-	if err == nil {
-		m.set(restored)
+	if err != nil {
+		m.stop(err)
+		return err
 	}
-	return err
+	m.set(restored)
+	return nil
 }
 
 type snapshot struct{ state *state.State }

@@ -1,8 +1,8 @@
 package head
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -40,54 +39,41 @@ func (h *Head) askHeads(ctx context.Context, addresses []string, request *rpc.Le
 	})
 }
 
-// Join asks the cluster in Config.Join for a vote, unless this head has one. An
-// earlier head at its address is removed first, since this one has forgotten what that one promised.
-func (h *Head) Join(ctx context.Context) error {
-	if len(h.config.Join) == 0 || !h.fresh && slices.Contains(h.members(), h.address) {
-		return nil
-	}
-	err := headclient.New(h.config.Join, h.peers).Call(ctx, headclient.Election, func(leader rpc.HeadClient) error {
-		_, err := leader.ChangeHeads(ctx, &rpc.ChangeHeadsRequest{Remove: h.address, Add: h.address})
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("--join: %w", headclient.Plain(err))
-	}
-	h.log.Info("joined the cluster")
-	return nil
-}
-
 // ChangeHeads implements the gRPC service.
 func (h *Head) ChangeHeads(ctx context.Context, request *rpc.ChangeHeadsRequest) (*rpc.Done, error) {
-	if _, err := h.leading(); err != nil {
+	l, err := h.leading()
+	if err != nil {
 		return nil, err
 	}
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	// A head without data relies on the answer that it is no member, so that must be committed.
+	if h.outcome(h.raft.Barrier(0)) != nil {
+		return nil, errNotLeader
+	}
 	members := h.members()
+	after := slices.DeleteFunc(slices.Clone(members), func(address string) bool { return address == request.Remove })
+	answers, name := h.askHeads(ctx, after, &rpc.LeaderRequest{}), cmp.Or(request.Add, request.Remove)
+	if at := slices.IndexFunc(answers, func(answer *rpc.Leadership) bool { return answer != nil && answer.Self == name }); at >= 0 {
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is the head that the cluster knows as %s; start it with --advertise %[2]s, on an empty data folder", name, after[at])
+	}
 	if request.Add == "" && !slices.Contains(members, request.Remove) {
 		return nil, status.Errorf(codes.NotFound, "%s is not a head; the heads are %v", request.Remove, members)
 	}
-	after := slices.DeleteFunc(slices.Clone(members), func(address string) bool { return address == request.Remove })
-	if err := h.keepsQuorum(ctx, after); err != nil {
-		return nil, err
+	if up := len(slices.DeleteFunc(answers, func(answer *rpc.Leadership) bool { return answer == nil || answer.Abstains })); 2*up <= len(after) {
+		return nil, status.Errorf(codes.FailedPrecondition, "that would leave %d heads of which %d answer, which is no quorum; remove dead heads first, or add a new one", len(after), up)
 	}
 	if request.Add != "" {
-		h.peers.Drop(request.Add) // its connection may be backing off from before it started
-		if h.askHeads(ctx, []string{request.Add}, &rpc.LeaderRequest{})[0] == nil {
-			return nil, status.Errorf(codes.FailedPrecondition, "the leader cannot reach %s; check its --listen and --advertise", request.Add)
-		}
-	}
-	for i, answer := range h.askHeads(ctx, after, &rpc.LeaderRequest{}) {
-		if request.Add != "" && answer.GetSelf() == request.Add {
-			return nil, status.Errorf(codes.FailedPrecondition, "%s is the head that the cluster knows as %s; start it with --advertise %[2]s, on an empty data folder", request.Add, after[i])
+		if err := l.checkNewcomer(ctx, request.Add); err != nil {
+			return nil, err
 		}
 	}
 	h.log.Info("changing the heads", zap.String("remove", request.Remove), zap.String("add", request.Add))
-	var err error
 	if slices.Contains(members, request.Remove) {
-		err = h.raft.RemoveServer(raft.ServerID(request.Remove), 0, 0).Error()
+		err = h.outcome(h.raft.RemoveServer(raft.ServerID(request.Remove), 0, 0))
 	}
 	if err == nil && request.Add != "" {
-		err = h.raft.AddVoter(raft.ServerID(request.Add), raft.ServerAddress(request.Add), 0, 0).Error()
+		err = h.outcome(h.raft.AddVoter(raft.ServerID(request.Add), raft.ServerAddress(request.Add), 0, 0))
 	}
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
@@ -95,10 +81,13 @@ func (h *Head) ChangeHeads(ctx context.Context, request *rpc.ChangeHeadsRequest)
 	return &rpc.Done{}, nil
 }
 
-func (h *Head) keepsQuorum(ctx context.Context, members []string) error {
-	answers := h.askHeads(ctx, members, &rpc.LeaderRequest{})
-	if up := len(slices.DeleteFunc(answers, func(answer *rpc.Leadership) bool { return answer == nil })); 2*up <= len(members) {
-		return status.Errorf(codes.FailedPrecondition, "that would leave %d heads of which %d answer, which is no quorum; remove dead heads first, or add a new one", len(members), up)
+func (l *leader) checkNewcomer(ctx context.Context, address string) error {
+	l.peers.Drop(address) // its connection may be backing off from before it started
+	switch answer, format := l.askHeads(ctx, []string{address}, &rpc.LeaderRequest{})[0], l.state().Version; {
+	case answer == nil:
+		return status.Errorf(codes.FailedPrecondition, "the leader cannot reach %s; check its --listen and --advertise", address)
+	case knownFormat(answer) < format:
+		return status.Errorf(codes.FailedPrecondition, "the cluster writes format %d, and %s (Callboard %s) reads only %d; upgrade that head", format, address, answer.Release, knownFormat(answer))
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/transport"
@@ -18,10 +20,14 @@ func (h *Head) Status(ctx context.Context, _ *rpc.StatusRequest) (*rpc.StatusRes
 	}
 	response := &rpc.StatusResponse{}
 	heads := h.members()
-	for i, answer := range h.askHeads(ctx, heads, &rpc.LeaderRequest{}) {
+	for i, answer := range h.askHeads(ctx, heads, &rpc.LeaderRequest{CheckLag: true}) {
 		head := &rpc.HeadStatus{Address: heads[i], Leader: heads[i] == h.address, Reachable: answer != nil, Release: answer.GetRelease()}
 		if other, ok := errors.AsType[transport.IncompatibleError](h.peers.DialError(heads[i])); ok && answer == nil {
 			head.Release, head.Refusal = other.Theirs.Release, fmt.Sprintf("it is Callboard %s, and the leader is %s", other.Theirs, other.Ours)
+		} else if answer.GetAbstains() {
+			head.Refusal = "it has no data, and has yet to take its place"
+		} else if answer.GetLags() {
+			head.Refusal = "it has not caught up with the leader"
 		}
 		response.Heads = append(response.Heads, head)
 	}
@@ -40,6 +46,25 @@ func (h *Head) Status(ctx context.Context, _ *rpc.StatusRequest) (*rpc.StatusRes
 		}
 	}
 	return response, nil
+}
+
+// catchesUp reports whether this head has, or in a moment gets, all that its leader has committed by now.
+// Knowing a leader is less, since heartbeats travel apart from the log.
+func (h *Head) catchesUp(ctx context.Context) bool {
+	leader, _ := h.raft.LeaderWithID()
+	if leader == "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout*3/4)
+	defer cancel()
+	committed := h.askHeads(ctx, []string{string(leader)}, &rpc.LeaderRequest{})[0].GetCommitIndex()
+	// A head's own commit index is 0 until the log has reached it. That is all there is to go by under a leader of format 1.
+	for h.raft.LastIndex() < committed || h.raft.CommitIndex() == 0 || !slices.Contains(h.members(), h.address) {
+		if !pause(ctx, 5*time.Millisecond) {
+			return false
+		}
+	}
+	return true
 }
 
 func (l *leader) workerStatus(node *state.Node) *rpc.WorkerStatus {

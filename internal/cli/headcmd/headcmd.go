@@ -72,7 +72,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&config.Listen, "listen", "", "`ADDR` of the head's one port")
 	flags.StringVar(&config.Advertise, "advertise", "", "`ADDR` that others reach it by (default: its entry in --peers, --listen, or this machine's address)")
 	flags.StringVar(&config.DataDir, "data-dir", "", "local `DIR` for the raft log")
-	flags.StringSliceVar(&config.Peers, "peers", nil, "`ADDRS` of all of a new cluster's heads, this one included")
+	flags.StringSliceVar(&config.Peers, "peers", nil, "`ADDRS` of all of the cluster's heads, this one included, to form it or to replace the one at its address")
 	flags.StringSliceVar(&config.Join, "join", nil, "`ADDRS` of a running cluster's heads, to add this one or replace the one at its address")
 	flags.DurationVar(&config.LostAfter, "lost-after", head.DefaultLostAfter, "how long a worker may be silent")
 	httpAddress := flags.String("http", "", httpUsage)
@@ -121,9 +121,5 @@ func serve(ctx context.Context, config head.Config, httpAddress string, access t
 		serveHead(web, h, sdkOptions(access))
 		fmt.Fprintln(os.Stderr, "dashboard:", web.Link())
 	}
-	if err := h.Join(ctx); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return nil
+	return h.Wait(ctx)
 }

@@ -26,7 +26,7 @@ func pingCommand() *cobra.Command {
 		Long: `Ask one head or worker whether it is up, whatever the state of the others.
 
 It exits with 0 if the process answers, and 3 if it does not within 4 s or refuses the token.
-With --ready it exits with 1 for a head that knows no leader, and a worker that has not joined.`,
+With --ready it exits with 1 for a head that has not caught up with a leader, and a worker that has not joined.`,
 		Example: example("ping 127.0.0.1:7401", "ping --ready 127.0.0.1:7411"),
 	}
 	var access transport.Access
@@ -64,10 +64,14 @@ With --ready it exits with 1 for a head that knows no leader, and a worker that 
 }
 
 func readiness(ctx context.Context, conn grpc.ClientConnInterface) (ready bool, words string, _ error) {
-	head, err := rpc.NewHeadClient(conn).Leader(ctx, &rpc.LeaderRequest{})
+	head, err := rpc.NewHeadClient(conn).Leader(ctx, &rpc.LeaderRequest{CheckLag: true})
 	switch {
+	case err == nil && head.Abstains:
+		return false, "a head without data, which waits for the others", nil
 	case err == nil && head.Leader == "":
 		return false, "a head that knows no leader", nil
+	case err == nil && head.Lags:
+		return false, "a head that has not caught up with its leader, " + head.Leader, nil
 	case err == nil:
 		return true, "a head whose leader is " + head.Leader, nil
 	case status.Code(err) != codes.Unimplemented:

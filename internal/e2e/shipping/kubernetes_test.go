@@ -187,12 +187,9 @@ func TestSlowKubernetesAcceptsTheManifestsAndTheirCommandsFormACluster(t *testin
 	}
 	worker.exec(e, worker.Spec.Containers[0].LivenessProbe.Exec.Command...).Expect(3)
 
-	// The manual's way to replace a head whose volume is lost.
+	// A head whose volume is lost takes its place again.
 	processes[head].Kill()
 	Must(t, os.RemoveAll(e.Path(head.Metadata.Name)))
-	for i, arg := range head.Spec.Containers[0].Args {
-		head.Spec.Containers[0].Args[i] = strings.Replace(arg, "--peers", "--join", 1)
-	}
 	head.start(e).AwaitLog("joined the cluster")
 	head.exec(e, "callboard-head", "status", "--wait", "1m").Expect(0)
 }

@@ -62,7 +62,9 @@ func (*Done) Descriptor() ([]byte, []int) {
 type LeaderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A path to look for, to find out whether this head shares some storage.
-	Witness       string `protobuf:"bytes,1,opt,name=witness,proto3" json:"witness,omitempty"`
+	Witness string `protobuf:"bytes,1,opt,name=witness,proto3" json:"witness,omitempty"`
+	// Find out whether this head has caught up with its leader, which may take a moment.
+	CheckLag      bool `protobuf:"varint,2,opt,name=check_lag,json=checkLag,proto3" json:"check_lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +106,13 @@ func (x *LeaderRequest) GetWitness() string {
 	return ""
 }
 
+func (x *LeaderRequest) GetCheckLag() bool {
+	if x != nil {
+		return x.CheckLag
+	}
+	return false
+}
+
 type Leadership struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty while there is no leader.
@@ -113,8 +122,19 @@ type Leadership struct {
 	Leading     bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	SeesWitness bool `protobuf:"varint,4,opt,name=sees_witness,json=seesWitness,proto3" json:"sees_witness,omitempty"`
 	// The address by which raft knows the head that answers.
-	Self          string `protobuf:"bytes,5,opt,name=self,proto3" json:"self,omitempty"`
-	Release       string `protobuf:"bytes,6,opt,name=release,proto3" json:"release,omitempty"`
+	Self    string `protobuf:"bytes,5,opt,name=self,proto3" json:"self,omitempty"`
+	Release string `protobuf:"bytes,6,opt,name=release,proto3" json:"release,omitempty"`
+	// The newest format of raft commands that it knows. Heads of format 1 leave out this field and all below.
+	KnownFormat int32 `protobuf:"varint,7,opt,name=known_format,json=knownFormat,proto3" json:"known_format,omitempty"`
+	// The format that its cluster writes.
+	ClusterFormat int32 `protobuf:"varint,8,opt,name=cluster_format,json=clusterFormat,proto3" json:"cluster_format,omitempty"`
+	// It has never heard of an election.
+	BeforeFirstElection bool `protobuf:"varint,9,opt,name=before_first_election,json=beforeFirstElection,proto3" json:"before_first_election,omitempty"`
+	// It has no data, and takes no part in raft until that is safe.
+	Abstains    bool   `protobuf:"varint,10,opt,name=abstains,proto3" json:"abstains,omitempty"`
+	CommitIndex uint64 `protobuf:"varint,11,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"`
+	// The answer to check_lag.
+	Lags          bool `protobuf:"varint,12,opt,name=lags,proto3" json:"lags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,6 +209,48 @@ func (x *Leadership) GetRelease() string {
 		return x.Release
 	}
 	return ""
+}
+
+func (x *Leadership) GetKnownFormat() int32 {
+	if x != nil {
+		return x.KnownFormat
+	}
+	return 0
+}
+
+func (x *Leadership) GetClusterFormat() int32 {
+	if x != nil {
+		return x.ClusterFormat
+	}
+	return 0
+}
+
+func (x *Leadership) GetBeforeFirstElection() bool {
+	if x != nil {
+		return x.BeforeFirstElection
+	}
+	return false
+}
+
+func (x *Leadership) GetAbstains() bool {
+	if x != nil {
+		return x.Abstains
+	}
+	return false
+}
+
+func (x *Leadership) GetCommitIndex() uint64 {
+	if x != nil {
+		return x.CommitIndex
+	}
+	return 0
+}
+
+func (x *Leadership) GetLags() bool {
+	if x != nil {
+		return x.Lags
+	}
+	return false
 }
 
 type HeartbeatRequest struct {
@@ -685,7 +747,7 @@ type HeadStatus struct {
 	Leader    bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	Reachable bool                   `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	Release   string                 `protobuf:"bytes,4,opt,name=release,proto3" json:"release,omitempty"`
-	// Why it has refused the leader, if it has.
+	// Why it does not count towards a quorum although it is up.
 	Refusal       string `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2076,9 +2138,10 @@ var File_callboard_v1_head_proto protoreflect.FileDescriptor
 const file_callboard_v1_head_proto_rawDesc = "" +
 	"\n" +
 	"\x17callboard/v1/head.proto\x12\fcallboard.v1\x1a\x19callboard/v1/worker.proto\"\x06\n" +
-	"\x04Done\")\n" +
+	"\x04Done\"F\n" +
 	"\rLeaderRequest\x12\x18\n" +
-	"\awitness\x18\x01 \x01(\tR\awitness\"\xa5\x01\n" +
+	"\awitness\x18\x01 \x01(\tR\awitness\x12\x1b\n" +
+	"\tcheck_lag\x18\x02 \x01(\bR\bcheckLag\"\xf6\x02\n" +
 	"\n" +
 	"Leadership\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
@@ -2086,7 +2149,14 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12!\n" +
 	"\fsees_witness\x18\x04 \x01(\bR\vseesWitness\x12\x12\n" +
 	"\x04self\x18\x05 \x01(\tR\x04self\x12\x18\n" +
-	"\arelease\x18\x06 \x01(\tR\arelease\"\xe0\x03\n" +
+	"\arelease\x18\x06 \x01(\tR\arelease\x12!\n" +
+	"\fknown_format\x18\a \x01(\x05R\vknownFormat\x12%\n" +
+	"\x0ecluster_format\x18\b \x01(\x05R\rclusterFormat\x122\n" +
+	"\x15before_first_election\x18\t \x01(\bR\x13beforeFirstElection\x12\x1a\n" +
+	"\babstains\x18\n" +
+	" \x01(\bR\babstains\x12!\n" +
+	"\fcommit_index\x18\v \x01(\x04R\vcommitIndex\x12\x12\n" +
+	"\x04lags\x18\f \x01(\bR\x04lags\"\xe0\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x18\n" +
