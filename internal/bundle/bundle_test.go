@@ -4,11 +4,13 @@ import (
 	"archive/tar"
 	"bytes"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/callboard/callboard/internal/bundle"
 )
@@ -37,7 +39,7 @@ func TestOnlyCodeAndSmallFilesAreShipped(t *testing.T) {
 	check(t, builder.AddActor("python", client+"/elsewhere/reward.py"))
 	archive, name, err := builder.Pack()
 	check(t, err)
-	check(t, bundle.Unpack(bytes.NewReader(archive), name, worker))
+	check(t, bundle.Unpack(bytes.NewReader(archive), name, worker, time.Now()))
 
 	var got []string
 	check(t, filepath.WalkDir(worker, func(path string, entry fs.DirEntry, err error) error {
@@ -46,8 +48,10 @@ func TestOnlyCodeAndSmallFilesAreShipped(t *testing.T) {
 		}
 		return err
 	}))
-	if !slices.Equal(got, shipped) || len(builder.Skipped) != 2 {
-		t.Errorf("shipped %q, and reported %q as skipped", got, builder.Skipped)
+	leftOut := slices.Concat(slices.Collect(maps.Values(builder.LeftOut()))...)
+	slices.Sort(leftOut)
+	if !slices.Equal(got, shipped) || strings.ReplaceAll(strings.Join(leftOut, " "), client+"/project/", "") != ".env .git big.bin env runs/old token" {
+		t.Errorf("shipped %q, and reported %q as left out", got, leftOut)
 	}
 
 	for _, linked := range []string{"/project/big.bin", "/project/runs/old"} {
@@ -57,7 +61,7 @@ func TestOnlyCodeAndSmallFilesAreShipped(t *testing.T) {
 	}
 
 	archive[bytes.LastIndex(archive, []byte("project/run.sh"))] ^= 1
-	if err := bundle.Unpack(bytes.NewReader(archive), name, t.TempDir()); err == nil || !strings.Contains(err.Error(), "checksum") {
+	if err := bundle.Unpack(bytes.NewReader(archive), name, t.TempDir(), time.Now()); err == nil || !strings.Contains(err.Error(), "checksum") {
 		t.Errorf("a damaged archive gave %v", err)
 	}
 }
@@ -69,7 +73,7 @@ func TestAnArchiveStaysInsideItsFolder(t *testing.T) {
 	check(t, writer.Close())
 	dir := filepath.Join(t.TempDir(), "inside")
 	check(t, os.Mkdir(dir, 0o755))
-	err := bundle.Unpack(&archive, strings.Repeat("0", 64), dir)
+	err := bundle.Unpack(&archive, strings.Repeat("0", 64), dir, time.Now())
 	if _, absent := os.Stat(dir + "/../outside"); err == nil || absent == nil {
 		t.Errorf("unpacking gave %v", err)
 	}
@@ -88,7 +92,7 @@ func TestADatasetOfManySmallFilesIsOnlyLinkedTo(t *testing.T) {
 		archive, name, err := builder.Pack()
 		check(t, err)
 		worker := t.TempDir()
-		check(t, bundle.Unpack(bytes.NewReader(archive), name, worker))
+		check(t, bundle.Unpack(bytes.NewReader(archive), name, worker, time.Now()))
 		info, err := os.Lstat(worker + shards[0])
 		check(t, err)
 		return info.Mode().IsRegular()

@@ -14,6 +14,7 @@ import (
 	"github.com/sourcegraph/conc"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/callboard/callboard/internal/bundle"
 	"github.com/callboard/callboard/internal/head"
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/logging"
@@ -38,6 +39,8 @@ type Options struct {
 	// SimulateGPUs and StoreSize are for each worker.
 	SimulateGPUs int
 	StoreSize    int64
+	// Snapshot pins the code of the one run that the cluster is for.
+	Snapshot bundle.Snapshot
 }
 
 // Validate refuses a number of workers that cannot be meant.
@@ -89,7 +92,7 @@ func Start(ctx context.Context, options Options) (_ *Cluster, err error) {
 	for i := range options.Workers {
 		launch := workerLaunch{Token: c.Token, Config: worker.Config{
 			Heads: []string{c.Address()}, Listen: loopback, DataDir: filepath.Join(c.dir, fmt.Sprint("worker-", i)),
-			SimulateGPUs: options.SimulateGPUs, StoreSize: options.StoreSize,
+			SimulateGPUs: options.SimulateGPUs, StoreSize: options.StoreSize, Snapshot: options.Snapshot,
 		}}
 		// Real GPUs go to one worker, or each would be handed out several times.
 		launch.Config.HideGPUs = i > 0

@@ -53,10 +53,10 @@ func (h *Head) PutBundle(stream rpc.Head_PutBundleServer) error {
 }
 
 func saveBundle(path, name string, archive io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := files.MkdirPrivate(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return files.Replace(path, filepath.Dir(path), func(w io.Writer) error {
+	return files.ReplaceAs(files.Private, path, filepath.Dir(path), func(w io.Writer) error {
 		return bundle.Verify(archive, name, func(r io.Reader) error {
 			_, err := io.Copy(w, r)
 			return err
@@ -82,10 +82,26 @@ func (h *Head) openBundle(name string) (*os.File, error) {
 		return nil, err
 	}
 	file, err := os.Open(path)
+	cluster, _ := h.machine.get()
+	if run := cluster.FindRun(func(r *state.Run) bool { return !r.Ended && r.Spec.Bundle == name && r.Spec.Out != "" }); err != nil && run != nil {
+		file, err = os.Open(runfolder.BundleFile(run.Spec.Out, name)) // for a worker of another user, who may not read it
+	}
 	if err != nil {
 		return nil, status.Errorf(codes.FailedPrecondition, "this head does not have the code that was shipped, since another led then; submit or spawn again")
 	}
 	return file, nil
+}
+
+func (h *Head) readManifest(name string) (bundle.Manifest, error) {
+	if name == "" {
+		return bundle.Manifest{}, nil
+	}
+	archive, err := h.openBundle(name)
+	if err != nil {
+		return bundle.Manifest{}, err
+	}
+	defer archive.Close()
+	return bundle.ReadManifest(archive)
 }
 
 // keepBundle copies a run's code into its folder, where it outlives this head.

@@ -27,20 +27,22 @@ import (
 const maxParallelProbes = 8
 
 // compile has workers describe the actors and the data, since only they need be able to run them.
-func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, out string) (*planner.Plan, error) {
-	workspace := controller.Workspace(runSpec)
+func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, pins *pinner) (*planner.Plan, error) {
+	workspace, out := controller.Workspace(runSpec), runSpec.Out
 	type described struct {
-		actor spec.Actor
-		err   error
+		actor  spec.Actor
+		probed *rpc.ProbeResponse
+		err    error
 	}
 	results := iter.Mapper[pipeline.Model, described]{MaxGoroutines: maxParallelProbes}.Map(file.Models, func(model *pipeline.Model) (d described) {
-		d.actor, d.err = l.describe(ctx, file, model, workspace)
+		d.actor, d.probed, d.err = l.describe(ctx, file, model, workspace)
 		return d
 	})
 	facts := planner.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out)}
 	var errs []error
 	for i, result := range results {
 		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)
+		pins.addModel(file.Models[i].Name, result.probed)
 	}
 	if file.Report.WandB != nil {
 		response, err := l.probe(ctx, new(planner.Sink(file, out)), workspace, nil, nil)
@@ -65,13 +67,16 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 	if err == nil {
 		plan, err = planner.Compile(file, facts)
 	}
+	if err == nil {
+		pins.addPlan(plan)
+	}
 	if _, ours := status.FromError(err); !ours {
 		return nil, invalid(err)
 	}
 	return plan, err
 }
 
-func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipeline.Model, workspace *rpc.Workspace) (actor spec.Actor, err error) {
+func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipeline.Model, workspace *rpc.Workspace) (actor spec.Actor, _ *rpc.ProbeResponse, _ error) {
 	var stages []*wire.StageArgs
 	var keys []string
 	for key, stage := range file.Calls() {
@@ -82,12 +87,12 @@ func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipel
 	planned := planner.ModelOf(*model)
 	response, err := l.probe(ctx, &planned, workspace, stages, nil)
 	if err != nil {
-		return actor, err
+		return actor, nil, err
 	}
 	if failure := response.Failure; failure != nil {
-		return actor, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, keys), "%s: %s", model.Name, failure.Message), failure.Detail)
+		return actor, nil, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, keys), "%s: %s", model.Name, failure.Message), failure.Detail)
 	}
-	return actor, json.Unmarshal(response.Description, &actor)
+	return actor, response, json.Unmarshal(response.Description, &actor)
 }
 
 // keyInFile turns the key of a setting, as an actor names it, into its key in the pipeline file.

@@ -1,6 +1,7 @@
 package head
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +14,7 @@ import (
 )
 
 // planResume makes a submission continue the run in its folder, if there is one.
-func planResume(submit *state.Submit) error {
+func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error {
 	spec := submit.Spec
 	past, err := runfolder.ReadPast(spec.Out)
 	if past == nil {
@@ -35,8 +36,34 @@ func planResume(submit *state.Submit) error {
 		spec.Plan.CountSteps(newest.Step, newest.Cursor) // the size of a step may have changed
 		from = fmt.Sprintf("step %d", newest.Step)
 	}
-	note(state.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, configChanges(spec.Out, past.Config, []byte(spec.Config))))
+	changes, err := pinChanges(spec.Out, past, pins, newData)
+	if err != nil {
+		return fmt.Errorf("cannot resume %s from %s: %w", spec.Out, from, err)
+	}
+	changes = slices.Insert(changes, 0, configChanges(spec, past.Config))
+	note(state.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
 	return nil
+}
+
+// pinChanges compares a submission with what the newest checkpoint was trained under, and refuses other data unless it is wanted.
+func pinChanges(out string, past *runfolder.Past, pins *runfolder.Pins, newData bool) ([]string, error) {
+	attempt := past.NextAttempt
+	if n := len(past.Checkpoints); n > 0 {
+		attempt = past.Checkpoints[n-1].Attempt
+	} else {
+		newData = true // a run that starts over keeps nothing of the old
+	}
+	before, err := runfolder.ReadPins(out, attempt)
+	if err != nil && !newData && !errors.Is(err, runfolder.ErrNoPins) {
+		return nil, fmt.Errorf("%w; add --new-data to go on with the data as it is now", err)
+	} else if err != nil {
+		return []string{err.Error()}, nil //nolint:nilerr // it is named instead
+	}
+	data := dataChanges(before, pins)
+	if len(data) > 0 && !newData {
+		return nil, fmt.Errorf("%s; put it back as it was, or add --new-data to go on with this new data", strings.Join(data, ", and "))
+	}
+	return append(data, otherChanges(before, pins)...), nil
 }
 
 const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
@@ -64,18 +91,23 @@ func checkLoadable(plan *planner.Plan, checkpoint state.Checkpoint) error {
 	return nil
 }
 
-func configChanges(out string, before, after []byte) string {
+func configChanges(spec *state.Spec, before []byte) string {
 	if before == nil {
 		return "its earlier config.yaml is gone"
 	}
 	var parsed [2]*pipeline.File
-	for i, text := range [][]byte{before, after} {
+	for i, text := range [][]byte{before, []byte(spec.Config)} {
 		var err error
-		if parsed[i], err = pipeline.Parse(pipeline.Source{Path: runfolder.ConfigFile(out), Name: "config.yaml", Text: text}); err != nil {
+		if parsed[i], err = pipeline.Parse(pipeline.Source{Path: runfolder.ConfigFile(spec.Out), Name: "config.yaml", Text: text}); err != nil {
 			return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
 		}
 	}
 	if changes := pipeline.Diff(parsed[0], parsed[1]); len(changes) > 0 {
+		for i, change := range changes {
+			if spec.Private { // more people can read the events than the pipeline
+				changes[i], _, _ = strings.Cut(change, ": ")
+			}
+		}
 		return "changed: " + strings.Join(changes, ", ")
 	}
 	return "the config is unchanged"

@@ -35,7 +35,12 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if err != nil {
 		return nil, invalid(err)
 	}
-	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Plan: &planner.Plan{Dir: file.WorkDir}}
+	manifest, err := h.readManifest(request.Bundle)
+	if err != nil {
+		return nil, err
+	}
+	pins := newPinner(request, file.WorkDir, manifest.Code)
+	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Private: manifest.Private, Plan: &planner.Plan{Dir: file.WorkDir}}
 	if !request.CheckOnly {
 		spec.Out, spec.Plan.Setup = request.Out, file.Setup
 		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
@@ -66,7 +71,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 			return nil, err
 		}
 	}
-	if spec.Plan, err = l.compile(ctx, file, spec, request.Out); err != nil {
+	if spec.Plan, err = l.compile(ctx, file, spec, pins); err != nil {
 		return nil, err
 	}
 	cluster := l.state()
@@ -74,7 +79,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if request.CheckOnly {
 		return &rpc.SubmitResponse{Plan: text}, nil
 	}
-	run, err := l.start(spec, request.Resume)
+	run, err := l.start(spec, &pins.Pins, request)
 	return &rpc.SubmitResponse{Run: runID(run), Plan: text}, err
 }
 
@@ -179,14 +184,14 @@ func withDetail(err error, detail string) error {
 	return fmt.Errorf("%w\n%s", err, detail)
 }
 
-func (l *leader) start(spec *state.Spec, resume bool) (*state.Run, error) {
+func (l *leader) start(spec *state.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest) (*state.Run, error) {
 	// Describing can take minutes, in which another run may have taken the folder.
-	if run, err := l.checkOut(spec, resume); run != nil || err != nil {
+	if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
 		return run, err
 	}
 	submit := &state.Submit{Spec: spec}
-	if resume {
-		if err := planResume(submit); err != nil {
+	if request.Resume {
+		if err := planResume(submit, pins, request.NewData); err != nil {
 			return nil, invalid(err)
 		}
 	}
@@ -198,6 +203,9 @@ func (l *leader) start(spec *state.Spec, resume bool) (*state.Run, error) {
 	}
 	if err := l.keepBundle(spec); err != nil {
 		return nil, err
+	}
+	if err := runfolder.WritePins(spec.Out, submit.Attempt, pins); err != nil {
+		return nil, invalidf("--out: the head at %s cannot write there: %v", l.address, err)
 	}
 	return l.register(submit)
 }

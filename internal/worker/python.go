@@ -17,7 +17,12 @@ import (
 	"github.com/callboard/callboard/python"
 )
 
-const pythonEnv = "CALLBOARD_PYTHON"
+const (
+	pythonEnv   = "CALLBOARD_PYTHON"
+	snapshotEnv = "CALLBOARD_SNAPSHOT"
+	// inventoryEnv names a file in which a Python actor lists its packages and modules.
+	inventoryEnv = "CALLBOARD_INVENTORY"
+)
 
 // setPythonCommand runs the Python SDK that this program carries, whatever the interpreter has installed.
 func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, space workspace, label string) error {
@@ -46,7 +51,7 @@ func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, spac
 	spec.Path, spec.Args = interpreter, []string{interpreter, filepath.Join(sdk, "callboard_actor.py"), source, label}
 	// With random hashes, a restarted actor would go through a set of strings in another order.
 	hashSeed := cmp.Or(lookUp(spec.Env, "PYTHONHASHSEED"), "0")
-	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1", "PYTHONHASHSEED="+hashSeed)
+	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1", "PYTHONHASHSEED="+hashSeed, snapshotEnv+"="+string(l.config.Snapshot))
 	return nil
 }
 
@@ -79,12 +84,12 @@ func (w *Worker) unpackPythonSDK() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(w.config.DataDir, "python", digest)
+	dir := w.dataPath(sdkDir, digest)
 	_, err, _ = w.workspaces.inFlight.Do("python", func() (any, error) {
 		if exists(dir) {
 			return nil, nil
 		}
-		partial := dir + ".partial"
+		partial := dir + partialSuffix
 		if err := errors.Join(os.RemoveAll(partial), os.CopyFS(partial, python.Source)); err != nil {
 			return nil, err
 		}

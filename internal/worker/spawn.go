@@ -35,7 +35,7 @@ func init() {
 
 // spawn starts an actor's process, after preparing its workspace.
 func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *process, err error) {
-	space, err := l.workspaces.prepare(ctx, start.Program.GetWorkspace())
+	space, err := l.workspaces.prepare(ctx, start.Program.GetWorkspace(), run)
 	if err != nil {
 		return nil, err
 	}
@@ -44,8 +44,12 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	defer func() {
 		if err != nil {
 			p.closeFiles()
+			space.release()
 		}
 	}()
+	if err := space.checkBaseModel(start, l.address); err != nil {
+		return nil, err
+	}
 	port := int(start.MasterPort)
 	if port == 0 {
 		if port, err = p.leasePort(); err != nil {
@@ -79,7 +83,10 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 		return nil, wire.AsFailure(err, wire.Invalid)
 	}
 	l.gpus.track(p.child)
-	go p.receive()
+	go func() {
+		defer space.release()
+		p.receive()
+	}()
 	return p, nil
 }
 
@@ -93,8 +100,8 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 		spec.Path, spec.Args = role.Executable(), []string{"callboard-actor", label}
 		spec.Env = append(spec.Env, role.ChildEnv(builtinRole))
 	case "exec":
-		spec.Path = space.locate(program.Path)
-		spec.Args = []string{spec.Path}
+		spec.Args = []string{space.locate(program.Path)}
+		spec.Path = l.config.Snapshot.Locate(spec.Args[0])
 	case "python":
 		return l.setPythonCommand(spec, program, space, label)
 	default:
@@ -104,7 +111,7 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 }
 
 func (l *life) openLog(run string, start *rpc.Start) (file *os.File, size int64, err error) {
-	dir := cmp.Or(start.LogDir, filepath.Join(l.config.DataDir, "logs", filepath.Base(run)))
+	dir := cmp.Or(start.LogDir, l.dataPath(driverLogsDir, filepath.Base(run)))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, 0, err
 	}

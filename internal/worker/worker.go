@@ -19,12 +19,23 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/callboard/callboard/internal/bundle"
 	"github.com/callboard/callboard/internal/exchange"
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/link"
 	"github.com/callboard/callboard/internal/transport"
 	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// What a worker keeps in its data folder.
+const (
+	bundlesDir    = "bundles"
+	writtenDir    = "written"
+	sdkDir        = "python"
+	driverLogsDir = "logs"
+	probePrefix   = "probe-"
+	partialSuffix = ".partial"
 )
 
 // Config is what a worker is started with.
@@ -41,6 +52,8 @@ type Config struct {
 	SimulateGPUs int
 	// HideGPUs keeps the machine's real GPUs from the cluster.
 	HideGPUs bool
+	// With a Snapshot, actors work in the user's own folder, and no shipped files are unpacked.
+	Snapshot bundle.Snapshot
 
 	Credentials *transport.Credentials `json:"-"`
 	Logger      *zap.Logger            `json:"-"`
@@ -82,11 +95,12 @@ func Start(config Config) (_ *Worker, err error) {
 	config.CPUs = cmp.Or(config.CPUs, machineCPUs())
 	config.Memory = cmp.Or(config.Memory, machineMemory())
 	config.StoreSize = cmp.Or(config.StoreSize, config.Memory/10*3)
-	w.config, w.workspaces.worker = config, w
+	w.config, w.workspaces.worker, w.workspaces.users = config, w, map[string]int{}
 
 	if w.dataLock, err = files.LockDir(config.DataDir); err != nil {
 		return nil, fmt.Errorf("--data-dir: %w", err)
 	}
+	w.pruneEarlierLives()
 	if w.port, err = transport.Listen(config.Listen, config.Credentials, false); err != nil {
 		return nil, errors.Join(fmt.Errorf("--listen: %w", err), w.dataLock.Close())
 	}
@@ -110,6 +124,7 @@ func Start(config Config) (_ *Worker, err error) {
 	w.serving.Go(func() { _ = w.server.Serve(w.port.GRPC()) }) // ends when Close does
 	w.serving.Go(func() { w.depot.Serve(w.port.Bulk()) })
 	w.serving.Go(func() { link.Serve(w.port.Sessions(), w.serveSession) })
+	w.serving.Go(func() { w.keepPruning(ctx) })
 	w.beating.Go(func() { w.heartbeat(ctx) })
 	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
 	return w, nil

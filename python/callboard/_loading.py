@@ -9,7 +9,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import _settings
+from . import _inventory, _pinning, _settings
 from ._actor import OPTIONS_ATTRIBUTE, Actor
 from ._errors import InvalidError, hint, install_advice
 from ._functions import RewardFunction
@@ -27,7 +27,9 @@ _HOOKS = {
 
 def find(source: str, name: str) -> Any:
     """Returns the class or function of that name in a file, given by absolute path, or in a module."""
+    _pinning.install()
     module = _import_file(source) if os.path.isabs(source) else _import_module(source)
+    _inventory.report()
     target = getattr(module, name, None)
     if target is None:
         own = [key for key, value in vars(module).items() if _is_defined_in(module, key, value)]
@@ -54,11 +56,11 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: str) -> ModuleType:
-    if not os.path.isfile(path):
+    if not _pinning.is_file(path):
         raise InvalidError(f"there is no file {path}; check the model's actor key, and that workers can see the file")
     root, name = os.path.split(os.path.splitext(path)[0])
     package = ""
-    while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
+    while _pinning.is_file(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
         root, folder = os.path.split(root)
         package = f"{folder}.{package}".rstrip(".")
     sys.path.insert(1, root)

@@ -27,6 +27,41 @@ func setFlag(cmd *cobra.Command) *[]string {
 	return sets
 }
 
+// destination is the flags that say which run folder to start or continue.
+type destination struct {
+	out             string
+	resume, newData bool
+}
+
+func destinationFlags(cmd *cobra.Command, outUsage string) *destination {
+	var d destination
+	cmd.Flags().StringVar(&d.out, "out", "", outUsage)
+	cmd.Flags().BoolVar(&d.resume, "resume", false, "continue from the last checkpoint in --out")
+	cmd.Flags().BoolVar(&d.newData, "new-data", false, "with --resume, go on although the data has changed")
+	return &d
+}
+
+// urlStart takes one slash too, which is what a library for paths leaves of two.
+var urlStart = regexp.MustCompile(`^\s*[A-Za-z][A-Za-z0-9+.-]*:/`)
+
+func (d *destination) check() error {
+	switch {
+	case urlStart.MatchString(d.out):
+		return cli.Usagef("--out is a URL, and a run needs a folder; give a path on a disk or on mounted storage")
+	case d.resume && d.out == "":
+		return cli.Usagef("--resume needs --out, to know which run to continue")
+	case d.newData && !d.resume:
+		return cli.Usagef("--new-data is for a run that is continued; add --resume, or leave it out")
+	}
+	return nil
+}
+
+func (d *destination) fill(request *rpc.SubmitRequest) (err error) {
+	request.Resume, request.NewData = d.resume, d.newData
+	request.Out, err = filepath.Abs(d.out)
+	return err
+}
+
 func embeddedFlags(cmd *cobra.Command) *embedded.Options {
 	var options embedded.Options
 	cmd.Flags().IntVar(&options.Workers, "workers", 1, "start `N` workers on this machine")
@@ -107,26 +142,28 @@ model and runs no set-up command. With --head it checks against that cluster.`,
 func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "run FILE", Short: "Run a pipeline on a cluster that is embedded in this command", Args: cobra.ExactArgs(1),
-		Long: `Run a pipeline on a cluster that is embedded in this command.
+		Long: `Run a pipeline on a cluster that is embedded in this command. It works from a
+snapshot of its code, so you can edit that while it runs.
 
 Ctrl-C, SIGTERM or a closed terminal saves the run and stops it, for --resume.
 A second Ctrl-C stops it at once.`,
 		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume"),
 	}
 	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
-	out := cmd.Flags().String("out", "", "the run's `DIR` (default: runs/NAME-TIME)")
-	resume := cmd.Flags().Bool("resume", false, "continue from the last checkpoint in --out")
+	to := destinationFlags(cmd, "the run's `DIR` (default: runs/NAME-TIME)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *resume && *out == "" {
-			return cli.Usagef("--resume needs --out, to know which run to continue")
+		if err := to.check(); err != nil {
+			return err
 		}
 		signals := catchSignals()
 		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
-			if *out == "" {
-				*out = defaultOut(s.file.Name)
+			if to.out == "" {
+				to.out = defaultOut(s.file.Name)
 			}
-			s.request.Resume = *resume
-			if s.request.Out, err = filepath.Abs(*out); err != nil {
+			if err := to.fill(s.request); err != nil {
+				return err
+			}
+			if local.Snapshot, err = s.takeSnapshot(); err != nil {
 				return err
 			}
 			return runHere(ctx, s, local, web, signals)
@@ -183,14 +220,15 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 		Example: example("submit grpo.yaml --out /shared/runs/first", "submit grpo.yaml --out /shared/runs/first --resume --detach"),
 	}
 	sets, cluster := setFlag(cmd), remoteFlags(cmd)
-	out := cmd.Flags().String("out", "", "the run's `DIR`, on storage that all heads and workers see")
-	resume := cmd.Flags().Bool("resume", false, "continue from the last checkpoint in --out")
+	to := destinationFlags(cmd, "the run's `DIR`, on storage that all heads and workers see")
 	detach := cmd.Flags().Bool("detach", false, "print the run's id and exit")
 	_ = cmd.MarkFlagRequired("out") // fails only for an unknown flag
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
-			s.request.Resume = *resume
-			if s.request.Out, err = filepath.Abs(*out); err != nil {
+		if err := to.check(); err != nil {
+			return err
+		}
+		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) error {
+			if err := to.fill(s.request); err != nil {
 				return err
 			}
 			heads, response, err := s.sendTo(ctx, cluster)

@@ -1,0 +1,123 @@
+package headcmd
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/callboard/callboard/internal/builtin/datareader/filelist"
+	"github.com/callboard/callboard/internal/bundle"
+	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/pipeline"
+)
+
+func (s *submission) manifest() bundle.Manifest {
+	return bundle.Manifest{Private: s.request.Out != "" && files.WouldLeak(s.request.Path, s.request.Out)}
+}
+
+func (s *submission) hasOwnCode() bool {
+	return len(s.file.Setup) > 0 || slices.ContainsFunc(s.file.Models, func(model pipeline.Model) bool { return model.Actor.Kind != "builtin" })
+}
+
+// program returns the file or Python module that an actor is started from.
+func (s *submission) program(actor pipeline.ActorRef) string {
+	if actor.Kind == "go" {
+		return s.request.Binaries[actor.Path]
+	}
+	return actor.Path
+}
+
+// dataFiles returns what the paths of each dataset match here. One that matches nothing may be on the workers alone.
+func (s *submission) dataFiles() (datasets [][]string, _ error) {
+	keys, paths := []string{"data.path"}, [][]string{s.file.Data.Paths}
+	if evaluation := s.file.Evaluation; evaluation != nil {
+		keys, paths = append(keys, "evaluation.data.path"), append(paths, evaluation.Data.Paths)
+	}
+	datasets = make([][]string, len(keys))
+	for i, key := range keys {
+		for _, path := range paths[i] {
+			found, err := filelist.Expand("/", path)
+			if err != nil {
+				return nil, s.file.Errorf(key, "%v", err)
+			}
+			datasets[i] = append(datasets[i], found...)
+		}
+	}
+	return datasets, nil
+}
+
+// pack collects what workers need and may lack: the actors' code, the data if
+// it is small, and for code of the user's own, the working folder.
+func (s *submission) pack(secret string) error {
+	builder := bundle.Builder{Manifest: s.manifest(), Secrets: [][]byte{[]byte(secret)}}
+	datasets, err := s.dataFiles()
+	for _, model := range s.file.Models {
+		err = errors.Join(err, builder.AddActor(model.Actor.Kind, s.program(model.Actor)))
+	}
+	if s.hasOwnCode() {
+		err = errors.Join(err, builder.AddSmall(s.file.WorkDir))
+	}
+	for _, dataset := range datasets {
+		builder.AddData(dataset)
+	}
+	if builder.Ignored = append(slices.Concat(datasets...), s.request.Path); err == nil {
+		s.archive, s.request.Bundle, err = builder.Pack()
+	}
+	leftOut := builder.LeftOut()
+	for _, reason := range slices.Sorted(maps.Keys(leftOut)) {
+		names := leftOut[reason]
+		for i := range names {
+			names[i] = strings.TrimPrefix(names[i], s.request.WorkDir+"/")
+		}
+		fmt.Fprintf(os.Stderr, "not shipping %s: %s\n", reason, suggest.Some(names))
+	}
+	return cli.Usage(err)
+}
+
+// takeSnapshot pins the code for workers on this machine, whose actors work in the user's own folder.
+func (s *submission) takeSnapshot() (bundle.Snapshot, error) {
+	contents := bundle.Contents{Manifest: s.manifest(), Secrets: [][]byte{[]byte(os.Getenv(transport.TokenEnv))}}
+	if !s.hasOwnCode() && !contents.Private {
+		return "", nil
+	}
+	for _, model := range s.file.Models {
+		path := s.program(model.Actor)
+		if !filepath.IsAbs(path) {
+			continue
+		}
+		if contents.Programs = append(contents.Programs, path); model.Actor.Kind == "python" {
+			contents.Folders = append(contents.Folders, importFolders(path)...)
+		}
+	}
+	if s.hasOwnCode() {
+		contents.Folders = append(contents.Folders, s.file.WorkDir)
+	}
+	datasets, _ := s.dataFiles() // the reader says what is wrong with them
+	contents.Ignored = append(slices.Concat(datasets...), s.request.Path)
+	scratch, err := s.scratch()
+	if err != nil {
+		return "", err
+	}
+	snapshot := bundle.Snapshot(filepath.Join(scratch, "snapshot"))
+	if s.archive, s.request.Bundle, err = snapshot.Take(contents); err != nil {
+		return "", fmt.Errorf("taking a snapshot of the code: %w; set TMPDIR to a folder with room", err)
+	}
+	return snapshot, nil
+}
+
+// importFolders returns a Python file's folder, and those above it up to the one that holds its package.
+func importFolders(path string) (folders []string) {
+	for dir := filepath.Dir(path); ; dir = filepath.Dir(dir) {
+		folders = append(folders, dir)
+		if _, err := os.Stat(filepath.Join(dir, "__init__.py")); err != nil || dir == "/" {
+			return folders
+		}
+	}
+}
