@@ -56,8 +56,8 @@ func (d *decoder) validateReport() {
 	d.inRange("report.print_every_steps", report.PrintEverySteps, 0, maxSteps)
 	d.inRange("report.sample_every_steps", report.SampleEverySteps, 0, maxSteps)
 	d.inRange("report.sample_rows", report.SampleRows, 1, maxSampleRows)
-	if report.WandB != nil && report.WandB.Mode != "" {
-		d.oneOf("report.wandb.mode", "mode", report.WandB.Mode, "online", "offline")
+	if report.WandB != nil {
+		d.validateWandB(report.WandB)
 	}
 	if p := d.file.Profile; p != nil {
 		d.inRange("profile.skip_steps", p.SkipSteps, 0, maxSteps)
@@ -66,6 +66,25 @@ func (d *decoder) validateReport() {
 		d.inRange("profile.repeat", p.Repeat, 1, maxSteps)
 		for _, name := range p.Models {
 			d.oneOf("profile.models", "model", name, d.modelNames(func(Model) bool { return true })...)
+		}
+	}
+}
+
+// validateWandB refuses the names that the wandb client would, once the run had begun.
+func (d *decoder) validateWandB(w *WandB) {
+	const maxProject, maxTag, notInProject = 128, 64, `/\#?%:`
+	if w.Mode != "" {
+		d.oneOf("report.wandb.mode", "mode", w.Mode, "online", "offline")
+	}
+	switch key := "report.wandb.project"; {
+	case strings.ContainsAny(w.Project, notInProject):
+		d.fail(key, "Weights & Biases allows none of %s in a project's name; rename %q, and give a team as entity", notInProject, w.Project)
+	case utf8.RuneCountInString(w.Project) > maxProject:
+		d.fail(key, "Weights & Biases allows %d characters in a project's name; shorten it", maxProject)
+	}
+	for i, tag := range w.Tags {
+		if length := utf8.RuneCountInString(tag); length == 0 || length > maxTag {
+			d.fail(joinKey("report.wandb.tags", i), "Weights & Biases allows 1 to %d characters in a tag, and this one has %d", maxTag, length)
 		}
 	}
 }

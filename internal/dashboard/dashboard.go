@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/disclose"
 )
 
 // Source says what there is to show.
@@ -69,6 +70,9 @@ func answer(read func(*http.Request) (any, error)) http.HandlerFunc {
 		if err != nil {
 			fail(w, err)
 			return
+		}
+		if r.URL.Path != "/api/samples" { // which show exactly what a model has read and written
+			text = disclose.Messages(text)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		// A page counts ages from this, since the browser's clock may differ.

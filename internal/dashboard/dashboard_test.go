@@ -173,12 +173,14 @@ models:
     config: {api_key: SECRET, path: "https://me:SECRET@host.invalid", lr: 1e-06, max_tokens: 9}
 `)
 	s.append(planFile, `{"models":[{"name":"m","env":{"KEY":"SECRET"},"config":{"key":"SECRET"}}],"stages":[{"name":"m.a","args":{"key":"SECRET"}}]}`)
+	s.append(eventsFile, `{"kind":"failure","message":"cannot reach https://me:SECRET@host.invalid/?key=SECRET"}`+"\n")
+	s.append("logs/m.0.0.log", "connecting to postgres://me:SECRET@host.invalid\n")
 	for _, name := range []string{"logs/link.log", traceFile, metricsFile, samplesFile} {
 		s.must(os.Symlink(filepath.Join(s.out, "../token.log"), filepath.Join(s.out, name)))
 	}
 	s.must(syscall.Mkfifo(filepath.Join(s.out, "logs/pipe.log"), 0o644))
 	for path, status := range map[string]int{
-		"/api/run?run=r": 200, "/api/runs": 200, "/api/settings?run=r": 200, "/api/logs?run=r": 200,
+		"/api/run?run=r": 200, "/api/runs": 200, "/api/settings?run=r": 200, "/api/logs?run=r": 200, "/api/events?run=r": 200, "/api/log?run=r&name=m.0.0": 200,
 		"/api/log?run=r&name=../../token": 400, "/api/log?run=r&name=link": 500, "/api/log?run=r&name=pipe": 500, "/api/log?run=r&name=absent": 404,
 		"/api/trace.json?run=r": 500, "/api/samples?run=r": 500, "/api/series?run=r&from=-1": 400,
 		"/api/run?run=..": 404, "/api/run?run=" + s.out: 404, "/config.yaml": 404, "/..%2fdashboard.go": 404,
@@ -188,7 +190,7 @@ models:
 		}
 	}
 	settings := get[map[string]string](s, "settings", "")
-	equal(t, []string{settings["models.m.config.lr"], settings["models.m.config.max_tokens"], settings["models.m.actor"], settings["models.m.env.PIN"]}, []string{"1e-06", "9", "builtin:openai", hidden})
+	equal(t, []string{settings["models.m.config.lr"], settings["models.m.config.max_tokens"], settings["models.m.actor"], settings["models.m.env"]}, []string{"1e-06", "9", "builtin:openai", "(hidden)"})
 
 	s.must(os.RemoveAll(filepath.Join(s.out, logsDir)))
 	s.must(os.Symlink(filepath.Dir(s.out), filepath.Join(s.out, logsDir)))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/disclose"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -107,7 +108,7 @@ func Sink(f *pipeline.File, out string) Model {
 			init[key] = value
 		}
 	}
-	sink := builtinModel(SinkModel, "Sink", map[string]any{"out": out, "init": init, "settings": f.Values()})
+	sink := builtinModel(SinkModel, "Sink", map[string]any{"out": out, "init": init, "settings": disclose.Settings(f.Values())})
 	sink.Kind, sink.Path, sink.Python = "python", "callboard._wandb", given.Python
 	return sink
 }

@@ -25,8 +25,13 @@ def records(data):
             record = b""
 
 
-for path in sorted(Path(sys.argv[1]).glob("wandb/offline-run-*/run-*.wandb")):
-    for record in records(path.read_bytes()):
-        items = record.history.item
-        if values := {"/".join(item.nested_key) or item.key: json.loads(item.value_json) for item in items}:
-            print(json.dumps({key: value for key, value in values.items() if key[0] != "_"} | {path.stem: 0}))
+def main():
+    for path in sorted(Path(sys.argv[1]).glob("wandb/offline-run-*/run-*.wandb")):
+        for record in records(path.read_bytes()):
+            items = record.history.item
+            if values := {"/".join(item.nested_key) or item.key: json.loads(item.value_json) for item in items}:
+                print(json.dumps({key: value for key, value in values.items() if key[0] != "_"} | {path.stem: 0}))
+
+
+if __name__ == "__main__":
+    main()
