@@ -10,15 +10,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sourcegraph/conc/iter"
+
 	"github.com/callboard/callboard/internal/files"
 )
 
 // The search for files to pin ends at these limits, so that it is quick in a folder of any size.
 const (
-	maxSearchedEntries = 20_000
-	maxPinnedSources   = 2_000
+	maxSearchedEntries = 10_000
+	maxPinnedSources   = 1_000
 	maxPinnedSettings  = 300
-	maxPinnedBytes     = 32 << 20
+	maxPinnedBytes     = 8 << 20
 )
 
 // Snapshot is a folder with copies of a run's code and settings files, for actors that work in the
@@ -49,19 +51,17 @@ func (s Snapshot) Take(contents Contents) (archive []byte, name string, err erro
 	}
 	paths := slices.Concat(contents.Programs, search(contents.Folders, contents.Ignored))
 	slices.Sort(paths)
+	paths = slices.Compact(paths)
+	sums, err := iter.MapErr(paths, func(path *string) ([]byte, error) { return s.keep(*path) })
+	if err != nil {
+		return nil, "", err
+	}
 	packer := newPacker()
-	for _, path := range slices.Compact(paths) {
-		original, err := os.Open(path)
-		if err != nil {
-			continue // an actor that needs it will say so
-		}
-		sum, err := s.keep(original)
-		if _ = original.Close(); err != nil {
-			return nil, "", err
-		} else if sum == nil {
+	for i, path := range paths {
+		if sums[i] == nil {
 			continue
 		}
-		if contents.record(path, sum); !isSource(path) {
+		if contents.record(path, sums[i]); !isSource(path) {
 			continue
 		}
 		content, err := os.ReadFile(s.copyOf(path))
@@ -83,13 +83,18 @@ func (s Snapshot) copyOf(path string) string {
 	return filepath.Join(string(s), dir, name)
 }
 
-// keep copies a regular file with its time, and returns its SHA-256.
-func (s Snapshot) keep(original *os.File) ([]byte, error) {
-	info, err := original.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return nil, err
+// keep copies a file with its time, and returns its SHA-256. It passes over one that it cannot read, which an actor that needs it will report.
+func (s Snapshot) keep(from string) ([]byte, error) {
+	info, _ := os.Stat(from)
+	if info == nil || !info.Mode().IsRegular() {
+		return nil, nil
 	}
-	path := s.copyOf(original.Name())
+	original, _ := os.Open(from)
+	if original == nil {
+		return nil, nil
+	}
+	defer original.Close()
+	path := s.copyOf(from)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
@@ -183,10 +188,8 @@ func (s Snapshot) Adopt(work func() error) error {
 			continue
 		}
 		_ = os.Remove(s.copyOf(path)) // another worker may have been first
-		if original, gone := os.Open(path); gone == nil {
-			_, keepErr := s.keep(original)
-			err = errors.Join(err, keepErr, original.Close())
-		}
+		_, keepErr := s.keep(path)
+		err = errors.Join(err, keepErr)
 	}
 	return err
 }
