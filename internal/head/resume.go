@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/goccy/go-yaml"
+
+	"github.com/callboard/callboard/internal/disclose"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/runfolder"
@@ -102,13 +106,40 @@ func configChanges(spec *state.Spec, before []byte) string {
 			return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
 		}
 	}
-	if changes := pipeline.Diff(parsed[0], parsed[1]); len(changes) > 0 {
-		for i, change := range changes {
-			if spec.Private { // more people can read the events than the pipeline
-				changes[i], _, _ = strings.Cut(change, ": ")
-			}
-		}
-		return "changed: " + strings.Join(changes, ", ")
+	changes := pipeline.Diff(parsed[0], parsed[1])
+	if len(changes) == 0 {
+		return "the config is unchanged"
 	}
-	return "the config is unchanged"
+	// Events reach the dashboard and the heads' logs, and more readers than a private pipeline has.
+	was, is := disclosed(before), disclosed([]byte(spec.Config))
+	for i, change := range changes {
+		key, _, _ := strings.Cut(change, ": ")
+		if path := strings.Split(key, "."); spec.Private || strings.Contains(key, `\`) || hides(was, path) || hides(is, path) {
+			changes[i] = key
+		}
+	}
+	return "changed: " + strings.Join(changes, ", ")
+}
+
+func disclosed(config []byte) any {
+	var values map[string]any
+	if yaml.Unmarshal(config, &values) != nil {
+		return disclose.Hidden
+	}
+	return disclose.Settings(values)
+}
+
+// hides reports whether any of the value at a path has been kept in.
+func hides(value any, path []string) bool {
+	if len(path) == 0 {
+		return strings.Contains(fmt.Sprint(value), disclose.Hidden)
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		return hides(value[path[0]], path[1:])
+	case []any:
+		at, err := strconv.Atoi(path[0])
+		return err != nil || at < len(value) && hides(value[at], path[1:])
+	}
+	return value == disclose.Hidden
 }

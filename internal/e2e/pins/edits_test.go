@@ -209,6 +209,19 @@ def score(prompt: str, *, model: str = "org/name") -> float:
 	Contains(t, resume(2, 4), "data.path", "from 8 records to 9")
 }
 
+func TestAResumeNamesAChangedSecretWithoutItsValue(t *testing.T) {
+	e := New(t)
+	e.Write("project/reward.py", "def score(prompt: str, *, api_key: str = '') -> float:\n    return 1\n")
+	file := e.Pipeline(2, 1, scoring)
+	for _, n := range []string{"1", "2"} {
+		e.Run("run", file, append(Sets("steps="+n, "models.reward.env.A=made-up-"+n, "models.reward.config.api_key=made-up-"+n), "--resume")...)
+	}
+	events := e.Folder("run").Read("events.jsonl")
+	if Contains(t, events, "steps: 1 -", "models.reward.env.A", "models.reward.config.api_key"); strings.Contains(events, "made-up") {
+		t.Error(events)
+	}
+}
+
 func TestAURLIsNoRunFolder(t *testing.T) {
 	e := New(t)
 	for _, command := range []string{"run", "submit"} {
