@@ -4,7 +4,7 @@ metadata:
   name: callboard-head
 spec:
   clusterIP: None
-  # Heads are ready once they have a leader, and must find each other to elect one.
+  # Heads are ready once they have caught up with a leader, and must find each other to elect one.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: callboard, app.kubernetes.io/component: head}
   ports:
@@ -27,7 +27,7 @@ spec:
   serviceName: callboard-head
   # CALLBOARD_HEAD, here and in workers.yaml, lists these.
   replicas: 3
-  # Started in order, the first would wait for ever for a quorum.
+  # Started in order, the first would wait for ever for the others.
   podManagementPolicy: Parallel
   minReadySeconds: 10
   selector:

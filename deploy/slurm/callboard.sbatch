@@ -32,6 +32,7 @@ shift 2
 
 time_is_up=""
 trap 'time_is_up=yes' USR1
+cancelled=""
 
 # Slurm's name for a node need not be one that resolves.
 nodes=() addresses=()
@@ -112,8 +113,14 @@ if [[ -n $time_is_up ]]; then
 fi
 callboard-head submit "$file" --out "$out" --resume "$@" &
 submit=$! status=0
-# The signal cuts a wait short.
+trap 'cancelled=yes' TERM
+# A signal cuts a wait short.
 [[ -n $time_is_up ]] || wait "$submit" || status=$?
+if [[ -n $cancelled ]]; then
+  # Slurm is ending the job, and kills what is left of it after its KillWait.
+  callboard-head cancel r1 --checkpoint || true
+  exit 1
+fi
 [[ -n $time_is_up ]] || exit "$status"
 
 # Slurm does not requeue a job that it has had to end, so saving may not use up all of the time.

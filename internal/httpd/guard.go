@@ -15,7 +15,10 @@ import (
 // TokenPrefix tells a read-only token from a cluster's.
 const TokenPrefix = "cb1r-"
 
-const cookieLifetime = 30 * 24 * time.Hour
+const (
+	cookieName     = "callboard"
+	cookieLifetime = 30 * 24 * time.Hour
+)
 
 // ReadOnlyToken derives the token for HTTP from a cluster's secret. The secret cannot be had back from it.
 func ReadOnlyToken(secret string) string {
@@ -33,8 +36,8 @@ func derive(secret, purpose string, bytes int) string {
 // guard lets a request through only if it has the token, and only to read.
 type guard struct {
 	token string
-	// Browsers share cookies among a host's ports, so each token has its own name for one.
-	cookie string
+	// Browsers share cookies among a host's ports. So ours is only for this folder, which other servers cannot guess.
+	folder string
 	// host is the name that a loopback port was asked for by. It is empty if the port is public.
 	host string
 	next http.Handler
@@ -53,17 +56,22 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, value := range headers {
 		w.Header().Set(name, value)
 	}
+	path, inFolder := strings.CutPrefix(r.URL.Path, "/"+g.folder)
 	inLink := g.matches(r.URL.Query().Get("token"))
 	switch {
 	case !g.knowsHost(r.Host):
 		http.Error(w, "this port is on loopback, and answers only to localhost and loopback addresses; have a proxy send one of those as Host", http.StatusMisdirectedRequest)
 	case !inLink && !g.hasToken(r):
-		refuse(w, r)
+		refuse(w, r, path)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD")
 		http.Error(w, "this port is read-only", http.StatusMethodNotAllowed)
-	case inLink && r.URL.Path == "/":
+	case inLink && path == "/" && inFolder:
 		g.logIn(w, r)
+	case inLink && path == "/":
+		redirect(w, g.folder+"/?token="+g.token)
+	case inFolder:
+		http.StripPrefix("/"+g.folder, g.next).ServeHTTP(w, r)
 	default:
 		g.next.ServeHTTP(w, r)
 	}
@@ -77,7 +85,7 @@ func (g *guard) hasToken(r *http.Request) bool {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && g.matches(token) {
 		return true
 	}
-	cookie, err := r.Cookie(g.cookie)
+	cookie, err := r.Cookie(cookieName)
 	return err == nil && g.matches(cookie.Value)
 }
 
@@ -89,15 +97,19 @@ func (g *guard) knowsHost(host string) bool {
 	return g.host == "" || strings.EqualFold(host, g.host) || strings.EqualFold(host, "localhost") || net.ParseIP(strings.Trim(host, "[]")).IsLoopback()
 }
 
-// logIn moves the token from the address bar into a cookie.
+// logIn moves the token from the address bar into a cookie. That names no path, so it holds for the folder that was asked for.
 func (g *guard) logIn(w http.ResponseWriter, r *http.Request) {
 	http.SetCookie(w, &http.Cookie{
-		Name: g.cookie, Value: g.token, MaxAge: int(cookieLifetime.Seconds()), HttpOnly: true,
+		Name: cookieName, Value: g.token, MaxAge: int(cookieLifetime.Seconds()), HttpOnly: true,
 		// Strict would lose the cookie on this very redirect, when the link was on another site.
 		SameSite: http.SameSiteLaxMode, Secure: r.Header.Get("X-Forwarded-Proto") == "https",
 	})
-	// It is relative, since a proxy may serve all of this below a path.
-	w.Header().Set("Location", "./")
+	redirect(w, "./")
+}
+
+// redirect leaves the address relative, since a proxy may serve all of this below a path.
+func redirect(w http.ResponseWriter, to string) {
+	w.Header().Set("Location", to)
 	w.WriteHeader(http.StatusSeeOther)
 }
 
@@ -108,9 +120,9 @@ or paste what <code>head token --read-only</code> prints.
 <form action="./"><input name="token" type="password" size="40" aria-label="Read-only token" autofocus required> <button>Log in</button></form>
 `
 
-func refuse(w http.ResponseWriter, r *http.Request) {
+func refuse(w http.ResponseWriter, r *http.Request, path string) {
 	w.Header().Set("WWW-Authenticate", `Bearer realm="callboard"`)
-	if r.URL.Path != "/" || !strings.Contains(r.Header.Get("Accept"), "text/html") {
+	if path != "/" || !strings.Contains(r.Header.Get("Accept"), "text/html") {
 		http.Error(w, "this needs the read-only token, which `head token --read-only` prints, as `Authorization: Bearer TOKEN`; the cluster token is never taken here", http.StatusUnauthorized)
 		return
 	}

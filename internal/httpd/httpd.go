@@ -44,7 +44,7 @@ func Listen(address, token string) (*Server, error) {
 	if _, notPort := strconv.ParseUint(port, 10, 16); errors.Join(err, notPort) != nil {
 		return nil, fmt.Errorf("%q is no address; write a port such as 7480 for this machine alone, or HOST:PORT such as 0.0.0.0:7480", address)
 	}
-	s := &Server{host: cmp.Or(host, "127.0.0.1"), guard: &guard{token: token, cookie: "callboard-" + derive(token, "cookie name", 5)}}
+	s := &Server{host: cmp.Or(host, "127.0.0.1"), guard: &guard{token: token, folder: strings.ToLower(derive(token, "cookie folder", 10))}}
 	if s.listener, err = net.Listen("tcp", net.JoinHostPort(s.host, port)); err != nil {
 		return nil, err
 	}

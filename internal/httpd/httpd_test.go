@@ -3,6 +3,8 @@ package httpd_test
 import (
 	"io"
 	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -99,26 +101,35 @@ func TestTheTokenOnlyReads(t *testing.T) {
 
 func TestTheLinkLogsIn(t *testing.T) {
 	server := serve(t, token)
-	logIn := func(server *httpd.Server, headers ...string) *http.Cookie {
-		got := ask(t, http.MethodGet, server.Link(), headers...)
+	logIn := func(server *httpd.Server, headers ...string) (*url.URL, *http.Cookie) {
+		page, err := url.Parse(server.URL() + ask(t, http.MethodGet, server.Link()).header.Get("Location"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := ask(t, http.MethodGet, page.String(), headers...)
 		cookie, err := http.ParseSetCookie(got.header.Get("Set-Cookie"))
 		if err != nil || got.status != http.StatusSeeOther || got.header.Get("Location") != "./" {
 			t.Fatalf("got %+v, %v", got, err)
 		}
-		return cookie
+		page.RawQuery = ""
+		return page, cookie
 	}
-	cookie := logIn(server)
-	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode || cookie.Secure || !logIn(server, "X-Forwarded-Proto", "https").Secure {
+	page, cookie := logIn(server)
+	if _, proxied := logIn(server, "X-Forwarded-Proto", "https"); !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode || cookie.Secure || !proxied.Secure {
 		t.Errorf("the cookie is %+v", cookie)
 	}
-	if got := ask(t, http.MethodGet, server.URL(), "Cookie", cookie.Name+"="+cookie.Value); got.body != "content" {
+	if got := ask(t, http.MethodGet, page.String(), "Cookie", cookie.Name+"="+cookie.Value); got.body != "content" {
 		t.Errorf("with the cookie: %+v", got)
 	}
-	if got := ask(t, http.MethodGet, server.URL(), "Cookie", cookie.Name+"=wrong"); got.status != http.StatusUnauthorized {
+	if got := ask(t, http.MethodGet, page.String(), "Cookie", cookie.Name+"=wrong", "Accept", "text/html"); got.status != http.StatusUnauthorized || !strings.Contains(got.body, "<form") {
 		t.Errorf("with a wrong cookie: %+v", got)
 	}
-	if other := logIn(serve(t, httpd.ReadOnlyToken("another cluster's"))); other.Name == cookie.Name {
-		t.Error("logging in to one cluster logs out of another")
+
+	jar, _ := cookiejar.New(nil)
+	jar.SetCookies(page, []*http.Cookie{cookie})
+	other, _ := logIn(serve(t, httpd.ReadOnlyToken("another cluster's")))
+	if len(jar.Cookies(page.JoinPath("api/runs"))) != 1 || len(jar.Cookies(other))+len(jar.Cookies(other.JoinPath("../"))) > 0 {
+		t.Error("a browser would not send the token to this server, or would to another on its host")
 	}
 }
 

@@ -104,7 +104,9 @@ func serveCommand() *cobra.Command {
 }
 
 func serve(ctx context.Context, config head.Config, httpAddress string, access transport.Access) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	interrupted, stop := signal.NotifyContext(ctx, syscall.SIGINT)
+	defer stop()
+	ctx, stop = signal.NotifyContext(interrupted, syscall.SIGTERM)
 	defer stop()
 	// It is opened first, so that a port in use stops the head before it takes part in an election.
 	web, err := cli.ListenHTTP(httpAddress, access, config.Logger)
@@ -121,5 +123,11 @@ func serve(ctx context.Context, config head.Config, httpAddress string, access t
 		serveHead(web, h, sdkOptions(access))
 		fmt.Fprintln(os.Stderr, "dashboard:", web.Link())
 	}
-	return h.Wait(ctx)
+	if err := h.Wait(ctx); err != nil {
+		return err
+	}
+	again, stop := signal.NotifyContext(interrupted, syscall.SIGTERM)
+	defer stop()
+	h.Linger(again)
+	return nil
 }

@@ -96,6 +96,23 @@ func (j job) await(states ...string) (description string) {
 	return description
 }
 
+func TestSlowSlurmSavesAJobThatIsCancelled(t *testing.T) {
+	t.Parallel()
+	s := startSlurm(t)
+	s.run("callboard-head", "init", "demo")
+	for _, nodes := range []int{1, 3} {
+		out := fmt.Sprint("runs/", nodes)
+		j := s.sbatch(nodes, "demo/quickstart.yaml", out, "--set", "steps=100000", "--set", "checkpoint={every_steps: 100000}")
+		run := s.Folder(out)
+		run.AwaitStep(3)
+		s.run("scancel", j.id)
+		j.await("CANCELLED")
+		if saved, _ := filepath.Glob(s.Path(out, "checkpoints", fmt.Sprintf("step-%08d-*", run.Step()), "manifest.json")); len(saved) != 1 {
+			t.Errorf("on %d nodes, step %d is not saved", nodes, run.Step())
+		}
+	}
+}
+
 func TestSlowSlurmCheckpointsRequeuesAndResumes(t *testing.T) {
 	t.Parallel()
 	s := startSlurm(t)
