@@ -47,11 +47,16 @@ func (l *leader) watchFormat() {
 	}
 }
 
-func (l *leader) refuseForFormat(command state.Command, older []string) error {
-	err := status.Errorf(codes.FailedPrecondition, "the heads are being upgraded, and start nothing new until all know format %d: %s; upgrade each such head, or use remove-head",
-		state.Version, strings.Join(older, ", and "))
-	if command.Submit == nil {
-		l.log.Error("a command does not fit the cluster's format", zap.String("run", command.Run), zap.Error(err))
+// awaitFormat is for a command that the cluster's format cannot hold. A submission can be refused, but a run cannot do without its commands.
+func (l *leader) awaitFormat(command state.Command) error {
+	older := strings.Join(l.raiseFormat(), ", and ")
+	switch {
+	case older == "":
+		return nil
+	case command.Submit != nil:
+		return status.Errorf(codes.FailedPrecondition,
+			"the heads are being upgraded, and start nothing new until all know format %d: %s; upgrade each such head, or use remove-head", state.Version, older)
 	}
-	return err
+	l.log.Warn("a run waits until all heads are upgraded", zap.String("run", command.Run), zap.String("heads", older))
+	return l.await(l.ctx, func(cluster *state.State) (bool, error) { return cluster.Version == state.Version, nil })
 }

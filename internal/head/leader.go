@@ -120,13 +120,13 @@ func (l *leader) commit(command state.Command) (term uint64, err error) {
 	return future.Response().(uint64), nil
 }
 
-// apply commits a command. It fails if the cluster's format cannot hold the command, and otherwise
+// apply commits a command. It refuses a submission while heads are being upgraded. Otherwise it fails
 // only if the term is over, when the command may still take effect.
 func (l *leader) apply(command state.Command) error {
 	term, err := l.commit(command)
 	if errors.Is(err, state.ErrNeedsNewerFormat) {
-		if older := l.raiseFormat(); len(older) > 0 {
-			return l.refuseForFormat(command, older)
+		if err := l.awaitFormat(command); err != nil {
+			return err
 		}
 		term, err = l.commit(command)
 	}
