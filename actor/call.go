@@ -14,6 +14,7 @@ import (
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/callctx"
 	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/socket"
 	"github.com/callboard/callboard/metricsreduce"
@@ -74,6 +75,9 @@ func (c *hostedCall) run(ctx context.Context) (failure *wire.Failure) {
 	if files.IsFull(err) {
 		return wire.AsFailure(err, wire.Exhausted)
 	}
+	if retry.Passing(err) { // even where the actor has taken it for a mistake in its config
+		return wire.Failf(wire.Unavailable, "%v", err)
+	}
 	return wire.AsFailure(err, wire.User)
 }
 
@@ -108,6 +112,9 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 		}
 	}
 	output, err := method.Run(ctx, c.self, &call)
+	if exporter, exports := c.self.(WeightExporter); err == nil && exports && method.Mutates && c.identity.Trains && c.invocation.Step > 0 {
+		err = exporter.ExportWeights(ctx, checkFinite)
+	}
 	if err != nil || c.identity.RankInReplica != 0 || c.invocation.Filler {
 		return err
 	}

@@ -3,6 +3,7 @@ package actor
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"syscall"
 
 	"github.com/callboard/callboard/internal/quietio"
@@ -35,6 +36,8 @@ func serveInherited() error {
 	if err := os.Unsetenv(wire.ActorEnv); err != nil {
 		return err
 	}
+	// A signal to the whole job is the head's to act on, which needs this process in order to save.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	syscall.CloseOnExec(wire.SocketFD)
 	syscall.CloseOnExec(wire.StacksFD)
 	dumpStacksOnSignal(os.NewFile(wire.StacksFD, "stacks"))

@@ -199,7 +199,8 @@ type Stage struct {
 	// Deadline bounds each call of the stage.
 	Deadline   time.Duration  `yaml:"deadline,omitempty"`
 	OnDeadline DeadlinePolicy `yaml:"on_deadline"`
-	// Defaults has a value for each output, by its name in the pipeline, for when OnDeadline is "default".
+	OnError    ErrorPolicy    `yaml:"on_error"`
+	// Defaults has a value for each output, by its name in the pipeline, for when OnDeadline or OnError is "default".
 	Defaults map[string]any `yaml:"defaults"`
 	// RefillRounds is how often new prompts are drawn for the groups that this stage leaves without rows.
 	RefillRounds int `yaml:"refill_rounds,omitempty"`
@@ -223,6 +224,16 @@ const (
 	DropGroup DeadlinePolicy = "drop"
 	// UseDefaults gives the row the stage's defaults.
 	UseDefaults DeadlinePolicy = "default"
+)
+
+// ErrorPolicy says what becomes of the rows on which an actor's code keeps raising errors.
+type ErrorPolicy string
+
+// The policies, which do as those for deadlines.
+const (
+	FailOnError    ErrorPolicy = "fail"
+	DropOnError    ErrorPolicy = "drop"
+	DefaultOnError ErrorPolicy = "default"
 )
 
 // Target returns the two halves of the stage's call.

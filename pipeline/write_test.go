@@ -55,6 +55,7 @@ flow:
       clip: [0.2, 0.28]
     deadline: 1h
     on_deadline: retry
+    on_error: fail
 checkpoint:
   every_steps: 0
   interval: 30m

@@ -50,7 +50,7 @@ func workerMain() error {
 	heapfloor.Raise()
 	schedbatch.Enter()
 	// A signal to the whole job is the parent's to act on.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	var launch workerLaunch
 	err := json.NewDecoder(os.Stdin).Decode(&launch)
 	if err == nil {

@@ -29,9 +29,9 @@ const (
 type runner struct {
 	leader *leader
 	id     string
-	// Folder is nil for a driver's actors, and if it could not be opened.
-	*runfolder.Folder
-	links map[string]*link.Reliable
+	// folder is nil for a driver's actors, and if it could not be opened.
+	folder *runfolder.Folder
+	links  map[string]*link.Reliable
 	// unsent are the links that hold requests from the controller's last step.
 	unsent    map[*link.Reliable]bool
 	replies   *queue.Queue[*rpc.Reply]
@@ -76,9 +76,9 @@ func (r *runner) drive(inherited bool) {
 		logged = r.logEvents(run, logged)
 		if err := r.syncFolder(run); errors.Is(err, runfolder.ErrSuperseded) {
 			return
-		} else if err != nil && run.Outcome == nil {
+		} else if err != nil && run.Outcome == nil && run.Ending == nil {
 			cause := state.Cause{Message: fmt.Sprintf("cannot write to the run folder: %v; its checkpoints are whole, so mend that and use --resume", err)}
-			if l.apply(state.Command{Run: r.id, Decide: &state.Outcome{State: state.Failed, Cause: cause}}) != nil {
+			if l.apply(cluster.End(run, state.Outcome{State: state.Failed, Cause: cause})) != nil {
 				return
 			}
 			continue
@@ -92,8 +92,8 @@ func (r *runner) drive(inherited bool) {
 			roster = version
 			l.roster(r.id).set(actors)
 		}
-		if r.Folder != nil {
-			r.tracer.update(r.Folder, control, r.concluded)
+		if r.folder != nil {
+			r.tracer.update(r.folder, control, r.concluded)
 		}
 		if r.concluded {
 			r.conclude(run)
@@ -122,35 +122,6 @@ func (r *runner) logEvents(run *state.Run, logged int64) int64 {
 func eventsAfter(run *state.Run, seq int64) []state.Event {
 	known := int64(len(run.Events))
 	return run.Events[min(max(known-(run.LastEvent-seq), 0), known):]
-}
-
-func (r *runner) syncFolder(run *state.Run) (err error) {
-	switch {
-	case run.Spec.Out == "":
-	case r.Folder == nil:
-		r.Folder, err = runfolder.Open(run, r.leader.term)
-	default:
-		err = r.Sync(run)
-	}
-	return err
-}
-
-func (r *runner) closeFolder() {
-	if r.Folder != nil {
-		r.Close()
-	}
-}
-
-// conclude writes the summary before the run is seen to end, so that whoever waits for it finds the file.
-func (r *runner) conclude(run *state.Run) {
-	if r.Folder != nil {
-		if err := r.Finish(run); err != nil {
-			warning := &state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: "cannot finish the run folder: " + err.Error()}}
-			_ = r.leader.apply(state.Command{Run: r.id, Note: warning})
-		}
-		r.Close() // or a resume that follows at once would find the folder in use
-	}
-	_ = r.leader.apply(state.Command{Run: r.id, End: true}) // or else the next leader concludes again
 }
 
 func (r *runner) proposeInOrder(stop <-chan struct{}) {

@@ -92,6 +92,7 @@ func TestEdgesFollowFromColumns(t *testing.T) {
 		{"n.train; n.a", "models.n.trains=true", "n.a(x)<> n.train(a)<n.a>"},
 		{"m.a; n.train", "models.n.trains=true report.sample_every_steps=5", "m.a(x)<> n.train(a)<m.a> samples(a,x)<m.a>"},
 		{"m.a; m.c, on_deadline: drop; n.train", "models.n.trains=true", "m.a(x)<> m.c(x)<> n.train(a)<m.a,m.c>"},
+		{"m.a; m.c, on_error: drop; n.train", "models.n.trains=true", "m.a(x)<> m.c(x)<> n.train(a)<m.a,m.c>"},
 		{"m.a; n.c; m.sum, args: {weights: {c: 1, y: 2}}", "", "m.a(x)<> n.c(x)<> m.sum(c,y)<n.c>"},
 		{
 			"n.c; repeat: [{call: m.turn}, {call: n.b}], until: b, max_turns: 2; m.sum, args: {weights: [a, x]}", "",
@@ -129,6 +130,8 @@ func TestCompileNamesThePlaceAndTheFix(t *testing.T) {
 		{"m.a, on_deadline: default, defaults: {a: high}", "", `the default for "a" must suit the type f32`},
 		{"m.a, on_deadline: default, defaults: {aa: 0}", "", `m.a writes no column "aa"`},
 		{"m.a, on_deadline: drop", "models.m.collective=true", "no row can be given up alone"},
+		{"m.a, on_error: drop", "models.m.collective=true", "no row can be given up alone; choose fail"},
+		{"m.a, on_error: default", "", "which has no default"},
 		{"m.a, refill_rounds: 2", "", "there is nothing to refill"},
 		{"m.a; n.train; m.grow, refill_rounds: 2", "models.n.trains=true", "list it after m.grow"},
 		{"m.sum, args: {weights: {z: 1}}", "", `m.sum reads the column "z"`},

@@ -33,7 +33,7 @@ func Constant(value json.RawMessage, typ batching.Type) (batching.Column, error)
 			column = batching.FromScalars([]int64{int64(v)})
 		}
 	default:
-		return column, errors.New("must be one number, boolean or text; for other columns, choose on_deadline: drop")
+		return column, errors.New("must be one number, boolean or text; for other columns, choose the policy drop")
 	}
 	if typ.Kind != "" && typ.Kind != batching.Dense || slices.ContainsFunc(typ.Shape, func(dim int) bool { return dim != 1 }) {
 		return column, wrong

@@ -140,6 +140,8 @@ type Stage struct {
 	Cast       batching.DType          `json:"cast,omitempty"`
 	Deadline   time.Duration           `json:"deadline"`
 	OnDeadline pipeline.DeadlinePolicy `json:"on_deadline,omitempty"`
+	// OnError is empty for the policy of failing.
+	OnError pipeline.DeadlinePolicy `json:"on_error,omitempty"`
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -114,7 +113,7 @@ func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) 
 	c.checkRenames(index, "inputs", stage.Inputs, planned.Method.Inputs)
 	c.checkRenames(index, "outputs", stage.Outputs, method.Outputs)
 	c.checkRoute(index, model)
-	c.planDeadline(index, model)
+	c.planPolicies(index, model)
 }
 
 // withInputsFromArgs declares the columns that one of a method's args names, so that it is given no others.
@@ -181,40 +180,6 @@ func (c *flowCompiler) checkRoute(index int, model *Model) {
 		c.stageErrorf(index, budget, "%s gets its share of a step in one call, and cuts that up itself; move %s under args", stage.Name, budget)
 	case cut && stage.Method.Scope == spec.BatchScope:
 		c.stageErrorf(index, budget, "%s must see all of a step's rows together; remove %s", stage.Name, budget)
-	}
-}
-
-func (c *flowCompiler) planDeadline(index int, model *Model) {
-	stage, defaults := &c.Stages[index], c.origins[index].Defaults
-	switch policy := stage.OnDeadline; {
-	case policy != pipeline.DropGroup && policy != pipeline.UseDefaults:
-		return
-	case model.Collective || stage.Route.Kind == batching.Broadcast:
-		c.stageErrorf(index, "on_deadline", "each call of %s reaches all replicas of %s, so no row can be given up alone; choose retry or fail", stage.Name, model.Name)
-		return
-	case policy == pipeline.DropGroup:
-		return
-	case stage.Method.Expands:
-		c.stageErrorf(index, "on_deadline", "%s makes new rows, which no default can stand for; choose drop", stage.Name)
-		return
-	}
-	outputs := slices.Sorted(maps.Values(stage.Outputs))
-	for _, name := range slices.Sorted(maps.Keys(defaults)) {
-		if !slices.Contains(outputs, name) {
-			c.stageErrorf(index, "defaults."+name, "%s writes no column %q; %s", stage.Name, name, suggest.Hint(name, outputs))
-			return
-		}
-	}
-	stage.Defaults = make(map[string]json.RawMessage)
-	for _, column := range stage.Method.Outputs {
-		name := stage.Outputs[column.Name]
-		value, given := defaults[name]
-		stage.Defaults[column.Name], _ = json.Marshal(value) // Parse admits only what JSON can hold
-		if _, err := Constant(stage.Defaults[column.Name], column.Type); !given {
-			c.stageErrorf(index, "on_deadline", "%s writes %q, which has no default; add `defaults: {%[2]s: VALUE}`, or choose drop", stage.Name, name)
-		} else if err != nil {
-			c.stageErrorf(index, "defaults."+name, "the default for %q %v", name, err)
-		}
 	}
 }
 

@@ -34,10 +34,10 @@ func (p *Plan) String() string {
 		fmt.Fprintln(&text, "warning:", warning)
 	}
 	if p.MaxStaleness > 0 {
-		fmt.Fprintf(&text, "staleness: stores keep up to %d versions of the weights, and a checkpoint %d beside the training state\n", p.MaxStaleness+2, p.MaxStaleness)
+		fmt.Fprintf(&text, "staleness: stores keep at least %d versions of the weights, and a checkpoint %d beside the training state\n", p.WeightVersions(), p.MaxStaleness)
 	}
 	if !p.CanCheckpoint() {
-		text.WriteString("checkpoints: none, since a training model cannot save; if it is lost, the run starts over\n")
+		text.WriteString("checkpoints: none, since a training model cannot save; the run leaves its weights at the end, and starts over if it is lost before\n")
 	}
 
 	p.writeStages(&text, &p.Flow)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/tensorboard"
 	"github.com/callboard/callboard/internal/timeline"
 )
@@ -18,6 +19,7 @@ import (
 type board struct {
 	folder *Folder
 	file   *os.File
+	path   string
 	last   int64
 }
 
@@ -28,7 +30,7 @@ func (b *board) rebuild() error {
 	f, now := b.folder, time.Now()
 	dir := filepath.Join(f.out, tensorBoardDir)
 	earlier, _ := os.ReadDir(dir)
-	file, err := os.CreateTemp(f.own, tensorBoardDir)
+	file, err := files.CreateSuccessor(filepath.Join(f.out, metricsFile), f.own, files.Public)
 	if err != nil {
 		return err
 	}
@@ -50,9 +52,10 @@ func (b *board) rebuild() error {
 			b.last = step
 			_, _ = writer.Write(tensorboard.AppendScalars(nil, now, step, scalarsOf(line)))
 		}),
-		writer.Flush(), file.Chmod(0o644), os.MkdirAll(dir, 0o755))
+		writer.Flush(), os.MkdirAll(dir, 0o755))
 	if err == nil {
-		err = os.Rename(file.Name(), filepath.Join(dir, tensorboard.FileName(time.Now())))
+		b.path = filepath.Join(dir, tensorboard.FileName(time.Now()))
+		err = os.Rename(file.Name(), b.path)
 	}
 	for _, entry := range earlier {
 		// Actors may write files of their own here.
@@ -65,6 +68,11 @@ func (b *board) rebuild() error {
 
 // append writes those of recent, which ends at step last, that are new.
 func (b *board) append(recent []json.RawMessage, last int64, timings []*timeline.Step) error {
+	if !isNamed(b.file, b.path) {
+		if err := errors.Join(b.folder.restore(), b.rebuild()); err != nil {
+			return err
+		}
+	}
 	at := time.Now()
 	if len(timings) > 0 {
 		at = timings[len(timings)-1].Time

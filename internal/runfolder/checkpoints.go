@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -20,7 +22,7 @@ type manifest struct {
 	Version int `json:"version"`
 	state.Checkpoint
 	Files []fileSum `json:"files"`
-	// Check guards the fields above.
+	// Check guards the fields above, but for the count of rows given up, which older releases pass over.
 	Check string `json:"check"`
 }
 
@@ -31,7 +33,7 @@ type fileSum struct {
 }
 
 func (m manifest) check() string {
-	m.Check = ""
+	m.Check, m.GivenUp = "", state.GivenUp{}
 	text, _ := json.Marshal(m) // cannot fail for plain fields
 	return fmt.Sprintf("%016x", seed.Text(string(text)))
 }
@@ -57,19 +59,38 @@ func readManifest(out, name string) (m manifest, err error) {
 
 // PrepareCheckpoint makes the folders that models save into.
 func (f *Folder) PrepareCheckpoint(saved state.Checkpoint) error {
-	if _, err := os.Stat(f.own); err != nil {
-		return errors.Join(ErrSuperseded, err)
+	dir := CheckpointDir(f.out, saved.Name)
+	if err := f.makeDirs(dir, slices.Collect(maps.Keys(saved.Models))); err != nil {
+		return err
 	}
-	err := os.MkdirAll(CheckpointDir(f.out, saved.Name), 0o755)
-	for model := range saved.Models {
-		err = errors.Join(err, os.MkdirAll(ModelDir(f.out, saved.Name, model), 0o755))
+	return f.write(filepath.Join(dir, unfinishedMark), nil)
+}
+
+// PrepareWeights makes the folders that models leave their weights in, where they cannot all save.
+func (f *Folder) PrepareWeights(name string, models []string) error {
+	return f.makeDirs(LeftDir(f.out, name, ""), models)
+}
+
+func (f *Folder) makeDirs(parent string, names []string) error {
+	if err := f.hold(); err != nil {
+		return err
+	}
+	err := os.MkdirAll(parent, 0o755)
+	for _, name := range names {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(parent, name), 0o755))
 	}
 	return err
 }
 
-// SealCheckpoint writes the manifest, once the metrics up to its step are on disk.
+// SealCheckpoint writes the manifest, once the metrics up to its step are on disk. Metrics that cannot be
+// written fail the run elsewhere, and are no reason to lose its weights too.
 func (f *Folder) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
-	if err := errors.Join(f.metrics.flush(), f.events.flush(), f.write(ConfigFile(CheckpointDir(f.out, saved.Name)), f.config)); err != nil {
+	dir := CheckpointDir(f.out, saved.Name)
+	_, _, _ = f.restore(), f.metrics.flush(), f.events.flush()
+	if !exists(filepath.Join(dir, unfinishedMark)) && !exists(filepath.Join(dir, manifestFile)) {
+		return fmt.Errorf("%s was removed while it was written", dir)
+	}
+	if err := f.write(ConfigFile(dir), f.config); err != nil {
 		return err
 	}
 	m := manifest{Version: Version, Checkpoint: saved, Files: []fileSum{}}
@@ -79,12 +100,19 @@ func (f *Folder) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) err
 		}
 	}
 	m.Check = m.check()
-	return f.writeJSON(filepath.Join(CheckpointDir(f.out, saved.Name), manifestFile), m)
+	if err := f.writeJSON(filepath.Join(dir, manifestFile), m); err != nil {
+		return err
+	}
+	_ = os.Remove(filepath.Join(dir, unfinishedMark)) // beside a manifest it means nothing
+	return nil
 }
 
 // VerifyCheckpoint compares files with the manifest. It names a damaged checkpoint, and sets it aside.
 func (f *Folder) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
 	m, err := readManifest(f.out, saved.Name)
+	if retry.Passing(err) {
+		return err
+	}
 	found := make(map[string]*rpc.FileSum, len(sums))
 	for _, sum := range sums {
 		found[sum.Path] = sum
@@ -107,16 +135,11 @@ func (f *Folder) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) e
 	return damaged(f.out, saved.Name, err)
 }
 
-func damaged(out, name string, why error) error {
-	return fmt.Errorf("the checkpoint %s is damaged: %w; the run falls back to the one before, and keeps it as %s", CheckpointDir(out, name), why, name+damagedSuffix)
-}
+// ErrDamaged is for a checkpoint that differs from its manifest, or has none.
+var ErrDamaged = errors.New("is damaged")
 
-func (f *Folder) setAside(name string) error {
-	moved, err := f.moveAside(CheckpointDir(f.out, name))
-	if err != nil {
-		return err
-	}
-	return os.Rename(moved, CheckpointDir(f.out, name+damagedSuffix))
+func damaged(out, name string, why error) error {
+	return fmt.Errorf("the checkpoint %s %w: %w; the run falls back to the one before, and keeps it as %s", CheckpointDir(out, name), ErrDamaged, why, name+damagedSuffix)
 }
 
 // listCheckpoints returns the step and attempt of every checkpoint folder, complete or not.
@@ -134,21 +157,4 @@ func listCheckpoints(out string) ([]state.Checkpoint, error) {
 		}
 	}
 	return found, nil
-}
-
-// pruneCheckpoints removes all but the committed checkpoints and one that is being written.
-func (f *Folder) pruneCheckpoints(run *state.Run) error {
-	found, err := listCheckpoints(f.out)
-	for _, c := range found {
-		committed := slices.ContainsFunc(run.Checkpoints, func(kept state.Checkpoint) bool { return kept.Name == c.Name })
-		if committed || c.Attempt == run.Attempt && c.Step > run.Saved() || strings.HasSuffix(c.Name, damagedSuffix) {
-			continue
-		}
-		if _, unreadable := readManifest(f.out, c.Name); unreadable != nil && !errors.Is(unreadable, fs.ErrNotExist) {
-			err = errors.Join(err, f.setAside(c.Name))
-		} else {
-			err = errors.Join(err, f.discard(CheckpointDir(f.out, c.Name)))
-		}
-	}
-	return err
 }

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/timeline"
+	"github.com/callboard/callboard/internal/planner"
 )
 
 // ErrSuperseded means that a later leader has taken the folder over.
@@ -28,16 +30,18 @@ type Folder struct {
 	attempt                           int64
 	newest                            string
 	config                            []byte
+	plan                              *planner.Plan
 	lock                              *os.File
 	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
 	resumedAt int64
 	discarded int
+	deleting  sync.WaitGroup
 }
 
 // Open takes a run's folder over from all earlier leaders, and brings it in line with the committed state.
 func Open(run *state.Run, term uint64) (*Folder, error) {
 	out := run.Spec.Out
-	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, config: []byte(run.Spec.Config), resumedAt: run.Base.Step}
+	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, config: []byte(run.Spec.Config), plan: run.Spec.Plan, resumedAt: run.Base.Step}
 	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
 	f.events = journal{folder: f, name: eventsFile, key: "seq"}
 	f.timings = journal{folder: f, name: timingsFile, key: "step"}
@@ -50,12 +54,7 @@ func Open(run *state.Run, term uint64) (*Folder, error) {
 	if f.lock, err = files.ShareLock(filepath.Join(out, privateDir)); err != nil {
 		return nil, err
 	}
-	err = errors.Join(f.write(ConfigFile(out), f.config), f.writeJSON(filepath.Join(out, privateDir, planFile), run.Spec.Plan),
-		f.events.rebuild(jsonLines(run.Events), run.LastEvent))
-	if err == nil {
-		err = f.writeSummary(run, "running")
-	}
-	if err == nil {
+	if err = errors.Join(f.writeSettings(), f.events.rebuild(jsonLines(run.Events), run.LastEvent)); err == nil {
 		err = f.Sync(run)
 	}
 	if err != nil {
@@ -92,23 +91,63 @@ func (f *Folder) takeOver(key string, term uint64) error {
 	return nil
 }
 
-// Sync writes what the run has committed since the last call.
+func (f *Folder) writeSettings() error {
+	return errors.Join(f.write(ConfigFile(f.out), f.config), f.writeJSON(filepath.Join(f.out, privateDir, planFile), f.plan))
+}
+
+// hold makes sure that this leader still has the folder. If somebody has removed all leaders' folders, or the
+// whole run folder, it writes again what it can. A successor would have left one of its own.
+func (f *Folder) hold() error {
+	_, err := os.Stat(f.own)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if others, _ := os.ReadDir(filepath.Dir(f.own)); len(others) > 0 {
+		return ErrSuperseded
+	}
+	if err := os.MkdirAll(f.own, 0o755); err != nil {
+		return err
+	}
+	_ = f.lock.Close()
+	f.lock, err = files.ShareLock(filepath.Join(f.out, privateDir))
+	return err
+}
+
+// restore writes again the files that somebody has removed or replaced.
+func (f *Folder) restore() error {
+	err := f.hold()
+	if err == nil && !(exists(ConfigFile(f.out)) && exists(filepath.Join(f.out, privateDir, planFile))) {
+		err = f.writeSettings()
+	}
+	for _, j := range []*journal{&f.metrics, &f.events, &f.timings, &f.samples} {
+		if err == nil && j.file != nil {
+			err = j.restore()
+		}
+	}
+	return err
+}
+
+// Sync writes what the run has committed since the last call. After an error it may be called again.
 func (f *Folder) Sync(run *state.Run) error {
 	newest := ""
 	if n := len(run.Checkpoints); n > 0 {
 		newest = run.Checkpoints[n-1].Name
 	}
-	// Checkpoints that the run has left go before the steps that they stand on.
+	// Checkpoints that the run has left go after the summary that named them, and before the steps that they stand on.
 	if run.Attempt != f.attempt || newest != f.newest {
+		if err := f.hold(); err != nil {
+			return err
+		}
+		if err := f.writeSummary(run, "running"); err != nil {
+			return err
+		}
 		if err := f.pruneCheckpoints(run); err != nil {
 			return err
 		}
 	}
-	if link := filepath.Join(f.out, finalLink); f.resumedAt >= 0 && run.Step > f.resumedAt {
-		if _, absent := os.Readlink(link); absent == nil {
-			if err := f.discard(link); err != nil {
-				return err
-			}
+	if f.resumedAt >= 0 && (run.Step > f.resumedAt || run.Attempt != f.attempt && f.finalDangles()) {
+		if err := f.dropFinal(); err != nil {
+			return err
 		}
 		f.resumedAt = -1
 	}
@@ -124,47 +163,6 @@ func (f *Folder) Sync(run *state.Run) error {
 		return f.events.append(jsonLines(run.Events[max(int64(len(run.Events))-unwritten, 0):]), run.LastEvent)
 	}
 	return nil
-}
-
-// summary is summary.json.
-type summary struct {
-	Version       int               `json:"version"`
-	State         string            `json:"state"`
-	Steps         int64             `json:"steps"`
-	WeightsSHA256 map[string]string `json:"weights_sha256"`
-	Run           string            `json:"run"`
-	Name          string            `json:"name"`
-	Attempt       int64             `json:"attempt"`
-	Checkpoint    string            `json:"checkpoint,omitempty"`
-	Reason        string            `json:"reason,omitempty"`
-	Detail        string            `json:"detail,omitempty"`
-	Timing        *timeline.Totals  `json:"timing,omitempty"`
-}
-
-// Finish writes the run's outcome, and links the last checkpoint of one that has succeeded.
-func (f *Folder) Finish(run *state.Run) error {
-	err := errors.Join(f.Sync(run), f.metrics.flush(), f.events.flush())
-	if err == nil && run.Outcome.State == state.Succeeded && f.newest != "" {
-		link := filepath.Join(f.own, finalLink)
-		if err = os.Symlink(filepath.Join(checkpointsDir, f.newest), link); err == nil {
-			err = os.Rename(link, filepath.Join(f.out, finalLink))
-		}
-	}
-	return errors.Join(err, f.writeSummary(run, run.Outcome.State))
-}
-
-func (f *Folder) writeSummary(run *state.Run, runState string) error {
-	s := summary{Version: Version, State: runState, Steps: run.Step, Run: run.ID, Name: run.Spec.Plan.Name, Attempt: run.Attempt, WeightsSHA256: map[string]string{}, Timing: run.Spent}
-	if f.newest != "" {
-		s.Checkpoint = filepath.Join(checkpointsDir, f.newest)
-	}
-	if outcome := run.Outcome; outcome != nil {
-		s.Reason, s.Detail = outcome.Message, outcome.Detail
-		if outcome.WeightsSHA256 != nil {
-			s.WeightsSHA256 = outcome.WeightsSHA256
-		}
-	}
-	return f.writeJSON(filepath.Join(f.out, summaryFile), s)
 }
 
 func (f *Folder) writeJSON(path string, value any) error {
@@ -184,22 +182,19 @@ func (f *Folder) write(path string, data []byte) error {
 
 // discard deletes a path, which fails once a later leader has removed this one's folder.
 func (f *Folder) discard(path string) error {
-	moved, err := f.moveAside(path)
-	if err != nil {
+	f.discarded++
+	moved := filepath.Join(f.own, fmt.Sprint("discarded-", f.discarded))
+	if err := os.Rename(path, moved); err != nil {
 		return err
 	}
-	_ = os.RemoveAll(moved) // a stale writer may be in the way, and the next leader clears the rest
+	// A checkpoint can take minutes. A stale writer may be in the way, and the next leader clears the rest.
+	f.deleting.Go(func() { _ = os.RemoveAll(moved) })
 	return nil
 }
 
-func (f *Folder) moveAside(path string) (string, error) {
-	f.discarded++
-	moved := filepath.Join(f.own, fmt.Sprint("discarded-", f.discarded))
-	return moved, os.Rename(path, moved)
-}
-
-// Close lets go of the files.
+// Close lets go of the files, once all that was discarded is gone.
 func (f *Folder) Close() {
+	f.deleting.Wait()
 	f.metrics.close()
 	f.events.close()
 	f.timings.close()

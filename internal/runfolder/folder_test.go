@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -124,5 +125,43 @@ func TestManifestsAreChecked(t *testing.T) {
 	check(t, os.WriteFile(path, []byte(strings.Replace(string(original), `"version": 1`, `"version": 2`, 1)), 0o644))
 	if _, err := runfolder.ReadPast(out); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a manifest from a later release gave %v", err)
+	}
+}
+
+func TestOnlyACheckpointThatWasNeverFinishedIsDeletedUnread(t *testing.T) {
+	out := t.TempDir()
+	run := runAt(out, 1, 4, "")
+	folder := open(t, run, 1)
+	weights := func(name string) string { return filepath.Join(runfolder.CheckpointDir(out, name), "weights") }
+	unfinished := state.Checkpoint{Name: runfolder.CheckpointName(4, 0), Step: 4}
+	check(t, folder.PrepareCheckpoint(unfinished))
+	check(t, os.WriteFile(weights(unfinished.Name), nil, 0o644))
+	// Twice, as a folder that was set aside before must stay too.
+	var kept []string
+	for _, suffix := range []string{".damaged", ".damaged-2"} {
+		name := save(t, folder, 2).Name
+		check(t, errors.Join(os.WriteFile(weights(name), nil, 0o644), os.Remove(filepath.Join(runfolder.CheckpointDir(out, name), "manifest.json"))))
+		if past, err := runfolder.ReadPast(out); err != nil || len(past.Damaged) != 1 {
+			t.Fatalf("a resume would find %+v, %v", past, err)
+		}
+		run.Attempt++
+		check(t, folder.Sync(run))
+		kept = append(kept, weights(name+suffix))
+	}
+	if left, _ := filepath.Glob(weights("*")); !slices.Equal(left, kept) {
+		t.Errorf("%v are left, want %v", left, kept)
+	}
+}
+
+func TestTheSummaryOfALiveRunNamesACheckpointThatExists(t *testing.T) {
+	out := t.TempDir()
+	run := runAt(out, 1, 4, "")
+	folder := open(t, run, 1)
+	for step := range int64(3) {
+		run.Checkpoints = []state.Checkpoint{save(t, folder, step+1)}
+		check(t, folder.Sync(run))
+		if summary, _ := os.ReadFile(filepath.Join(out, "summary.json")); !strings.Contains(string(summary), run.Checkpoints[0].Name) {
+			t.Errorf("after step %d was saved, the summary is %s", step+1, summary)
+		}
 	}
 }

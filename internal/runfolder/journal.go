@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
 )
 
@@ -20,61 +22,117 @@ type journal struct {
 	folder    *Folder
 	name, key string
 	file      *os.File
-	// last is the number of the last line written.
-	last      int64
-	unflushed int
+	// size is the bytes in the file, and last the number of its last line.
+	size, last int64
+	unflushed  int
 }
+
+func (j *journal) path() string { return filepath.Join(j.folder.out, j.name) }
 
 // rebuild replaces the file with its own older lines and then recent, which
 // ends at number last. A deposed leader is left appending to the old file.
 func (j *journal) rebuild(recent []json.RawMessage, last int64) error {
-	j.close()
-	path := filepath.Join(j.folder.out, j.name)
-	// Opened before the rename, the file can only ever be this leader's own.
-	file, err := os.CreateTemp(j.folder.own, j.name)
-	if err != nil {
-		return err
-	}
-	j.file, j.last = file, last-int64(len(recent))
-	writer := bufio.NewWriter(file)
-	err = scanJournal(path, j.key, func(number int64, line []byte) {
-		if number <= j.last {
-			_, _ = writer.Write(line) // Flush reports it
+	if j.file != nil {
+		if err := j.restore(); err != nil {
+			return err
 		}
+	}
+	err := j.replace(func(w *bufio.Writer) error {
+		err := scanJournal(j.path(), j.key, func(number int64, line []byte) {
+			if number <= last-int64(len(recent)) {
+				_, _ = w.Write(line) // Flush reports it
+			}
+		})
+		_, _ = w.Write(joinLines(recent))
+		return err
 	})
-	if err = errors.Join(err, writer.Flush()); err == nil {
-		err = errors.Join(j.append(recent, last), file.Chmod(0o644), j.flush())
-	}
 	if err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		j.close()
-		_ = os.Remove(file.Name())
+		j.last = last
 	}
 	return err
 }
 
-// append writes those of recent, which ends at number last, that are new.
-func (j *journal) append(recent []json.RawMessage, last int64) error {
-	var text []byte
-	for _, line := range recent[min(max(int64(len(recent))-(last-j.last), 0), int64(len(recent))):] {
-		text = append(append(text, line...), '\n')
-		j.unflushed++
+func (j *journal) replace(fill func(*bufio.Writer) error) error {
+	// Opened before the rename, the file can only ever be this leader's own.
+	file, err := files.CreateSuccessor(j.path(), j.folder.own, files.Public)
+	if err != nil {
+		return err
 	}
-	if len(text) == 0 {
+	writer := bufio.NewWriter(file)
+	err = errors.Join(fill(writer), writer.Flush(), file.Sync())
+	size, seekErr := file.Seek(0, io.SeekCurrent)
+	if err = errors.Join(err, seekErr); err == nil {
+		err = os.Rename(file.Name(), j.path())
+	}
+	if err != nil {
+		_, _ = file.Close(), os.Remove(file.Name())
+		return j.named(err)
+	}
+	j.close()
+	j.file, j.size, j.unflushed = file, size, 0
+	return nil
+}
+
+// restore puts the file back if it was removed or replaced, as by an editor or a tool that syncs folders.
+func (j *journal) restore() error {
+	ours, err := j.file.Stat()
+	if err != nil {
+		return j.named(err)
+	}
+	if ours.Size() < j.size {
+		return fmt.Errorf("%s was cut short by another program, from %d bytes to %d", j.path(), j.size, ours.Size())
+	}
+	if isNamed(j.file, j.path()) {
 		return nil
 	}
-	j.last = last
-	if err := j.write(text); err != nil || j.unflushed < flushEvery {
+	if err := j.folder.hold(); err != nil {
 		return err
+	}
+	return j.replace(func(w *bufio.Writer) error {
+		_, err := w.ReadFrom(io.NewSectionReader(j.file, 0, j.size))
+		return err
+	})
+}
+
+// isNamed reports whether a path still leads to an open file.
+func isNamed(file *os.File, path string) bool {
+	ours, _ := file.Stat()
+	named, _ := os.Stat(path)
+	return os.SameFile(ours, named)
+}
+
+func joinLines(lines []json.RawMessage) (text []byte) {
+	for _, line := range lines {
+		text = append(append(text, line...), '\n')
+	}
+	return text
+}
+
+// append writes those of recent, which ends at number last, that are new.
+func (j *journal) append(recent []json.RawMessage, last int64) error {
+	fresh := recent[min(max(int64(len(recent))-(last-j.last), 0), int64(len(recent))):]
+	if len(fresh) == 0 {
+		return nil
+	}
+	if err := j.write(joinLines(fresh)); err != nil {
+		return err
+	}
+	if j.last, j.unflushed = last, j.unflushed+len(fresh); j.unflushed < flushEvery {
+		return nil
 	}
 	return j.flush()
 }
 
+// write goes by the size that it knows, so that another try overwrites what a failed one has left.
 func (j *journal) write(lines []byte) error {
-	_, err := j.file.Write(lines)
-	return j.named(err)
+	if err := j.restore(); err != nil {
+		return err
+	}
+	if _, err := j.file.WriteAt(lines, j.size); err != nil {
+		return j.named(err)
+	}
+	j.size += int64(len(lines))
+	return nil
 }
 
 func (j *journal) flush() error {
@@ -85,7 +143,7 @@ func (j *journal) flush() error {
 // named puts the file's own path in an error, in place of the one that it was created under.
 func (j *journal) named(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		pathErr.Path = filepath.Join(j.folder.out, j.name)
+		pathErr.Path = j.path()
 	}
 	return err
 }

@@ -26,6 +26,7 @@ const (
 	finalLink    = "final"
 
 	checkpointsDir = "checkpoints"
+	weightsDir     = "weights"
 	tensorBoardDir = "tensorboard"
 	privateDir     = ".callboard"
 	checkpointName = "step-%08d-attempt-%d"
@@ -68,6 +69,9 @@ func CheckpointDir(out, name string) string { return filepath.Join(out, checkpoi
 func ModelDir(out, checkpoint, model string) string {
 	return filepath.Join(CheckpointDir(out, checkpoint), model)
 }
+
+// LeftDir returns the folder of a model's last weights, in a run that has no checkpoints.
+func LeftDir(out, name, model string) string { return filepath.Join(out, weightsDir, name, model) }
 
 // WeightsDir returns the folder for an older version of a model's weights. No model's name has a dot.
 func WeightsDir(out, checkpoint, model string, version int64) string {

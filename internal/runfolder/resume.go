@@ -31,7 +31,7 @@ type Past struct {
 
 // Occupied returns the name of a file in out that a run would overwrite, or "".
 func Occupied(out string) string {
-	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, timingsFile, samplesFile, traceFile, checkpointsDir, filepath.Base(RowsFile(out))} {
+	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, timingsFile, samplesFile, traceFile, checkpointsDir, finalLink, filepath.Base(RowsFile(out))} {
 		if exists(filepath.Join(out, name)) {
 			return name
 		}
@@ -64,7 +64,7 @@ func InUse(out string) bool { return files.IsLocked(filepath.Join(out, privateDi
 func HoldsRun(out string) bool {
 	leaders, _ := os.ReadDir(Witness(out))
 	found, _ := listCheckpoints(out)
-	return len(leaders) > 0 || len(found) > 0
+	return len(leaders) > 0 || slices.ContainsFunc(found, func(c state.Checkpoint) bool { return exists(ConfigFile(CheckpointDir(out, c.Name))) })
 }
 
 // ConfigFile returns the path of a run's resolved pipeline.
@@ -86,8 +86,11 @@ func ReadPast(out string) (*Past, error) {
 	}
 	for _, c := range found {
 		past.NextAttempt = max(past.NextAttempt, c.Attempt+1)
+		dir := CheckpointDir(out, c.Name)
 		switch m, err := readManifest(out, c.Name); {
-		case strings.HasSuffix(c.Name, damagedSuffix), errors.Is(err, fs.ErrNotExist): // known already, or never finished
+		case strings.HasSuffix(c.Name, damagedSuffix), exists(filepath.Join(dir, prunedMark)), neverFinished(dir, err):
+		case errors.Is(err, fs.ErrNotExist):
+			past.Damaged = append(past.Damaged, damaged(out, c.Name, errors.New("it has no "+manifestFile)))
 		case errors.Is(err, errCorrupt):
 			past.Damaged = append(past.Damaged, damaged(out, c.Name, err))
 		case err != nil:

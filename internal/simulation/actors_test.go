@@ -162,7 +162,8 @@ func (e *execution) export() *rpc.Result {
 		return nil
 	}
 	result := &rpc.Result{Frames: []*rpc.StoredFrame{e.keep(&frame{weights: p.state})}}
-	if e.Digest {
+	result.Frames[0].Frame.Size = weightBytes
+	if e.checkRoom(); e.Digest {
 		result.Digests = map[string][]byte{"weights": binary.AppendUvarint(nil, p.state.value())}
 		e.finals[p.model.Name] = p.state
 	}

@@ -38,8 +38,10 @@ type checker struct {
 	current   *state.Run
 	endedAt   time.Duration
 	// metrics has the line that each step was first committed with, and finals each training model's last state.
-	metrics     map[int64]string
-	finals      map[string]*update
+	metrics map[int64]string
+	finals  map[string]*update
+	// cutShort has the steps that were committed without some of their stages.
+	cutShort    map[int64]bool
 	methodCalls int
 	// expectFailures turns off the checks that assume sound actors.
 	expectFailures bool
@@ -76,13 +78,16 @@ func (w *world) checkCommit(before, run *state.Run) {
 	if run.Step > before.Step && run.ID == before.ID {
 		line := string(run.Metrics[len(run.Metrics)-1])
 		w.tracef("COMMIT %s", line)
-		if first, replayed := w.metrics[run.Step]; replayed && first != line {
+		if first, replayed := w.metrics[run.Step]; replayed && first != line && !w.cutShort[run.Step] {
 			w.violate(safety, "step %d was committed as %s, and then as %s", run.Step, first, line)
 		}
 		w.metrics[run.Step] = line
 	}
 	for _, event := range run.Events[max(len(run.Events)-int(run.LastEvent-before.LastEvent), 0):] {
 		w.tracef("EVENT %s: %s", event.Kind, event.Message)
+		if strings.Contains(event.Message, "is trained and kept") {
+			w.cutShort[event.Step+1] = true
+		}
 		switch {
 		case event.Kind != state.EventFailure || w.expectFailures:
 		case w.severity <= drains:
@@ -155,6 +160,19 @@ func (e *execution) checkVersions() {
 	}
 }
 
+// checkRoom is called as a version of the weights is stored. Those of committed steps are as good as freed.
+func (e *execution) checkRoom() {
+	versions := int64(0)
+	for _, other := range e.executions {
+		if other.Invocation.GetOperation() == wire.Operation_OPERATION_EXPORT_WEIGHTS && len(other.outputs) > 0 && other.Actor.Model == e.Actor.Model && !other.Digest && other.KeepUntil > e.world.run().Step {
+			versions++
+		}
+	}
+	if e.storeSize < roomyStore && e.severity <= leaderChanges && versions > e.plan.WeightVersions() {
+		e.violate(thrift, "a small store holds %d versions of %s's weights, not %d", versions, e.Actor.Model, e.plan.WeightVersions())
+	}
+}
+
 func (w *world) checkSealed(dir *checkpointDir) {
 	for name, saved := range dir.Models {
 		files := slices.DeleteFunc(slices.Clone(dir.manifest), func(sum *rpc.FileSum) bool { return !strings.HasPrefix(sum.Path, name) })
@@ -170,6 +188,9 @@ func (w *world) checkEnd(calm *world) {
 		return
 	}
 	run := w.run()
+	for step := range w.cutShort {
+		w.metrics[step] = calm.metrics[step]
+	}
 	switch outcome := run.Outcome; {
 	case outcome.State != state.Succeeded:
 		w.violate(liveness, "the run has %s: %s", outcome.State, outcome.Message)
@@ -177,13 +198,13 @@ func (w *world) checkEnd(calm *world) {
 		w.violate(safety, "the run has succeeded at step %d of %d, saved up to %d", run.Step, w.plan.Steps, run.Saved())
 	case !maps.Equal(outcome.WeightsSHA256, calm.run().Outcome.WeightsSHA256):
 		w.violate(safety, "the final weights differ from an undisturbed run's")
-	case w.severity == leaderChanges && w.methodCalls != calm.methodCalls:
+	case w.severity == leaderChanges && !w.expectFailures && w.methodCalls != calm.methodCalls:
 		w.violate(adoption, "actors ran %d methods, and %d in an undisturbed run", w.methodCalls, calm.methodCalls)
 	case !maps.Equal(w.metrics, calm.metrics):
 		w.violate(safety, "the metrics are %v, and an undisturbed run's %v", w.metrics, calm.metrics)
 	}
 	for _, model := range w.plan.Models {
-		if model.Trains {
+		if model.Trains && !w.givesUp {
 			w.checkTraining(model.Name, w.finals[model.Name])
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -13,6 +14,8 @@ import (
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/pipeline"
 )
+
+var dropLate = pipeline.Stage{OnDeadline: pipeline.DropGroup}
 
 func hangsOn(matches func(row uint64) bool) func(*execution) *wire.Failure {
 	return func(e *execution) *wire.Failure {
@@ -31,14 +34,14 @@ func metricsOf(t *testing.T, w *world, step int64) (values map[string]float64) {
 	return values
 }
 
-func TestARowThatHangsCostsOneDeadlineAndIsNamed(t *testing.T) {
+func TestARowThatHangsCostsTwoDeadlinesAndIsNamed(t *testing.T) {
 	for seed := range uint64(16) {
 		record, sample := 8+int64(seed/2), int(seed%2)
 		hang := hangsOn(func(row uint64) bool { return row == uint64(batching.PromptGroup(0, record).Sample(sample)) })
 		name := fmt.Sprintf("sample %d of data record %d", sample+1, record+1)
 		for _, policy := range []pipeline.DeadlinePolicy{pipeline.Fail, pipeline.DropGroup} {
-			w := sabotagedWorld(t, seed, spec.RowScope, policy, hang)
-			if w.endedAt > stageDeadline*13/10 {
+			w := sabotagedWorld(t, seed, spec.RowScope, pipeline.Stage{OnDeadline: policy}, hang)
+			if w.endedAt > 2*(stageDeadline+cancelPatience)+time.Second {
 				t.Errorf("seed %d: under %s the run took %s", seed, policy, w.endedAt)
 			}
 			if policy == pipeline.Fail {
@@ -55,16 +58,55 @@ func TestARowThatHangsCostsOneDeadlineAndIsNamed(t *testing.T) {
 				t.Errorf("seed %d: step 2 has trained on %d rows, with the metrics %v", seed, len(trained.rows), got)
 			}
 		}
-		requireOutcome(t, sabotagedWorld(t, seed, spec.RowScope, pipeline.Retry, hang).run(), state.Failed, "^"+name+" .* hangs reward every time .* on_deadline")
+		requireOutcome(t, sabotagedWorld(t, seed, spec.RowScope, pipeline.Stage{OnDeadline: pipeline.Retry}, hang).run(), state.Failed, "^"+name+" .* hangs reward every time .* on_deadline")
 	}
 }
 
-func TestRowsThatAllHangAreGivenUpInBoundedTime(t *testing.T) {
+func TestRowsThatAllHangFailTheRunUntrained(t *testing.T) {
 	for seed := range uint64(8) {
-		w := sabotagedWorld(t, seed, spec.RowScope, pipeline.DropGroup, hangsOn(func(uint64) bool { return true }))
+		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, hangsOn(func(uint64) bool { return true }))
+		if requireOutcome(t, w.run(), state.Failed, "^all rows of step 1 were given up"); w.run().Step != 0 {
+			t.Errorf("seed %d: the run has trained %d steps", seed, w.run().Step)
+		}
+	}
+}
+
+// slowRows gives every row of the reward its own time, which add up in a call. The actor heeds a cancellation.
+func slowRows(takes func(row uint64) time.Duration) func(*execution) *wire.Failure {
+	return func(e *execution) *wire.Failure {
+		if e.heeds = e.Invocation.Method == "score"; e.heeds {
+			for _, row := range e.Invocation.Input.RowIds {
+				e.takes += takes(row)
+			}
+		}
+		return nil
+	}
+}
+
+func TestOnlyARowThatMissesTheWholeDeadlineIsGivenUpAndNothingRestarts(t *testing.T) {
+	for seed := range uint64(16) {
+		group := batching.PromptGroup(0, int64(seed/2))
+		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, slowRows(func(row uint64) time.Duration {
+			return map[batching.RowID]time.Duration{group.Sample(int(seed % 2)): time.Hour, batching.PromptGroup(0, int64(seed/2+1)%8).Sample(0): stageDeadline - time.Second}[batching.RowID(row)]
+		}))
 		requireOutcome(t, w.run(), state.Succeeded, "^$")
-		if got := metricsOf(t, w, 3); got["reward.score/timed_out_rows"] != 16 || got["data/dropped_prompts"] != 8 || w.endedAt > 3*stageDeadline*5 {
-			t.Errorf("seed %d: after %s, the metrics are %v", seed, w.endedAt, got)
+		if got, restarts := metricsOf(t, w, 1), eventsOf(w.run(), state.EventRestart); got["reward.score/timed_out_rows"] != 1 || len(restarts) > 0 || w.run().GivenUp.Rows != 2 {
+			t.Errorf("seed %d: the metrics are %v, after the restarts %v", seed, got, restarts)
+		}
+	}
+}
+
+func TestASlowCallIsCancelledAndThenItsActorRestarted(t *testing.T) {
+	for misses, restarts := range []int{0, 0, 1} {
+		run := sabotaged(t, 0, spec.BatchScope, slowRows(func(row uint64) time.Duration {
+			if row == uint64(batching.PromptGroup(0, 0).Sample(0)) && misses > 0 {
+				misses--
+				return time.Hour
+			}
+			return 0
+		}))
+		if requireOutcome(t, run, state.Succeeded, "^$"); len(eventsOf(run, state.EventRestart)) != restarts || misses > 0 {
+			t.Errorf("want %d restarts in %+v", restarts, run.Events)
 		}
 	}
 }
@@ -74,7 +116,7 @@ func TestRowsThatAreSlowAtAnySizeAreNotBlamedForOneThatHangs(t *testing.T) {
 		hang := hangsOn(func(row uint64) bool {
 			return row == uint64(batching.PromptGroup(0, int64(seed/2)).Sample(int(seed%2)))
 		})
-		w := sabotagedWorld(t, seed, spec.RowScope, pipeline.DropGroup, func(e *execution) *wire.Failure {
+		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, func(e *execution) *wire.Failure {
 			if e.Invocation.Method == "score" {
 				e.takes = stageDeadline * 3 / 10
 			}

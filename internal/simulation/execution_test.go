@@ -21,6 +21,8 @@ type execution struct {
 	fetched, started, finished bool
 	// takes is how much longer than usual the actor works.
 	takes time.Duration
+	// heeds means that it never ignores a cancellation.
+	heeds bool
 	// givenUp has the nodes that a fence has declared lost since the call began.
 	givenUp []string
 	inputs  []*frame

@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -96,6 +95,8 @@ func (r *runner) PrepareCheckpoint(saved state.Checkpoint) error {
 	return nil
 }
 
+func (r *runner) PrepareWeights(string, []string) error { return nil }
+
 func (r *runner) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
 	if r.term < r.folder.term {
 		return runfolder.ErrSuperseded
@@ -109,7 +110,7 @@ func (r *runner) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) err
 func (r *runner) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
 	dir := r.folder.find(saved.Name)
 	if dir.manifest == nil {
-		return errors.New("its manifest is unreadable")
+		return fmt.Errorf("%s %w: its manifest is unreadable", saved.Name, runfolder.ErrDamaged)
 	}
 	var damaged []string
 	for _, want := range dir.manifest {
@@ -124,5 +125,5 @@ func (r *runner) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) e
 		r.count("a damaged checkpoint that was needed")
 		r.folder.checkpoints = slices.DeleteFunc(r.folder.checkpoints, func(other *checkpointDir) bool { return other == dir })
 	}
-	return fmt.Errorf("%s is damaged in %s", saved.Name, strings.Join(damaged, ", "))
+	return fmt.Errorf("%s %w in %s", saved.Name, runfolder.ErrDamaged, strings.Join(damaged, ", "))
 }

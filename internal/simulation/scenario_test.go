@@ -12,7 +12,11 @@ import (
 	"github.com/callboard/callboard/pipeline"
 )
 
-const stageDeadline = 2 * time.Minute
+const (
+	stageDeadline = 2 * time.Minute
+	weightBytes   = 1 << 20
+	roomyStore    = 1 << 30
+)
 
 var tokens = batching.Type{Kind: batching.Ragged, DType: batching.I64}
 
@@ -22,6 +26,10 @@ type scenario struct {
 	workers, gpus int
 	// keptOneIn is how rarely the stage that expands keeps a row, or 0 if there is none.
 	keptOneIn uint64
+	// storeSize is in bytes, of which a version of some weights takes weightBytes.
+	storeSize int64
+	// givesUp means that a stage may go on without some rows.
+	givesUp bool
 }
 
 // draft is a pipeline file in the making. Every method writes at most one column, which is named after it.
@@ -103,7 +111,8 @@ func (d *draft) compile() *planner.Plan {
 	return plan
 }
 
-func drawScenario(seed uint64) *scenario {
+// drawScenario returns a seed's pipeline, after any adjustments to its file.
+func drawScenario(seed uint64, adjustments ...func(*draft)) *scenario {
 	d := newDraft(newDice(seed, 0))
 	s := &scenario{workers: d.from(1, 4)}
 	ranks := func() int { return pick(d.dice, 1, 1, 2) }
@@ -152,7 +161,10 @@ func drawScenario(seed uint64) *scenario {
 		d.train(add, &columns, ranks, colocate)
 	}
 
-	s.plan = d.compile()
+	for _, adjust := range adjustments {
+		adjust(d)
+	}
+	s.plan, s.storeSize = d.compile(), pick[int64](d.dice, roomyStore, weightBytes*int64(d.file.MaxStaleness+2))
 	if colocate != "" {
 		widest := slices.MaxFunc(s.plan.Models, func(a, b planner.Model) int { return a.Replicas*a.Ranks - b.Replicas*b.Ranks })
 		s.gpus = (widest.Replicas*widest.Ranks+s.workers-1)/s.workers + d.from(0, 2)

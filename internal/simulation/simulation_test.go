@@ -10,7 +10,10 @@ import (
 	"testing"
 )
 
-var replaySeed = flag.Int64("seed", -1, "run only this schedule, and print its whole trace")
+var (
+	replaySeed = flag.Int64("seed", -1, "run only this schedule, and print its whole trace")
+	moreSeeds  = flag.Uint64("more", 1, "run so many times the schedules with errors and endings")
+)
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1000) // a schedule's heap is tiny, and would be collected all the time

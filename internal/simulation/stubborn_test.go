@@ -17,13 +17,17 @@ import (
 
 // These tests have faults that do not stop, and look at what the run says of them.
 
+// cancelPatience is how long an actor gets to let go of a call that is late.
+const cancelPatience = 10 * time.Second
+
 // sabotaged plays 3 steps of 8 records in order, with 2 samples each, and 3 retries of each kind.
 func sabotaged(t *testing.T, seed uint64, scope spec.Scope, sabotage func(*execution) *wire.Failure) *state.Run {
 	t.Helper()
-	return sabotagedWorld(t, seed, scope, "", sabotage).run()
+	return sabotagedWorld(t, seed, scope, pipeline.Stage{}, sabotage).run()
 }
 
-func sabotagedWorld(t *testing.T, seed uint64, scope spec.Scope, policy pipeline.DeadlinePolicy, sabotage func(*execution) *wire.Failure) *world {
+// sabotagedWorld gives the reward's stage the policies of another.
+func sabotagedWorld(t *testing.T, seed uint64, scope spec.Scope, policies pipeline.Stage, sabotage func(*execution) *wire.Failure) *world {
 	t.Helper()
 	d := newDraft(newDice(seed, 0))
 	d.records, d.file.Steps, d.file.Retries = 24, 3, pipeline.Retries{Infrastructure: 3, User: 3}
@@ -34,14 +38,14 @@ func sabotagedWorld(t *testing.T, seed uint64, scope spec.Scope, policy pipeline
 	}
 	d.model(pipeline.Model{Name: "reward", Replicas: replicas, Ranks: 1})
 	d.model(pipeline.Model{Name: "trainer", Replicas: 2, Ranks: 1, Trains: true})
-	if policy != "" { // a simulated hang stops the whole process, and would take the calls beside it along
+	if policies.OnDeadline != "" { // a simulated hang stops the whole process, and would take the calls beside it along
 		d.actors["reward"] = spec.Actor{}
 	}
 	d.stage("reward", spec.Method{Name: "score", Scope: scope}, "read")
 	d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "score")
-	d.file.Flow[0] = pipeline.Stage{Call: "reward.score", Name: "reward.score", Route: "split", Deadline: stageDeadline, OnDeadline: policy}
+	d.file.Flow[0] = pipeline.Stage{Call: "reward.score", Name: "reward.score", Route: "split", Deadline: stageDeadline, OnDeadline: policies.OnDeadline, OnError: policies.OnError}
 	w := newWorld(&scenario{plan: d.compile(), workers: 2}, seed)
-	w.sabotage, w.expectFailures, w.hangs = sabotage, true, 1
+	w.sabotage, w.expectFailures, w.hangs = sabotage, true, 2
 	w.play()
 	if w.checkNothingHeld(); w.violation != nil {
 		t.Fatalf("seed %d breaks %s: %s", seed, w.violation.kind, w.violation.message)
@@ -149,7 +153,7 @@ func TestTheWatchdogWarnsAndThenRestartsAnActorThatHangs(t *testing.T) {
 		want  string
 	}{
 		{warnings[0], time.Minute, "reward replica 0 has been silent for 1m0s " + call + "; its deadline is 2m0s"},
-		{failures[0], stageDeadline, "reward replica 0 hung " + call + ": it gave no answer within its deadline of 2m0s"},
+		{failures[0], stageDeadline + cancelPatience, "reward replica 0 hung " + call + ": it gave no answer within its deadline of 2m0s"},
 	} {
 		if at := c.event.Time.Sub(origin).Round(time.Second); c.event.Message != c.want || at != c.after || !strings.Contains(c.event.Detail, "the stacks of "+hung.String()) {
 			t.Errorf("got %+v after %s, want %q after %s, with stacks", c.event.Cause, at, c.want, c.after)

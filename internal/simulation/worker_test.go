@@ -127,10 +127,14 @@ func (r *hostedRun) Execute(call *ledger.Call) {
 
 func (r *hostedRun) Cancel(call *ledger.Call) {
 	// An actor is free to ignore it.
-	if e := r.executions[call]; !e.fetched || r.oneIn(2) && (e.process == nil || !e.process.hung) {
+	if e := r.executions[call]; e.heeds {
+		r.later(r.upTo(ms), func() { e.finish(&rpc.Result{}, nil) }) // it returns early, with nothing
+	} else if !e.fetched || r.oneIn(2) && (e.process == nil || !e.process.hung) {
 		r.later(r.upTo(ms), func() { e.finish(nil, wire.Failf(wire.Cancelled, "it was cancelled")) })
 	}
 }
+
+func (r *hostedRun) StoreSize() int64 { return r.storeSize }
 
 func (r *hostedRun) Free(call *ledger.Call) {
 	for _, id := range r.executions[call].outputs {

@@ -38,13 +38,15 @@ type world struct {
 	// sabotage may fail a call in place of its actor.
 	sabotage func(*execution) *wire.Failure
 
+	doom *doom
+
 	tracing bool
 	trace   []string
 }
 
 func newWorld(s *scenario, seed uint64) *world {
 	w := &world{scenario: s, dice: newDice(seed, 1), committed: state.New(), meetings: map[uint64]*meeting{}}
-	w.metrics, w.finals = map[int64]string{}, map[string]*update{}
+	w.metrics, w.finals, w.cutShort = map[int64]string{}, map[string]*update{}, map[int64]bool{}
 	for i := range s.workers {
 		node := &worker{world: w, address: fmt.Sprintf("w%d:1", i)}
 		node.boot()
@@ -91,7 +93,7 @@ func (w *world) commit(command state.Command) {
 	w.committed = w.committed.Apply(command)
 	w.current = w.committed.FindRun(func(*state.Run) bool { return true })
 	w.checkCommit(before, w.current)
-	if w.current.Ended && !before.Ended && w.current.Outcome.State == state.Stopped {
+	if w.current.Ended && !before.Ended && (w.current.Outcome.State == state.Stopped || w.doom != nil && w.doom.befell(w)) {
 		w.submit(w.folder.resume(w.current))
 	}
 }

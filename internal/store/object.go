@@ -18,6 +18,7 @@ type Object struct {
 	leases  int
 	// unfit keeps the segment from being reused.
 	unfit bool
+	label string
 
 	decode    sync.Once
 	batch     *batching.Batch
@@ -62,6 +63,13 @@ func (o *Object) cost() int64 {
 	return int64(len(o.segment.memory))
 }
 
+// Label says what the object is part of, for the error that a full store gives. Without that it counts as a batch.
+func (o *Object) Label(what string) {
+	o.store.mu.Lock()
+	defer o.store.mu.Unlock()
+	o.label = what
+}
+
 // Retain takes one more lease.
 func (o *Object) Retain() *Object {
 	o.store.mu.Lock()
@@ -100,7 +108,8 @@ func (s *Store) release(o *Object) {
 	switch seg := o.segment; {
 	case seg == nil:
 	case s.closed || o.unfit || s.idleCount >= maxIdleSegments:
-		seg.destroy()
+		seg.withdraw()
+		go seg.free() // whoever ends a lease may hold the locks that calls pass through
 	default:
 		s.idle[len(seg.memory)] = append(s.idle[len(seg.memory)], seg)
 		s.idleCount, s.spare = s.idleCount+1, s.spare+o.cost()

@@ -3,9 +3,13 @@
 package store
 
 import (
+	"cmp"
+	"maps"
 	"math/bits"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/dustin/go-humanize"
@@ -36,6 +40,8 @@ type Store struct {
 	leased, spare      int64
 	lastID, generation uint64
 	closed             bool
+	// retired are the segments whose memory is given back once mu is let go.
+	retired []*segment
 }
 
 type segment struct {
@@ -70,7 +76,7 @@ func capacityFor(size int) int {
 // Allocate returns size bytes of shared memory, with one lease. They hold whatever was there before.
 func (s *Store) Allocate(size int) (*Object, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	if size < 0 || int64(size) > s.budget {
 		return nil, s.full(size)
 	}
@@ -100,7 +106,7 @@ func (s *Store) Allocate(size int) (*Object, error) {
 // Adopt stores a small frame where it is, on the heap, with one lease.
 func (s *Store) Adopt(frame []byte) (*Object, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	if err := s.makeRoom(len(frame)); err != nil {
 		return nil, err
 	}
@@ -125,21 +131,34 @@ func (s *Store) makeRoom(size int) error {
 }
 
 func (s *Store) full(size int) error {
-	return wire.Failf(wire.Exhausted, "the store on %s is full: %s more do not fit beside %s in use under its budget of %s; raise --store-size, or use fewer rows a step",
-		s.node, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(s.leased)), humanize.IBytes(uint64(s.budget)))
+	const maxNamed = 4
+	held := make(map[string]int64)
+	for _, o := range s.objects {
+		held[cmp.Or(o.label, "batches")] += o.cost()
+	}
+	labels := slices.SortedFunc(maps.Keys(held), func(a, b string) int { return cmp.Or(cmp.Compare(held[b], held[a]), cmp.Compare(a, b)) })
+	contents, advice := []string{"nothing else"}, "use fewer rows a step"
+	for i, label := range labels[:min(len(labels), maxNamed)] {
+		contents = append(contents[:i], humanize.IBytes(uint64(held[label]))+" of "+label)
+	}
+	if held["batches"] < s.leased/2 {
+		advice = "lower max_staleness"
+	}
+	return wire.Failf(wire.Exhausted, "the store on %s is full: %s more do not fit under its budget of %s, beside %s; raise --store-size, or %s",
+		s.node, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(s.budget)), strings.Join(contents, ", "), advice)
 }
 
 // Trim gives all idle memory back to the system.
 func (s *Store) Trim() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	s.trim(0)
 }
 
 // Close gives idle memory back now, and the rest as its leases end.
 func (s *Store) Close() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock()
 	s.closed = true
 	s.trim(0)
 }
@@ -147,17 +166,36 @@ func (s *Store) Close() {
 func (s *Store) trim(keep int64) {
 	for capacity, idle := range s.idle {
 		for ; len(idle) > 0 && s.spare > keep; idle = idle[1:] {
-			idle[0].destroy()
+			s.retire(idle[0])
 			s.idleCount, s.spare = s.idleCount-1, s.spare-int64(capacity)
 		}
 		s.idle[capacity] = idle
 	}
 }
 
-func (seg *segment) destroy() {
+func (s *Store) retire(seg *segment) {
+	seg.withdraw()
+	s.retired = append(s.retired, seg)
+}
+
+func (seg *segment) withdraw() {
 	for holder := range seg.holders {
 		holder.Unmap(seg.id)
 	}
+}
+
+// unlock lets go of mu, and then frees the retired segments. At over half a second for each GiB,
+// that must hold up nobody but the caller, who may be about to fill the room.
+func (s *Store) unlock() {
+	retired := s.retired
+	s.retired = nil
+	s.mu.Unlock()
+	for _, seg := range retired {
+		seg.free()
+	}
+}
+
+func (seg *segment) free() {
 	shm.Unmap(seg.memory)
 	_ = seg.file.Close()
 }

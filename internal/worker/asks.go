@@ -68,6 +68,9 @@ func (p *process) allocate(call *invocation, size int) (*wire.Segment, error) {
 	if err != nil {
 		return nil, err
 	}
+	if call.message.Operation == wire.Operation_OPERATION_EXPORT_WEIGHTS {
+		object.Label(weightsLabel(p.start.Actor.Model, call.message.WeightVersion))
+	}
 	call.allocated = append(call.allocated, object)
 	frame, err := p.share(object)
 	return frame.GetSegment(), err

@@ -12,14 +12,18 @@ import (
 	"path/filepath"
 
 	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-// diskFailure tells a full disk from other errors.
+// diskFailure tells a full disk, and storage that is away, from other errors.
 func diskFailure(err error) *wire.Failure {
+	if retry.Passing(err) {
+		return wire.AsFailure(err, wire.Unavailable)
+	}
 	if files.IsFull(err) {
 		return wire.AsFailure(err, wire.Exhausted)
 	}
@@ -41,7 +45,9 @@ func checksum(ctx context.Context, order *rpc.Checksum) (*rpc.FileSums, error) {
 			return nil
 		}
 		file, err := os.Open(path)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		defer file.Close()

@@ -26,6 +26,8 @@ type execution struct {
 	inline bool
 	// fetched is how long inputs took to come from other nodes.
 	fetched time.Duration
+	// written counts the files that an export has gone to.
+	written int
 }
 
 // start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
@@ -87,6 +89,9 @@ func (e *execution) resolve(ctx context.Context) ([]*store.Object, error) {
 		if request := remote[i]; request != nil {
 			fetches.Go(func(ctx context.Context) (err error) {
 				inputs[i], err = e.life.copies.get(ctx, request)
+				if weights := e.call.Weights; err == nil && invocation.Operation == wire.Operation_OPERATION_IMPORT_WEIGHTS {
+					inputs[i].Label(weightsLabel(weights.GetModel(), weights.GetStep()))
+				}
 				return err
 			})
 		}

@@ -100,10 +100,15 @@ func (c *copies) dropIfUnwanted(key copyKey, entry *frameCopy) {
 	}
 	delete(c.entries, key)
 	entry.cancel()
-	go func() {
-		<-entry.done
+	select {
+	case <-entry.done: // the request that follows may need the room
 		store.Release(entry.object)
-	}()
+	default:
+		go func() {
+			<-entry.done
+			store.Release(entry.object)
+		}()
+	}
 }
 
 // expire frees the run's copies that were kept for steps up to this one.

@@ -3,6 +3,7 @@ package worker
 import (
 	"crypto/sha256"
 	"fmt"
+	"path/filepath"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/store"
@@ -65,6 +66,12 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 	}
 	if e.call.Digest {
 		addDigests(result, batch)
+	}
+	if to := e.call.Invocation.Checkpoint; to != nil && e.call.Invocation.Operation == wire.Operation_OPERATION_EXPORT_WEIGHTS {
+		name := fmt.Sprintf("weights-%05d-%05d.safetensors", e.call.Id.GetRank(), e.written)
+		e.written++
+		defer func() { store.Release(*output); *output = nil }()
+		return diskFailure(writeWeights(filepath.Join(to.Dir, name), batch)).Err()
 	}
 	if e.call.Cast != "" {
 		if batch, err = e.cast(batch, output); err != nil {

@@ -88,6 +88,8 @@ func (r *run) Execute(call *ledger.Call) {
 
 func (r *run) Cancel(call *ledger.Call) { r.cancels[call]() }
 
+func (r *run) StoreSize() int64 { return r.life.config.StoreSize }
+
 func (r *run) Free(call *ledger.Call) {
 	store.Release(r.results[call]...)
 	delete(r.results, call)

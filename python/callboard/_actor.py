@@ -81,6 +81,10 @@ class Actor:
         """Yields names with arrays or tensors, each name from one rank only. A tensor may change once yielded."""
         raise NotImplementedError
 
+    def _trained_weights(self) -> Iterable[tuple[str, Any]]:
+        """What must be finite after each update."""
+        return self.export_weights()
+
     def import_weights(self, buckets: Iterable[list[Weight]]) -> None:
         """Takes on another model's weights. The new version counts as in place once it returns."""
         raise NotImplementedError

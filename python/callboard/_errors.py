@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ._actor_pb2 import Failure
 
@@ -13,6 +13,10 @@ _MAX_MESSAGE_CHARS = 4 << 10
 _MAX_DETAIL_CHARS = 64 << 10
 _SDK_PREFIX = os.path.join(os.path.dirname(__file__), "_")
 _PIP_NAMES = {"yaml": "pyyaml", "PIL": "pillow", "cv2": "opencv-python", "sklearn": "scikit-learn"}
+_MAX_CAUSES = 16
+# internal/retry/passing.go has the same.
+_STORAGE_AWAY = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN, errno.ESHUTDOWN)
+_NETWORK_ERRORS = ("TransportError", "ConnectionError", "Timeout", "ChunkedEncodingError")
 # torch.distributed tells of a dead peer only in the text of a RuntimeError.
 _LOST_PEER = re.compile(
     r"gloo.*(closed by peer|reset by peer|Broken pipe|Connection refused)|ncclRemoteError", re.DOTALL
@@ -64,10 +68,44 @@ def add_note(error: BaseException, note: str) -> None:
     vars(error).setdefault("__notes__", []).append(note)
 
 
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an error and those that it was raised from."""
+    for _ in range(_MAX_CAUSES):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def _is_passing(error: BaseException) -> bool:
+    """Tells storage or the model hub being away from their refusing something."""
+    if not type(error).__module__.startswith("huggingface_hub"):
+        return isinstance(error, OSError) and error.errno in _STORAGE_AWAY
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    unreachable = any(
+        kind.__name__ in _NETWORK_ERRORS and kind.__module__.startswith(("httpx", "requests"))
+        for cause in _causes(error)
+        for kind in type(cause).__mro__
+    )
+    return unreachable or status in (408, 429) or status >= 500
+
+
+def _is_exhaustion(error: BaseException) -> bool:
+    """Whether the process has run out of memory, on the host or on a GPU, or out of file descriptors."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOMEM, errno.EMFILE)
+    in_torch = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator: can't allocate" in str(error)
+    return isinstance(error, MemoryError) or in_torch
+
+
 def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
     code, message, key = fallback, f"{type(error).__name__}: {error}".removesuffix(": "), ""
     if isinstance(error, WorkerError):
         code, message = error.code, str(error)
+    elif fallback != Failure.CODE_INVALID and any(map(_is_passing, _causes(error))):
+        code = Failure.CODE_UNAVAILABLE
+    elif fallback != Failure.CODE_INVALID and any(map(_is_exhaustion, _causes(error))):
+        code = Failure.CODE_ACTOR_DIED  # what has leaked stays until the process ends
     elif isinstance(error, InvalidError):
         code, message, key = Failure.CODE_INVALID, str(error), getattr(error, "key", "")
     elif isinstance(error, ModuleNotFoundError) and error.name:
@@ -88,7 +126,7 @@ def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith((_SDK_PREFIX, "<frozen importlib")):
         frames = frames.tb_next
-    if frames is None and isinstance(error, TypeError | ValueError | WorkerError):
+    if frames is None and isinstance(error, TypeError | ValueError | FloatingPointError | WorkerError):
         return ""
     if frames is None and not isinstance(error, SyntaxError):
         frames = error.__traceback__

@@ -2,20 +2,21 @@
 
 import inspect
 import numbers
+import time
 import types
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _settings
+from . import _process, _settings
 from ._actor import Options
 from ._annotations import PYTHON, ColumnType, column_type, holds_rows, row_type, signature_of, without_none
 from ._context import current, metrics
 from ._elements import is_array
 from ._errors import add_note
 from ._frames import STRING
-from ._methods import Input, Method, finish
+from ._methods import LOOK_EVERY, Input, Method, finish, stop_if_cancelled
 
 _COLUMN_OF = {
     "solution_str": "response",
@@ -115,22 +116,30 @@ class RewardFunction:
         if self._wants_state:
             call = current()
             arguments["trainer_state"] = types.SimpleNamespace(global_step=call.step - 1, max_steps=call.total_steps)
-        results = finish(self._function(**arguments, **self._config))
+        results = finish(self._function(**arguments, **self._config), cancellable=True)
+        if _process.forked:
+            _process.end_child(None)
         if not (_is_list(results) or isinstance(results, tuple)) or len(results) != rows:
             raise TypeError(f"{self._name} was given {rows} rows and must return a list of as many rewards")
         return results
 
     def _call_rows(self, arguments: dict[str, Any], rows: range) -> list[Any]:
         results = []
+        looked = time.monotonic()
         for row in rows:
+            if (now := time.monotonic()) - looked > LOOK_EVERY:
+                looked = now
+                stop_if_cancelled()
             values = {name: column[row] for name, column in arguments.items()}
             try:
                 result = self._function(**values, **self._config)
             except Exception as error:
                 self._blame(error, values)
                 raise
+            if _process.forked:
+                _process.end_child(None)
             results.append(self._await_row(result, values) if inspect.isawaitable(result) else result)
-        return finish(_gather(results)) if results and inspect.iscoroutine(results[0]) else results
+        return finish(_gather(results), cancellable=True) if results and inspect.iscoroutine(results[0]) else results
 
     async def _await_row(self, result: Awaitable[Any], values: dict[str, Any]) -> Any:
         try:

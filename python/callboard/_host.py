@@ -1,10 +1,12 @@
 """Receives invocations and runs them in order."""
 
 import logging
+import os
 import socket
 import time
 from typing import TYPE_CHECKING
 
+from . import _process
 from ._actor_pb2 import OPERATION_DESCRIBE, OPERATION_METHOD, Failure, FromActor, Invocation
 from ._context import Call, lone, threads
 from ._errors import WorkerError, failure_of
@@ -25,6 +27,7 @@ class _Host:
 
     def __init__(self, worker: socket.socket, source: str) -> None:
         self._link = Link(worker)
+        _process.prepare(self._link.disown)
         self._operations = Operations(self._link, source)
         self._leases = Leases(self._link.release)
         self._profiler = Profiler()
@@ -88,7 +91,11 @@ class _Host:
             if call._metrics is not None:
                 outcome.metrics = call._metrics._encode()
         except BaseException as error:  # also sys.exit() in a method
+            if _process.forked:
+                _process.end_child(error)
             message = self._failed(call, error)
+        if _process.forked:
+            _process.end_child(None)
         # Only now have the method's frames, and any traceback's, let go of the inputs.
         kept = [array for reference in leased if (array := reference()) is not None] if leased else []
         if kept:
@@ -101,6 +108,8 @@ class _Host:
             self._link.answer(call, message)
         if kept:
             self._leases.watch(number, leased, kept)
+        if message.outcome.failure.code == Failure.CODE_ACTOR_DIED:
+            os._exit(1)
 
     def _failed(self, call: Call, error: BaseException) -> FromActor:
         code = Failure.CODE_INVALID if call._invocation.operation == OPERATION_DESCRIBE else Failure.CODE_USER

@@ -104,6 +104,13 @@ class Link:
             if not self._reading and not self._closed:
                 self._take_turn(_DONT_WAIT)
 
+    def disown(self) -> None:
+        """Keeps a forked child from reading or answering in its parent's place. Other threads' locks stay held in it."""
+        self._closed = True
+        self._lock, self._sending = threading.Lock(), threading.Lock()
+        for peer in self._peers.values():
+            peer.socket.close()
+
     def release(self, invocation: int) -> None:
         """Ends a lease. The garbage collector calls it, perhaps in the middle of a send."""
         self._released.append(invocation)

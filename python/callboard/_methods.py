@@ -14,11 +14,15 @@ import numpy as np
 
 from . import _settings
 from ._actor import Options
+from ._actor_pb2 import Failure
 from ._annotations import ColumnType, column_type, evaluate, signature_of
 from ._columns import write_column
-from ._errors import InvalidError, SettingError, add_note, hint
+from ._context import Call, current
+from ._errors import InvalidError, SettingError, WorkerError, add_note, hint
 from ._frames import Column
 
+LOOK_EVERY = 0.02
+"""How many seconds pass between looks for a cancellation."""
 _loops = threading.local()
 
 
@@ -173,7 +177,7 @@ class Method:
         return columns
 
     def run(self, arguments: dict[str, Any], rows: int) -> Output:
-        result = finish(self._function(**arguments))
+        result = finish(self._function(**arguments), cancellable=not self.options.mutates)
         if not self.returns_columns:
             return Output(result)
         parents = None
@@ -218,7 +222,7 @@ class Method:
             raise
 
 
-def finish(work: Any) -> Any:
+def finish(work: Any, cancellable: bool = False) -> Any:
     """Returns a function's result, or if that is a coroutine, runs it.
 
     This thread's loop lasts, so that sessions and pools made on it do too.
@@ -229,4 +233,20 @@ def finish(work: Any) -> Any:
         import asyncio
 
         _loops.loop = asyncio.new_event_loop()
-    return _loops.loop.run_until_complete(work)
+    return _loops.loop.run_until_complete(_heeding(work, current()) if cancellable else work)
+
+
+async def _heeding(work: Any, call: Call) -> Any:
+    """Cancels the work once its caller has given up."""
+    import asyncio
+
+    task = asyncio.ensure_future(work)
+    while not (await asyncio.wait([task], timeout=LOOK_EVERY))[0]:
+        if call.cancelled:
+            task.cancel()
+    return task.result()
+
+
+def stop_if_cancelled() -> None:
+    if current().cancelled:
+        raise WorkerError(Failure.CODE_CANCELLED, "the call was cancelled")

@@ -8,12 +8,13 @@ import logging
 import mmap
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _actor_pb2 as wire
+from . import _process
 from ._actor import Channel, Checkpoint, Member
 from ._columns import to_json
 from ._context import Call
@@ -25,7 +26,7 @@ from ._link import Link
 from ._loading import Built, build, find
 from ._random import child_ids, seed_for
 from ._version import PROTOCOL, RELEASE
-from ._weights import into_buckets
+from ._weights import check_finite, into_buckets
 
 _MAX_INLINE_BYTES = 4 << 10
 _HOOK_OF = {
@@ -51,6 +52,10 @@ def _import_for_good(modules: Sequence[str]) -> None:
         gc.freeze()
         if collecting:
             gc.enable()
+
+
+def _named(weights: Any) -> Iterable[tuple[str, Any]]:
+    return weights.items() if isinstance(weights, Mapping) else weights or ()
 
 
 class Operations:
@@ -140,6 +145,10 @@ class Operations:
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
         value, columns, parents = method.run(arguments, len(ids))
+        if _process.forked:
+            return
+        if method.options.mutates and invocation.step and self._link.identity.trains:
+            self._check_weights(built)
         if self._torch:
             self._torch.record_gpu_memory()
         if (value is None and columns is None) or self._link.identity.rank_in_replica or invocation.filler:
@@ -153,6 +162,10 @@ class Operations:
             self._store(call, outcome, columns, (to_ids(ids), to_ids(view.group_ids[:])))
         else:
             self._store(call, outcome, columns, None)
+
+    def _check_weights(self, built: Built) -> None:
+        if built.implements("export_weights"):
+            check_finite(_named(built.run_hook("_trained_weights")))
 
     def _run_hook(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
         invocation = call._invocation
@@ -172,8 +185,7 @@ class Operations:
         elif name == "import_weights":
             hook(Inputs(self._link.segments, invocation.frames, (), leased).buckets())
         else:
-            weights = hook() or ()
-            for bucket in into_buckets(weights.items() if isinstance(weights, Mapping) else weights):
+            for bucket in into_buckets(_named(hook())):
                 self._store(call, outcome, bucket, None)
 
     def _store(

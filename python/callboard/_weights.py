@@ -1,9 +1,12 @@
 """Named tensors on their way through the store, in buckets of bounded size."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ._elements import Array, to_numpy, to_stored, to_torch
+import numpy as np
+
+from ._elements import Array, is_tensor, to_numpy, to_stored, to_torch
 from ._errors import add_note
 from ._frames import DENSE, Column, FrameReader
 
@@ -59,3 +62,27 @@ def into_buckets(weights: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Colum
         size += array.nbytes
     if bucket:
         yield bucket
+
+
+def check_finite(weights: Iterable[tuple[str, Any]]) -> None:
+    """Refuses a weight with a NaN or an infinity, before that can be sampled from or saved."""
+    for name, value in weights:
+        if not _is_finite(value):
+            raise FloatingPointError(
+                f"the update has left the weight {name!r} not finite; "
+                "look for a NaN among the rewards, or lower the learning rate"
+            )
+
+
+def _is_finite(value: Any) -> bool:
+    """Looks at a tensor where it is. An attention mask, of zeros and minus infinity alone, passes too."""
+    if is_tensor(value):
+        value, floating = value.detach(), value.is_floating_point()
+        value = value.float() if floating and value.element_size() == 1 else value
+    else:
+        value = np.asarray(value)
+        floating = value.dtype.kind == "f"
+    if not floating or 0 in value.shape or (math.isfinite(value.min()) and math.isfinite(value.max())):
+        return True
+    zeros = value == 0
+    return bool(zeros.any() and (zeros | (value == -math.inf)).all())

@@ -37,6 +37,7 @@ type Writer struct {
 	Path string `callboard:"required"`
 
 	file *os.File
+	size int64
 }
 
 // Setup leaves the file alone, since a Load may follow.
@@ -58,6 +59,9 @@ func (w *Writer) Write(_ context.Context, batch *batching.Batch) error {
 	if err := w.open(); err != nil {
 		return err
 	}
+	if info, err := w.file.Stat(); err == nil && info.Size() != w.size {
+		return w.changed(info.Size())
+	}
 	buffered := bufio.NewWriterSize(w.file, 1<<16)
 	encoder := json.NewEncoder(buffered)
 	encoder.SetEscapeHTML(false)
@@ -66,21 +70,26 @@ func (w *Writer) Write(_ context.Context, batch *batching.Batch) error {
 			return fmt.Errorf("writing %s: %w", w.Path, err)
 		}
 	}
-	return buffered.Flush()
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	w.size, err = w.file.Seek(0, io.SeekCurrent)
+	return err
+}
+
+func (w *Writer) changed(size int64) error {
+	return actor.Invalid(fmt.Errorf("another program has changed %s, from %d bytes to %d; leave it alone until the run has ended", w.Path, w.size, size))
 }
 
 // Save makes the rows durable, and stores how far they reach.
 func (w *Writer) Save(_ context.Context, to actor.Checkpoint) error {
-	if err := w.open(); err != nil {
-		return err
-	}
-	offset, err := w.file.Seek(0, io.SeekCurrent)
-	if err = errors.Join(err, w.file.Sync()); err != nil {
-		return err
-	}
 	file, err := os.Create(filepath.Join(to.Dir, stateFile))
 	if err != nil {
 		return err
+	}
+	offset, err := w.restore()
+	if err = errors.Join(err, w.file.Sync()); err != nil {
+		return errors.Join(err, file.Close())
 	}
 	return errors.Join(json.NewEncoder(file).Encode(state{stateVersion, offset}), file.Sync(), file.Close())
 }
@@ -96,7 +105,12 @@ func (w *Writer) Load(_ context.Context, from actor.Checkpoint) error {
 	if err := json.Unmarshal(data, &saved); err != nil || saved.Version != stateVersion || saved.Offset < 0 {
 		return actor.Invalid(fmt.Errorf("%s is damaged, or from a newer release than this one, which reads version %d", path, stateVersion))
 	}
-	return w.replace(saved.Offset)
+	old, err := os.Open(w.Path)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	defer old.Close()
+	return w.replace(old, saved.Offset)
 }
 
 // Close makes the rows durable.
@@ -111,22 +125,41 @@ func (w *Writer) open() error {
 	if w.file != nil {
 		return nil
 	}
-	return w.replace(0)
+	return w.replace(nil, 0)
+}
+
+// restore puts the file back if it was removed or replaced, as by an editor or a tool that syncs folders. It returns its size.
+// Only a save does this: a writer of an earlier attempt must not take the name back, and has no checkpoint to save into.
+func (w *Writer) restore() (size int64, err error) {
+	if err := w.open(); err != nil {
+		return 0, err
+	}
+	ours, err := w.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	if ours.Size() != w.size {
+		return 0, w.changed(ours.Size())
+	}
+	if named, _ := os.Stat(w.Path); os.SameFile(ours, named) {
+		return w.size, nil
+	}
+	return w.size, w.replace(w.file, w.size)
 }
 
 // replace puts a new file with the old one's first bytes in its place. A writer
 // of an earlier attempt that wakes up then writes to a file that has no name.
-func (w *Writer) replace(keep int64) error {
+func (w *Writer) replace(old *os.File, keep int64) error {
 	prefix := "." + filepath.Base(w.Path) + ".new-"
 	dir := filepath.Dir(w.Path)
 	if err := removeLeftovers(dir, prefix); err != nil {
 		return err
 	}
-	fresh, err := os.OpenFile(filepath.Join(dir, prefix+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	fresh, err := os.OpenFile(filepath.Join(dir, prefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(w.copyStart(fresh, keep), fresh.Sync()); err == nil {
+	if err = errors.Join(w.copyStart(fresh, old, keep), fresh.Sync()); err == nil {
 		err = os.Rename(fresh.Name(), w.Path)
 	}
 	if err != nil {
@@ -135,20 +168,19 @@ func (w *Writer) replace(keep int64) error {
 	if w.file != nil {
 		_ = w.file.Close() // nothing in it counts any longer
 	}
-	w.file = fresh
+	w.file, w.size = fresh, keep
 	return syncDir(dir)
 }
 
-func (w *Writer) copyStart(to *os.File, size int64) error {
+func (w *Writer) copyStart(to, old *os.File, size int64) error {
 	if size == 0 {
 		return nil
 	}
-	old, err := os.Open(w.Path)
+	_, err := old.Seek(0, io.SeekStart)
 	if err == nil {
-		defer old.Close()
 		_, err = io.CopyN(to, old, size)
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, os.ErrNotExist) {
+	if old == nil || errors.Is(err, io.EOF) {
 		return actor.Invalid(fmt.Errorf("%s no longer has the %d bytes that it had at the checkpoint; restore it, or start a new run", w.Path, size))
 	}
 	return err

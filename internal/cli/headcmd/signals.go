@@ -6,10 +6,14 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
+
+// echoTime covers a launcher that passes on a Ctrl-C which the terminal has sent here too.
+const echoTime = 20 * time.Millisecond
 
 // endingSignals returns those that ask a command to end. Under nohup, a closed terminal does not.
 func endingSignals() []os.Signal {
@@ -22,25 +26,35 @@ func endingSignals() []os.Signal {
 func catchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, endingSignals()...)
+	// Ctrl-C also ends a program that reads the output, such as tee, and the run must still be saved.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return signals
 }
 
+// stopOnSignals saves and ends the run. Only a further Ctrl-C ends it unsaved: terminals and batch systems repeat their signals.
 func stopOnSignals(ctx context.Context, heads *headclient.Client, run string, signals <-chan os.Signal) {
-	for first := true; ; first = false {
+	var first time.Time
+	for {
+		request := &rpc.StopRequest{Run: run}
 		select {
 		case <-ctx.Done():
 			return
 		case received := <-signals:
-			request := &rpc.StopRequest{Run: run, Checkpoint: first && received == syscall.SIGTERM}
-			if request.Checkpoint {
-				fmt.Fprintln(os.Stderr, "saving a checkpoint before stopping; another signal stops at once")
+			switch {
+			case first.IsZero():
+				first, request.Checkpoint = time.Now(), received != syscall.SIGINT
+				fmt.Fprintln(os.Stderr, "saving a checkpoint before stopping; Ctrl-C stops at once")
+			case received == syscall.SIGINT && time.Since(first) > echoTime:
+				// AtOnce
+			default:
+				continue
 			}
-			go func() {
-				_ = heads.Call(ctx, 0, func(head rpc.HeadClient) error { // follow reports how the run ends
-					_, err := head.Stop(ctx, request)
-					return err
-				})
-			}()
 		}
+		go func() {
+			_ = heads.Call(ctx, 0, func(head rpc.HeadClient) error { // follow reports how the run ends
+				_, err := head.Stop(ctx, request)
+				return err
+			})
+		}()
 	}
 }

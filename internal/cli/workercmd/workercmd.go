@@ -72,6 +72,10 @@ SIGINT, or a second signal, stops it at once.`,
 func serve(config worker.Config, web *httpd.Server, grace time.Duration) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	hangups := make(chan os.Signal, 1)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
 	w, err := worker.Start(config)
 	if err != nil {
 		return cli.Usage(err)
@@ -84,6 +88,7 @@ func serve(config worker.Config, web *httpd.Server, grace time.Duration) error {
 	select {
 	case err := <-w.Failed():
 		return err
+	case <-hangups:
 	case received := <-signals:
 		if received != syscall.SIGTERM {
 			return nil

@@ -26,6 +26,9 @@ type Summary struct {
 	Steps         int               `json:"steps"`
 	Attempt       int               `json:"attempt"`
 	Reason        string            `json:"reason"`
+	Checkpoint    string            `json:"checkpoint"`
+	Weights       string            `json:"weights"`
+	GivenUpRows   int               `json:"given_up_rows"`
 	WeightsSHA256 map[string]string `json:"weights_sha256"`
 }
 

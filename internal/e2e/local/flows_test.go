@@ -87,10 +87,10 @@ flow: [{call: m.spell, refill_rounds: 2}]`)
 	}
 }
 
-func TestARewardThatHangsOnOneRowCostsOneDeadline(t *testing.T) {
+func TestARewardThatHangsOnOneRowCostsOnlyThatRow(t *testing.T) {
 	const body = `save_rows: true
 models: {reward: {actor: $Misfit, config: {act: hang, prompt: "5"}}}
-flow: [{call: reward.grade, deadline: 4s, on_deadline: %s}]`
+flow: [{call: reward.grade, deadline: 2s, on_deadline: %s}]`
 	for policy, want := range map[string][]float64{"default, defaults: {reward: -1}": {1, 1, 1, 1, 1, -1}, "drop": {1, 1, 1, 1, 1}, "fail": nil} {
 		t.Run(policy[:4], func(t *testing.T) {
 			t.Parallel()

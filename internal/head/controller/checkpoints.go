@@ -2,6 +2,7 @@ package controller
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,10 +18,12 @@ const saveStage = "save"
 // hash the files, the manifest is written, and raft commits it.
 type saving struct {
 	state.Checkpoint
-	models   map[string]*op
-	archives map[string]*op
-	sums     checksums
-	sealed   bool
+	models          map[string]*op
+	archives        map[string]*op
+	sums            checksums
+	written, sealed bool
+	// failed means that the run folder has refused it.
+	failed bool
 }
 
 func (s *saving) hasSaved(t *trainer) bool {
@@ -31,7 +34,16 @@ func (s *saving) hasSaved(t *trainer) bool {
 func (c *Controller) owesCheckpoint(step int64) bool {
 	every := int64(c.plan.Checkpoint.EverySteps)
 	return step > c.run.Saved() && step >= c.run.Step && c.plan.CanCheckpoint() &&
-		(step == c.lastStep() || step == c.saveAt || every > 0 && step%every == 0)
+		(step == c.lastStep() || step == c.saveAt || every > 0 && step%every == 0 || step >= c.run.Furthest && c.trainerKeepsFailing())
+}
+
+// trainerKeepsFailing reports whether the step after the furthest is likely to fail again. The replay then saves
+// what leads up to it, so that further tries are quick and the steps outlive the last.
+func (c *Controller) trainerKeepsFailing() bool {
+	return slices.ContainsFunc(c.trainers, func(t *trainer) bool {
+		failures := c.run.Groups[c.groupOf(t).index].Failures
+		return failures.User > 0 || failures.Infrastructure > 1
+	})
 }
 
 // considerSaving chooses a step to save once the run has gone too long without
@@ -79,32 +91,45 @@ func (c *Controller) checkpoint() {
 		c.saving = c.planCheckpoint()
 		if err := c.world.PrepareCheckpoint(c.saving.Checkpoint); err != nil {
 			c.failCheckpoint(err)
-			return
 		}
 	}
 	s, written := c.saving, true
+	if s.failed {
+		return
+	}
 	for _, t := range c.trainers {
 		written = c.save(s, t) && written
 	}
-	if s.sealed || !written || !c.summed(&s.sums, s.Name) {
+	if s.written = written; written {
+		c.seal(s)
+	}
+}
+
+func (c *Controller) seal(s *saving) {
+	if s.sealed || !c.summed(&s.sums, s.Name) {
 		return
 	}
-	s.sealed = true
 	if err := c.world.SealCheckpoint(s.Checkpoint, s.sums.files); err != nil {
 		c.failCheckpoint(err)
 		return
 	}
+	s.sealed = true
 	c.propose(state.Command{Checkpointed: &s.Checkpoint})
 }
 
 func (c *Controller) failCheckpoint(err error) {
-	c.failRun(state.Cause{Message: fmt.Sprintf("cannot save step %d: %v; earlier checkpoints are whole, so mend that and use --resume", c.run.Step, err)})
+	c.saving.failed = true
+	c.abandon(&c.saving.sums.op, c.unsavable(err))
+}
+
+func (c *Controller) unsavable(err error) state.Outcome {
+	return state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf("cannot save step %d: %v; earlier checkpoints are whole, so mend that and use --resume", c.run.Step, err)}}
 }
 
 func (c *Controller) planCheckpoint() *saving {
 	step := c.run.Step
 	s := &saving{models: map[string]*op{}, archives: map[string]*op{}, Checkpoint: state.Checkpoint{
-		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, Models: map[string]state.SavedModel{},
+		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, GivenUp: c.run.GivenUp, Models: map[string]state.SavedModel{},
 	}}
 	for _, t := range c.trainers {
 		saved := state.SavedModel{Replicas: t.model.Replicas, Ranks: t.model.Ranks, OldestWeights: step}
@@ -187,9 +212,12 @@ func (c *Controller) baseVerified() bool {
 	base := c.run.Base
 	c.verification = cmp.Or(c.verification, &checksums{checked: base.Name == ""})
 	if v := c.verification; !v.checked && !c.halted && c.summed(v, base.Name) {
-		if err := c.world.VerifyCheckpoint(base, v.files); err != nil {
+		switch err := c.world.VerifyCheckpoint(base, v.files); {
+		case errors.Is(err, runfolder.ErrDamaged):
 			c.proposeAndHalt(state.Command{Damaged: &state.Cause{Message: err.Error()}})
-		} else {
+		case err != nil:
+			c.decide(state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf("cannot check %s: %v", base.Name, err)}})
+		default:
 			v.checked = true
 		}
 	}

@@ -8,6 +8,7 @@
 package controller
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -30,8 +31,10 @@ type World interface {
 	PrepareCheckpoint(state.Checkpoint) error
 	// SealCheckpoint writes the manifest that makes a checkpoint complete.
 	SealCheckpoint(state.Checkpoint, []*rpc.FileSum) error
-	// VerifyCheckpoint compares files with the manifest, and sets a damaged checkpoint aside.
+	// VerifyCheckpoint compares files with the manifest, and sets aside a checkpoint for which it returns [runfolder.ErrDamaged].
 	VerifyCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	// PrepareWeights makes the folders that models leave their weights in, where they cannot all save.
+	PrepareWeights(name string, models []string) error
 	// Conclude is called once the run's outcome is decided and its workers hold nothing of it.
 	Conclude()
 }
@@ -65,7 +68,9 @@ type Controller struct {
 // epoch is what the controller has learned and begun since it last took stock.
 type epoch struct {
 	recoveries int64
-	ending     bool
+	decided    bool
+	// ending is the run's, from when this controller has proposed it.
+	ending *state.Outcome
 	// halted is set once a proposal will end this epoch.
 	halted  bool
 	onReply map[uint64]func(*rpc.Reply)
@@ -76,15 +81,23 @@ type epoch struct {
 	byModel map[string][]*group
 	relays  map[string][]string
 
-	trainers []*trainer
-	steps    []*step
+	trainers     []*trainer
+	updateInputs []int
+	steps        []*step
 	// proposed is the last step whose commit was proposed, and announced the last that workers were told of.
 	proposed, announced int64
 	// pauseAt is the step after which the run stops or moves, or -1.
 	pauseAt int64
+	// pauseMoved means that the pause has changed since the phases last looked at it.
+	pauseMoved bool
+	// catchingUp lets updates pass work that has failed for good, so that all trainers get to the pause.
+	catchingUp bool
+	leaving    leaving
 	// saveAt is a step that is saved because of the time.
-	saveAt       int64
-	saving       *saving
+	saveAt int64
+	saving *saving
+	// rollback is a trainer's fault, from when it is known.
+	rollback     *state.Fault
 	verification *checksums
 	sink         sink
 }
@@ -105,7 +118,7 @@ func (c *Controller) Step(now time.Time, cluster *state.State, replies []*rpc.Re
 			handle(reply)
 		}
 	}
-	if !c.ending && c.unanswered == 0 {
+	if !c.decided && c.unanswered == 0 {
 		c.advance()
 	}
 	return c.wake
@@ -115,18 +128,19 @@ func (c *Controller) observe(cluster *state.State) {
 	previous := c.run
 	c.cluster, c.run = cluster, cluster.Runs[c.id]
 	c.plan = c.run.Spec.Plan
-	ending := c.run.Outcome != nil
+	decided := c.run.Outcome != nil
 	switch {
-	case c.epoch == nil || c.recoveries != c.run.Recoveries || c.ending != ending:
-		c.beginEpoch(ending)
+	case c.epoch == nil || c.recoveries != c.run.Recoveries || c.decided != decided:
+		c.beginEpoch(decided)
 	case c.run.Step > c.proposed: // a commit of the last epoch has landed in this one
-		c.beginEpoch(ending)
-	case !ending && c.run != previous:
+		c.beginEpoch(decided)
+	case !decided && c.run != previous:
 		c.followGroups()
 	}
+	c.ending = cmp.Or(c.run.Ending, c.ending)
 }
 
-func (c *Controller) beginEpoch(ending bool) {
+func (c *Controller) beginEpoch(decided bool) {
 	c.world.Hangup()
 	if c.epoch == nil {
 		c.startClock()
@@ -136,11 +150,11 @@ func (c *Controller) beginEpoch(ending bool) {
 		}
 	}
 	c.epoch = &epoch{
-		recoveries: c.run.Recoveries, ending: ending, onReply: map[uint64]func(*rpc.Reply){},
-		proposed: c.run.Step, announced: -1, pauseAt: -1,
+		recoveries: c.run.Recoveries, decided: decided, onReply: map[uint64]func(*rpc.Reply){},
+		proposed: c.run.Step, announced: -1, pauseAt: -1, updateInputs: inputsOfUpdates(c.plan),
 	}
 	c.rosterChanges++
-	if ending {
+	if decided {
 		c.cleanUp()
 		return
 	}
@@ -159,12 +173,17 @@ func (c *Controller) advance() {
 	if !c.run.Spec.Spawned() {
 		phases = append(phases, c.considerSaving, c.advanceSteps, c.checkpoint, c.publishWeights, c.resumeImports, c.dispatchTasks, c.finish)
 	}
+	if c.rollback != nil {
+		c.watchJobs()
+		c.rollBackOnceSealed()
+		return
+	}
 	for _, phase := range append(phases, c.resolveBrokenCalls) {
-		if !c.halted {
+		if !c.halted && c.rollback == nil {
 			phase()
 		}
 	}
-	if c.endUnwantedTurns() || !c.halted && c.unsettled() {
+	if c.endUnwantedTurns() || !c.halted && (c.rollback != nil || c.unsettled() || c.reconsider()) {
 		c.advance()
 	}
 }
@@ -205,10 +224,6 @@ func (c *Controller) proposeAndHalt(command state.Command) {
 		c.halted = true
 		c.propose(command)
 	}
-}
-
-func (c *Controller) failRun(cause state.Cause) {
-	c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause}})
 }
 
 func (c *Controller) note(kind string, cause state.Cause) {

@@ -14,7 +14,7 @@ import (
 func (c *Controller) dispatchTasks() {
 	for _, s := range c.steps {
 		for _, p := range s.passes {
-			if p.done || s.number > c.lastStep() || !s.allows(p) {
+			if p.done || p.stuck || s.number > c.lastStep() || !s.allows(p) {
 				continue
 			}
 			for st := range p.stages {
@@ -30,7 +30,7 @@ func (c *Controller) dispatchStage(st *stage) {
 	st.weights = c.weightsFor(st.model, st.pass)
 	st.waiting = slices.DeleteFunc(st.waiting, func(t *task) bool { return t.finished })
 	free := freeList{all: c.byModel[st.Model], taken: map[*group]bool{}}
-	for i := 0; i < len(st.waiting) && !c.halted; i++ { // a missed deadline adds some
+	for i := 0; i < len(st.waiting) && !c.halted && st.pass.step <= c.lastStep(); i++ { // a split adds some
 		if t := st.waiting[i]; c.due(&t.op) && !c.settleMiss(t) && !c.recall(t) {
 			c.dispatch(t, &free)
 		}
@@ -110,7 +110,7 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 	g.alone, j.deadline = run != t, t.patience(run)
 	if st.index > 0 {
 		j.rows = func(rank int) string { return st.pass.describe(run.shards[rank/g.model.Ranks].rows) }
-		j.killed = func(failure *wire.Failure) bool { return c.blameRows(j, t, run, failure) }
+		j.blameRows = func(failure *wire.Failure) bool { return c.blameRows(j, t, run, failure) }
 	}
 	if st.Method.Mutates {
 		trainer := c.trainer(st.Model)
@@ -122,9 +122,6 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 			t.hunt.survived()
 			return
 		}
-		if t.of != nil {
-			t.of.noteAnswer(c.now.Sub(j.started))
-		}
 		c.take(t, replies)
 	}
 	c.issue(j)
@@ -133,8 +130,11 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 
 func (c *Controller) take(t *task, replies []*rpc.Reply) {
 	st := t.stage
-	t.markTried()
+	if t.of != nil {
+		t.of.answered = true
+	}
 	if err := t.take(replies); err != nil {
+		st.pass.stuck = true
 		c.failRun(state.Cause{Message: err.Error()})
 	}
 	if st.Method.Mutates {

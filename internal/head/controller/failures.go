@@ -21,6 +21,9 @@ var disturbanceBackoff = retry.Policy{Tries: 7, Delay: 100 * time.Millisecond, M
 
 var userBackoff = retry.Policy{Delay: 100 * time.Millisecond, MaxDelay: 5 * time.Second}
 
+// An outage of storage or of a hub may last minutes.
+var outageBackoff = retry.Policy{Delay: 250 * time.Millisecond, MaxDelay: time.Minute}
+
 // telling ranks failures by how likely each is to be the first cause and not a consequence.
 func telling(failure *wire.Failure) int {
 	switch failure.GetCode() {
@@ -96,7 +99,7 @@ func blameFor(failure *wire.Failure) state.Blame {
 func (c *Controller) failJob(j *job) {
 	c.end(j)
 	code, g := j.failure.Code, j.orders[j.culprit].group
-	verb, blame := "failed", blameFor(j.failure)
+	verb := "failed"
 	switch code {
 	case wire.ActorDied:
 		verb = "died"
@@ -104,7 +107,6 @@ func (c *Controller) failJob(j *job) {
 		verb = "hung"
 	}
 	cause := causeOf(j.failure, j.describe(j.culprit, verb))
-	passing := code == wire.InputLost || code == wire.PeerLost
 	call := j.orders[j.culprit].request.GetCall()
 	if call != nil && (j.replies[j.culprit].GetFailure() != nil || code == wire.Deadline) { // a death alone does not undo a result
 		delete(c.heldCalls, call.Id.Key())
@@ -115,15 +117,17 @@ func (c *Controller) failJob(j *job) {
 		// The worker has restarted or this head is deposed. Work that is moved elsewhere now could only do harm.
 		c.startOver(cause)
 	case code == wire.Invalid || code == wire.Exhausted:
-		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid}})
-	case g != nil && (j.spoils || code == wire.ActorDied || code == wire.Deadline || g.model.Trains && !passing):
-		if (code == wire.ActorDied || code == wire.Deadline) && c.suspectJobs(g, j) {
-			blame = state.Nobody
+		c.abandon(j.op, state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid})
+		if g != nil && j.spoils {
+			c.restartAfter(j, g, true, cause)
 		}
-		others := slices.DeleteFunc(slices.Clone(j.groups), func(other *group) bool { return other == g })
-		c.fault(append([]*group{g}, others...), blame, cause)
-	case code == wire.User:
-		c.retryUserError(j.op, cause)
+	case code == wire.Deadline && j.letGo():
+		c.retryCancelled(j, g, cause)
+	case g != nil && j.leavesUnfit(g):
+		c.restartAfter(j, g, c.suspectJobs(g, j), cause)
+	case code == wire.User && j.blameRows != nil && j.blameRows(j.failure):
+	case code == wire.User || code == wire.Unavailable:
+		c.retryError(j.op, blameFor(j.failure), cause)
 	default:
 		if code == wire.WrongVersion && g != nil {
 			g.weights = nil
@@ -132,14 +136,55 @@ func (c *Controller) failJob(j *job) {
 	}
 }
 
-func (c *Controller) retryUserError(o *op, cause state.Cause) {
-	limit := c.plan.Retries.User
-	o.firstError = cmp.Or(o.firstError, &cause)
-	if o.userErrors++; o.userErrors > limit {
-		c.failRun(state.GaveUp(*o.firstError, cause, state.User, limit))
+// leavesUnfit reports whether the group must restart after the job's failure.
+func (j *job) leavesUnfit(g *group) bool {
+	switch j.failure.Code {
+	case wire.ActorDied, wire.Deadline:
+		return true
+	case wire.InputLost, wire.PeerLost, wire.Unavailable, wire.User:
+		return j.spoils
+	}
+	return j.spoils || g.model.Trains
+}
+
+// restartAfter restarts a failed job's groups. Unless the failure is accounted for, the culprit's budget pays.
+func (c *Controller) restartAfter(j *job, culprit *group, accounted bool, cause state.Cause) {
+	blame := blameFor(j.failure)
+	if accounted {
+		blame = state.Nobody
+	}
+	others := slices.DeleteFunc(slices.Clone(j.groups), func(other *group) bool { return other == culprit })
+	c.fault(append([]*group{culprit}, others...), blame, cause)
+}
+
+// retryCancelled keeps the process that has let go of a late call, unless the same call is late again.
+func (c *Controller) retryCancelled(j *job, g *group, cause state.Cause) {
+	switch accounted := c.suspectJobs(g, j); {
+	case accounted:
+		c.note(state.EventFailure, state.Cause{Message: cause.Message + ", and was cancelled", Detail: cause.Detail})
+	case j.op.cancelled:
+		c.restartAfter(j, g, false, cause)
+	default:
+		j.op.cancelled = true
+		c.retryError(j.op, state.Infrastructure, cause)
+	}
+}
+
+func (c *Controller) retryError(o *op, blame state.Blame, cause state.Cause) {
+	count, spent := o.failures.Charge(blame, cause, c.plan.Retries)
+	if spent != nil {
+		c.abandon(o, state.Outcome{State: state.Failed, Cause: *spent})
 		return
 	}
-	o.notBefore = c.now.Add(userBackoff.Wait(o.userErrors))
+	backoff := outageBackoff
+	if blame == state.User {
+		backoff = userBackoff
+	}
+	o.notBefore = c.now.Add(backoff.Wait(count))
+	c.noteRetry(cause)
+}
+
+func (c *Controller) noteRetry(cause state.Cause) {
 	c.note(state.EventFailure, state.Cause{Message: cause.Message + "; trying again", Detail: cause.Detail})
 }
 
@@ -165,9 +210,23 @@ func (c *Controller) fault(groups []*group, blame state.Blame, cause state.Cause
 	for _, g := range groups {
 		c.takeDown(g)
 		fault.Groups = append(fault.Groups, state.FailedGroup{Index: g.index, Generation: g.generation})
-		c.halted = c.halted || g.model.Trains // a rollback follows
 	}
-	c.propose(state.Command{Fault: fault})
+	if !slices.ContainsFunc(groups, func(g *group) bool { return g.model.Trains }) {
+		c.propose(state.Command{Fault: fault})
+		return
+	}
+	c.rollback = cmp.Or(c.rollback, fault)
+	c.rollBackOnceSealed()
+}
+
+// rollBackOnceSealed first completes a checkpoint that the trainers have written, which needs only their workers.
+func (c *Controller) rollBackOnceSealed() {
+	if s := c.saving; s != nil && s.written && !s.failed && !s.sums.abandoned {
+		if c.seal(s); !s.sealed && !s.failed {
+			return
+		}
+	}
+	c.proposeAndHalt(state.Command{Fault: c.rollback})
 }
 
 // takeDown stops using a group. What it was doing becomes due again.

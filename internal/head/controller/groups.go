@@ -34,6 +34,7 @@ type group struct {
 	replica    int
 	generation int64
 	slots      []state.Slot
+	abandoned  bool
 
 	phase      phase
 	start      op
@@ -92,7 +93,7 @@ func (c *Controller) followGroups() {
 		if old != nil && old.generation == want.Generation && len(old.slots) == len(want.Slots) {
 			continue
 		}
-		g := &group{index: i, model: c.plan.Model(want.Model), replica: want.Replica, generation: want.Generation, slots: want.Slots}
+		g := &group{index: i, model: c.plan.Model(want.Model), replica: want.Replica, generation: want.Generation, slots: want.Slots, abandoned: want.Abandoned}
 		if failures := want.Failures.Infrastructure + want.Failures.User; failures > 1 {
 			g.start.notBefore = c.now.Add(restartBackoff.Wait(failures - 1))
 		}
@@ -119,7 +120,8 @@ func (c *Controller) startGroups() {
 	var crowding map[string]int
 	for _, g := range c.groups {
 		switch {
-		case g.phase != unstarted || !c.reachable(g):
+		case g.phase != unstarted || g.abandoned || !c.reachable(g):
+		case !g.adopted && c.ends() && c.run.Step == c.pauseAt && !g.model.Trains && g.model.Name != planner.SinkModel:
 		case !g.adopted && g.model.Trains && !c.baseVerified():
 		case !g.adopted && !c.evictRivals(&g.start, g):
 		case len(g.slots) > 1 && !c.leased(&g.masterPort, g.slots[0].Node, fmt.Sprintf("%s/%d/%d", g.model.Name, g.replica, g.generation)):

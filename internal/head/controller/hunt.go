@@ -2,8 +2,10 @@ package controller
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/seed"
 	"github.com/callboard/callboard/internal/wire"
 )
@@ -44,11 +46,24 @@ func (h *hunt) survived() {
 	h.suspects, h.next, h.confirmed = h.suspects[len(h.tried()):], nil, false
 }
 
+// patience returns the deadline for running the task, or a probe with some of its rows.
+func (t *task) patience(run *task) time.Duration {
+	const leastShare = 10
+	deadline := t.stage.Deadline
+	if run == t || !t.hunt.hangs {
+		return deadline
+	}
+	return max(deadline/time.Duration(len(t.shards[0].positions))*time.Duration(len(run.shards[0].positions)), deadline/leastShare)
+}
+
 // suspectJobs puts a failure down to the job that reported it, and a death also to all that ran beside that.
 func (c *Controller) suspectJobs(g *group, reporter *job) (provoked bool) {
+	if code := reporter.failure.Code; code != wire.ActorDied && code != wire.Deadline && code != wire.User {
+		return false
+	}
 	for _, j := range c.jobs {
-		if j.killed != nil && (j == reporter || !j.over && j.groups[0] == g && reporter.failure.Code == wire.ActorDied) {
-			provoked = j.killed(reporter.failure) || provoked
+		if j.blameRows != nil && (j == reporter || !j.over && j.groups[0] == g && reporter.failure.Code == wire.ActorDied) {
+			provoked = j.blameRows(reporter.failure) || provoked
 		}
 	}
 	return provoked
@@ -74,7 +89,7 @@ func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked b
 		cause := causeOf(failure, fmt.Sprintf("%s (of %s) %s %s every time that %s runs on it, in step %d",
 			st.pass.describe(ran.shards[0].rows), st.pass.Data.Path, verb, st.Model, st.Name, st.pass.step))
 		cause.Message += advice
-		c.failRun(cause)
+		c.abandon(&t.op, state.Outcome{State: state.Failed, Cause: cause})
 	}
 	h.suspects, h.next = h.tried(), nil
 	h.confirmed = len(h.suspects) == 1

@@ -16,14 +16,18 @@ const hookDeadline = time.Hour
 // op is a piece of work across the jobs that try to do it.
 type op struct {
 	running, finished bool
-	notBefore         time.Time
-	userErrors        int
-	firstError        *state.Cause
-	disturbances      int
+	// abandoned means that it has failed for good, in a run that is ending.
+	abandoned    bool
+	notBefore    time.Time
+	failures     state.Failures
+	disturbances int
+	cancelled    bool
 }
 
 // due reports whether a job for the work should be issued now.
-func (c *Controller) due(o *op) bool { return !o.running && !o.finished && c.reached(o.notBefore) }
+func (c *Controller) due(o *op) bool {
+	return !o.running && !o.finished && !o.abandoned && c.reached(o.notBefore)
+}
 
 // job is one try at an op: requests that succeed or fail together.
 type job struct {
@@ -40,8 +44,8 @@ type job struct {
 	aside    bool
 	deadline time.Duration
 	done     func([]*rpc.Reply)
-	// killed may take over the blame for a process that died or hung in this job.
-	killed func(*wire.Failure) (handled bool)
+	// blameRows may take over the blame for an error, or for a process that died or hung in this job.
+	blameRows func(*wire.Failure) (handled bool)
 
 	started time.Time
 	replies []*rpc.Reply
@@ -52,6 +56,8 @@ type job struct {
 	culprit int
 	actAt   time.Time
 	warned  bool
+	// cancelling means that it has missed its deadline, and its actor was asked to let go of it.
+	cancelling bool
 }
 
 // order is one request of a job. Its group is nil if no actor is involved.
@@ -158,7 +164,7 @@ func (c *Controller) answered(j *job, i int, reply *rpc.Reply) {
 	case reply.Failure != nil:
 		c.noteFailure(j, i, reply.Failure)
 	case j.waiting > 0:
-	case j.failure != nil:
+	case j.failure != nil && !j.cancelling: // a result that comes before the cancellation is whole
 		c.failJob(j)
 	default:
 		c.end(j)

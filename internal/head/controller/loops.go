@@ -28,7 +28,7 @@ func newLoop(set *rowSet, planned *planner.Loop) *loop {
 	l := &loop{Loop: planned, set: set, turnOf: make([]int, set.Len())}
 	mayDrop := false
 	for i := l.First; i <= l.Last; i++ {
-		if mayDrop = mayDrop || set.pass.Stages[i].OnDeadline == pipeline.DropGroup; set.pass.Stages[i].Until != "" {
+		if mayDrop = mayDrop || set.pass.Stages[i].May(pipeline.DropGroup); set.pass.Stages[i].Until != "" {
 			l.until = i
 		}
 	}

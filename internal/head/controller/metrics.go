@@ -17,10 +17,13 @@ import (
 	"github.com/callboard/callboard/pipeline"
 )
 
-// addMetrics adds a finished pass's metrics to values. It merges in the order of stages and rows, so that timing cannot change a sum.
+// addMetrics adds a pass's metrics to values. It merges in the order of stages and rows, so that timing cannot change a sum.
 func (c *Controller) addMetrics(values map[string]float64, p *pass) error {
 	var merged metricsreduce.Set
 	for st := range p.stages {
+		if !st.done || st.loop != nil && !st.loop.done { // in a step that was cut short
+			continue
+		}
 		metrics, err := c.reduceMetrics(st)
 		if err == nil {
 			st.reportMisses(metrics)
@@ -66,21 +69,22 @@ func (c *Controller) reduceMetrics(st *stage) (*metricsreduce.Set, error) {
 // reportMisses counts even where nothing was missed, so that every step has the same keys.
 func (st *stage) reportMisses(metrics *metricsreduce.Set) {
 	name := strings.TrimPrefix(st.Name, planner.EvaluationPrefix)
-	switch st.OnDeadline {
-	case pipeline.DropGroup:
+	if st.May(pipeline.DropGroup) {
 		metrics.Sum(name+"/dropped_groups", float64(len(st.dropped)))
-	case pipeline.UseDefaults:
-		for stored, column := range st.Summarized {
-			value, _ := planner.Constant(st.Defaults[stored], st.outputType(stored)) // Compile has checked it
-			for range st.misses.rows {
-				summary.Add(metrics, column, value)
-			}
-		}
-	default:
-		return
 	}
-	metrics.Sum(name+"/missed_deadlines", float64(st.misses.calls))
-	metrics.Sum(name+"/timed_out_rows", float64(st.misses.rows))
+	for stored, column := range st.Summarized {
+		for range st.misses.defaults {
+			value, _ := planner.Constant(st.Defaults[stored], st.outputType(stored)) // Compile has checked it
+			summary.Add(metrics, column, value)
+		}
+	}
+	if planner.GivesUp(st.OnDeadline) {
+		metrics.Sum(name+"/missed_deadlines", float64(st.misses.calls))
+		metrics.Sum(name+"/timed_out_rows", float64(st.misses.timedOut))
+	}
+	if planner.GivesUp(st.OnError) {
+		metrics.Sum(name+"/failed_rows", float64(st.misses.failed))
+	}
 }
 
 func (p *pass) reportDraws(metrics *metricsreduce.Set) {
@@ -97,7 +101,7 @@ func (p *pass) reportDraws(metrics *metricsreduce.Set) {
 	if p.kept != nil {
 		metrics.Sum("data/refills", float64(len(p.draws)-1))
 	}
-	if slices.ContainsFunc(p.Stages, func(st planner.Stage) bool { return st.Method.Expands || st.OnDeadline == pipeline.DropGroup }) {
+	if p.done && slices.ContainsFunc(p.Stages, func(st planner.Stage) bool { return st.Method.Expands || st.May(pipeline.DropGroup) }) {
 		metrics.Sum("data/dropped_prompts", float64(prompts-p.groupsLeft()))
 	}
 }
@@ -109,7 +113,7 @@ func (p *pass) groupsLeft() int {
 	for position, group := range last.Groups {
 		kept := true
 		for index, st := range p.Stages {
-			kept = kept && (st.OnDeadline != pipeline.DropGroup || last.find(index, position).present())
+			kept = kept && (!st.May(pipeline.DropGroup) || last.find(index, position).present())
 		}
 		if kept {
 			left[group] = true

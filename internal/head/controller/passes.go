@@ -28,6 +28,8 @@ type pass struct {
 	sets []*rowSet
 	// changed means that a task has ended since the stages were last moved along.
 	changed, done bool
+	// stuck means that its results make no sense, so that nothing more may come of them.
+	stuck bool
 }
 
 func newPass(plan *planner.Plan, step, cursor int64) *pass {
@@ -55,16 +57,17 @@ func (p *pass) cursor() int64 { return p.draws[len(p.draws)-1].cursor }
 
 // advance moves every stage along as far as the finished tasks allow.
 func (p *pass) advance() error {
-	if !p.changed {
+	due := p.changed && !p.stuck
+	if p.changed = false; !due {
 		return nil
 	}
-	p.changed = false
 	if read := p.reads[len(p.reads)-1]; !read.done && read.unfinished == 0 {
 		read.done = true
 		p.open(read.sampled(p.draws[read.iteration]))
 	}
 	for moved := 0; moved < len(p.sets); { // a stage that expands adds one
 		if err := p.sets[moved].advance(); err != nil {
+			p.stuck = true
 			return err
 		}
 		moved++

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -10,14 +9,17 @@ import (
 // considerPause picks the step after which the run stops, or leaves draining
 // nodes: the last whose update may have begun. So no step is lost.
 func (c *Controller) considerPause() {
-	if c.pauseAt >= 0 || !c.run.Stopping && !c.onDrainingNode() {
+	if c.pauseAt >= 0 || !c.ends() && !c.onDrainingNode() {
 		return
 	}
-	c.pauseAt = c.lastBegun()
+	c.pauseAt, c.pauseMoved = c.lastBegun(), true
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}
 }
+
+// ends reports whether the run ends at its pause.
+func (c *Controller) ends() bool { return c.run.Stopping || c.ending != nil }
 
 func (c *Controller) onDrainingNode() bool {
 	draining := func(node string) bool {
@@ -33,11 +35,12 @@ func (c *Controller) completePause() {
 	// A model without a place cannot finish the step, and may never get one.
 	stuck := c.run.Step < c.pauseAt && c.run.Waiting != "" && c.quiet()
 	switch {
-	case c.pauseAt < 0 || !saved && !stuck:
-	case c.run.Stopping:
-		message := fmt.Sprintf("the run is saved up to step %d; continue it with --resume", c.run.Saved())
-		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Stopped, Cause: state.Cause{Message: message}}})
-	case !c.callsWouldBreak():
+	case c.pauseAt < 0:
+	case c.ends():
+		if outcome := c.pauseOutcome(); saved && c.leaveWeights(&outcome) && c.closeSink(outcome) {
+			c.decide(outcome)
+		}
+	case (saved || stuck) && !c.callsWouldBreak():
 		c.proposeAndHalt(state.Command{Move: true})
 	}
 }

@@ -23,6 +23,8 @@ type rowSet struct {
 	plain []*stage
 	loops []*loop
 	done  bool
+	// lost has the rows that some stage has given up.
+	lost map[int]bool
 }
 
 type parent struct {

@@ -20,17 +20,30 @@ type sink struct {
 	closed bool
 }
 
-// feedSink tells the sink of the newest committed step, whenever it is free. It reports whether the sink has had the last.
-func (c *Controller) feedSink(last bool) (drained bool) {
+// closeSink tells the sink how the run has ended, and reports whether that is over. A run that is ending waits for no sink that cannot start.
+func (c *Controller) closeSink(outcome state.Outcome) (closed bool) {
 	groups := c.byModel[planner.SinkModel]
-	if len(groups) == 0 || c.sink.closed {
+	if len(groups) == 0 || c.sink.closed || c.ends() && (c.sink.abandoned || groups[0].abandoned || len(groups[0].slots) == 0) {
 		return true
 	}
-	g, step := groups[0], c.run.Step
-	if step == c.sink.told && !last || !g.idle() || !c.due(&c.sink.op) {
-		return false
+	if outcome.State == state.Cancelled {
+		outcome.State = state.Stopped
 	}
-	values, _ := json.Marshal([]any{step, last}) // cannot fail for these
+	c.feedSink(outcome.State)
+	return false
+}
+
+// feedSink tells the sink of the newest committed step, whenever it is free. With an outcome, that is the last.
+func (c *Controller) feedSink(outcome string) {
+	groups := c.byModel[planner.SinkModel]
+	if len(groups) == 0 || c.sink.closed || c.halted {
+		return
+	}
+	g, step, last := groups[0], c.run.Step, outcome != ""
+	if step == c.sink.told && !last || !g.idle() || !c.due(&c.sink.op) {
+		return
+	}
+	values, _ := json.Marshal([]any{step, last, outcome}) // cannot fail for these
 	j := &job{op: &c.sink.op, what: fmt.Sprintf("passing on step %d", step), done: func(replies []*rpc.Reply) {
 		c.sink = sink{told: step, closed: last}
 		var trouble string
@@ -41,11 +54,10 @@ func (c *Controller) feedSink(last bool) (drained bool) {
 	c.addCall(j, g, keyFor(g, step, planner.SinkModel, c.unique()), func(int) *rpc.Call {
 		return &rpc.Call{KeepUntil: step + c.reach() + 1, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
 	})
-	j.killed = func(*wire.Failure) bool { // which must not cost the run a retry
+	j.blameRows = func(*wire.Failure) bool { // which must not cost the run a retry
 		c.sink.told, c.sink.closed = step, last
 		return true
 	}
 	j.deadline, j.aside = sinkDeadline, true
 	c.issue(j)
-	return false
 }

@@ -44,7 +44,7 @@ func newStage(set *rowSet, index int, in *loop, iteration int) *stage {
 	planned := &set.pass.Stages[index]
 	return &stage{
 		Stage: planned, index: index, model: set.pass.plan.Model(planned.Model), pass: set.pass, set: set, loop: in, iteration: iteration,
-		outcomes: newOutcomes(set.Rows, planned.OnDeadline == pipeline.DropGroup),
+		outcomes: newOutcomes(set.Rows, planned.May(pipeline.DropGroup)),
 	}
 }
 

@@ -15,6 +15,9 @@ type step struct {
 	passes []*pass
 	// planned means that it is settled whether an evaluation follows.
 	planned bool
+	// givenUp counts the steps before it too.
+	givenUp  state.GivenUp
+	skipping op
 }
 
 func (c *Controller) newStep(number, cursor int64) *step {
@@ -74,7 +77,7 @@ func (c *Controller) advanceSteps() {
 	c.steps = slices.DeleteFunc(c.steps, func(s *step) bool { return s.number <= c.run.Step })
 	c.announceCommit()
 	c.forgetMisses()
-	for i, cursor := 0, c.run.Cursor; i < int(c.reach()); i++ {
+	for i, cursor, givenUp := 0, c.run.Cursor, c.run.GivenUp; i < int(c.reach()) && !c.halted; i++ {
 		if next := c.run.Step + int64(i) + 1; i == len(c.steps) {
 			if next > c.lastStep() {
 				return
@@ -82,31 +85,38 @@ func (c *Controller) advanceSteps() {
 			c.steps = append(c.steps, c.newStep(next, cursor))
 		}
 		s := c.steps[i]
-		if err := c.advanceStep(s); err != nil {
-			c.failRun(state.Cause{Message: err.Error()})
-			return
-		}
-		if cursor = s.own.cursor(); !s.own.drawn { // steps draw in order
+		c.advanceStep(s, givenUp)
+		if cursor, givenUp = s.own.cursor(), s.givenUp; !s.own.drawn { // steps draw in order
 			return
 		}
 	}
 }
 
-func (c *Controller) advanceStep(s *step) error {
+func (c *Controller) advanceStep(s *step, before state.GivenUp) {
 	for _, p := range s.passes {
 		if err := p.advance(); err != nil {
-			return err
+			c.failRun(state.Cause{Message: err.Error()})
 		}
+	}
+	if c.cluster.WindsUp(c.run) {
+		c.tally(s, before)
 	}
 	if e := c.plan.Evaluation; e != nil && s.own.drawn && !s.planned {
 		if s.planned = true; s.number == c.finalStep() || e.EverySteps > 0 && s.number%e.EverySteps == 0 {
 			s.passes = append(s.passes, newEvaluation(c.plan, s.number, s.number, "eval/"))
 		}
 	}
-	if s.number == c.proposed+1 && s.number <= c.lastStep() && s.done() && !c.owesCheckpoint(s.number-1) {
-		return c.commit(s)
+	if s.number != c.proposed+1 || s.number > c.lastStep() || !s.done() || c.owesCheckpoint(s.number-1) || c.halted {
+		return
 	}
-	return nil
+	values := make(map[string]float64)
+	for _, p := range s.passes {
+		if err := c.addMetrics(values, p); err != nil {
+			c.failRun(state.Cause{Message: err.Error()})
+			return
+		}
+	}
+	c.commit(s, values)
 }
 
 // unsettled reports whether a task has ended since its pass was last moved along.
@@ -127,14 +137,8 @@ func (c *Controller) announceCommit() {
 	}
 }
 
-func (c *Controller) commit(s *step) error {
-	values := make(map[string]float64)
-	for _, p := range s.passes {
-		if err := c.addMetrics(values, p); err != nil {
-			return err
-		}
-	}
-	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
+func (c *Controller) commit(s *step, values map[string]float64) {
+	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), GivenUp: s.givenUp, Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
 	for _, g := range c.groups {
 		if g.phase != ready {
 			commit.Down = append(commit.Down, g.index)
@@ -142,5 +146,4 @@ func (c *Controller) commit(s *step) error {
 	}
 	c.proposed = s.number
 	c.propose(state.Command{Commit: commit})
-	return nil
 }

@@ -11,7 +11,8 @@ import (
 // stock is what the workers held when they were fenced.
 type stock struct {
 	// fenced has the nodes that were asked, and is true for those that have answered.
-	fenced map[string]bool
+	fenced    map[string]bool
+	storeSize map[string]int64
 	// unanswered counts the first fences of the epoch. Nothing else happens until it is 0.
 	unanswered int
 	heldCalls  map[rpc.CallKey]holder
@@ -29,7 +30,7 @@ type holder struct {
 }
 
 func (c *Controller) takeStock() {
-	c.stock = stock{fenced: map[string]bool{}, heldCalls: map[rpc.CallKey]holder{}, heldActors: map[rpc.Slot]*rpc.HeldActor{}}
+	c.stock = stock{fenced: map[string]bool{}, storeSize: map[string]int64{}, heldCalls: map[rpc.CallKey]holder{}, heldActors: map[rpc.Slot]*rpc.HeldActor{}}
 	nodes := c.liveNodes()
 	c.unanswered = len(nodes)
 	c.fence(nodes, func(node string, holdings *rpc.Holdings) {
@@ -76,7 +77,7 @@ func (c *Controller) fence(nodes []string, then func(node string, holdings *rpc.
 		c.send(node, &rpc.Request{Order: &rpc.Request_Fence{Fence: &rpc.Fence{Keep: keep[node], LostNodes: lost}}}, func(reply *rpc.Reply) {
 			// A refusal means that the worker has restarted or this head is deposed. Either soon ends the epoch.
 			if holdings := reply.GetHoldings(); holdings != nil {
-				c.fenced[node] = true
+				c.fenced[node], c.storeSize[node] = true, holdings.StoreSize
 				then(node, holdings)
 			}
 		})
@@ -121,7 +122,7 @@ func (c *Controller) adopt(g *group) {
 		}
 	}
 	if t := c.trainer(g.model.Name); t != nil {
-		t.furthest = max(t.furthest, furthest.StateVersion)
+		t.furthest, t.found = max(t.furthest, furthest.StateVersion), furthest.StateVersion
 	}
 }
 

@@ -29,9 +29,8 @@ type task struct {
 	values       []byte
 
 	hunt hunt
-	// of is set if it is one row or group of a task that has missed its deadline.
-	of    *miss
-	tried bool
+	// of is set if it is a task that has failed for good, or a part of one.
+	of *salvage
 }
 
 // shard is one replica's rows.

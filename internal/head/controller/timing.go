@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"strings"
 	"time"
 
 	"github.com/callboard/callboard/internal/timeline"
@@ -37,7 +36,7 @@ func (j *job) activity() timeline.Kind {
 func (c *Controller) startClock() {
 	groups := make(map[string]int)
 	for _, g := range c.run.Groups {
-		if !strings.HasPrefix(g.Model, "_") {
+		if !isOwn(g.Model) {
 			groups[g.Model]++
 		}
 	}

@@ -1,16 +1,10 @@
 package controller
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
-	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
@@ -19,10 +13,15 @@ type trainer struct {
 	model *planner.Model
 	// version is the last step whose update this epoch has seen finish, and furthest the last that may have begun.
 	version, furthest int64
+	// found is the version that its adopted ranks had, or were about to.
+	found int64
 	// publishes means that other models take its weights through the store.
 	publishes bool
 	published map[int64]*publication
 	channels  map[string]*channel
+
+	// size is the bytes of a version, or 0 until one is published.
+	size int64
 
 	hashing op
 	sha256  string
@@ -34,6 +33,12 @@ func newTrainer(plan *planner.Plan, model *planner.Model, step int64) *trainer {
 		publishes: slices.ContainsFunc(plan.Models, func(m planner.Model) bool { return m.WeightsFrom == model.Name && !m.OwnChannel }),
 	}
 }
+
+// applied returns the version of its state, if no call to it is under way.
+func (t *trainer) applied() int64 { return max(t.version, t.found) }
+
+// isOwn reports whether a model is one that the plan has added, to read data or to save rows.
+func isOwn(model string) bool { return strings.HasPrefix(model, "_") }
 
 // trainer returns the named training model, or nil.
 func (c *Controller) trainer(model string) *trainer {
@@ -70,8 +75,31 @@ func (c *Controller) stateAllows(st *stage) bool {
 		return false
 	case c.owesCheckpoint(t.version) && !c.saving.hasSaved(t):
 		return false
+	case t.furthest < st.pass.step && !st.pass.feedsAllUpdates(c.updateInputs):
+		return false
 	}
-	return !slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, t.neededBy) })
+	return c.catchingUp || !slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, t.neededBy) })
+}
+
+// inputsOfUpdates returns the stages that the models' updates wait for, and that themselves wait for none.
+// They go before any update, or one's failure could leave the models at different steps, which cannot be saved.
+func inputsOfUpdates(plan *planner.Plan) (inputs []int) {
+	afterUpdate, updates := make([]bool, len(plan.Stages)), 0
+	for i, st := range plan.Stages {
+		afterUpdate[i] = st.Method.Mutates || slices.ContainsFunc(st.After, func(before int) bool { return afterUpdate[before] })
+		if st.Method.Mutates && !isOwn(st.Model) {
+			updates++
+			inputs = append(inputs, slices.DeleteFunc(slices.Clone(st.After), func(before int) bool { return afterUpdate[before] })...)
+		}
+	}
+	if updates < 2 {
+		return nil
+	}
+	return inputs
+}
+
+func (p *pass) feedsAllUpdates(inputs []int) bool {
+	return !slices.ContainsFunc(inputs, func(index int) bool { return !p.finished(index) })
 }
 
 // neededBy reports whether a pass other than the next step's own has work left that needs the trainer's state as it is.
@@ -98,42 +126,4 @@ func (c *Controller) readState(t *trainer, j *job, version int64, name string, p
 		return call
 	})
 	c.issue(j)
-}
-
-// finish ends the run once its last step is committed and saved, and its weights are hashed.
-func (c *Controller) finish() {
-	if c.run.Step < c.finalStep() {
-		c.feedSink(false)
-		c.completePause()
-		return
-	}
-	hashes := make(map[string]string)
-	complete := c.feedSink(true) && !c.owesCheckpoint(c.run.Step)
-	for _, t := range c.trainers {
-		if t.model.Actor.Has(spec.ExportsWeights) {
-			c.hashWeights(t)
-			hashes[t.model.Name], complete = t.sha256, complete && t.hashing.finished
-		}
-	}
-	if complete {
-		c.proposeAndHalt(state.Command{Decide: &state.Outcome{State: state.Succeeded, WeightsSHA256: hashes}})
-	}
-}
-
-// hashWeights hashes the tensors by name, so that the result does not depend on how ranks share them out.
-func (c *Controller) hashWeights(t *trainer) {
-	j := &job{op: &t.hashing, what: "exporting its final weights", done: func(replies []*rpc.Reply) {
-		digests := make(map[string][]byte)
-		for _, reply := range replies {
-			maps.Copy(digests, reply.GetResult().GetDigests())
-		}
-		hash := sha256.New()
-		for _, name := range slices.Sorted(maps.Keys(digests)) {
-			fmt.Fprintf(hash, "%q%x", name, digests[name])
-		}
-		t.sha256 = hex.EncodeToString(hash.Sum(nil))
-	}}
-	c.readState(t, j, c.run.Step, "hash", weightsOnly, func() *rpc.Call {
-		return &rpc.Call{KeepUntil: c.run.Step + 1, Digest: true, Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_EXPORT_WEIGHTS}}
-	})
 }

@@ -18,6 +18,8 @@ const (
 	firstSuspicious = 5 * time.Minute
 	// stackPatience bounds the wait for a dump.
 	stackPatience = 5 * time.Second
+	// An actor gets half of its deadline to heed a cancellation, and at most cancelPatience.
+	cancelPatience = 10 * time.Second
 )
 
 func (c *Controller) watchJob(j *job) {
@@ -25,7 +27,7 @@ func (c *Controller) watchJob(j *job) {
 	case j.over || c.halted:
 	case j.failure != nil:
 		if c.reached(j.actAt) {
-			c.failJob(j)
+			c.cancelOrFail(j)
 		}
 	case j.deadline == 0: // a start, whose limit the worker keeps
 		if len(j.groups) > 0 && !j.warned && c.reached(j.started.Add(minSuspicious)) {
@@ -68,11 +70,27 @@ func (c *Controller) expire(j *job) {
 		dumps++
 		c.dumpStacks(o, func(stacks string) {
 			failure.Detail += fmt.Sprintf("--- %s ---\n%s\n", o.group.describeRank(o.rank), stacks)
-			if dumps--; dumps == 0 && !j.over {
-				c.failJob(j)
+			if dumps--; dumps == 0 && !j.over && !j.cancelling {
+				c.cancelOrFail(j)
 			}
 		})
 	}
+}
+
+// cancelOrFail asks a lone process to let go of a method that is late, which may spare it a restart.
+func (c *Controller) cancelOrFail(j *job) {
+	if j.failure.Code != wire.Deadline || j.cancelling || j.spoils || j.rows == nil || j.waiting == 0 {
+		c.failJob(j)
+		return
+	}
+	j.cancelling, j.actAt = true, c.now.Add(min(j.deadline/2, cancelPatience))
+	c.reached(j.actAt)
+	c.send(j.orders[0].node, &rpc.Request{Order: &rpc.Request_GiveUp{GiveUp: j.orders[0].request.GetCall().Id}}, nil)
+}
+
+// letGo reports whether the actor of a job that is late is free again.
+func (j *job) letGo() bool {
+	return j.cancelling && j.replies[0].GetFailure().GetCode() == wire.Cancelled
 }
 
 func (c *Controller) dumpStacks(o order, then func(stacks string)) {

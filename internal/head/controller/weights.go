@@ -79,7 +79,13 @@ func (c *Controller) publishWeights() {
 }
 
 func (c *Controller) export(t *trainer, version int64, p *publication) {
-	j := &job{op: &p.op, what: fmt.Sprintf("exporting its weights of step %d", version), done: p.take}
+	j := &job{op: &p.op, what: fmt.Sprintf("exporting its weights of step %d", version), done: func(replies []*rpc.Reply) {
+		p.take(replies)
+		c.measure(t, p)
+	}}
+	if g := c.groupOf(t); !c.storesHaveRoom(version) && !c.inHand(g, keyFor(g, version, "export "+t.model.Name, 0)) {
+		return
+	}
 	c.readState(t, j, version, "export", weightsOnly, func() *rpc.Call {
 		return &rpc.Call{KeepUntil: c.lastUse(version), Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_EXPORT_WEIGHTS}}
 	})

@@ -38,7 +38,7 @@ func Commands(cluster *state.State) (commands []state.Command) {
 }
 
 func needsPlace(run *state.Run) bool {
-	return run.Outcome == nil && slices.ContainsFunc(run.Groups, func(g state.Group) bool { return len(g.Slots) == 0 })
+	return run.Outcome == nil && run.Ending == nil && slices.ContainsFunc(run.Groups, func(g state.Group) bool { return len(g.Slots) == 0 })
 }
 
 // Preview returns what the scheduler would decide for a new run with these models.

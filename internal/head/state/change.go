@@ -18,6 +18,8 @@ func (r change) apply(c Command) {
 	case r.Outcome != nil:
 	case c.Decide != nil:
 		r.decide(*c.Decide)
+	case c.WindUp != nil:
+		r.windUp(*c.WindUp)
 	case c.Stop:
 		r.Stopping = true
 	case c.Attempt != r.Attempt:
@@ -64,28 +66,9 @@ func appendRecent[T any](recent []T, next T, limit int) []T {
 	return append(slices.Clip(recent[max(len(recent)+1-limit, 0):]), next)
 }
 
-func (r change) decide(outcome Outcome) {
-	outcome.Cause = outcome.bounded()
-	r.Outcome = &outcome
-	r.state.Layout++
-	cause := Cause{Message: outcome.State, Detail: outcome.Detail}
-	if outcome.Message != "" {
-		cause.Message += ": " + outcome.Message
-	}
-	r.record(EventEnded, cause)
-}
-
-func (r change) end() {
-	if r.Outcome != nil {
-		r.Ended, r.Groups, r.Waiting = true, nil, ""
-		r.Metrics = slices.Clone(r.Metrics[max(len(r.Metrics)-1, 0):]) // the folder has the rest by now
-		r.state.Layout++
-	}
-}
-
 func (r change) place(place *Place) {
 	for index, slots := range place.Slots {
-		if len(r.Groups[index].Slots) > 0 || slices.ContainsFunc(slots, func(slot Slot) bool { return !r.state.usable(slot) }) {
+		if r.Ending != nil || len(r.Groups[index].Slots) > 0 || slices.ContainsFunc(slots, func(slot Slot) bool { return !r.state.usable(slot) }) {
 			return // decided on a cluster that has changed since, so the scheduler will look again
 		}
 	}
@@ -117,7 +100,7 @@ func (r change) wait(wait *Wait) {
 		r.Waiting = wait.Reason
 		r.recordf(EventWaiting, "%s", wait.Reason)
 	}
-	if wait.Yield && slices.ContainsFunc(r.Groups, func(g Group) bool { return len(g.Slots) > 0 }) {
+	if wait.Yield && r.Ending == nil && slices.ContainsFunc(r.Groups, func(g Group) bool { return len(g.Slots) > 0 }) {
 		r.unplace(func(Slot) bool { return true })
 	}
 }
@@ -127,6 +110,7 @@ func (r change) commit(commit *Commit) {
 		return
 	}
 	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, RecentSteps)
+	r.GivenUp = commit.GivenUp
 	if commit.Timing != nil {
 		r.Timings, r.Spent = appendRecent(r.Timings, commit.Timing, recentTimings), r.Spent.With(commit.Timing)
 	}

@@ -41,6 +41,7 @@ type Command struct {
 	// These hold at any attempt.
 	Note   *Event   `json:"note,omitempty"`
 	Stop   bool     `json:"stop,omitempty"`
+	WindUp *Outcome `json:"wind_up,omitempty"`
 	Decide *Outcome `json:"decide,omitempty"`
 	End    bool     `json:"end,omitempty"`
 }
@@ -84,6 +85,7 @@ type Commit struct {
 	Cursor  int64           `json:"cursor"`
 	Metrics json.RawMessage `json:"metrics"`
 	Timing  *timeline.Step  `json:"timing,omitempty"`
+	GivenUp GivenUp         `json:"given_up,omitzero"`
 	// Down lists the groups that are not serving, whose failures still count.
 	Down []int `json:"down,omitempty"`
 }

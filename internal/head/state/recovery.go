@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/callboard/callboard/pipeline"
 )
 
 func (r change) trains(group *Group) bool { return r.Spec.Plan.Model(group.Model).Trains }
@@ -27,9 +29,12 @@ func (r change) fault(fault *Fault) {
 			rollBack = true
 		} else {
 			group.Generation++
+			group.Abandoned = r.Ending != nil
 			// Only a fence stops its surviving ranks before another model needs their GPUs.
 			takeStock = takeStock || r.Spec.Plan.Model(group.Model).Colocate != ""
-			r.recordf(EventRestart, "restarting %s", r.Name(group))
+			if !group.Abandoned {
+				r.recordf(EventRestart, "restarting %s", r.Name(group))
+			}
 		}
 	}
 	if rollBack {
@@ -45,17 +50,29 @@ func (r change) charge(budget *Failures, blame Blame, cause Cause) (goOn bool) {
 	if blame == Nobody {
 		return true
 	}
-	cause = cause.bounded()
-	budget.First = cmp.Or(budget.First, &cause)
-	count, limit := &budget.Infrastructure, r.Spec.Plan.Retries.Infrastructure
-	if blame == User {
-		count, limit = &budget.User, r.Spec.Plan.Retries.User
-	}
-	if *count++; *count <= limit {
+	_, spent := budget.Charge(blame, cause.bounded(), r.Spec.Plan.Retries)
+	if spent == nil {
 		return true
 	}
-	r.decide(Outcome{State: Failed, Cause: GaveUp(*budget.First, cause, blame, limit)})
-	return false
+	if r.Ending != nil && budget == &r.Failures { // a group's failures end with the group
+		r.endUnsaved()
+	} else {
+		r.windUp(Outcome{State: Failed, Cause: *spent})
+	}
+	return r.Outcome == nil
+}
+
+// Charge counts a failure against its budget. Once that is spent, it says why the run ends.
+func (f *Failures) Charge(blame Blame, cause Cause, limits pipeline.Retries) (count int, spent *Cause) {
+	f.First = cmp.Or(f.First, &cause)
+	counter, limit := &f.Infrastructure, limits.Infrastructure
+	if blame == User {
+		counter, limit = &f.User, limits.User
+	}
+	if *counter++; *counter > limit {
+		spent = new(GaveUp(*f.First, cause, blame, limit))
+	}
+	return *counter, spent
 }
 
 // GaveUp returns why a run ends that has spent a budget: the first cause, since the later ones may follow from it.
@@ -114,6 +131,10 @@ func (r change) unplace(matches func(Slot) bool) {
 
 // rollBack starts a new attempt from the newest checkpoint, with new processes for all training models.
 func (r change) rollBack() {
+	if r.Ending != nil {
+		r.endUnsaved()
+		return
+	}
 	from := r.Step
 	r.Attempt++
 	r.Recoveries++
@@ -133,5 +154,5 @@ func (r change) rewind() {
 	if len(r.Checkpoints) > 0 {
 		r.Base = r.Checkpoints[len(r.Checkpoints)-1]
 	}
-	r.Step, r.Cursor = r.Base.Step, r.Base.Cursor
+	r.Step, r.Cursor, r.GivenUp = r.Base.Step, r.Base.Cursor, r.Base.GivenUp
 }

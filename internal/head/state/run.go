@@ -31,6 +31,8 @@ type Run struct {
 	// Step is the last one committed, and Cursor the prompts drawn up to it.
 	Step   int64 `json:"step"`
 	Cursor int64 `json:"cursor"`
+	// GivenUp counts the rows that stages have given up until then.
+	GivenUp GivenUp `json:"given_up,omitzero"`
 	// Furthest is the highest step of any attempt. Passing it refills the retry budgets.
 	Furthest int64 `json:"furthest"`
 	// Checkpoints are complete, and the newest is last.
@@ -44,6 +46,8 @@ type Run struct {
 	Waiting string `json:"waiting,omitempty"`
 	// Stopping asks for a checkpoint, and then for the run to end.
 	Stopping bool `json:"stopping,omitempty"`
+	// Ending is how the run will end, once the steps that its trainers hold are saved.
+	Ending *Outcome `json:"ending,omitempty"`
 	// Outcome is set once it is decided, and Ended once nothing of the run is left on any worker.
 	Outcome *Outcome `json:"outcome,omitempty"`
 	Ended   bool     `json:"ended,omitempty"`
@@ -87,6 +91,8 @@ type Group struct {
 	// Slots places each rank, replica by replica. It is empty while the group waits for a place.
 	Slots    []Slot   `json:"slots,omitempty"`
 	Failures Failures `json:"failures"`
+	// Abandoned means that it has failed in a run that is ending, and is not started again.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // Slot is the place of one rank.
@@ -113,6 +119,14 @@ type Failures struct {
 	First          *Cause `json:"first,omitempty"`
 }
 
+// GivenUp counts the rows that were dropped or given defaults.
+type GivenUp struct {
+	Rows int64 `json:"rows"`
+	// Streak is how many steps on end have given up most of their rows, and Barren how many in all have kept none.
+	Streak int64 `json:"streak,omitempty"`
+	Barren int64 `json:"barren,omitempty"`
+}
+
 // Cause is why something failed.
 type Cause struct {
 	Message string `json:"message,omitempty"`
@@ -123,10 +137,11 @@ type Cause struct {
 // Checkpoint is a saved step. The zero value is a run's set-up.
 type Checkpoint struct {
 	// Name is its folder under checkpoints/.
-	Name    string `json:"name,omitempty"`
-	Step    int64  `json:"step"`
-	Attempt int64  `json:"attempt"`
-	Cursor  int64  `json:"cursor"`
+	Name    string  `json:"name,omitempty"`
+	Step    int64   `json:"step"`
+	Attempt int64   `json:"attempt"`
+	Cursor  int64   `json:"cursor"`
+	GivenUp GivenUp `json:"given_up,omitzero"`
 	// Models are the training models, by name.
 	Models map[string]SavedModel `json:"models,omitempty"`
 }
@@ -155,6 +170,8 @@ type Outcome struct {
 	// Invalid says that the config or data was at fault.
 	Invalid       bool              `json:"invalid,omitempty"`
 	WeightsSHA256 map[string]string `json:"weights_sha256,omitempty"`
+	// Weights is the folder under weights/ that a run without checkpoints has left.
+	Weights string `json:"weights,omitempty"`
 }
 
 // State returns one word for where the run stands.
@@ -162,7 +179,7 @@ func (r *Run) State() string {
 	switch {
 	case r.Ended:
 		return r.Outcome.State
-	case r.Outcome != nil || r.Stopping:
+	case r.Outcome != nil || r.Ending != nil || r.Stopping:
 		return "stopping"
 	case r.Waiting != "":
 		return "waiting"
@@ -193,6 +210,7 @@ const (
 	EventMoved      = "moved"
 	EventLeader     = "leader"
 	EventDeadline   = "deadline"
+	EventError      = "row_error"
 	EventWarning    = "warning"
 	EventEnded      = "ended"
 )

@@ -17,10 +17,10 @@ type Call struct {
 	// Actor is nil for a call that the worker carries out itself.
 	Actor *Actor
 
-	serial   uint64
-	finished bool
-	result   *rpc.Result
-	waiters  []Answer
+	serial              uint64
+	finished, cancelled bool
+	result              *rpc.Result
+	waiters             []Answer
 }
 
 func resultReply(result *rpc.Result, failure *wire.Failure) *rpc.Reply {
@@ -32,7 +32,12 @@ func resultReply(result *rpc.Result, failure *wire.Failure) *rpc.Reply {
 
 func (l *Ledger) call(delivery *rpc.Request, answer Answer) {
 	request := delivery.GetCall()
-	if known := l.calls[request.Id.Key()]; known != nil {
+	known := l.calls[request.Id.Key()]
+	if known == nil && delivery.Id < l.givenUp[request.Id.Key()] {
+		answer(resultReply(nil, errCancelled()))
+		return
+	}
+	if known != nil {
 		known.join(func(reply *rpc.Reply) {
 			// Another actor's result will do, but its failure says nothing of this one.
 			if reply.Failure != nil && !proto.Equal(known.Request.Actor, request.Actor) {
@@ -53,6 +58,20 @@ func (l *Ledger) call(delivery *rpc.Request, answer Answer) {
 	default:
 		l.calls[request.Id.Key()] = call
 		l.execute(call, answer)
+	}
+}
+
+func errCancelled() *wire.Failure { return wire.Failf(wire.Cancelled, "it was cancelled") }
+
+// giveUp cancels a call, which is answered once its actor has let go of it. A repeat of the request leaves a later try alone.
+func (l *Ledger) giveUp(request uint64, key rpc.CallKey) {
+	if request <= l.givenUp[key] {
+		return
+	}
+	l.givenUp[key] = request
+	if call := l.calls[key]; call != nil && !call.finished && !call.spoilsOnFailure() {
+		call.cancelled = true
+		l.machine.Cancel(call)
 	}
 }
 
@@ -150,6 +169,9 @@ func (a *Actor) accept(call *Call) {
 
 // Finished notes a call's outcome. A failure is never kept as a result.
 func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure) {
+	if call.cancelled && failure.GetCode() != wire.ActorDied { // an actor may return early, with what it has
+		result, failure = nil, errCancelled()
+	}
 	call.finished, call.result = true, result
 	if call.Actor != nil {
 		call.Actor.settle(call, failure)

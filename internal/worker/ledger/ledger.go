@@ -23,6 +23,8 @@ type Machine interface {
 	Cancel(*Call)
 	// Free drops a finished call's result.
 	Free(*Call)
+	// StoreSize returns the bytes that results may take in all.
+	StoreSize() int64
 	// Serve answers an accepted request that needs no bookkeeping.
 	Serve(*rpc.Request, Answer)
 }
@@ -40,13 +42,15 @@ type Ledger struct {
 	ended       bool
 	actors      map[rpc.Slot]*Actor
 	calls       map[rpc.CallKey]*Call
+	// givenUp has the request that last cancelled each call, since the fence.
+	givenUp     map[rpc.CallKey]uint64
 	leavingGPUs []*Actor
 	lastSerial  uint64
 }
 
 // New returns the ledger of a run that this worker has not heard of.
 func New(machine Machine) *Ledger {
-	return &Ledger{machine: machine, committed: -1, actors: map[rpc.Slot]*Actor{}, calls: map[rpc.CallKey]*Call{}}
+	return &Ledger{machine: machine, committed: -1, actors: map[rpc.Slot]*Actor{}, calls: map[rpc.CallKey]*Call{}, givenUp: map[rpc.CallKey]uint64{}}
 }
 
 // Handle takes one delivery of a request, and answers it now or later.
@@ -68,6 +72,9 @@ func (l *Ledger) Handle(request *rpc.Request, answer Answer) {
 		l.awaitIdle(order.AwaitIdle, answer)
 	case *rpc.Request_Call:
 		l.call(request, answer)
+	case *rpc.Request_GiveUp:
+		l.giveUp(request.Id, order.GiveUp.Key())
+		answer(&rpc.Reply{})
 	case *rpc.Request_Committed:
 		l.committed = max(l.committed, order.Committed)
 		l.drop(func(call *Call) bool { return call.Request.KeepUntil <= l.committed })
@@ -102,7 +109,7 @@ func (l *Ledger) applyFence(request *rpc.Request) {
 	if request.Term == l.term && request.Id == l.fence {
 		return // a repeat, whose list of actors is out of date by now
 	}
-	l.term, l.fence = request.Term, request.Id
+	l.term, l.fence, l.givenUp = request.Term, request.Id, map[rpc.CallKey]uint64{}
 	if request.Attempt > l.attempt {
 		l.attempt, l.committed = request.Attempt, -1
 		l.drop(func(*Call) bool { return true })
@@ -121,7 +128,7 @@ func (l *Ledger) applyFence(request *rpc.Request) {
 }
 
 func (l *Ledger) holdings() *rpc.Holdings {
-	holdings := &rpc.Holdings{}
+	holdings := &rpc.Holdings{StoreSize: l.machine.StoreSize()}
 	for _, call := range l.sortedCalls() {
 		holdings.Calls = append(holdings.Calls, &rpc.HeldCall{Id: call.Request.Id, Actor: call.Request.Actor})
 	}

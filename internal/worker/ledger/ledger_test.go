@@ -24,6 +24,7 @@ func (b *bench) Launch(actor *Actor)                 { b.launched = append(b.lau
 func (b *bench) Stop(actor *Actor)                   { b.stopped = append(b.stopped, actor) }
 func (b *bench) Execute(call *Call)                  { b.executed = append(b.executed, call) }
 func (b *bench) Cancel(*Call)                        {}
+func (b *bench) StoreSize() int64                    { return 0 }
 func (b *bench) Free(call *Call)                     { b.freed = append(b.freed, call) }
 func (b *bench) Serve(_ *rpc.Request, answer Answer) { answer(&rpc.Reply{}) }
 
@@ -215,4 +216,23 @@ func TestAnOffloadedActorIsNotCalled(t *testing.T) {
 	b.wantRefused(old, wire.Stale)
 	b.wantRefused(b.importing(3), wire.WrongVersion)
 	b.wantRefused(b.calling("s", &rpc.Call{}), wire.WrongVersion)
+}
+
+func TestWhatACancelledCallReturnsIsNoResult(t *testing.T) {
+	b := newBench(t)
+	late := b.calling("score", &rpc.Call{})
+	reply := b.send(late)
+	giveUp := b.number(&rpc.Request{Order: &rpc.Request_GiveUp{GiveUp: late.GetCall().Id}})
+	if b.send(giveUp); reply.Reply != nil {
+		t.Fatalf("got %v before the actor had let go", reply.Reply)
+	}
+	if b.finishLast("half of the rows", nil); reply.GetFailure().GetCode() != wire.Cancelled {
+		t.Fatalf("got %v, want a cancellation", reply.Reply)
+	}
+	b.wantRefused(late, wire.Cancelled)
+
+	again := b.send(b.calling("score", &rpc.Call{}))
+	b.send(giveUp)
+	b.finishLast("all rows", nil)
+	b.wantValue("all rows", again)
 }

@@ -9,6 +9,7 @@ import transformers
 import callboard
 import callboard.torch
 
+from .._methods import stop_if_cancelled
 from ._base import as_messages
 from ._network import Network
 from ._policy import Samples, SamplingArgs
@@ -22,6 +23,7 @@ class _Chooser(transformers.LogitsProcessor):
         self.log_probs: list[torch.Tensor] = []
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        stop_if_cancelled()
         args = self._args
         log_probs = (scores.float() / (args.temperature or 1)).log_softmax(-1)
         chosen = self._draw(log_probs.exp()) if args.temperature else log_probs.argmax(-1, keepdim=True)

@@ -79,6 +79,12 @@ class Trainable(Pretrained):
             if callboard.current_process().rank == 0:
                 yield name, tensor.to(self._network.dtype)
 
+    def _trained_weights(self) -> Iterable[tuple[str, Any]]:
+        """Each rank looks at its own shards, which spares an export's gathering and merging."""
+        for name, parameter in self._network.model.named_parameters():
+            if parameter.requires_grad:
+                yield name, parameter.to_local() if self._network.sharded else parameter
+
     def send_weights(self, channel: callboard.Channel) -> None:
         from callboard.torch import send_weights
 

@@ -1,0 +1,113 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/wire/rpc"
+)
+
+// A run that fails or is cancelled ends as one that is stopped: it pauses after the last update that has begun,
+// and saves. But work that has failed for good is not done again, so that step may have to do without it.
+
+func (c *Controller) failRun(cause state.Cause) {
+	c.windUp(state.Outcome{State: state.Failed, Cause: cause})
+}
+
+// abandon gives up a piece of work, and with it the run.
+func (c *Controller) abandon(work *op, outcome state.Outcome) {
+	if work.abandoned = true; c.ending != nil && c.ending.Message != outcome.Message {
+		c.note(state.EventFailure, outcome.Cause)
+	}
+	c.windUp(outcome)
+}
+
+func (c *Controller) windUp(outcome state.Outcome) {
+	switch command := c.cluster.End(c.run, outcome); {
+	case command.Decide != nil:
+		c.proposeAndHalt(command)
+	case c.ending == nil && !c.halted:
+		c.ending = &outcome
+		c.propose(command)
+		c.considerPause()
+	}
+}
+
+// reconsider makes do with less, where a run that is to end cannot get to its pause and
+// save it. It reports whether the phases must look again.
+func (c *Controller) reconsider() (again bool) {
+	if c.ending != nil || c.run.Stopping && c.run.Waiting != "" {
+		if !c.pauseMoved && c.quiet() && !slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == ready && g.broken }) {
+			c.makeDo()
+		}
+	}
+	again, c.pauseMoved = c.pauseMoved, false
+	return again
+}
+
+func (c *Controller) makeDo() {
+	next := c.run.Step + 1
+	lacksUpdate := func(t *trainer) bool { return t.applied() < next && !isOwn(t.model.Name) }
+	switch {
+	case c.run.Step < c.pauseAt && !slices.ContainsFunc(c.trainers, func(t *trainer) bool { return t.applied() >= next }):
+		c.pauseAt, c.pauseMoved = c.run.Step, true
+	case c.run.Step < c.pauseAt && !c.catchingUp:
+		c.catchingUp, c.pauseMoved = true, true
+	case c.run.Step < c.pauseAt && !slices.ContainsFunc(c.trainers, lacksUpdate) && !c.owesCheckpoint(c.run.Step) && c.steps[0].own.drawn && c.cutShort(c.steps[0]):
+	default:
+		if c.run.Step > c.run.Saved() {
+			c.note(state.EventWarning, state.Cause{Message: fmt.Sprintf("the steps after %d could not be saved", c.run.Saved())})
+		}
+		c.decide(c.pauseOutcome())
+	}
+}
+
+// cutShort works towards committing a step whose updates are all made, though other work of it has failed.
+// It reports false if that cannot be done.
+func (c *Controller) cutShort(s *step) bool {
+	for _, t := range c.trainers {
+		if t.applied() < s.number {
+			return c.skipUpdate(t, s)
+		}
+	}
+	for _, t := range c.trainers {
+		t.version = max(t.version, s.number)
+	}
+	for _, p := range s.passes {
+		p.stuck = true
+	}
+	c.note(state.EventWarning, state.Cause{Message: fmt.Sprintf("step %d is trained and kept, but has no metrics or saved rows from the stages that did not finish", s.number)})
+	values := make(map[string]float64)
+	for _, p := range s.passes {
+		if p.done || !p.evaluating {
+			_ = c.addMetrics(values, p) // that may be what has failed
+		}
+	}
+	c.commit(s, values)
+	return true
+}
+
+// skipUpdate moves the model that saves rows past a step for which it gets none.
+func (c *Controller) skipUpdate(t *trainer, s *step) (issued bool) {
+	s.own.stuck = true
+	j := &job{op: &s.skipping, what: fmt.Sprintf("skipping step %d", s.number), done: func([]*rpc.Reply) { t.version = s.number }}
+	c.readState(t, j, s.number-1, "skip", allParts, func() *rpc.Call {
+		return &rpc.Call{KeepUntil: s.number, Mutates: true, Skip: true, Invocation: &wire.Invocation{}}
+	})
+	return s.skipping.running
+}
+
+func (c *Controller) pauseOutcome() state.Outcome {
+	stopped := &state.Outcome{State: state.Stopped}
+	if c.plan.CanCheckpoint() {
+		stopped.Message = fmt.Sprintf("the run is saved up to step %d; continue it with --resume", c.run.Saved())
+	}
+	return *cmp.Or(c.ending, stopped)
+}
+
+func (c *Controller) decide(outcome state.Outcome) {
+	c.proposeAndHalt(state.Command{Decide: &outcome})
+}

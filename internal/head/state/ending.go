@@ -1,0 +1,52 @@
+package state
+
+import "slices"
+
+// WindsUp reports whether a run can be saved between its failure and its end. Heads of format 1 know no such time.
+func (s *State) WindsUp(run *Run) bool { return s.Version >= 2 && !run.Spec.Spawned() }
+
+// End returns the command that ends a run, after saving it where that can be done.
+func (s *State) End(run *Run, outcome Outcome) Command {
+	if s.WindsUp(run) {
+		return Command{Run: run.ID, WindUp: &outcome}
+	}
+	return Command{Run: run.ID, Decide: &outcome}
+}
+
+// windUp keeps the first reason to end, since later ones may follow from it.
+func (r change) windUp(outcome Outcome) {
+	switch {
+	case !r.state.WindsUp(r.Run):
+		r.decide(outcome)
+	case r.Ending == nil:
+		outcome.Cause = outcome.bounded()
+		r.Ending, r.Failures = &outcome, Failures{}
+	}
+}
+
+// endUnsaved ends a run whose trainers have lost their state while it was ending.
+func (r change) endUnsaved() {
+	if r.Step > r.Saved() {
+		r.recordf(EventWarning, "the steps after %d cannot be saved, since a training model has lost them", r.Saved())
+	}
+	r.decide(*r.Ending)
+}
+
+func (r change) decide(outcome Outcome) {
+	outcome.Cause = outcome.bounded()
+	r.Outcome, r.Ending = &outcome, nil
+	r.state.Layout++
+	cause := Cause{Message: outcome.State, Detail: outcome.Detail}
+	if outcome.Message != "" {
+		cause.Message += ": " + outcome.Message
+	}
+	r.record(EventEnded, cause)
+}
+
+func (r change) end() {
+	if r.Outcome != nil {
+		r.Ended, r.Groups, r.Waiting = true, nil, ""
+		r.Metrics = slices.Clone(r.Metrics[max(len(r.Metrics)-1, 0):]) // the folder has the rest by now
+		r.state.Layout++
+	}
+}

@@ -1,0 +1,66 @@
+package planner
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/pipeline"
+)
+
+// May reports whether the stage has this policy, for missed deadlines or for errors.
+func (s *Stage) May(policy pipeline.DeadlinePolicy) bool {
+	return s.OnDeadline == policy || s.OnError == policy
+}
+
+// GivesUp reports whether a policy lets the run go on without some rows' results.
+func GivesUp(policy pipeline.DeadlinePolicy) bool {
+	return policy == pipeline.DropGroup || policy == pipeline.UseDefaults
+}
+
+// planPolicies checks what a stage does with rows that hang or raise errors.
+func (c *flowCompiler) planPolicies(index int, model *Model) {
+	stage := &c.Stages[index]
+	if policy := pipeline.DeadlinePolicy(c.origins[index].OnError); GivesUp(policy) {
+		stage.OnError = policy
+	}
+	const inStep = "each call of %s reaches all replicas of %s, so no row can be given up alone; choose %s"
+	switch together := model.Collective || stage.Route.Kind == batching.Broadcast; {
+	case together && GivesUp(stage.OnDeadline):
+		c.stageErrorf(index, "on_deadline", inStep, stage.Name, model.Name, "retry or fail")
+	case together && GivesUp(stage.OnError):
+		c.stageErrorf(index, "on_error", inStep, stage.Name, model.Name, "fail")
+	case stage.OnDeadline == pipeline.UseDefaults:
+		c.planDefaults(index, "on_deadline")
+	case stage.OnError == pipeline.UseDefaults:
+		c.planDefaults(index, "on_error")
+	}
+}
+
+func (c *flowCompiler) planDefaults(index int, key string) {
+	stage, defaults := &c.Stages[index], c.origins[index].Defaults
+	if stage.Method.Expands {
+		c.stageErrorf(index, key, "%s makes new rows, which no default can stand for; choose drop", stage.Name)
+		return
+	}
+	outputs := slices.Sorted(maps.Values(stage.Outputs))
+	for _, name := range slices.Sorted(maps.Keys(defaults)) {
+		if !slices.Contains(outputs, name) {
+			c.stageErrorf(index, "defaults."+name, "%s writes no column %q; %s", stage.Name, name, suggest.Hint(name, outputs))
+			return
+		}
+	}
+	stage.Defaults = make(map[string]json.RawMessage)
+	for _, column := range stage.Method.Outputs {
+		name := stage.Outputs[column.Name]
+		value, given := defaults[name]
+		stage.Defaults[column.Name], _ = json.Marshal(value) // Parse admits only what JSON can hold
+		if _, err := Constant(stage.Defaults[column.Name], column.Type); !given {
+			c.stageErrorf(index, key, "%s writes %q, which has no default; add `defaults: {%[2]s: VALUE}`, or choose drop", stage.Name, name)
+		} else if err != nil {
+			c.stageErrorf(index, "defaults."+name, "the default for %q %v", name, err)
+		}
+	}
+}

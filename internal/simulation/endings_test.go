@@ -1,0 +1,113 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/wire"
+)
+
+// doom ends a run once, while its trainers are sound. The run is then resumed.
+type doom struct {
+	// From step on, each call of the stage fails with code. Without a stage, the run is cancelled.
+	stage string
+	step  int64
+	code  wire.Failure_Code
+	// trained is the furthest step that any trainer has learned from.
+	trained int64
+	over    bool
+}
+
+func drawDoom(w *world) *doom {
+	d := &doom{step: int64(w.from(1, int(w.plan.Steps))), code: pick(w.dice, wire.User, wire.Invalid, wire.ActorDied, wire.Exhausted, wire.Unavailable)}
+	stages := []string{""}
+	for stage := range w.plan.AllStages() {
+		// A failure spoils a trainer that has several ranks, or that is in a channel with the model that fails.
+		if model := w.plan.Model(stage.Model); !model.Trains && !model.OwnChannel {
+			stages = append(stages, stage.Name)
+		}
+	}
+	d.stage = pick(w.dice, stages...)
+	return d
+}
+
+func (d *doom) strike(e *execution) *wire.Failure {
+	if e.Mutates {
+		d.trained = max(d.trained, e.Invocation.Step)
+	}
+	switch {
+	case d.over || e.Invocation.Step < d.step:
+	case d.stage == "" && e.leader != nil:
+		e.leader.apply(e.committed.End(e.world.run(), state.Outcome{State: state.Cancelled}), nil)
+	case e.Id.Stage == d.stage:
+		return wire.Failf(d.code, "the doom")
+	}
+	return nil
+}
+
+// befell looks at a run that has ended, and reports whether to resume it.
+func (d *doom) befell(w *world) bool {
+	run := w.run()
+	if d.over || run.Outcome.State == state.Succeeded {
+		return false
+	}
+	d.over = true
+	if w.count("an ending as " + run.Outcome.State); len(w.cutShort) > 0 {
+		w.count("a step cut short")
+	}
+	if run.Outcome.State == state.Failed && !strings.Contains(run.Outcome.Message, "the doom") {
+		w.violate(liveness, "the run has failed with %s", run.Outcome.Message)
+	}
+	if run.Saved() != run.Step || run.Saved() < d.trained && w.severity <= leaderChanges {
+		w.violate(safety, "the run has %s at step %d, trained up to %d and saved up to %d", run.Outcome.State, run.Step, d.trained, run.Saved())
+	}
+	return true
+}
+
+func TestSchedulesThatEndWithASave(t *testing.T) {
+	counts := map[string]int{}
+	for _, seed := range seeds(400) {
+		s := drawScenario(seed, func(d *draft) { d.file.Retries.Infrastructure, d.file.Retries.User = 8, 2 })
+		calm := newWorld(s, seed)
+		calm.play()
+		w := newWorld(s, ^seed)
+		w.planFaults(calm.requests)
+		w.severity, w.flaky, w.doom, w.tracing = leaderChanges, false, drawDoom(w), *replaySeed >= 0
+		w.sabotage, w.expectFailures, w.hangs = w.doom.strike, true, 1
+		w.play()
+		w.checkEnd(calm)
+		requireSound(t, seed, w)
+		for what, n := range w.counts {
+			counts[what] += n
+		}
+	}
+	for _, what := range []string{"an ending as failed", "an ending as cancelled", "a step cut short", "a leader crash"} {
+		if counts[what] < 5 && *replaySeed < 0 {
+			t.Errorf("the schedules had %s only %d times", what, counts[what])
+		}
+	}
+}
+
+// seeds returns the first so many, times -more, or the one to replay.
+func seeds(count uint64) (all []uint64) {
+	if *replaySeed >= 0 {
+		return []uint64{uint64(*replaySeed)}
+	}
+	for seed := range count * *moreSeeds {
+		all = append(all, seed)
+	}
+	return all
+}
+
+func requireSound(t *testing.T, seed uint64, w *world) {
+	t.Helper()
+	if w.tracing {
+		fmt.Println(strings.Join(slices.Concat([]string{w.plan.String(), fmt.Sprintf("%+v", w.doom)}, w.trace), "\n"))
+	}
+	if w.violation != nil {
+		t.Errorf("seed %d breaks %s: %s; for its trace, run this test with -seed", seed, w.violation.kind, w.violation.message)
+	}
+}
