@@ -70,3 +70,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+elif __name__ == "__mp_main__":  # a child that multiprocessing has spawned imports the actor's modules anew
+    from callboard._pinning import install
+
+    install()

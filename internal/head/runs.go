@@ -129,7 +129,7 @@ func (h *Head) Stop(ctx context.Context, request *rpc.StopRequest) (*rpc.RunStat
 	}
 	command := state.Command{Run: run.ID, Stop: true}
 	if !request.Checkpoint {
-		command = state.Command{Run: run.ID, Decide: &state.Outcome{State: state.Cancelled}}
+		command = l.state().End(run, state.Outcome{State: state.Cancelled})
 	}
 	if err := l.apply(command); err != nil {
 		return nil, err

@@ -90,7 +90,7 @@ func (f *Folder) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) err
 	if !exists(filepath.Join(dir, unfinishedMark)) && !exists(filepath.Join(dir, manifestFile)) {
 		return fmt.Errorf("%s was removed while it was written", dir)
 	}
-	if err := f.write(ConfigFile(dir), f.config); err != nil {
+	if err := f.writeConfig(dir); err != nil {
 		return err
 	}
 	m := manifest{Version: Version, Checkpoint: saved, Files: []fileSum{}}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/planner"
 )
 
 // ErrSuperseded means that a later leader has taken the folder over.
@@ -29,8 +28,7 @@ type Folder struct {
 	board                             board
 	attempt                           int64
 	newest                            string
-	config                            []byte
-	plan                              *planner.Plan
+	spec                              *state.Spec
 	lock                              *os.File
 	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
 	resumedAt int64
@@ -41,7 +39,7 @@ type Folder struct {
 // Open takes a run's folder over from all earlier leaders, and brings it in line with the committed state.
 func Open(run *state.Run, term uint64) (*Folder, error) {
 	out := run.Spec.Out
-	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, config: []byte(run.Spec.Config), plan: run.Spec.Plan, resumedAt: run.Base.Step}
+	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, spec: run.Spec, resumedAt: run.Base.Step}
 	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
 	f.events = journal{folder: f, name: eventsFile, key: "seq"}
 	f.timings = journal{folder: f, name: timingsFile, key: "step"}
@@ -92,7 +90,23 @@ func (f *Folder) takeOver(key string, term uint64) error {
 }
 
 func (f *Folder) writeSettings() error {
-	return errors.Join(f.write(ConfigFile(f.out), f.config), f.writeJSON(filepath.Join(f.out, privateDir, planFile), f.plan))
+	plan, err := json.MarshalIndent(f.spec.Plan, "", "  ")
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.writeConfig(f.out), f.writeAs(f.settingsMode(), filepath.Join(f.out, privateDir, planFile), append(plan, '\n')))
+}
+
+func (f *Folder) writeConfig(dir string) error {
+	return f.writeAs(f.settingsMode(), ConfigFile(dir), []byte(f.spec.Config))
+}
+
+// settingsMode keeps the copies of a pipeline as private as its file.
+func (f *Folder) settingsMode() fs.FileMode {
+	if f.spec.Private {
+		return files.Private
+	}
+	return files.Public
 }
 
 // hold makes sure that this leader still has the folder. If somebody has removed all leaders' folders, or the
@@ -173,8 +187,10 @@ func (f *Folder) writeJSON(path string, value any) error {
 	return f.write(path, append(text, '\n'))
 }
 
-func (f *Folder) write(path string, data []byte) error {
-	return files.Replace(path, f.own, func(w io.Writer) error {
+func (f *Folder) write(path string, data []byte) error { return f.writeAs(files.Public, path, data) }
+
+func (f *Folder) writeAs(mode fs.FileMode, path string, data []byte) error {
+	return files.ReplaceAs(mode, path, f.own, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
