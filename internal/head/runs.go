@@ -1,6 +1,7 @@
 package head
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -11,6 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/planner"
+	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/suggest"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -47,6 +50,14 @@ func runStatus(run *state.Run) *rpc.RunStatus {
 	}
 	if outcome := run.Outcome; outcome != nil {
 		s.Reason, s.Detail, s.Invalid, s.WeightsSha256 = outcome.Message, outcome.Detail, outcome.Invalid, outcome.WeightsSHA256
+		if outcome.Weights != "" {
+			s.Weights = runfolder.LeftDir(run.Spec.Out, outcome.Weights, "")
+		}
+	}
+	for stage := range run.Spec.Plan.AllStages() {
+		if planner.GivesUp(stage.OnDeadline) || planner.GivesUp(stage.OnError) {
+			s.GivenUpRows = &run.GivenUp.Rows
+		}
 	}
 	return s
 }
@@ -127,9 +138,13 @@ func (h *Head) Stop(ctx context.Context, request *rpc.StopRequest) (*rpc.RunStat
 	if err != nil {
 		return nil, err
 	}
-	command := state.Command{Run: run.ID, Stop: true}
-	if !request.Checkpoint {
-		command = l.state().End(run, state.Outcome{State: state.Cancelled})
+	cancelled := state.Outcome{State: state.Cancelled}
+	command := l.state().End(run, cancelled)
+	switch {
+	case request.AtOnce:
+		command = state.Command{Run: run.ID, Decide: cmp.Or(run.Ending, &cancelled)}
+	case request.Checkpoint:
+		command = state.Command{Run: run.ID, Stop: true}
 	}
 	if err := l.apply(command); err != nil {
 		return nil, err

@@ -65,7 +65,7 @@ func TestARowThatHangsCostsTwoDeadlinesAndIsNamed(t *testing.T) {
 func TestRowsThatAllHangFailTheRunUntrained(t *testing.T) {
 	for seed := range uint64(8) {
 		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, hangsOn(func(uint64) bool { return true }))
-		if requireOutcome(t, w.run(), state.Failed, "^all rows of step 1 were given up"); w.run().Step != 0 {
+		if requireOutcome(t, w.run(), state.Failed, "^all 16 rows of step 1 were given up"); w.run().Step != 0 {
 			t.Errorf("seed %d: the run has trained %d steps", seed, w.run().Step)
 		}
 	}

@@ -1940,7 +1940,9 @@ type Failure struct {
 	// A stack trace, or the last lines of a log.
 	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
 	// For an invalid setting: config.KEY, or stages.N.KEY for the N-th of Identity.stages.
-	Key           string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	// The process ends because this call has raised an error, such as for lack of memory.
+	Raised        bool `protobuf:"varint,5,opt,name=raised,proto3" json:"raised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2001,6 +2003,13 @@ func (x *Failure) GetKey() string {
 		return x.Key
 	}
 	return ""
+}
+
+func (x *Failure) GetRaised() bool {
+	if x != nil {
+		return x.Raised
+	}
+	return false
 }
 
 var File_callboard_v1_actor_proto protoreflect.FileDescriptor
@@ -2157,12 +2166,13 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\x04port\x18\x05 \x01(\rR\x04port\x12\x1d\n" +
 	"\n" +
 	"has_socket\x18\x06 \x01(\bR\thasSocket\x12\x14\n" +
-	"\x05heads\x18\a \x03(\tR\x05heads\"\xf1\x02\n" +
+	"\x05heads\x18\a \x03(\tR\x05heads\"\x89\x03\n" +
 	"\aFailure\x12.\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x1a.callboard.v1.Failure.CodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
 	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\tR\x03key\"\xf1\x01\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\x12\x16\n" +
+	"\x06raised\x18\x05 \x01(\bR\x06raised\"\xf1\x01\n" +
 	"\x04Code\x12\x11\n" +
 	"\rCODE_INTERNAL\x10\x00\x12\r\n" +
 	"\tCODE_USER\x10\x01\x12\x10\n" +

@@ -50,7 +50,7 @@ func AsFailure(err error, fallback Failure_Code) *Failure {
 	}
 	failure := Failf(fallback, "%v", err)
 	if typed, ok := errors.AsType[*Failure](err); ok {
-		failure.Code, failure.Detail, failure.Key = typed.Code, typed.Detail, typed.Key
+		failure.Code, failure.Detail, failure.Key, failure.Raised = typed.Code, typed.Detail, typed.Key, typed.Raised
 	} else if errors.Is(err, context.Canceled) && fallback != User {
 		failure.Code = Cancelled
 	}

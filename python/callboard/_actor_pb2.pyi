@@ -322,7 +322,7 @@ class Grant(_message.Message):
     def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., exchanged: _Optional[_Iterable[bytes]] = ..., port: _Optional[int] = ..., has_socket: bool = ..., heads: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("code", "message", "detail", "key")
+    __slots__ = ("code", "message", "detail", "key", "raised")
     class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CODE_INTERNAL: _ClassVar[Failure.Code]
@@ -353,8 +353,10 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    RAISED_FIELD_NUMBER: _ClassVar[int]
     code: Failure.Code
     message: str
     detail: str
     key: str
-    def __init__(self, code: _Optional[_Union[Failure.Code, str]] = ..., message: _Optional[str] = ..., detail: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+    raised: bool
+    def __init__(self, code: _Optional[_Union[Failure.Code, str]] = ..., message: _Optional[str] = ..., detail: _Optional[str] = ..., key: _Optional[str] = ..., raised: bool = ...) -> None: ...

@@ -77,10 +77,17 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def _errno(error: BaseException) -> int | None:
+    """safetensors gives the number only in its text."""
+    if type(error).__name__ == "SafetensorError" and (in_text := re.search(r"\(os error (\d+)\)", str(error))):
+        return int(in_text[1])
+    return error.errno if isinstance(error, OSError) else None
+
+
 def _is_passing(error: BaseException) -> bool:
     """Tells storage or the model hub being away from their refusing something."""
     if not type(error).__module__.startswith("huggingface_hub"):
-        return isinstance(error, OSError) and error.errno in _STORAGE_AWAY
+        return _errno(error) in _STORAGE_AWAY
     status = getattr(getattr(error, "response", None), "status_code", 0)
     unreachable = any(
         kind.__name__ in _NETWORK_ERRORS and kind.__module__.startswith(("httpx", "requests"))
@@ -92,10 +99,8 @@ def _is_passing(error: BaseException) -> bool:
 
 def _is_exhaustion(error: BaseException) -> bool:
     """Whether the process has run out of memory, on the host or on a GPU, or out of file descriptors."""
-    if isinstance(error, OSError):
-        return error.errno in (errno.ENOMEM, errno.EMFILE)
     in_torch = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator: can't allocate" in str(error)
-    return isinstance(error, MemoryError) or in_torch
+    return isinstance(error, MemoryError) or in_torch or _errno(error) in (errno.ENOMEM, errno.EMFILE)
 
 
 def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
@@ -112,13 +117,15 @@ def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
         code, message = Failure.CODE_INVALID, f"{message}; {install_advice(error.name)}"
     elif type(error).__name__ == "DistNetworkError" or _LOST_PEER.search(message[:_MAX_MESSAGE_CHARS]):
         code = Failure.CODE_PEER_LOST
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    elif _errno(error) in (errno.ENOSPC, errno.EDQUOT):
         code = Failure.CODE_EXHAUSTED
     elif isinstance(error, ValueError) and "read-only" in message:
         message += " (inputs are read-only: copy a column before changing it)"
     message = message[:_MAX_MESSAGE_CHARS] + "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
     detail = "" if key else _traceback(error)
-    return Failure(code=code, message=_text(message), detail=_text(detail[-_MAX_DETAIL_CHARS:]), key=_text(key))
+    failure = Failure(code=code, message=_text(message), detail=_text(detail[-_MAX_DETAIL_CHARS:]), key=_text(key))
+    failure.raised = code == Failure.CODE_ACTOR_DIED and not isinstance(error, WorkerError)
+    return failure
 
 
 def _traceback(error: BaseException) -> str:

@@ -108,7 +108,7 @@ class _Host:
             self._link.answer(call, message)
         if kept:
             self._leases.watch(number, leased, kept)
-        if message.outcome.failure.code == Failure.CODE_ACTOR_DIED:
+        if message.outcome.failure.raised:
             os._exit(1)
 
     def _failed(self, call: Call, error: BaseException) -> FromActor:

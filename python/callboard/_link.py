@@ -105,7 +105,7 @@ class Link:
                 self._take_turn(_DONT_WAIT)
 
     def disown(self) -> None:
-        """Keeps a forked child from reading or answering in its parent's place. Other threads' locks stay held in it."""
+        """Keeps a forked child from reading or answering in its parent's place. It needs locks of its own."""
         self._closed = True
         self._lock, self._sending = threading.Lock(), threading.Lock()
         for peer in self._peers.values():

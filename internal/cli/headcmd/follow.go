@@ -76,17 +76,46 @@ func terminalWidth() int {
 
 func report(run *rpc.RunStatus) error {
 	if run.State != state.Succeeded {
-		message := strings.TrimSpace(fmt.Sprintf("the run %s after step %d: %s\n%s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked"), run.Detail))
+		lines := []string{fmt.Sprintf("the run %s after step %d: %s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked")), run.Detail, whatIsSaved(run), givenUp(run)}
+		err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
 		if run.Invalid {
-			return cli.Usage(errors.New(message))
+			return cli.Usage(err)
 		}
-		return cli.ExitError{Code: cli.Failed, Err: errors.New(message)}
+		return cli.ExitError{Code: cli.Failed, Err: err}
 	}
 	fmt.Printf("succeeded: %d steps in %s\n", run.Step, run.Out)
 	for _, model := range slices.Sorted(maps.Keys(run.WeightsSha256)) {
 		fmt.Printf("weights_sha256 %s %s\n", model, run.WeightsSha256[model])
 	}
+	if line := givenUp(run); line != "" {
+		fmt.Fprintln(os.Stderr, line)
+	}
 	return nil
+}
+
+func whatIsSaved(run *rpc.RunStatus) string {
+	switch {
+	case run.Weights != "":
+		return "its weights are in " + run.Weights
+	case run.Step == 0 || run.State == state.Stopped && run.Reason != "": // which says so
+		return ""
+	case run.Checkpoint == 0:
+		return "no step is saved"
+	}
+	return fmt.Sprintf("it is saved up to step %d; continue it with --resume", run.Checkpoint)
+}
+
+func givenUp(run *rpc.RunStatus) string {
+	switch rows := run.GivenUpRows; {
+	case rows == nil, *rows == 0 && run.State != state.Succeeded: // the reason has those of a step that was not finished
+		return ""
+	case *rows == 0:
+		return "no row was given up"
+	case *rows == 1:
+		return "1 row was given up; events.jsonl names it"
+	default:
+		return fmt.Sprintf("%d rows were given up; events.jsonl names them", *rows)
+	}
 }
 
 func pastTense(outcome string) string {

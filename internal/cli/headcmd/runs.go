@@ -38,15 +38,17 @@ func runsCommand() *cobra.Command {
 
 func cancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cancel RUN", Short: "End a run, and wait until its actors are gone", Args: cobra.ExactArgs(1),
-		Example: example("cancel r1", "cancel r1 --checkpoint"),
+		Use: "cancel RUN", Short: "Save a run and end it, and wait until its actors are gone", Args: cobra.ExactArgs(1),
+		Example: example("cancel r1", "cancel r1 --now"),
 	}
 	remote := remoteFlags(cmd)
 	cmd.ValidArgsFunction = completeFromCluster(remote, runChoices)
-	checkpoint := cmd.Flags().Bool("checkpoint", false, "finish the step in progress and save it first, for --resume")
+	checkpoint := cmd.Flags().Bool("checkpoint", false, "end it as stopped, and wait for its step even where actors have to be restarted")
+	now := cmd.Flags().Bool("now", false, "end it at once, and lose the steps since its last checkpoint")
+	cmd.MarkFlagsMutuallyExclusive("checkpoint", "now")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return remote.call(cmd.Context(), func(head rpc.HeadClient) error {
-			run, err := head.Stop(cmd.Context(), &rpc.StopRequest{Run: args[0], Checkpoint: *checkpoint})
+			run, err := head.Stop(cmd.Context(), &rpc.StopRequest{Run: args[0], Checkpoint: *checkpoint, AtOnce: *now})
 			if err == nil {
 				fmt.Printf("%s %s after step %d; its last checkpoint is of step %d\n", run.Id, pastTense(run.State), run.Step, run.Checkpoint)
 			}

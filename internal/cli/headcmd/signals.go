@@ -45,7 +45,7 @@ func stopOnSignals(ctx context.Context, heads *headclient.Client, run string, si
 				first, request.Checkpoint = time.Now(), received != syscall.SIGINT
 				fmt.Fprintln(os.Stderr, "saving a checkpoint before stopping; Ctrl-C stops at once")
 			case received == syscall.SIGINT && time.Since(first) > echoTime:
-				// AtOnce
+				request.AtOnce = true
 			default:
 				continue
 			}

@@ -37,7 +37,7 @@ func TestOnError(t *testing.T) {
 			t.Errorf("with %s the rewards are %v, and the metrics %v", policy, got, run.Metrics())
 		}
 	}
-	Contains(t, e.Head(1, "run", scoring(e, 2, 1, "picky", `bad: ["0", "1"]`, defaults), "--out", "all").Stderr, "all of the run's rows were given up")
+	Contains(t, e.Head(1, "run", scoring(e, 2, 1, "picky", `bad: ["0", "1"]`, defaults), "--out", "all").Stderr, "all of the run's 2 rows were given up")
 }
 
 func TestASlowCallIsCancelledAndCostsOnlyTheRowsThatAreLateAlone(t *testing.T) {
@@ -61,6 +61,10 @@ func TestAProcessThatHasRunOutOfSomethingIsRestarted(t *testing.T) {
 		if run := e.Run(how, scoring(e, 4, 1, "wears_out", "how: "+how, "")); len(rewardsOf(run)) != 4 || len(run.Events("restart")) != 1 {
 			t.Errorf("the events are %v", run.Events())
 		}
+	}
+	file := scoring(e, 4, 4, "picky", `bad: ["2"], memory: true`, "on_error: drop")
+	if run := e.Run("always", file, "--set", "retries={infrastructure: 0, user: 1}"); len(rewardsOf(run)) != 3 {
+		t.Errorf("with a row that never fits, the events are %v", run.Events())
 	}
 }
 

@@ -56,7 +56,7 @@ func TestWhateverEndsTheQuickstartItsStepsAreSaved(t *testing.T) {
 		{name: "a spent retry budget", trouble: "die", code: 1, state: "failed", reason: "retries.infrastructure is 1"},
 		{name: "a data error", trouble: "bad data", code: 2, state: "failed", reason: "no number"},
 		{name: "Ctrl-C", end: signalHead(syscall.SIGINT), code: 1, state: "cancelled"},
-		{name: "Ctrl-C in a pipe", launcher: []string{"bash", "-c", `trap : INT; set -o pipefail; "$@" 2>&1 | cat`, "-"}, end: signalAll(syscall.SIGINT), code: 1, state: "cancelled"},
+		{name: "Ctrl-C in a pipe", launcher: []string{"bash", "-c", `trap : INT; "$@" 2>&1 | cat; exit ${PIPESTATUS[0]}`, "-"}, end: signalAll(syscall.SIGINT), code: 1, state: "cancelled"},
 		{name: "a closed terminal", launcher: []string{Python(), testdata("terminal.py")}, end: signalHead(syscall.SIGUSR1), code: 1, state: "stopped", reason: "--resume"},
 		{name: "SIGTERM and SIGHUP", end: signalHead(syscall.SIGTERM, syscall.SIGHUP), code: 1, state: "stopped", reason: "--resume"},
 		{name: "SIGTERM to every process", end: signalAll(syscall.SIGTERM), code: 1, state: "stopped", reason: "--resume"},

@@ -84,7 +84,7 @@ func TestFailuresEndTheRunWithTheirCause(t *testing.T) {
 	}{
 		"panic": {
 			[]string{"models.misfit.config.act=panic"},
-			[]string{"misfit replica 1", "misfit.look of step 2", "records 13, 14, 15, 16", "the misfit has panicked", "testactors/main.go:", "retries.user is 2"},
+			[]string{"misfit replica", "misfit.look of step 2", "a row from data record 14", "the misfit has panicked", "testactors/main.go:", "retries.user is 2"},
 		},
 		"a row that kills": {
 			[]string{"models.misfit.config.act=die"},

@@ -116,6 +116,9 @@ func (c *Controller) failJob(j *job) {
 	case code == wire.Stale:
 		// The worker has restarted or this head is deposed. Work that is moved elsewhere now could only do harm.
 		c.startOver(cause)
+	case j.aside && !j.leavesUnfit(g):
+		j.blameRows(j.failure)
+		c.note(state.EventWarning, cause)
 	case code == wire.Invalid || code == wire.Exhausted:
 		c.abandon(j.op, state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid})
 		if g != nil && j.spoils {

@@ -69,11 +69,11 @@ func (c *Controller) tally(s *step, before state.GivenUp) {
 		}
 		switch {
 		case lost.share == 1 && len(p.draws[0].records) >= outagePrompts:
-			c.failForLosses(fmt.Sprintf("all rows of %s %d were given up", what, s.number))
+			c.failForLosses(fmt.Sprintf("all %d rows of %s %d were given up", lost.rows, what, s.number))
 		case s.givenUp.Barren == c.finalStep():
-			c.failForLosses("all of the run's rows were given up")
+			c.failForLosses(fmt.Sprintf("all of the run's %d rows were given up", s.givenUp.Rows))
 		case s.givenUp.Streak >= maxLossStreak:
-			c.failForLosses(fmt.Sprintf("most rows were given up in each of the steps %d to %d", s.number-maxLossStreak+1, s.number))
+			c.failForLosses(fmt.Sprintf("most rows were given up in each of the steps %d to %d, and %d in the run so far", s.number-maxLossStreak+1, s.number, s.givenUp.Rows))
 		}
 	}
 }

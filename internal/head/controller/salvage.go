@@ -72,7 +72,7 @@ func (c *Controller) blameRows(j *job, t, ran *task, failure *wire.Failure) (acc
 	case failure.Code == wire.User && ran != t: // a probe that raises an error has killed nothing
 		t.hunt.survived()
 		return true
-	case failure.Code == wire.User:
+	case failure.Code == wire.User, failure.Raised && failure == j.failure && ran == t && planner.GivesUp(st.OnError):
 		return c.noteError(j, t, causeOf(failure, j.describe(j.culprit, "failed")))
 	case failure.Code != wire.Deadline || st.OnDeadline == pipeline.Retry || st.OnDeadline == "" || ran != t:
 		return !st.model.Collective && c.huntKiller(t, ran, failure)
@@ -99,10 +99,13 @@ func (c *Controller) noteError(j *job, t *task, cause state.Cause) (noted bool) 
 	case t.of != nil && len(t.units()) > 1: // on the way to a row, which has retries of its own
 		missed.final = true
 	case missed.errors > limit:
+		if t.of != nil { // its tries differ only in the replica that was free
+			cause = missed.cause
+		}
 		missed.final, missed.cause = true, state.GaveUp(missed.cause, cause, state.User, limit)
 	default:
 		t.notBefore = c.now.Add(userBackoff.Wait(missed.errors))
-		if t.of == nil && !j.spoils { // a restart is recorded anyway
+		if t.of == nil && !j.leavesUnfit(j.groups[0]) { // a restart is recorded anyway
 			c.noteRetry(cause)
 		}
 	}

@@ -43,7 +43,11 @@ func (c *Controller) feedSink(outcome string) {
 	if step == c.sink.told && !last || !g.idle() || !c.due(&c.sink.op) {
 		return
 	}
-	values, _ := json.Marshal([]any{step, last, outcome}) // cannot fail for these
+	arguments := []any{step, last}
+	if last {
+		arguments = append(arguments, outcome)
+	}
+	values, _ := json.Marshal(arguments) // cannot fail for these
 	j := &job{op: &c.sink.op, what: fmt.Sprintf("passing on step %d", step), done: func(replies []*rpc.Reply) {
 		c.sink = sink{told: step, closed: last}
 		var trouble string

@@ -969,8 +969,12 @@ type RunStatus struct {
 	Timing []byte `protobuf:"bytes,14,opt,name=timing,proto3" json:"timing,omitempty"`
 	// The pipeline's report.print_every_steps.
 	PrintEverySteps int64 `protobuf:"varint,15,opt,name=print_every_steps,json=printEverySteps,proto3" json:"print_every_steps,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Absent if no stage may give rows up.
+	GivenUpRows *int64 `protobuf:"varint,16,opt,name=given_up_rows,json=givenUpRows,proto3,oneof" json:"given_up_rows,omitempty"`
+	// The folder of the weights that a run without checkpoints has left.
+	Weights       string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunStatus) Reset() {
@@ -1106,6 +1110,20 @@ func (x *RunStatus) GetPrintEverySteps() int64 {
 		return x.PrintEverySteps
 	}
 	return 0
+}
+
+func (x *RunStatus) GetGivenUpRows() int64 {
+	if x != nil && x.GivenUpRows != nil {
+		return *x.GivenUpRows
+	}
+	return 0
+}
+
+func (x *RunStatus) GetWeights() string {
+	if x != nil {
+		return x.Weights
+	}
+	return ""
 }
 
 type BundleChunk struct {
@@ -1476,8 +1494,9 @@ func (x *RunUpdate) GetTimings() [][]byte {
 type StopRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
-	// Finish the step in progress and save it first.
+	// The run ends as stopped, and not as cancelled. Either way it is saved first, unless it is to end at once.
 	Checkpoint    bool `protobuf:"varint,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	AtOnce        bool `protobuf:"varint,3,opt,name=at_once,json=atOnce,proto3" json:"at_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,6 +1541,13 @@ func (x *StopRequest) GetRun() string {
 func (x *StopRequest) GetCheckpoint() bool {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return false
+}
+
+func (x *StopRequest) GetAtOnce() bool {
+	if x != nil {
+		return x.AtOnce
 	}
 	return false
 }
@@ -2224,7 +2250,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xf4\x03\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xc9\x04\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2243,10 +2269,13 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"checkpoint\x12\x14\n" +
 	"\x05ended\x18\r \x01(\bR\x05ended\x12\x16\n" +
 	"\x06timing\x18\x0e \x01(\fR\x06timing\x12*\n" +
-	"\x11print_every_steps\x18\x0f \x01(\x03R\x0fprintEverySteps\x1a@\n" +
+	"\x11print_every_steps\x18\x0f \x01(\x03R\x0fprintEverySteps\x12'\n" +
+	"\rgiven_up_rows\x18\x10 \x01(\x03H\x00R\vgivenUpRows\x88\x01\x01\x12\x18\n" +
+	"\aweights\x18\x11 \x01(\tR\aweights\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
+	"\x0e_given_up_rows\"9\n" +
 	"\vBundleChunk\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\x8c\x03\n" +
@@ -2279,12 +2308,13 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x06status\x18\x01 \x01(\v2\x17.callboard.v1.RunStatusR\x06status\x12\x18\n" +
 	"\ametrics\x18\x02 \x03(\fR\ametrics\x12\x16\n" +
 	"\x06events\x18\x03 \x03(\fR\x06events\x12\x18\n" +
-	"\atimings\x18\x04 \x03(\fR\atimings\"?\n" +
+	"\atimings\x18\x04 \x03(\fR\atimings\"X\n" +
 	"\vStopRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\bR\n" +
-	"checkpoint\"\x98\x02\n" +
+	"checkpoint\x12\x17\n" +
+	"\aat_once\x18\x03 \x01(\bR\x06atOnce\"\x98\x02\n" +
 	"\vLogsRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x1d\n" +
@@ -2461,6 +2491,7 @@ func file_callboard_v1_head_proto_init() {
 	file_callboard_v1_worker_proto_init()
 	file_callboard_v1_head_proto_msgTypes[4].OneofWrappers = []any{}
 	file_callboard_v1_head_proto_msgTypes[5].OneofWrappers = []any{}
+	file_callboard_v1_head_proto_msgTypes[12].OneofWrappers = []any{}
 	file_callboard_v1_head_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -3,7 +3,7 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -43,11 +43,19 @@ def _training_state(network: Network, optimizer: torch.optim.Optimizer) -> dict[
     return state
 
 
+def _transfer(how: Callable[..., object], network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
+    """Raises what a rank has met, which tells a full disk or an outage from a checkpoint that does not fit."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is disabled")
+            how(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
+    except dcp.CheckpointException as error:
+        raise next(iter(error.failures.values()))[0] from error
+
+
 def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
     """Each rank writes its shards of the training state. Rank 0 also writes the whole model."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is disabled")
-        dcp.save(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
+    _transfer(dcp.save, network, optimizer, folder)
     writes = callboard.current_process().rank == 0
     weights = {name: value.cpu() for name, value in whole_weights(network) if writes}
     if writes:
@@ -62,11 +70,8 @@ def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> Non
 
 def load(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.distributed is disabled")
-            dcp.load(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
-    except dcp.CheckpointException as error:
-        cause = next(iter(error.failures.values()))[0]
+        _transfer(dcp.load, network, optimizer, folder)
+    except Exception as error:
         raise callboard.InvalidError(
-            f"cannot load the checkpoint {folder}: {cause}; it needs the model and lora settings that saved it"
+            f"cannot load the checkpoint {folder}: {error}; it needs the model and lora settings that saved it"
         ) from error

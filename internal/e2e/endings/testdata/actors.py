@@ -26,9 +26,9 @@ def closeness(response: str, answer: str, trouble: str, at: int = 0) -> float:
     return sum(a == b for a, b in zip(response, answer, strict=False)) / len(answer)
 
 
-def picky(prompt: str, bad: list[str]) -> float:
+def picky(prompt: str, bad: list[str], memory: bool = False) -> float:
     if prompt in bad:
-        raise ValueError(f"cannot score {prompt}")
+        raise (MemoryError if memory else ValueError)(f"cannot score {prompt}")
     return 1.0
 
 
