@@ -130,7 +130,7 @@ func (f *Folder) hold() error {
 // restore writes again the files that somebody has removed or replaced.
 func (f *Folder) restore() error {
 	err := f.hold()
-	if err == nil && !(exists(ConfigFile(f.out)) && exists(filepath.Join(f.out, privateDir, planFile))) {
+	if err == nil && (!exists(ConfigFile(f.out)) || !exists(filepath.Join(f.out, privateDir, planFile))) {
 		err = f.writeSettings()
 	}
 	for _, j := range []*journal{&f.metrics, &f.events, &f.timings, &f.samples} {
