@@ -111,7 +111,12 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 			return wire.AsFailure(err, wire.Internal)
 		}
 	}
+	signalled := len(signals)
 	output, err := method.Run(ctx, c.self, &call)
+	// A reward whose sandbox was killed would pass for a low one. The call is made again, where that costs no state.
+	if len(signals) != signalled && c.invocation.Step > 0 && !c.identity.Trains {
+		return wire.Failf(wire.Cancelled, "a signal came during the call")
+	}
 	if exporter, exports := c.self.(WeightExporter); err == nil && exports && method.Mutates && c.identity.Trains && c.invocation.Step > 0 {
 		err = exporter.ExportWeights(ctx, checkFinite)
 	}

@@ -31,13 +31,16 @@ func MainIfRequested() {
 	os.Exit(0)
 }
 
+// signals keeps those that have come. Each may have killed a program that the actor was waiting for.
+var signals = make(chan os.Signal, 64)
+
 func serveInherited() error {
 	// The actor's own children are not actors.
 	if err := os.Unsetenv(wire.ActorEnv); err != nil {
 		return err
 	}
 	// A signal to the whole job is the head's to act on, which needs this process in order to save.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	syscall.CloseOnExec(wire.SocketFD)
 	syscall.CloseOnExec(wire.StacksFD)
 	dumpStacksOnSignal(os.NewFile(wire.StacksFD, "stacks"))

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/files"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/retry"
 	"github.com/callboard/callboard/internal/seed"
@@ -63,7 +64,7 @@ func (f *Folder) PrepareCheckpoint(saved state.Checkpoint) error {
 	if err := f.makeDirs(dir, slices.Collect(maps.Keys(saved.Models))); err != nil {
 		return err
 	}
-	return f.write(filepath.Join(dir, unfinishedMark), nil)
+	return os.WriteFile(filepath.Join(dir, unfinishedMark), nil, files.Public)
 }
 
 // PrepareWeights makes the folders that models leave their weights in, where they cannot all save.

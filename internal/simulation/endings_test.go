@@ -5,9 +5,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/pipeline"
 )
 
 // doom ends a run once, while its trainers are sound. The run is then resumed.
@@ -87,6 +90,34 @@ func TestSchedulesThatEndWithASave(t *testing.T) {
 	for _, what := range []string{"an ending as failed", "an ending as cancelled", "a step cut short", "a leader crash"} {
 		if counts[what] < 5 && *replaySeed < 0 {
 			t.Errorf("the schedules had %s only %d times", what, counts[what])
+		}
+	}
+}
+
+func TestAStopDoesNotWaitForALongEvaluation(t *testing.T) {
+	for seed := range uint64(10) {
+		d := newDraft(newDice(seed, 0))
+		d.file.Steps = 3
+		d.model(pipeline.Model{Name: "policy", Replicas: 1, Ranks: 1, WeightsFrom: "trainer", Sync: "store"})
+		d.model(pipeline.Model{Name: "trainer", Replicas: 2, Ranks: 1, Trains: true})
+		d.stage("policy", spec.Method{Name: "generate"}, "read")
+		d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "generate")
+		d.evaluate("trainer")
+		d.file.Evaluation.EverySteps, d.file.Evaluation.AtStart = 2, false
+		s := &scenario{plan: d.compile(), workers: 2}
+		calm, w := newWorld(s, seed), newWorld(s, seed)
+		w.expectFailures, w.sabotage = true, func(e *execution) *wire.Failure {
+			if e.Invocation.Evaluating && e.Invocation.Step == 2 && e.Invocation.Method == "generate" {
+				e.takes = 50 * time.Second
+				w.stopRun()
+			}
+			return nil
+		}
+		calm.play()
+		w.play()
+		w.checkEnd(calm)
+		if requireSound(t, seed, w); w.run().Base.Step != 2 || w.endedAt > 11*time.Second {
+			t.Errorf("seed %d: the run was resumed from step %d, and ended after %s", seed, w.run().Base.Step, w.endedAt)
 		}
 	}
 }

@@ -144,9 +144,13 @@ class Operations:
             del inputs  # or a traceback that the method keeps would hold the lease
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
+        signals = _process.signals
         value, columns, parents = method.run(arguments, len(ids))
         if _process.forked:
             return
+        # A reward whose sandbox was killed would pass for a low one. The call is made again, where that costs no state.
+        if _process.signals != signals and invocation.step and not self._link.identity.trains:
+            raise WorkerError(wire.Failure.CODE_CANCELLED, "a signal came during the call")
         if method.options.mutates and invocation.step and self._link.identity.trains:
             self._check_weights(built)
         if self._torch:

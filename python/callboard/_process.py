@@ -12,10 +12,14 @@ _JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 forked = False
 """Whether this is a child that the actor's code has forked."""
+signals = 0
+"""How many have come. Each may have killed a program that the actor was waiting for."""
 
 
 def _outlast(*_: object) -> None:
     """Unlike SIG_IGN, a handler does not pass on to the programs that the actor runs."""
+    global signals
+    signals += 1
 
 
 def prepare(after_fork: Callable[[], None]) -> None:

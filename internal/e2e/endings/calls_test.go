@@ -84,3 +84,11 @@ func TestAForkedChildEndsAsInPlainPython(t *testing.T) {
 		t.Errorf("the children ended with %v, not %v", got, want)
 	}
 }
+
+func TestASandboxThatASignalHasKilledIsNoLowReward(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	if got := rewardsOf(e.Run("run", scoring(e, 2, 2, "sandboxed", "", ""))); !slices.Equal(got, []float64{1, 1}) {
+		t.Errorf("the rewards are %v", got)
+	}
+}

@@ -62,3 +62,10 @@ flow: [{call: policy.look}, {call: trainer.train}]`, actor("Importer"), actor("S
 		"after step 0", "must hold 2 versions of trainer's weights, of 16 MiB each")
 	Contains(t, e.Head(1, "run", file, "--out", "full", "--store-size", "12MiB").Stderr, "is full", "10 MiB of trainer's weights of step 0")
 }
+
+func TestAGoTrainerThatDivergesFailsTheRun(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	said := e.Head(1, "run", Config("quickstart.yaml"), "--out", "run", "--set", "models.trainer.config.learning_rate=1e39").Stderr
+	Contains(t, said, "trainer.train of step 1", "not finite")
+}

@@ -89,7 +89,8 @@ type epoch struct {
 	// pauseAt is the step after which the run stops or moves, or -1.
 	pauseAt int64
 	// pauseMoved means that the pause has changed since the phases last looked at it.
-	pauseMoved bool
+	pauseMoved  bool
+	pausedSince time.Time
 	// catchingUp lets updates pass work that has failed for good, so that all trainers get to the pause.
 	catchingUp bool
 	leaving    leaving

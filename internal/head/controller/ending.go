@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/wire"
@@ -12,6 +13,9 @@ import (
 
 // A run that fails or is cancelled ends as one that is stopped: it pauses after the last update that has begun,
 // and saves. But work that has failed for good is not done again, so that step may have to do without it.
+
+// evaluationPatience leaves time to save within the 30 s that batch systems give.
+const evaluationPatience = 10 * time.Second
 
 func (c *Controller) failRun(cause state.Cause) {
 	c.windUp(state.Outcome{State: state.Failed, Cause: cause})
@@ -44,8 +48,21 @@ func (c *Controller) reconsider() (again bool) {
 			c.makeDo()
 		}
 	}
+	if c.ends() && !c.halted {
+		c.hurry()
+	}
 	again, c.pauseMoved = c.pauseMoved, false
 	return again
+}
+
+// hurry does without an evaluation that holds up the save, since whoever has asked for the end may soon kill the run.
+func (c *Controller) hurry() {
+	if c.proposed > c.run.Step || c.run.Step >= min(c.pauseAt, c.finalStep()-1) || c.owesCheckpoint(c.run.Step) || len(c.steps) == 0 {
+		return
+	}
+	if s := c.steps[0]; s.own.done && len(c.jobs) > 0 && c.reached(c.pausedSince.Add(evaluationPatience)) {
+		c.cutShort(s)
+	}
 }
 
 func (c *Controller) makeDo() {

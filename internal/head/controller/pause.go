@@ -12,7 +12,7 @@ func (c *Controller) considerPause() {
 	if c.pauseAt >= 0 || !c.ends() && !c.onDrainingNode() {
 		return
 	}
-	c.pauseAt, c.pauseMoved = c.lastBegun(), true
+	c.pauseAt, c.pauseMoved, c.pausedSince = c.lastBegun(), true, c.now
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -65,6 +66,13 @@ def stale_storage(prompt: str) -> float:
     if (_calls := _calls + 1) <= 3:
         raise callboard.InvalidError("cannot read the table") from OSError(errno.ESTALE, "Stale file handle")
     return 1.0
+
+
+def sandboxed(prompt: str) -> float:
+    """In the first call its sandbox signals them both, as a batch system would."""
+    global _calls
+    script = "kill $PPID; kill $$" if (_calls := _calls + 1) == 1 else "true"
+    return float(subprocess.run(["sh", "-c", script]).returncode == 0)
 
 
 def forks(prompt: str) -> float:
