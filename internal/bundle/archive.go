@@ -27,7 +27,7 @@ const (
 type Manifest struct {
 	// Code has the SHA-256 of each program, source file and settings file, by its path.
 	Code map[string]string `json:"code,omitempty"`
-	// Private says that not everybody may read the pipeline file.
+	// Private says that not everybody may read the pipeline file and its data.
 	Private bool `json:"private,omitempty"`
 }
 

@@ -18,7 +18,7 @@ func isSource(path string) bool {
 }
 
 func isSettings(path string, size int64) bool {
-	endings := []string{".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env", ".txt", ".md", ".jinja", ".j2"}
+	endings := []string{".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env", ".txt", ".md", ".jinja", ".j2", ".jsonl", ".csv", ".tsv"}
 	return size <= maxSettingsBytes && slices.Contains(endings, strings.ToLower(filepath.Ext(path)))
 }
 

@@ -25,7 +25,9 @@ var (
 	// exponent matches numbers such as 1e-6, which the YAML library takes for text.
 	exponent = regexp.MustCompile(`^[-+]?[\d.]{1,8}[eE][-+]?\d{1,3}$`)
 	// secretKey matches the keys below which even a number or a name may be a secret.
-	secretKey = regexp.MustCompile(`(?i)passw|passphrase|passcode|secret|credential|(keys?|token|auth|authorization|headers?|cookies?|command)$|(^|[_-])(env|pin|pass|pwd|otp)$`)
+	secretKey = regexp.MustCompile(`(?i)passw|passphrase|passcode|secret|credential|(keys?|token|auth|authorization|headers?|cookies?|command)$|(^|[_-])(env|pin|pass|pwd|otp|access|access_code|hook_path)$|^tokens$`)
+	// issuedKey matches how services begin the keys that they issue.
+	issuedKey = regexp.MustCompile(`^(sk-|hf_|gh[pous]_|xox|AKIA|AIza)`)
 )
 
 // Settings returns a pipeline's values, as config.yaml has them, with [Hidden] in place of all that might be a secret.
@@ -80,7 +82,7 @@ func (w *walk) theirs(key string, value any) any {
 		}
 		return Hidden
 	case string:
-		if !exponent.MatchString(value) && (!choiceKey.MatchString(key) || !plainName.MatchString(value)) {
+		if !exponent.MatchString(value) && (!choiceKey.MatchString(key) || !plainName.MatchString(value) || issuedKey.MatchString(value)) {
 			return Hidden
 		}
 	case []byte: // !!binary
@@ -113,7 +115,7 @@ func (w *walk) list(key string, values []any, filter func(string, any) any) []an
 
 // These match within one JSON string, where & is written as \u0026.
 var (
-	urlUser  = regexp.MustCompile(`://(?:[^\s"\\/]|\\u0026)*@`)
+	urlUser  = regexp.MustCompile(`://(?:[^\s"\\/]|\\u0026)*(?::(?:[^\s"\\]|\\u0026)*)?@`)
 	urlQuery = regexp.MustCompile(`(://[^\s"\\?]*\?)(?:[^\s"\\]|\\u0026)+`)
 )
 

@@ -35,6 +35,7 @@ func TestSecretsStayIn(t *testing.T) {
 		`{model: "https://me:7777@host.invalid"}`, `{path: "host.invalid/a?token=7777"}`, `{path: "me:7777@host.invalid"}`,
 		`{url: "https://host.invalid/hooks/7777"}`, `{name: Bearer 7777}`, "{auth: {name: x7777}}", "{headers: {mode: x7777}}",
 		"{flags: [--api-key, 7777]}", "{env: {model: x7777}}", `{weights: {"https://7777@host.invalid": 1}}`, "{secret_name: x7777}",
+		"{tokens: {judge_model: x7777}}", "{name: sk-7777}", "{access_code: 7777}",
 	} {
 		for _, place := range places {
 			pipelines = append(pipelines, strings.Replace(place, "$", settings, 1))
@@ -61,8 +62,8 @@ func TestHyperparametersLeave(t *testing.T) {
 }
 
 func TestMessagesLoseTheCredentialsOfURLs(t *testing.T) {
-	text, _ := json.Marshal([]string{`Post "https://me:7&7@7@host.invalid/v1?a=7&b=7": refused`, "see http://host.invalid/a\nor mail me@host.invalid?"})
-	want, _ := json.Marshal([]string{`Post "https://(hidden)@host.invalid/v1?(hidden)": refused`, "see http://host.invalid/a\nor mail me@host.invalid?"})
+	text, _ := json.Marshal([]string{`Post "https://me:7&7@7@host.invalid/v1?a=7&b=7": refused`, "db://me:7/7@host.invalid", "see http://host.invalid/a\nor mail me@host.invalid?"})
+	want, _ := json.Marshal([]string{`Post "https://(hidden)@host.invalid/v1?(hidden)": refused`, "db://(hidden)@host.invalid", "see http://host.invalid/a\nor mail me@host.invalid?"})
 	if got := Messages(text); string(got) != string(want) {
 		t.Errorf("got %s", got)
 	}

@@ -61,6 +61,10 @@ func (r *runner) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) e
 	return r.inFolder(func(f *runfolder.Folder) error { return f.VerifyCheckpoint(saved, sums) })
 }
 
+func (r *runner) HasCheckpoint(name string) bool {
+	return r.folder == nil || r.folder.HasCheckpoint(name)
+}
+
 func (r *runner) PrepareWeights(name string, models []string) error {
 	return r.inFolder(func(f *runfolder.Folder) error { return f.PrepareWeights(name, models) })
 }

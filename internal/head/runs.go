@@ -43,7 +43,7 @@ func runStatus(run *state.Run) *rpc.RunStatus {
 	s := &rpc.RunStatus{
 		Id: run.ID, Name: run.Spec.Plan.Name, State: run.State(), Step: run.Step, Steps: run.Spec.Plan.Steps,
 		Attempt: run.Attempt, Out: run.Spec.Out, Reason: run.Waiting, Checkpoint: run.Saved(), Ended: run.Ended,
-		PrintEverySteps: int64(run.Spec.Plan.Report.PrintEverySteps),
+		CutShort: run.GivenUp.CutShort, PrintEverySteps: int64(run.Spec.Plan.Report.PrintEverySteps),
 	}
 	if run.Ended && run.Spent != nil {
 		s.Timing, _ = json.Marshal(run.Spent) // cannot fail for plain fields

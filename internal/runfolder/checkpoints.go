@@ -67,6 +67,11 @@ func (f *Folder) PrepareCheckpoint(saved state.Checkpoint) error {
 	return os.WriteFile(filepath.Join(dir, unfinishedMark), nil, files.Public)
 }
 
+// HasCheckpoint reports whether a complete checkpoint is still there.
+func (f *Folder) HasCheckpoint(name string) bool {
+	return exists(filepath.Join(CheckpointDir(f.out, name), manifestFile))
+}
+
 // PrepareWeights makes the folders that models leave their weights in, where they cannot all save.
 func (f *Folder) PrepareWeights(name string, models []string) error {
 	return f.makeDirs(LeftDir(f.out, name, ""), models)

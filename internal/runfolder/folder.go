@@ -1,6 +1,7 @@
 package runfolder
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ type Folder struct {
 	attempt                           int64
 	newest                            string
 	spec                              *state.Spec
+	records                           []record
 	lock                              *os.File
 	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
 	resumedAt int64
@@ -43,7 +45,7 @@ func Open(run *state.Run, term uint64) (*Folder, error) {
 	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
 	f.events = journal{folder: f, name: eventsFile, key: "seq"}
 	f.timings = journal{folder: f, name: timingsFile, key: "step"}
-	f.samples = journal{folder: f, name: samplesFile, key: "step"}
+	f.samples = journal{folder: f, name: samplesFile, key: "step", mode: f.settingsMode()}
 	f.board.folder = f
 	if err := f.takeOver(run.Spec.Key, term); err != nil {
 		return nil, err
@@ -52,7 +54,7 @@ func Open(run *state.Run, term uint64) (*Folder, error) {
 	if f.lock, err = files.ShareLock(filepath.Join(out, privateDir)); err != nil {
 		return nil, err
 	}
-	if err = errors.Join(f.writeSettings(), f.events.rebuild(jsonLines(run.Events), run.LastEvent)); err == nil {
+	if err = errors.Join(f.readRecords(run.Attempt), f.writeRecords(), f.events.rebuild(jsonLines(run.Events), run.LastEvent)); err == nil {
 		err = f.Sync(run)
 	}
 	if err != nil {
@@ -89,19 +91,41 @@ func (f *Folder) takeOver(key string, term uint64) error {
 	return nil
 }
 
-func (f *Folder) writeSettings() error {
+// record is a file that says what the run is, and never changes.
+type record struct {
+	path string
+	mode fs.FileMode
+	text []byte
+}
+
+func (f *Folder) readRecords(attempt int64) error {
 	plan, err := json.MarshalIndent(f.spec.Plan, "", "  ")
-	if err != nil {
-		return err
+	f.records = []record{
+		{ConfigFile(f.out), f.settingsMode(), []byte(f.spec.Config)},
+		{filepath.Join(f.out, privateDir, planFile), f.settingsMode(), append(plan, '\n')},
 	}
-	return errors.Join(f.writeConfig(f.out), f.writeAs(f.settingsMode(), filepath.Join(f.out, privateDir, planFile), append(plan, '\n')))
+	pins := pinsFile(f.out, pinnedAttempt(f.out, attempt))
+	if text, err := os.ReadFile(pins); err == nil {
+		f.records = append(f.records, record{pins, files.Private, text})
+	}
+	return err
+}
+
+// writeRecords writes those that are missing or differ.
+func (f *Folder) writeRecords() (err error) {
+	for _, r := range f.records {
+		if have, _ := os.ReadFile(r.path); !bytes.Equal(have, r.text) || !exists(r.path) {
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(r.path), 0o755), f.writeAs(r.mode, r.path, r.text))
+		}
+	}
+	return err
 }
 
 func (f *Folder) writeConfig(dir string) error {
 	return f.writeAs(f.settingsMode(), ConfigFile(dir), []byte(f.spec.Config))
 }
 
-// settingsMode keeps the copies of a pipeline as private as its file.
+// settingsMode keeps the copies of a pipeline, and the samples of its data, as private as their files.
 func (f *Folder) settingsMode() fs.FileMode {
 	if f.spec.Private {
 		return files.Private
@@ -130,8 +154,8 @@ func (f *Folder) hold() error {
 // restore writes again the files that somebody has removed or replaced.
 func (f *Folder) restore() error {
 	err := f.hold()
-	if err == nil && (!exists(ConfigFile(f.out)) || !exists(filepath.Join(f.out, privateDir, planFile))) {
-		err = f.writeSettings()
+	if err == nil {
+		err = f.writeRecords()
 	}
 	for _, j := range []*journal{&f.metrics, &f.events, &f.timings, &f.samples} {
 		if err == nil && j.file != nil {

@@ -2,6 +2,7 @@ package runfolder
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,7 +22,9 @@ const flushEvery = state.RecentSteps / 2
 type journal struct {
 	folder    *Folder
 	name, key string
-	file      *os.File
+	// mode is public unless it is set.
+	mode fs.FileMode
+	file *os.File
 	// size is the bytes in the file, and last the number of its last line.
 	size, last int64
 	unflushed  int
@@ -54,7 +57,7 @@ func (j *journal) rebuild(recent []json.RawMessage, last int64) error {
 
 func (j *journal) replace(fill func(*bufio.Writer) error) error {
 	// Opened before the rename, the file can only ever be this leader's own.
-	file, err := files.CreateSuccessor(j.path(), j.folder.own, files.Public)
+	file, err := files.CreateSuccessor(j.path(), j.folder.own, cmp.Or(j.mode, files.Public))
 	if err != nil {
 		return err
 	}

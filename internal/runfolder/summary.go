@@ -24,6 +24,7 @@ type summary struct {
 	Checkpoint    string            `json:"checkpoint,omitempty"`
 	Weights       string            `json:"weights,omitempty"`
 	GivenUpRows   int64             `json:"given_up_rows,omitempty"`
+	CutShort      int64             `json:"step_cut_short,omitempty"`
 	Reason        string            `json:"reason,omitempty"`
 	Detail        string            `json:"detail,omitempty"`
 	Timing        *timeline.Totals  `json:"timing,omitempty"`
@@ -44,7 +45,7 @@ func (f *Folder) lastWeights(run *state.Run) string {
 		return filepath.Join(weightsDir, run.Outcome.Weights)
 	}
 	for _, saved := range slices.Backward(run.Checkpoints) {
-		if exists(filepath.Join(CheckpointDir(f.out, saved.Name), manifestFile)) {
+		if f.HasCheckpoint(saved.Name) {
 			return filepath.Join(checkpointsDir, saved.Name)
 		}
 	}
@@ -54,7 +55,7 @@ func (f *Folder) lastWeights(run *state.Run) string {
 func (f *Folder) writeSummary(run *state.Run, runState string) error {
 	s := summary{
 		Version: Version, State: runState, Steps: run.Step, Run: run.ID, Name: run.Spec.Plan.Name, Attempt: run.Attempt,
-		WeightsSHA256: map[string]string{}, GivenUpRows: run.GivenUp.Rows, Timing: run.Spent,
+		WeightsSHA256: map[string]string{}, GivenUpRows: run.GivenUp.Rows, CutShort: run.GivenUp.CutShort, Timing: run.Spent,
 	}
 	if last := f.lastWeights(run); filepath.Dir(last) == weightsDir {
 		s.Weights = last

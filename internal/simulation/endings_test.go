@@ -13,7 +13,7 @@ import (
 	"github.com/callboard/callboard/pipeline"
 )
 
-// doom ends a run once, while its trainers are sound. The run is then resumed.
+// doom ends a run once. The run is then resumed.
 type doom struct {
 	// From step on, each call of the stage fails with code. Without a stage, the run is cancelled.
 	stage string
@@ -21,19 +21,23 @@ type doom struct {
 	code  wire.Failure_Code
 	// trained is the furthest step that any trainer has learned from.
 	trained int64
-	over    bool
+	// spoils means that the failure may cost a trainer its state. The committed steps must be saved even so.
+	spoils bool
+	over   bool
 }
 
 func drawDoom(w *world) *doom {
 	d := &doom{step: int64(w.from(1, int(w.plan.Steps))), code: pick(w.dice, wire.User, wire.Invalid, wire.ActorDied, wire.Exhausted, wire.Unavailable)}
 	stages := []string{""}
 	for stage := range w.plan.AllStages() {
-		// A failure spoils a trainer that has several ranks, or that is in a channel with the model that fails.
-		if model := w.plan.Model(stage.Model); !model.Trains && !model.OwnChannel {
-			stages = append(stages, stage.Name)
-		}
+		stages = append(stages, stage.Name)
 	}
 	d.stage = pick(w.dice, stages...)
+	for stage := range w.plan.AllStages() {
+		if model := w.plan.Model(stage.Model); stage.Name == d.stage {
+			d.spoils = model.Trains || model.OwnChannel
+		}
+	}
 	return d
 }
 
@@ -61,10 +65,13 @@ func (d *doom) befell(w *world) bool {
 	if w.count("an ending as " + run.Outcome.State); len(w.cutShort) > 0 {
 		w.count("a step cut short")
 	}
+	if run.Redo > 0 {
+		w.count("steps trained again to save them")
+	}
 	if run.Outcome.State == state.Failed && !strings.Contains(run.Outcome.Message, "the doom") {
 		w.violate(liveness, "the run has failed with %s", run.Outcome.Message)
 	}
-	if run.Saved() != run.Step || run.Saved() < d.trained && w.severity <= leaderChanges {
+	if run.Saved() != run.Step || run.Saved() < d.trained && !d.spoils || run.Saved() < run.Redo {
 		w.violate(safety, "the run has %s at step %d, trained up to %d and saved up to %d", run.Outcome.State, run.Step, d.trained, run.Saved())
 	}
 	return true
@@ -87,7 +94,7 @@ func TestSchedulesThatEndWithASave(t *testing.T) {
 			counts[what] += n
 		}
 	}
-	for _, what := range []string{"an ending as failed", "an ending as cancelled", "a step cut short", "a leader crash"} {
+	for _, what := range []string{"an ending as failed", "an ending as cancelled", "a step cut short", "steps trained again to save them", "a leader crash"} {
 		if counts[what] < 5 && *replaySeed < 0 {
 			t.Errorf("the schedules had %s only %d times", what, counts[what])
 		}
@@ -119,6 +126,46 @@ func TestAStopDoesNotWaitForALongEvaluation(t *testing.T) {
 		if requireSound(t, seed, w); w.run().Base.Step != 2 || w.endedAt > 11*time.Second {
 			t.Errorf("seed %d: the run was resumed from step %d, and ended after %s", seed, w.run().Base.Step, w.endedAt)
 		}
+	}
+}
+
+func TestACheckpointThatIsRemovedIsSavedAgainAtTheEnd(t *testing.T) {
+	for seed := range uint64(10) {
+		w := sabotagedWorld(t, seed, spec.BatchScope, pipeline.Stage{}, func(e *execution) *wire.Failure {
+			if e.Invocation.Method != "score" || e.Invocation.Step < 3 {
+				return nil
+			}
+			if e.folder.checkpoints != nil && e.world.run().Saved() == 2 {
+				e.folder.checkpoints = nil
+				return wire.Failf(wire.Invalid, "the doom")
+			}
+			e.plan.Checkpoint.EverySteps = 2
+			return wire.Failf(wire.Unavailable, "not yet")
+		})
+		if run := w.run(); run.Saved() != 2 || run.Resaves != 1 || w.folder.find(run.Checkpoints[0].Name).manifest == nil {
+			t.Errorf("seed %d: the run is saved up to %d, after %v", seed, run.Saved(), run.Events)
+		}
+	}
+}
+
+func TestAStopDoesNotWaitForAModelThatHoldsTheTrainersGPU(t *testing.T) {
+	d := newDraft(newDice(0, 0))
+	d.file.Steps, d.file.Checkpoint = 3, pipeline.Checkpoint{Keep: 1}
+	d.model(pipeline.Model{Name: "policy", Replicas: 1, Ranks: 1, WeightsFrom: "trainer", Sync: "store", Colocate: "shared"})
+	d.model(pipeline.Model{Name: "trainer", Replicas: 1, Ranks: 1, Trains: true, Colocate: "shared"})
+	d.stage("policy", spec.Method{Name: "generate"}, "read")
+	d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "generate")
+	w := newWorld(&scenario{plan: d.compile(), workers: 1, gpus: 1}, 0)
+	w.expectFailures, w.sabotage = true, func(e *execution) *wire.Failure {
+		if e.Invocation.Method == "generate" && e.Invocation.Step == 2 && w.run().Attempt == 0 {
+			e.takes = 50 * time.Second
+			w.stopRun()
+		}
+		return nil
+	}
+	w.play()
+	if requireSound(t, 0, w); w.run().Base.Step != 1 || w.endedAt > 11*time.Second {
+		t.Errorf("the run was resumed from step %d, and ended after %s", w.run().Base.Step, w.endedAt)
 	}
 }
 

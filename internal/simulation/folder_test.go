@@ -95,6 +95,8 @@ func (r *runner) PrepareCheckpoint(saved state.Checkpoint) error {
 	return nil
 }
 
+func (r *runner) HasCheckpoint(name string) bool { return r.folder.find(name).manifest != nil }
+
 func (r *runner) PrepareWeights(string, []string) error { return nil }
 
 func (r *runner) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {

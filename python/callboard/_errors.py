@@ -103,7 +103,7 @@ def _is_exhaustion(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or in_torch or _errno(error) in (errno.ENOMEM, errno.EMFILE)
 
 
-def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
+def failure_of(error: BaseException, fallback: Failure.Code, in_method: bool = False) -> Failure:
     code, message, key = fallback, f"{type(error).__name__}: {error}".removesuffix(": "), ""
     if isinstance(error, WorkerError):
         code, message = error.code, str(error)
@@ -114,7 +114,8 @@ def failure_of(error: BaseException, fallback: Failure.Code) -> Failure:
     elif isinstance(error, InvalidError):
         code, message, key = Failure.CODE_INVALID, str(error), getattr(error, "key", "")
     elif isinstance(error, ModuleNotFoundError) and error.name:
-        code, message = Failure.CODE_INVALID, f"{message}; {install_advice(error.name)}"
+        # In a method it may be one row's doing, as where a reward runs the response.
+        code, message = code if in_method else Failure.CODE_INVALID, f"{message}; {install_advice(error.name)}"
     elif type(error).__name__ == "DistNetworkError" or _LOST_PEER.search(message[:_MAX_MESSAGE_CHARS]):
         code = Failure.CODE_PEER_LOST
     elif _errno(error) in (errno.ENOSPC, errno.EDQUOT):

@@ -6,7 +6,7 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
-from . import _process
+from . import _pinning, _process
 from ._actor_pb2 import OPERATION_DESCRIBE, OPERATION_METHOD, Failure, FromActor, Invocation
 from ._context import Call, lone, threads
 from ._errors import WorkerError, failure_of
@@ -96,6 +96,7 @@ class _Host:
             message = self._failed(call, error)
         if _process.forked:
             _process.end_child(None)
+        _pinning.look_for_children()
         # Only now have the method's frames, and any traceback's, let go of the inputs.
         kept = [array for reference in leased if (array := reference()) is not None] if leased else []
         if kept:
@@ -112,10 +113,12 @@ class _Host:
             os._exit(1)
 
     def _failed(self, call: Call, error: BaseException) -> FromActor:
-        code = Failure.CODE_INVALID if call._invocation.operation == OPERATION_DESCRIBE else Failure.CODE_USER
+        operation = call._invocation.operation
+        code = Failure.CODE_INVALID if operation == OPERATION_DESCRIBE else Failure.CODE_USER
+        code = Failure.CODE_CANCELLED if call._cancelled else code
         message = FromActor()
         message.outcome.id = call._id
-        message.outcome.failure.CopyFrom(failure_of(error, Failure.CODE_CANCELLED if call._cancelled else code))
+        message.outcome.failure.CopyFrom(failure_of(error, code, operation == OPERATION_METHOD))
         if message.outcome.failure.detail:
             logging.getLogger("callboard").error("%s", message.outcome.failure.detail)
         return message

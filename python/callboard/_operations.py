@@ -26,7 +26,7 @@ from ._link import Link
 from ._loading import Built, build, find
 from ._random import child_ids, seed_for
 from ._version import PROTOCOL, RELEASE
-from ._weights import check_finite, into_buckets
+from ._weights import check_finite, finite_names, held_by, into_buckets
 
 _MAX_INLINE_BYTES = 4 << 10
 _HOOK_OF = {
@@ -66,6 +66,8 @@ class Operations:
         self.built: Built | None = None
         self._is_set_up = False
         self._torch: Any = None
+        # Without an export hook, the arrays that set-up has left finite are taken for the weights.
+        self._finite_at_first: set[str] = set()
 
     def run(self, call: Call, outcome: wire.Outcome, leased: Leased, alone: bool) -> None:
         """Fills the outcome, and adds to `leased` the store's memory that it hands to the actor."""
@@ -123,6 +125,8 @@ class Operations:
         seed_for(call)
         built.run_hook("setup")
         self._is_set_up = True
+        if self._link.identity.trains and not built.implements("export_weights"):
+            self._finite_at_first = finite_names(held_by(built.actor))
         seed_for(call, self._link.identity.replica)
 
     def _run_method(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased, alone: bool) -> None:
@@ -170,6 +174,8 @@ class Operations:
     def _check_weights(self, built: Built) -> None:
         if built.implements("export_weights"):
             check_finite(_named(built.run_hook("_trained_weights")))
+        else:
+            check_finite(weight for weight in held_by(built.actor) if weight[0] in self._finite_at_first)
 
     def _run_hook(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
         invocation = call._invocation

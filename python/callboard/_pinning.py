@@ -6,13 +6,16 @@ A file that the run itself writes is no setting, and loses its copy.
 """
 
 import builtins
+import collections
 import contextlib
 import functools
 import importlib.machinery
 import importlib.util
 import io
+import math
 import os
 import pathlib
+import re
 import shutil
 import sys
 import time
@@ -24,6 +27,9 @@ _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) +
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _STARTS_A_PROGRAM = frozenset(("subprocess.Popen", "os.system", "os.posix_spawn"))
 _EVENTS = _STARTS_A_PROGRAM | {"open", "os.rename", "os.remove", "os.truncate", "shutil.rmtree"}
+_REMEMBERED_CHILDREN = 10_000
+_INTERPRETER = re.compile(r"python[\d.]*|bash|sh")
+_WRITTEN = re.compile(r"(?:>\s*|\b(?:tee|(?:cp|mv)\s+\S+)\s+)[\"']?([\w./-]+\.(?:py|sh))\b")
 # Files are stamped by a clock that lags by up to a tick.
 _TICK_NS = 20_000_000
 
@@ -44,7 +50,8 @@ class _Snapshot:
     def __init__(self, root: str) -> None:
         self._root = root
         self._taken = os.stat(os.path.join(root, ".taken")).st_mtime_ns
-        self._first_child: int | None = None
+        # The times from and until which programs that this actor has started were running.
+        self._children: collections.deque[list[float]] = collections.deque(maxlen=_REMEMBERED_CHILDREN)
         self._told: set[str] = set()
 
     def _copy_of(self, path: Any) -> str | None:
@@ -66,7 +73,7 @@ class _Snapshot:
         pinned, now = _stat(copy), _stat(path)
         if pinned is None or (now and (now.st_size, now.st_mtime_ns) == (pinned.st_size, pinned.st_mtime_ns)):
             return None
-        if now and self._first_child and now.st_ctime_ns >= self._first_child and not copy.endswith(".py"):
+        if now and not copy.endswith((".py", ".sh")) and any(a <= now.st_ctime_ns <= b for a, b in self._children):
             self._unpin(path)  # a program that this actor has started may have written it
             return None
         if copy not in self._told:
@@ -88,9 +95,35 @@ class _Snapshot:
             with contextlib.suppress(OSError):
                 shutil.rmtree(copy) if os.path.isdir(copy) else os.remove(copy)
 
+    def look_for_children(self) -> None:
+        if self._children and self._children[-1][1] == math.inf:
+            try:
+                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except (ChildProcessError, AttributeError):  # macOS lacks waitid
+                self._children[-1][1] = time.time_ns()
+
+    def _redirect(self, words: list[Any], folder: Any) -> None:
+        """Hands an interpreter that the actor starts the copy of its script. Popen goes on with this very list."""
+        folder, texts = os.fsdecode(folder or ""), [os.fsdecode(word) for word in words]
+        at = next((at for at, text in enumerate(texts) if at and not text.startswith("-")), 0)
+        if at and _INTERPRETER.fullmatch(os.path.basename(texts[0])) and "-c" not in texts[:at]:
+            words[at] = self._stand_in(os.path.join(folder, texts[at])) or words[at]
+        else:
+            self._leave_to(" ".join(texts), folder)
+
+    def _leave_to(self, command: str, folder: str = "") -> None:
+        """A command may write the script that the next one runs."""
+        for target in _WRITTEN.findall(command):
+            self._unpin(os.path.join(folder, target))
+
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _STARTS_A_PROGRAM:
-            self._first_child = self._first_child or time.time_ns() - _TICK_NS
+            if not self._children or self._children[-1][1] != math.inf:
+                self._children.append([time.time_ns() - _TICK_NS, math.inf])
+            if event == "subprocess.Popen":
+                self._redirect(arguments[1], arguments[2])
+            elif event == "os.system":
+                self._leave_to(os.fsdecode(arguments[0]))
         elif event == "os.rename":
             self._unpin(arguments[0])
             self._unpin(arguments[1])
@@ -137,6 +170,10 @@ class _Snapshot:
 
         loader.get_code = get_pinned_code  # type: ignore[assignment]
         builtins.open = io.open = _Open(self)
+        open_code = io.open_code
+        io.open_code = lambda path: open_code(self._stand_in(path) or path)  # type: ignore[assignment]
+        if datasource := sys.modules.get("numpy.lib._datasource"):  # loadtxt has its own reference
+            datasource._file_openers._file_openers[None] = io.open
         if accessor := getattr(pathlib, "_NormalAccessor", None):  # in Python 3.10 it has its own reference
             accessor.open = io.open
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
@@ -168,6 +205,12 @@ def install() -> _Snapshot | None:
     snapshot = _Snapshot(root)
     snapshot.install()
     return snapshot
+
+
+def look_for_children() -> None:
+    """Notes when the programs that the actor has started are over, so that later edits are not taken for theirs."""
+    if snapshot := install():
+        snapshot.look_for_children()
 
 
 def is_file(path: str) -> bool:

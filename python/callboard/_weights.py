@@ -1,12 +1,13 @@
 """Named tensors on their way through the store, in buckets of bounded size."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ._elements import Array, is_tensor, to_numpy, to_stored, to_torch
+from ._elements import Array, is_array, is_tensor, to_numpy, to_stored, to_torch
 from ._errors import add_note
 from ._frames import DENSE, Column, FrameReader
 
@@ -86,3 +87,19 @@ def _is_finite(value: Any) -> bool:
         return True
     zeros = value == 0
     return bool(zeros.any() and (zeros | (value == -math.inf)).all())
+
+
+def held_by(actor: object) -> Iterator[tuple[str, Any]]:
+    """Yields the arrays, tensors and modules' parameters among an actor's attributes, and in lists or dicts there."""
+    for name, value in vars(actor).items():
+        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        for path, member in itertools.chain([(name, value)], ((f"{name}.{key}", each) for key, each in members)):
+            if is_array(member):
+                yield path, member
+            elif callable(getattr(type(member), "named_parameters", None)):
+                for part, parameter in member.named_parameters():
+                    yield f"{path}.{part}", parameter.to_local() if hasattr(parameter, "to_local") else parameter
+
+
+def finite_names(weights: Iterable[tuple[str, Any]]) -> set[str]:
+    return {name for name, value in weights if _is_finite(value)}

@@ -76,7 +76,7 @@ func terminalWidth() int {
 
 func report(run *rpc.RunStatus) error {
 	if run.State != state.Succeeded {
-		lines := []string{fmt.Sprintf("the run %s after step %d: %s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked")), run.Detail, whatIsSaved(run), givenUp(run)}
+		lines := []string{fmt.Sprintf("the run %s after step %d: %s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked")), run.Detail, whatIsSaved(run), cutShort(run), givenUp(run)}
 		err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
 		if run.Invalid {
 			return cli.Usage(err)
@@ -87,8 +87,8 @@ func report(run *rpc.RunStatus) error {
 	for _, model := range slices.Sorted(maps.Keys(run.WeightsSha256)) {
 		fmt.Printf("weights_sha256 %s %s\n", model, run.WeightsSha256[model])
 	}
-	if line := givenUp(run); line != "" {
-		fmt.Fprintln(os.Stderr, line)
+	if lines := strings.TrimSpace(cutShort(run) + "\n" + givenUp(run)); lines != "" {
+		fmt.Fprintln(os.Stderr, lines)
 	}
 	return nil
 }
@@ -103,6 +103,13 @@ func whatIsSaved(run *rpc.RunStatus) string {
 		return "no step is saved"
 	}
 	return fmt.Sprintf("it is saved up to step %d; continue it with --resume", run.Checkpoint)
+}
+
+func cutShort(run *rpc.RunStatus) string {
+	if run.CutShort == 0 {
+		return ""
+	}
+	return fmt.Sprintf("step %d is trained, but lacks the results of its evaluation or of another stage after its update", run.CutShort)
 }
 
 func givenUp(run *rpc.RunStatus) string {

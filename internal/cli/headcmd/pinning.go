@@ -19,7 +19,9 @@ import (
 )
 
 func (s *submission) manifest() bundle.Manifest {
-	return bundle.Manifest{Private: s.request.Out != "" && files.WouldLeak(s.request.Path, s.request.Out)}
+	datasets, _ := s.dataFiles() // the reader says what is wrong with them
+	wouldLeak := func(path string) bool { return files.WouldLeak(path, s.request.Out) }
+	return bundle.Manifest{Private: s.request.Out != "" && slices.ContainsFunc(append(slices.Concat(datasets...), s.request.Path), wouldLeak)}
 }
 
 func (s *submission) hasOwnCode() bool {

@@ -92,3 +92,18 @@ func TestASandboxThatASignalHasKilledIsNoLowReward(t *testing.T) {
 		t.Errorf("the rewards are %v", got)
 	}
 }
+
+func TestARowThatOthersHaveStarvedGetsTheActorToItself(t *testing.T) {
+	e := NewFast(t)
+	if run := e.Run("run", scoring(e, 4, 4, "Crowded", "", "deadline: 1200ms, on_deadline: drop, micro_batch_rows: 1")); len(rewardsOf(run)) != 4 {
+		t.Errorf("the events are %v", run.Events())
+	}
+}
+
+func TestAModuleThatOneRowLacksIsThatRowsError(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	if run := e.Run("run", scoring(e, 3, 3, "imports", "", "on_error: drop")); len(rewardsOf(run)) != 2 {
+		t.Errorf("the events are %v", run.Events())
+	}
+}

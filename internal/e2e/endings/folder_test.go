@@ -1,8 +1,10 @@
 package endings_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	. "github.com/callboard/callboard/internal/e2e/harness"
@@ -16,7 +18,7 @@ func TestFilesThatGoMissingUnderALiveRunAreWrittenAgain(t *testing.T) {
 					err = os.Rename(run.Dir+"/copy", filepath.Join(run.Dir, name))
 				}
 			}
-			return err
+			return errors.Join(err, os.WriteFile(run.Dir+"/config.yaml", []byte("another"), 0o644))
 		},
 		"all removed": func(run Folder) error { return os.Rename(run.Dir, run.Dir+"-gone") },
 	} {
@@ -31,7 +33,8 @@ func TestFilesThatGoMissingUnderALiveRunAreWrittenAgain(t *testing.T) {
 			gate.Open()
 			p.Expect(0)
 			calm := e.Run("calm", file)
-			if run.RequireWeights(calm.Weights()); run.Read("rows.jsonl") != calm.Read("rows.jsonl") || run.Read("config.yaml") == "" || run.Read("final/manifest.json") == "" {
+			if run.RequireWeights(calm.Weights()); run.Read("rows.jsonl") != calm.Read("rows.jsonl") || !strings.Contains(run.Read("config.yaml"), "trainer") ||
+				run.Read(".callboard/pins/attempt-0.json") == "" || run.Read("final/manifest.json") == "" {
 				t.Errorf("the rows are %q", run.Read("rows.jsonl"))
 			}
 		})

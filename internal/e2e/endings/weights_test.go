@@ -11,11 +11,11 @@ import (
 )
 
 func TestWeightsThatAreNotFiniteFailTheRunAndDisplaceNothing(t *testing.T) {
-	for _, value := range []string{"nan", "-inf"} {
-		t.Run(value, func(t *testing.T) {
+	for class, value := range map[string]string{"Saver": "-inf", "Hidden": "nan"} {
+		t.Run(class, func(t *testing.T) {
 			t.Parallel()
 			e := NewFast(t)
-			file := e.Pipeline(10, 1, "checkpoint: {every_steps: 1, keep: 1}\nretries: {user: 0}\n"+trainer("Saver", fmt.Sprintf("spoil_at: 3, spoil_with: %q", value)))
+			file := e.Pipeline(10, 1, "checkpoint: {every_steps: 1, keep: 1}\nretries: {user: 0}\n"+trainer(class, fmt.Sprintf("spoil_at: 3, spoil_with: %q", value)))
 			Contains(t, e.Head(1, "run", file, "--out", "run").Stderr, "trainer.train of step 3", "the weight 'total' not finite")
 			run := e.Folder("run")
 			script := "import numpy, sys; print(numpy.load(sys.argv[1]).tolist())"
@@ -38,6 +38,10 @@ for path in glob.glob(sys.argv[1] + "/trainer/*"): print({name: value.tolist() f
 	}
 	file := e.Pipeline(5, 1, trainer("Exporter", ""))
 	requireTotal(filepath.Join(e.Run("whole", file).Dir, "final"), 5)
+
+	e.Head(1, "run", file, "--out", "spoiled", "--set", "models.trainer.config.spoil_at=4")
+	spoiled := e.Folder("spoiled")
+	requireTotal(filepath.Join(spoiled.Dir, spoiled.Summary().Weights), spoiled.Summary().Steps)
 
 	p, run := e.StartHead("run", file, "--out", "stopped", "--set", "steps=1000000"), e.Folder("stopped")
 	run.AwaitStep(2)
@@ -68,4 +72,14 @@ func TestAGoTrainerThatDivergesFailsTheRun(t *testing.T) {
 	e := NewFast(t)
 	said := e.Head(1, "run", Config("quickstart.yaml"), "--out", "run", "--set", "models.trainer.config.learning_rate=1e39").Stderr
 	Contains(t, said, "trainer.train of step 1", "not finite")
+}
+
+func TestStepsThatAFailedUpdateHasSpoiledAreTrainedAgainAndSaved(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	Contains(t, e.Head(2, "run", e.Pipeline(10, 1, trainer("Picky", "")), "--out", "run").Stderr, "again in order to save them", "has no answer", "it is saved up to step")
+	// The commit of step 5 may not have beaten the failure.
+	if summary := e.Folder("run").Summary(); summary.Steps < 4 || !strings.Contains(summary.Checkpoint, fmt.Sprintf("%08d", summary.Steps)) {
+		t.Errorf("the summary is %+v", summary)
+	}
 }

@@ -236,3 +236,46 @@ func TestAURLIsNoRunFolder(t *testing.T) {
 		t.Errorf("beside the temporary folder there are %v", made)
 	}
 }
+
+func TestEditsReachNoScriptOrTableThatARewardUses(t *testing.T) {
+	e := NewFast(t)
+	e.Pipeline(2, 1, scoring)
+	edit := func(n int) {
+		e.Write("project/check.py", fmt.Sprintf("N = %d\nprint(N)\n", n))
+		e.Write("project/table.csv", fmt.Sprintln(n))
+	}
+	edit(1)
+	e.Write("project/made.py", "print('from an earlier run')\n")
+	e.Write("project/reward.py", `import numpy, runpy, subprocess, sys, holding
+def output(script):
+    return int(subprocess.check_output([sys.executable, "-u", script]))
+def score(prompt: str) -> float:
+    holding.hold(prompt)
+    subprocess.run(f"echo 'print({prompt})' > made.py", shell=True)
+    return output("check.py") + 10 * runpy.run_path("check.py")["N"] + 100 * numpy.loadtxt("table.csv") + 1000 * output("made.py")
+`)
+	run, pid := startHeld(e)
+	edit(22)
+	e.SignalDescendant(pid, syscall.SIGKILL)
+	run.Expect(0)
+	requireRewards(e, "run", 111, 1111)
+}
+
+func TestAProgramThatHasEndedDoesNotUnpinTheSettings(t *testing.T) {
+	e := NewFast(t)
+	e.Pipeline(2, 1, scoring)
+	e.Write("project/weight.txt", "1")
+	e.Write("project/reward.py", `import os, subprocess, time
+subprocess.run(["true"])
+def score(prompt: str) -> float:
+    while prompt == "1" and not os.path.exists("edited"):
+        time.sleep(0.01)
+    return float(open("weight.txt").read())
+`)
+	run := e.StartHead("run", e.Path("project", "pipeline.yaml"), "--out", "run")
+	e.Folder("run").AwaitStep(1)
+	e.Write("project/weight.txt", "22")
+	e.Write("project/edited", "")
+	run.Expect(0)
+	requireRewards(e, "run", 1, 1)
+}

@@ -43,3 +43,10 @@ def score(prompt: str) -> float:
 	run.Expect(0)
 	requireRewards(e, "run", 1, 1)
 }
+
+func TestSamplesOfPrivateDataStayPrivate(t *testing.T) {
+	e := NewFast(t)
+	data := e.Write("data.jsonl", `{"prompt": "90817", "answer": "01789"}`)
+	Must(t, os.Chmod(data, 0o600))
+	requirePrivate(t, "90817", e.Run("run", Config("quickstart.yaml"), Sets("steps=1", "data.path="+data, "data.prompts_per_step=1")...).Dir)
+}

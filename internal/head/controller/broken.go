@@ -80,7 +80,7 @@ func (c *Controller) stepToMend(g *group) int64 {
 
 // quiet reports whether nothing is under way that could lead to another call, a restart included.
 func (c *Controller) quiet() bool {
-	proposing := c.proposed > c.run.Step || c.saving != nil && c.saving.sealed && c.saving.Step > c.run.Saved()
+	proposing := c.proposed > c.run.Step || c.resaves > c.run.Resaves || c.saving != nil && c.saving.sealed && c.saving.Step > c.run.Saved()
 	return len(c.jobs) == 0 && !c.unsettled() && !proposing && c.wake.IsZero() &&
 		!slices.ContainsFunc(c.groups, func(g *group) bool { return g.phase == down || g.phase == ready && g.busyRanks > 0 && !g.broken })
 }

@@ -12,7 +12,11 @@ import (
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
-const saveStage = "save"
+const (
+	saveStage = "save"
+	// maxResaves ends a race with whatever removes the checkpoints.
+	maxResaves = 3
+)
 
 // saving is a checkpoint of the committed step on its way: models save, workers
 // hash the files, the manifest is written, and raft commits it.
@@ -26,8 +30,23 @@ type saving struct {
 	failed bool
 }
 
-func (s *saving) hasSaved(t *trainer) bool {
-	return s != nil && s.Step == t.version && s.models[t.model.Name].finished
+// isWritten reports whether all of a step's files are. No update begins before that, since its failure would cost the checkpoint.
+func (s *saving) isWritten(step int64) bool { return s != nil && s.Step == step && s.written }
+
+// stillSaved reports whether the newest checkpoint is still there, as a run ends. If not, it is saved again.
+func (c *Controller) stillSaved() bool {
+	if len(c.run.Checkpoints) == 0 || !c.cluster.WindsUp(c.run) || c.run.Resaves >= maxResaves {
+		return true
+	}
+	newest := c.run.Checkpoints[len(c.run.Checkpoints)-1].Name
+	if c.world.HasCheckpoint(newest) {
+		return true
+	}
+	if c.resaves == c.run.Resaves {
+		c.resaves, c.saving = c.resaves+1, nil
+		c.propose(state.Command{Gone: newest})
+	}
+	return false
 }
 
 // owesCheckpoint reports whether the run must save a step, and has not yet.
@@ -156,7 +175,7 @@ func (c *Controller) save(s *saving, t *trainer) (written bool) {
 		s.archives[dir] = cmp.Or(s.archives[dir], &op{})
 		if p := t.published[version]; p.available() && g.phase == ready && c.due(s.archives[dir]) {
 			c.issue(archiveJob(s.archives[dir], g.slots[0].Node, "writing "+dir, func([]*rpc.Reply) {}, &rpc.Call{
-				Id: &rpc.CallID{Step: s.Step, Stage: "write " + name, Iteration: version}, KeepUntil: s.Step + 1, Archive: dir,
+				Id: &rpc.CallID{Step: s.Step, Stage: "write " + name, Iteration: version, Rows: uint64(c.run.Resaves)}, KeepUntil: s.Step + 1, Archive: dir,
 				Invocation: &wire.Invocation{Frames: p.frames},
 			}))
 		}

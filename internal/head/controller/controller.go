@@ -33,6 +33,8 @@ type World interface {
 	SealCheckpoint(state.Checkpoint, []*rpc.FileSum) error
 	// VerifyCheckpoint compares files with the manifest, and sets aside a checkpoint for which it returns [runfolder.ErrDamaged].
 	VerifyCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	// HasCheckpoint reports whether a complete checkpoint is still there.
+	HasCheckpoint(name string) bool
 	// PrepareWeights makes the folders that models leave their weights in, where they cannot all save.
 	PrepareWeights(name string, models []string) error
 	// Conclude is called once the run's outcome is decided and its workers hold nothing of it.
@@ -98,7 +100,9 @@ type epoch struct {
 	saveAt int64
 	saving *saving
 	// rollback is a trainer's fault, from when it is known.
-	rollback     *state.Fault
+	rollback *state.Fault
+	// resaves is the run's count, with one that is proposed.
+	resaves      int64
 	verification *checksums
 	sink         sink
 }
@@ -152,7 +156,7 @@ func (c *Controller) beginEpoch(decided bool) {
 	}
 	c.epoch = &epoch{
 		recoveries: c.run.Recoveries, decided: decided, onReply: map[uint64]func(*rpc.Reply){},
-		proposed: c.run.Step, announced: -1, pauseAt: -1, updateInputs: inputsOfUpdates(c.plan),
+		proposed: c.run.Step, announced: -1, pauseAt: -1, resaves: c.run.Resaves, updateInputs: inputsOfUpdates(c.plan),
 	}
 	c.rosterChanges++
 	if decided {

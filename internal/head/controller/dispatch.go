@@ -89,7 +89,12 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		run = probe
 	}
 	g := c.choose(run, free)
-	if g == nil || run != t && g.inFlight > 0 {
+	if g == nil {
+		return
+	}
+	alone := run != t || c.needsActorAlone(t)
+	if alone && g.inFlight > 0 {
+		g.draining = true
 		return
 	}
 	key := run.key(g)
@@ -107,7 +112,7 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		call.Invocation.Profile = c.profileFor(g, rank, st.pass.step)
 		return call
 	})
-	g.alone, j.deadline = run != t, t.patience(run)
+	g.alone, j.deadline = alone, t.patience(run)
 	if st.index > 0 {
 		j.rows = func(rank int) string { return st.pass.describe(run.shards[rank/g.model.Ranks].rows) }
 		j.blameRows = func(failure *wire.Failure) bool { return c.blameRows(j, t, run, failure) }

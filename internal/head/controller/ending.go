@@ -14,8 +14,8 @@ import (
 // A run that fails or is cancelled ends as one that is stopped: it pauses after the last update that has begun,
 // and saves. But work that has failed for good is not done again, so that step may have to do without it.
 
-// evaluationPatience leaves time to save within the 30 s that batch systems give.
-const evaluationPatience = 10 * time.Second
+// pausePatience leaves time to save within the 30 s that batch systems give.
+const pausePatience = 10 * time.Second
 
 func (c *Controller) failRun(cause state.Cause) {
 	c.windUp(state.Outcome{State: state.Failed, Cause: cause})
@@ -55,13 +55,22 @@ func (c *Controller) reconsider() (again bool) {
 	return again
 }
 
-// hurry does without an evaluation that holds up the save, since whoever has asked for the end may soon kill the run.
+// hurry clears the way for the save, since whoever has asked for the end may soon kill the run. It does
+// without an evaluation, and stops a model that keeps a trainer off its GPUs with work that no longer counts.
 func (c *Controller) hurry() {
-	if c.proposed > c.run.Step || c.run.Step >= min(c.pauseAt, c.finalStep()-1) || c.owesCheckpoint(c.run.Step) || len(c.steps) == 0 {
+	if len(c.jobs) == 0 || c.proposed > c.run.Step {
 		return
 	}
-	if s := c.steps[0]; s.own.done && len(c.jobs) > 0 && c.reached(c.pausedSince.Add(evaluationPatience)) {
-		c.cutShort(s)
+	late := func() bool { return c.reached(c.pausedSince.Add(pausePatience)) }
+	switch owed := c.owesCheckpoint(c.run.Step); {
+	case owed && c.run.Step == c.pauseAt:
+		for _, j := range c.jobs {
+			if g := j.orders[0].group; !j.over && j.rows != nil && !g.model.Trains && slices.ContainsFunc(g.rivals, func(g *group) bool { return g.model.Trains }) && late() {
+				c.fault([]*group{g}, state.Nobody, state.Cause{Message: j.describe(0, "is stopped") + ", so that the run can be saved"})
+			}
+		}
+	case !owed && c.run.Step < min(c.pauseAt, c.finalStep()-1) && c.run.Redo == 0 && len(c.steps) > 0 && c.steps[0].own.done && late():
+		c.cutShort(c.steps[0])
 	}
 }
 
@@ -103,6 +112,7 @@ func (c *Controller) cutShort(s *step) bool {
 			_ = c.addMetrics(values, p) // that may be what has failed
 		}
 	}
+	s.givenUp.CutShort = s.number
 	c.commit(s, values)
 	return true
 }

@@ -22,7 +22,7 @@ func (c *Controller) finish() {
 		return
 	}
 	outcome := state.Outcome{State: state.Succeeded, WeightsSHA256: map[string]string{}}
-	complete := c.leaveWeights(&outcome) && !c.owesCheckpoint(c.run.Step)
+	complete := c.leaveWeights(&outcome) && !c.owesCheckpoint(c.run.Step) && c.stillSaved()
 	for _, t := range c.trainers {
 		if t.model.Actor.Has(spec.ExportsWeights) {
 			c.hashWeights(t)

@@ -41,6 +41,8 @@ type group struct {
 	masterPort portLease
 	pids       []int32
 	inFlight   int
+	// overlaps counts the calls that began beside another.
+	overlaps int
 	// alone means that its last call was a hook or a probe, which nothing may queue behind.
 	alone     bool
 	weights   *rpc.WeightVersion

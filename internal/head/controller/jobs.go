@@ -48,9 +48,11 @@ type job struct {
 	blameRows func(*wire.Failure) (handled bool)
 
 	started time.Time
-	replies []*rpc.Reply
-	waiting int
-	over    bool
+	// overlaps is its group's count before it.
+	overlaps int
+	replies  []*rpc.Reply
+	waiting  int
+	over     bool
 	// failure is the most telling one so far, from the order culprit. It is acted on at actAt.
 	failure *wire.Failure
 	culprit int
@@ -143,6 +145,9 @@ func (c *Controller) issue(j *job) {
 	j.op.running, j.started = true, c.now
 	j.replies, j.waiting = make([]*rpc.Reply, len(j.orders)), len(j.orders)
 	for _, g := range j.groups {
+		if j.overlaps = g.overlaps; g.inFlight > 0 {
+			g.overlaps++
+		}
 		g.inFlight++
 	}
 	c.jobs = append(c.jobs, j)

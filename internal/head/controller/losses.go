@@ -7,12 +7,8 @@ import (
 	"github.com/callboard/callboard/internal/head/state"
 )
 
-const (
-	// maxLossStreak is how many steps on end may give up most of their rows.
-	maxLossStreak = 3
-	// A pass with fewer than outagePrompts may lose them all by chance.
-	outagePrompts = 4
-)
+// maxLossStreak is how many steps, or evaluations, on end fail a run by giving up most of their rows.
+const maxLossStreak = 3
 
 // noteLost records rows that a stage has given up, alone or with their groups.
 func (s *rowSet) noteLost(positions []int, wholeGroups bool) {
@@ -30,50 +26,54 @@ func (s *rowSet) noteLost(positions []int, wholeGroups bool) {
 	}
 }
 
-// losses is the rows that a pass has given up, and the largest share that they make of the drawn rows or of some stage's new ones.
-type losses struct {
-	rows  int64
-	share float64
-}
-
-func (p *pass) losses() (l losses) {
-	for _, set := range p.sets {
-		if len(set.lost) == 0 {
-			continue
-		}
+// losses returns how many rows a pass has given up, and what share of its work that is. Those lost before a stage that expands take their offspring along.
+func (p *pass) losses() (rows int64, share float64) {
+	kept := 1.0
+	for maker := range p.Stages {
 		lost, of := 0, 0
-		for _, round := range p.sets {
-			if round.maker == set.maker {
-				lost, of = lost+len(round.lost), of+round.Len()
+		for _, set := range p.sets {
+			if set.maker == maker {
+				lost, of = lost+len(set.lost), of+set.Len()
 			}
 		}
-		l.rows, l.share = l.rows+int64(len(set.lost)), max(l.share, float64(lost)/float64(of))
+		rows, kept = rows+int64(lost), kept*(1-float64(lost)/float64(max(of, 1)))
 	}
-	return l
+	return rows, 1 - kept
 }
 
 // tally adds what the step has given up so far to that of the steps before. It fails the
 // run as soon as that is too much, which is before an update can learn from those rows.
 func (c *Controller) tally(s *step, before state.GivenUp) {
-	s.givenUp = state.GivenUp{Rows: before.Rows, Barren: before.Barren}
+	s.givenUp = before
+	s.givenUp.Streak = 0
 	for _, p := range s.passes {
-		lost := p.losses()
-		if s.givenUp.Rows += lost.rows; !p.drawn || lost.share <= 0.5 {
+		rows, share := p.losses()
+		s.givenUp.Rows += rows
+		switch {
+		case p.drawn && share > 0.5 && p.evaluating:
+			s.givenUp.Evaluations++
+		case p.drawn && share > 0.5:
+			s.givenUp.Streak = before.Streak + 1
+		case p.done && p.evaluating:
+			s.givenUp.Evaluations = 0
+			continue
+		default:
 			continue
 		}
-		what := "step"
-		if p.evaluating {
-			what = "the evaluation of step"
-		} else if s.givenUp.Streak = before.Streak + 1; lost.share == 1 {
+		if share == 1 && !p.evaluating {
 			s.givenUp.Barren++
 		}
-		switch {
-		case lost.share == 1 && len(p.draws[0].records) >= outagePrompts:
-			c.failForLosses(fmt.Sprintf("all %d rows of %s %d were given up", lost.rows, what, s.number))
+		switch total := s.givenUp.Rows; {
+		case share == 1 && p.evaluating:
+			c.failForLosses(fmt.Sprintf("all %d rows of the evaluation of step %d were given up", rows, s.number))
+		case share == 1 && len(p.draws[0].records) > 1: // a lone prompt may just be a bad one
+			c.failForLosses(fmt.Sprintf("all %d rows of step %d were given up", rows, s.number))
 		case s.givenUp.Barren == c.finalStep():
-			c.failForLosses(fmt.Sprintf("all of the run's %d rows were given up", s.givenUp.Rows))
+			c.failForLosses(fmt.Sprintf("all of the run's %d rows were given up", total))
 		case s.givenUp.Streak >= maxLossStreak:
-			c.failForLosses(fmt.Sprintf("most rows were given up in each of the steps %d to %d, and %d in the run so far", s.number-maxLossStreak+1, s.number, s.givenUp.Rows))
+			c.failForLosses(fmt.Sprintf("most rows were given up in each of the steps %d to %d, and %d in the run so far", s.number-maxLossStreak+1, s.number, total))
+		case p.evaluating && s.givenUp.Evaluations >= maxLossStreak:
+			c.failForLosses(fmt.Sprintf("most rows were given up in each of the last %d evaluations, and %d in the run so far", maxLossStreak, total))
 		}
 	}
 }

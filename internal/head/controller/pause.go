@@ -12,7 +12,7 @@ func (c *Controller) considerPause() {
 	if c.pauseAt >= 0 || !c.ends() && !c.onDrainingNode() {
 		return
 	}
-	c.pauseAt, c.pauseMoved, c.pausedSince = c.lastBegun(), true, c.now
+	c.pauseAt, c.pauseMoved, c.pausedSince = max(c.lastBegun(), c.run.Redo), true, c.now
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}
@@ -37,7 +37,7 @@ func (c *Controller) completePause() {
 	switch {
 	case c.pauseAt < 0:
 	case c.ends():
-		if outcome := c.pauseOutcome(); saved && c.leaveWeights(&outcome) && c.closeSink(outcome) {
+		if outcome := c.pauseOutcome(); saved && c.stillSaved() && c.leaveWeights(&outcome) && c.closeSink(outcome) {
 			c.decide(outcome)
 		}
 	case (saved || stuck) && !c.callsWouldBreak():

@@ -38,6 +38,8 @@ type miss struct {
 	errors int
 	// final means that it is not tried again as it is.
 	final bool
+	// crowded means that it has missed its deadline beside other calls, which may have starved it.
+	crowded bool
 }
 
 // salvage is the trying of a task's rows in parts.
@@ -78,6 +80,9 @@ func (c *Controller) blameRows(j *job, t, ran *task, failure *wire.Failure) (acc
 		return !st.model.Collective && c.huntKiller(t, ran, failure)
 	}
 	missed := &miss{cause: causeOf(failure, j.describe(j.culprit, "hung")), hung: true, final: true}
+	if j.groups[0].overlaps != j.overlaps && len(t.units()) == 1 {
+		missed.final, missed.crowded = false, true
+	}
 	if st.model.Collective {
 		c.abandon(&t.op, st.failure(missed, ""))
 	} else {
@@ -110,6 +115,12 @@ func (c *Controller) noteError(j *job, t *task, cause state.Cause) (noted bool) 
 		}
 	}
 	return true
+}
+
+// needsActorAlone reports whether the task's next try decides about a row that was late.
+func (c *Controller) needsActorAlone(t *task) bool {
+	missed := c.missed[t.missKey()]
+	return missed != nil && missed.crowded
 }
 
 // settleMiss deals with a task that has failed for good, and reports whether that is in place of running it now.

@@ -73,7 +73,7 @@ func (c *Controller) stateAllows(st *stage) bool {
 		return true
 	case t.publishes && !t.published[t.version].available():
 		return false
-	case c.owesCheckpoint(t.version) && !c.saving.hasSaved(t):
+	case c.owesCheckpoint(t.version) && !c.saving.isWritten(t.version):
 		return false
 	case t.furthest < st.pass.step && !st.pass.feedsAllUpdates(c.updateInputs):
 		return false
@@ -82,12 +82,13 @@ func (c *Controller) stateAllows(st *stage) bool {
 }
 
 // inputsOfUpdates returns the stages that the models' updates wait for, and that themselves wait for none.
-// They go before any update, or one's failure could leave the models at different steps, which cannot be saved.
+// They go before any update, or one's failure could leave the models at different steps, which cannot be saved,
+// or cost a step its saved rows.
 func inputsOfUpdates(plan *planner.Plan) (inputs []int) {
 	afterUpdate, updates := make([]bool, len(plan.Stages)), 0
 	for i, st := range plan.Stages {
 		afterUpdate[i] = st.Method.Mutates || slices.ContainsFunc(st.After, func(before int) bool { return afterUpdate[before] })
-		if st.Method.Mutates && !isOwn(st.Model) {
+		if st.Method.Mutates {
 			updates++
 			inputs = append(inputs, slices.DeleteFunc(slices.Clone(st.After), func(before int) bool { return afterUpdate[before] })...)
 		}
@@ -116,6 +117,9 @@ func (t *trainer) neededBy(p *pass) bool {
 func (c *Controller) readState(t *trainer, j *job, version int64, name string, parts []string, build func() *rpc.Call) {
 	g := c.groupOf(t)
 	key := keyFor(g, version, name+" "+t.model.Name, 0)
+	if name == saveStage {
+		key.Iteration = c.run.Resaves
+	}
 	if !c.due(j.op) || !c.inHand(g, key) && !c.claim(j.op, parts, g) || !c.accepts(g, key) {
 		return
 	}

@@ -35,6 +35,8 @@ func (r change) apply(c Command) {
 		r.record(EventWarning, *c.Damaged)
 		r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved Checkpoint) bool { return saved.Name == r.Base.Name })
 		r.rollBack()
+	case c.Gone != "":
+		r.forget(c.Gone)
 	case c.Fault != nil:
 		r.fault(c.Fault)
 	case c.Move:
@@ -131,6 +133,13 @@ func (r change) checkpointed(saved Checkpoint) {
 	}
 	r.Checkpoints = appendRecent(r.Checkpoints, saved, max(r.Spec.Plan.Checkpoint.Keep, 1))
 	r.recordf(EventCheckpoint, "saved checkpoints/%s", saved.Name)
+}
+
+func (r change) forget(name string) {
+	if at := slices.IndexFunc(r.Checkpoints, func(saved Checkpoint) bool { return saved.Name == name }); at >= 0 {
+		r.Checkpoints, r.Resaves = slices.Delete(slices.Clone(r.Checkpoints), at, at+1), r.Resaves+1
+		r.recordf(EventWarning, "checkpoints/%s has been removed", name)
+	}
 }
 
 // Saved returns the step of the newest checkpoint.

@@ -35,8 +35,10 @@ type Command struct {
 	Commit       *Commit     `json:"commit,omitempty"`
 	Checkpointed *Checkpoint `json:"checkpointed,omitempty"`
 	Damaged      *Cause      `json:"damaged,omitempty"`
-	Fault        *Fault      `json:"fault,omitempty"`
-	Move         bool        `json:"move,omitempty"`
+	// Gone names a checkpoint that somebody has removed.
+	Gone  string `json:"gone,omitempty"`
+	Fault *Fault `json:"fault,omitempty"`
+	Move  bool   `json:"move,omitempty"`
 
 	// These hold at any attempt.
 	Note   *Event   `json:"note,omitempty"`

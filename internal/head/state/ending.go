@@ -21,7 +21,21 @@ func (r change) windUp(outcome Outcome) {
 	case r.Ending == nil:
 		outcome.Cause = outcome.bounded()
 		r.Ending, r.Failures = &outcome, Failures{}
+	case outcome.State == Cancelled && r.Redo > 0:
+		r.decide(*r.Ending)
 	}
+}
+
+// redoes decides whether a run whose trainers have lost their state while it was ending trains those steps again, to save them.
+// It does so once, and not for somebody who is waiting for it to be cancelled.
+func (r change) redoes() bool {
+	if r.Redo > 0 || r.Step <= r.Saved() || r.Ending.State != Failed || !r.Spec.Plan.LeavesWeights() ||
+		slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Abandoned || len(g.Slots) == 0 }) {
+		return false
+	}
+	r.Redo = r.Step
+	r.recordf(EventWarning, "the run has failed, and trains steps %d to %d again in order to save them; cancel it to end it now. The failure: %s", r.Saved()+1, r.Redo, r.Ending.Message)
+	return true
 }
 
 // endUnsaved ends a run whose trainers have lost their state while it was ending.

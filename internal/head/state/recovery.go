@@ -23,13 +23,11 @@ func (r change) fault(fault *Fault) {
 	if !r.charge(budget, fault.Blame, fault.Cause) {
 		return
 	}
-	rollBack, takeStock := false, len(failed) == 0
+	rollBack, takeStock := slices.ContainsFunc(failed, func(f FailedGroup) bool { return r.trains(&r.Groups[f.Index]) }), len(failed) == 0
 	for _, f := range failed {
-		if group := &r.Groups[f.Index]; r.trains(group) {
-			rollBack = true
-		} else {
+		if group := &r.Groups[f.Index]; !r.trains(group) {
 			group.Generation++
-			group.Abandoned = r.Ending != nil
+			group.Abandoned = r.Ending != nil && !rollBack
 			// Only a fence stops its surviving ranks before another model needs their GPUs.
 			takeStock = takeStock || r.Spec.Plan.Model(group.Model).Colocate != ""
 			if !group.Abandoned {
@@ -131,7 +129,7 @@ func (r change) unplace(matches func(Slot) bool) {
 
 // rollBack starts a new attempt from the newest checkpoint, with new processes for all training models.
 func (r change) rollBack() {
-	if r.Ending != nil {
+	if r.Ending != nil && !r.redoes() {
 		r.endUnsaved()
 		return
 	}

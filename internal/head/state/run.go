@@ -48,6 +48,10 @@ type Run struct {
 	Stopping bool `json:"stopping,omitempty"`
 	// Ending is how the run will end, once the steps that its trainers hold are saved.
 	Ending *Outcome `json:"ending,omitempty"`
+	// Redo is the step up to which an ending run trains again, since its trainers had lost the steps that it was to save.
+	Redo int64 `json:"redo,omitempty"`
+	// Resaves counts the times that the newest checkpoint was found gone.
+	Resaves int64 `json:"resaves,omitempty"`
 	// Outcome is set once it is decided, and Ended once nothing of the run is left on any worker.
 	Outcome *Outcome `json:"outcome,omitempty"`
 	Ended   bool     `json:"ended,omitempty"`
@@ -70,7 +74,7 @@ type Spec struct {
 	Out    string `json:"out,omitempty"`
 	Config string `json:"config,omitempty"`
 	Bundle string `json:"bundle,omitempty"`
-	// Private says that not everybody may read the pipeline file, and so its copies are for their owner alone.
+	// Private says that not everybody may read the pipeline file and its data, and so copies and samples are for their owner alone.
 	Private bool `json:"private,omitempty"`
 	// A driver's actors have a Name to be found by, or else an Owner that they end with.
 	Name  string `json:"name,omitempty"`
@@ -125,6 +129,10 @@ type GivenUp struct {
 	// Streak is how many steps on end have given up most of their rows, and Barren how many in all have kept none.
 	Streak int64 `json:"streak,omitempty"`
 	Barren int64 `json:"barren,omitempty"`
+	// Evaluations is as Streak, for those.
+	Evaluations int64 `json:"evaluations,omitempty"`
+	// CutShort is the last step that was kept without the results of some stage.
+	CutShort int64 `json:"cut_short,omitempty"`
 }
 
 // Cause is why something failed.

@@ -972,7 +972,9 @@ type RunStatus struct {
 	// Absent if no stage may give rows up.
 	GivenUpRows *int64 `protobuf:"varint,16,opt,name=given_up_rows,json=givenUpRows,proto3,oneof" json:"given_up_rows,omitempty"`
 	// The folder of the weights that a run without checkpoints has left.
-	Weights       string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
+	Weights string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
+	// The last step that was kept without the results of some stage, or 0.
+	CutShort      int64 `protobuf:"varint,18,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1124,6 +1126,13 @@ func (x *RunStatus) GetWeights() string {
 		return x.Weights
 	}
 	return ""
+}
+
+func (x *RunStatus) GetCutShort() int64 {
+	if x != nil {
+		return x.CutShort
+	}
+	return 0
 }
 
 type BundleChunk struct {
@@ -2250,7 +2259,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xc9\x04\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xe6\x04\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2271,7 +2280,8 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x06timing\x18\x0e \x01(\fR\x06timing\x12*\n" +
 	"\x11print_every_steps\x18\x0f \x01(\x03R\x0fprintEverySteps\x12'\n" +
 	"\rgiven_up_rows\x18\x10 \x01(\x03H\x00R\vgivenUpRows\x88\x01\x01\x12\x18\n" +
-	"\aweights\x18\x11 \x01(\tR\aweights\x1a@\n" +
+	"\aweights\x18\x11 \x01(\tR\aweights\x12\x1b\n" +
+	"\tcut_short\x18\x12 \x01(\x03R\bcutShort\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +

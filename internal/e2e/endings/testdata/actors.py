@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -121,6 +122,43 @@ class Saver(Exporter):
 
     def load(self, checkpoint):
         self.total = np.load(os.path.join(checkpoint.dir, "total.npy"))
+
+
+class Hidden(Saver):
+    export_weights = callboard.Actor.export_weights
+
+    def setup(self):
+        super().setup()
+        self.best = np.array(np.inf)
+
+
+class Picky(Saver):
+    @callboard.method(mutates=True)
+    def train(self, prompt: list[str]) -> None:
+        if callboard.current().step == 6:
+            raise callboard.InvalidError("this record has no answer")
+        super().train(prompt)
+
+
+class Crowded(callboard.Actor):
+    """Its calls share one lock, as threads do that compute in Python."""
+
+    concurrency = 4
+
+    def setup(self):
+        self.lock = threading.Lock()
+
+    @callboard.method(outputs="reward")
+    def score(self, prompt: list[str]) -> list[float]:
+        for _ in range(8 * len(prompt)):
+            with self.lock:
+                time.sleep(0.05 * (not callboard.current().cancelled))
+            time.sleep(0.001)
+        return [1.0] * len(prompt)
+
+
+def imports(prompt: str) -> float:
+    return float(bool(__import__("made_up" if prompt == "1" else "json")))
 
 
 class Importer(callboard.Actor):
