@@ -118,10 +118,10 @@ func (g *Group) call(ctx context.Context, name string, request Request, options 
 		return &rpc.Call{Invocation: &wire.Invocation{Method: name, Values: values, Args: args, Step: step, TotalSteps: steps, Seed: root}}
 	}
 	if request.Input == nil {
-		c.operation = g.start(ctx, nil, func() ([]*part, error) { return g.toEveryReplica(build), nil })
+		c.operation = g.start(ctx, c.method.Mutates, nil, func() ([]*part, error) { return g.toEveryReplica(build), nil })
 		return c
 	}
-	c.operation = g.start(ctx, request.Input.operations(), func() ([]*part, error) {
+	c.operation = g.start(ctx, c.method.Mutates, request.Input.operations(), func() ([]*part, error) {
 		parts, err := c.deal(g, request.Input, o.route, build)
 		if err != nil {
 			return nil, fmt.Errorf("the input of %s.%s: %w", s.model.Name, name, err)

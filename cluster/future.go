@@ -37,13 +37,15 @@ func (f *Future[T]) Wait(ctx context.Context) error {
 	f.call.attend(ctx.Err() == nil)
 	select {
 	case <-f.call.done:
-		return f.call.err
 	case <-ctx.Done():
-		if isClosed(f.call.done) {
-			return f.call.err
+		if !isClosed(f.call.done) {
+			return ctx.Err()
 		}
-		return ctx.Err()
 	}
+	if failure, ok := errors.AsType[*ActorError](f.call.err); ok && failure.loss != nil {
+		failure.loss.noteSeen()
+	}
+	return f.call.err
 }
 
 // Get waits for the result and fetches it. Rows come in the order of the input.
@@ -99,6 +101,9 @@ func (f *Future[T]) withParts(ctx context.Context, use func([]*part) error) erro
 	defer f.call.unclaim()
 	if err := f.Wait(ctx); err != nil {
 		return err
+	}
+	if read := f.call.read(); read != nil {
+		defer read.Done()
 	}
 	return use(f.call.counted())
 }

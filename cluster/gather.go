@@ -38,7 +38,7 @@ func (c *methodCall) gather(parts []*part) (output *source, parents []int, err e
 		} else if c.method.Takes == spec.Values {
 			rows = batching.NumberedRows(int(result.Frames[0].Rows))
 		}
-		view, err := output.add(result.Frames[0], rows)
+		view, err := output.add(result.Frames[0], c.rescued(result.Frames[0]), rows)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -57,8 +57,11 @@ func (c *methodCall) gather(parts []*part) (output *source, parents []int, err e
 	return output, parents, err
 }
 
-// add returns the view of a result's frame, which is on a worker or came with the reply.
-func (s *source) add(stored *rpc.StoredFrame, rows batching.Rows) (*batching.View, error) {
+// add returns the view of a result's frame, which is on a worker, was rescued from one, or came with the reply.
+func (s *source) add(stored *rpc.StoredFrame, rescued *batching.Batch, rows batching.Rows) (*batching.View, error) {
+	if rescued != nil {
+		return stored.View(s.hold(rescued), rows)
+	}
 	if stored.Frame.GetSegment() != nil {
 		return stored.View(stored.Frame.Segment.Decode(), rows)
 	}

@@ -16,8 +16,7 @@ const maxInFlight = 2048
 
 // Group is replicas of one actor. A batch is dealt out among them, and plain
 // values go to each. A client's calls to a group run in the order in which they
-// were made. Those of two clients may reach its ranks in different orders, so
-// only one may make calls in which the ranks wait for each other.
+// were made. Any number of clients may call it: all ranks see their calls in one order.
 type Group struct {
 	shared *spawned
 	// first and count are the replicas that this handle calls.
@@ -31,6 +30,7 @@ type spawned struct {
 	model    planner.Model
 	seed     uint64
 	inFlight chan struct{}
+	found    sync.Once
 
 	mu     sync.Mutex
 	actors []*rpc.ActorStatus
@@ -39,6 +39,12 @@ type spawned struct {
 	// turns has, for each replica, that of its latest call until that has been sent.
 	turns []*turn
 	calls map[string]int64
+	// made counts the calls to all methods.
+	made uint64
+	// holds has one for each set of ranks that start and move together.
+	holds []*hold
+	// loss is the latest loss of state to a drain.
+	loss *loss
 }
 
 func (c *Client) locate(ctx context.Context, request *rpc.LocateRequest) (*Group, error) {
@@ -50,11 +56,13 @@ func (c *Client) locate(ctx context.Context, request *rpc.LocateRequest) (*Group
 	if err != nil {
 		return nil, err
 	}
-	s.run, s.seed, s.actors, s.turns = response.Run, response.Seed, response.Actors, make([]*turn, s.model.Replicas)
+	s.run, s.seed, s.turns = response.Run, response.Seed, make([]*turn, s.model.Replicas)
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.groups[s.run] = cmp.Or(c.groups[s.run], s)
-	return &Group{shared: c.groups[s.run], count: s.model.Replicas}, nil
+	s = cmp.Or(c.groups[s.run], s)
+	c.groups[s.run] = s
+	c.mu.Unlock()
+	s.found.Do(func() { s.adopt(response.Actors, nil) })
+	return &Group{shared: s, count: s.model.Replicas}, nil
 }
 
 func (s *spawned) ask(ctx context.Context, request *rpc.LocateRequest) (response *rpc.LocateResponse, err error) {
@@ -65,26 +73,16 @@ func (s *spawned) ask(ctx context.Context, request *rpc.LocateRequest) (response
 	return response, err
 }
 
-// current returns the group's ranks, after waiting for the successor of one that has died.
-func (s *spawned) current(ctx context.Context) ([]*rpc.ActorStatus, error) {
-	s.mu.Lock()
-	actors, request := s.actors, s.relocate
-	s.mu.Unlock()
-	if request == nil {
-		return actors, nil
-	}
+// find looks the actors up again, which waits for the successor of one that is gone.
+func (s *spawned) find(ctx context.Context, request *rpc.LocateRequest) error {
 	response, err := s.ask(ctx, request)
 	if ctx.Err() != nil {
-		return nil, ctx.Err()
+		return ctx.Err()
 	} else if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrActorDied, err)
+		return fmt.Errorf("%w: %w", ErrActorDied, err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.relocate == request {
-		s.actors, s.relocate = response.Actors, nil
-	}
-	return response.Actors, nil
+	s.adopt(response.Actors, request)
+	return nil
 }
 
 // Replicas returns how many replicas the handle calls.
@@ -105,10 +103,12 @@ func (g *Group) Kill(ctx context.Context) error { return g.shared.client.stopRun
 type turn struct {
 	// over is made by the first who must wait for it.
 	over chan struct{}
+	// number is the call's among those to its group.
+	number uint64
 }
 
-// takeTurn returns what to wait for before sending a call, and whether the actors are where they were.
-func (g *Group) takeTurn(mine *turn) (earlier []chan struct{}, intact bool) {
+// takeTurn returns what to wait for before sending a call.
+func (g *Group) takeTurn(mine *turn) (earlier []chan struct{}) {
 	s := g.shared
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -121,7 +121,9 @@ func (g *Group) takeTurn(mine *turn) (earlier []chan struct{}, intact bool) {
 		}
 		s.turns[replica] = mine
 	}
-	return earlier, s.relocate == nil
+	s.made++
+	mine.number = s.made
+	return earlier
 }
 
 func (g *Group) endTurn(mine *turn) {
@@ -153,6 +155,7 @@ func (s *spawned) markDead(actor *rpc.ActorStatus, certain bool) {
 	if s.actors[int(actor.Id.Replica)*s.model.Ranks+int(actor.Id.Rank)].Id.Generation != actor.Id.Generation {
 		return
 	}
+	s.holds[s.holdOf(int(actor.Id.Replica))].dead = true
 	if s.relocate = (&rpc.LocateRequest{Run: s.run}); certain {
 		s.relocate.Dead = actor.Id
 	}

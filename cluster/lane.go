@@ -10,6 +10,8 @@ type lane struct {
 	direct, viaWorker int
 	// held is what waits for the direct calls to be answered. An actor with a line runs one call at a time, so little is lost.
 	held []*rpc.Request
+	// mutated is set once the worker has seen a call that mutates, which it must know of in a drain.
+	mutated bool
 
 	// A line has been asked for if its ended is set.
 	line
@@ -32,7 +34,8 @@ func (s *session) enter(id uint64, run string, call *rpc.Call, plain bool, answe
 	if plain && l.ended == nil && s.nearby != nil {
 		s.askForLine(l, call.Actor)
 	}
-	direct := plain && l.calls != nil && l.viaWorker == 0
+	direct := plain && l.calls != nil && l.viaWorker == 0 && (l.mutated || !call.Mutates)
+	l.mutated = l.mutated || call.Mutates
 	s.waiting[id] = awaited{answer: answer, lane: l, direct: direct}
 	if direct {
 		s.sendDirect(l, id, call.Invocation)

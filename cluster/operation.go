@@ -25,6 +25,8 @@ type ActorError struct {
 	Detail string
 
 	died bool
+	// loss is set if the call was refused because a drain has cost the actor its state.
+	loss *loss
 }
 
 // Error names the actor and the failure, and ends with the detail.
@@ -46,6 +48,10 @@ type operation struct {
 	inputs []*operation
 	done   chan struct{}
 	turn   turn
+	// mutates says that it changes the actors' state or weights.
+	mutates bool
+	// renewed is set once it has tried to mend broken holds.
+	renewed bool
 
 	mu           sync.Mutex
 	sent         []sentCall
@@ -54,6 +60,10 @@ type operation struct {
 	err          error
 	claims       int
 	stopWatching func() bool
+	// holds keep its actors in place, and reads its inputs' frames, until it is done.
+	holds  []*hold
+	reads  []*sync.WaitGroup
+	rescue *rescue
 
 	// parts is set before any request is sent, and read once the operation is done.
 	parts []*part
@@ -83,8 +93,8 @@ type sentCall struct {
 }
 
 // start sends the operation's requests once its inputs exist and earlier calls have been sent.
-func (g *Group) start(ctx context.Context, inputs []*operation, plan func() ([]*part, error)) *operation {
-	op := &operation{group: g, done: make(chan struct{}), claims: 1}
+func (g *Group) start(ctx context.Context, mutates bool, inputs []*operation, plan func() ([]*part, error)) *operation {
+	op := &operation{group: g, mutates: mutates, done: make(chan struct{}), claims: 1}
 	select {
 	case g.shared.inFlight <- struct{}{}:
 	case <-ctx.Done():
@@ -103,26 +113,30 @@ func (g *Group) start(ctx context.Context, inputs []*operation, plan func() ([]*
 		op.mu.Unlock()
 	}
 
-	waits, intact := g.takeTurn(&op.turn)
+	waits := g.takeTurn(&op.turn)
 	for _, input := range inputs {
 		if !isClosed(input.done) {
 			waits = append(waits, input.done)
 		}
 	}
-	if len(waits) == 0 && intact {
-		op.sendInTurn(ctx, nil, inputs, plan)
+	var actors []*rpc.ActorStatus
+	if len(waits) == 0 {
+		actors, _ = op.tryToEnter()
+	}
+	if actors != nil {
+		op.sendInTurn(ctx, nil, actors, inputs, plan)
 	} else {
-		go op.sendInTurn(ctx, waits, inputs, plan)
+		go op.sendInTurn(ctx, waits, nil, inputs, plan)
 	}
 	return op
 }
 
-func (op *operation) sendInTurn(ctx context.Context, waits []chan struct{}, inputs []*operation, plan func() ([]*part, error)) {
+func (op *operation) sendInTurn(ctx context.Context, waits []chan struct{}, actors []*rpc.ActorStatus, inputs []*operation, plan func() ([]*part, error)) {
 	defer op.group.endTurn(&op.turn)
 	for _, wait := range waits {
 		<-wait
 	}
-	if err := op.send(ctx, inputs, plan); err != nil {
+	if err := op.send(ctx, actors, inputs, plan); err != nil {
 		op.finish(err)
 	}
 }
@@ -133,15 +147,17 @@ func failedOperation(err error) *operation {
 	return op
 }
 
-func (op *operation) send(ctx context.Context, inputs []*operation, plan func() ([]*part, error)) error {
+func (op *operation) send(ctx context.Context, actors []*rpc.ActorStatus, inputs []*operation, plan func() ([]*part, error)) (err error) {
 	for _, input := range inputs {
 		if input.err != nil {
 			return fmt.Errorf("an input failed: %w", input.err)
 		}
 	}
 	s := op.group.shared
-	actors, err := s.current(ctx)
-	if err != nil || isClosed(op.done) {
+	if actors == nil {
+		actors, err = op.enter(ctx)
+	}
+	if err != nil || !op.beginReading(inputs) {
 		return err
 	}
 	parts, err := plan()
@@ -157,14 +173,22 @@ func (op *operation) send(ctx context.Context, inputs []*operation, plan func() 
 	op.mu.Unlock()
 
 	var tag uint64
+	var party *rpc.Party
 	for i, p := range parts {
 		// A replica's ranks work together, and so do all of a collective's, if all are called.
 		whole := s.model.Collective && len(parts) == s.model.Replicas
 		if whole && i == 0 || !s.model.Collective && s.model.Ranks > 1 {
 			tag = rand.Uint64() | 1
 		}
+		ranks := s.model.Ranks
+		if whole {
+			ranks *= len(parts)
+		}
+		if ranks > 1 && (i == 0 || !whole) {
+			party = &rpc.Party{Tag: rand.Uint64(), Ranks: int32(ranks), Concurrency: int32(s.model.Actor.Concurrency)}
+		}
 		for rank := range s.model.Ranks {
-			if err := op.sendTo(ctx, actors[p.replica*s.model.Ranks+rank], p, tag); err != nil {
+			if err := op.sendTo(ctx, actors[p.replica*s.model.Ranks+rank], p, tag, party); err != nil {
 				return err
 			}
 		}
@@ -172,7 +196,7 @@ func (op *operation) send(ctx context.Context, inputs []*operation, plan func() 
 	return nil
 }
 
-func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part, tag uint64) error {
+func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part, tag uint64, party *rpc.Party) error {
 	s := op.group.shared
 	session, err := s.client.session(actor.Worker)
 	if err != nil {
@@ -180,7 +204,7 @@ func (op *operation) sendTo(ctx context.Context, actor *rpc.ActorStatus, p *part
 	}
 	id := session.lastID.Add(1)
 	call := p.build(actor)
-	call.Actor, call.GroupTag = actor.Id, tag
+	call.Actor, call.GroupTag, call.Party, call.Mutates = actor.Id, tag, party, op.mutates
 	for index, frame := range p.uploads {
 		if err := session.upload(ctx, id, index, frame); err != nil {
 			session.release(id)
@@ -228,6 +252,9 @@ func (op *operation) answered(at int, actor *rpc.ActorStatus, p *part, reply *rp
 		sent.session.release(sent.id)
 	} else if !op.over {
 		p.results[actor.Id.Rank] = result
+		if sent.holding {
+			sent.session.keep(sent.id, op, result)
+		}
 	}
 	op.unanswered--
 	last, workerLost := op.unanswered == 0, isClosed(sent.session.broken)
@@ -252,7 +279,11 @@ func (s *spawned) errorOf(actor *rpc.ActorStatus, failure *wire.Failure, workerL
 	if died {
 		s.markDead(actor, failure.Code == wire.ActorDied)
 	}
-	return &ActorError{Model: actor.Id.Model, Replica: int(actor.Id.Replica), Rank: int(actor.Id.Rank), Message: failure.Message, Detail: failure.Detail, died: died}
+	message := failure.Message
+	if drained := s.drainOf(actor); drained != "" && failure.Code != wire.User {
+		message += fmt.Sprintf("; the worker %s was being drained, which waits for calls only until its --drain-timeout", drained)
+	}
+	return &ActorError{Model: actor.Id.Model, Replica: int(actor.Id.Replica), Rank: int(actor.Id.Rank), Message: message, Detail: failure.Detail, died: died}
 }
 
 // finish ends the operation, unless it has ended. The first error cancels what is still running.
@@ -266,9 +297,14 @@ func (op *operation) finish(err error) {
 	if err != nil {
 		op.letGo()
 	}
-	stopWatching, inputs := op.stopWatching, op.inputs
-	op.inputs = nil
+	stopWatching, inputs, holds, reads := op.stopWatching, op.inputs, op.holds, op.reads
+	op.inputs, op.holds, op.reads = nil, nil, nil
 	op.mu.Unlock()
+
+	op.group.shared.leave(holds)
+	for _, read := range reads {
+		read.Done()
+	}
 
 	if stopWatching != nil {
 		stopWatching()

@@ -31,6 +31,8 @@ type session struct {
 	settled, broken chan struct{}
 	lastID          atomic.Uint64
 	shared          sharedMemory
+	// rescuing is held while results are copied off the worker.
+	rescuing sync.Mutex
 
 	mu sync.Mutex
 	// nearby, if the worker is on this node, takes the place of the outbox.
@@ -39,6 +41,8 @@ type session struct {
 	lanes   map[laneKey]*lane
 	// asked has the lanes that want a line, by the id of that request.
 	asked map[uint64]*lane
+	// stored has the results that the worker keeps, by call.
+	stored map[uint64]storedResult
 	// sweeping is set while a look for unread lines is due.
 	sweeping bool
 	failure  *wire.Failure
@@ -64,6 +68,7 @@ func (c *Client) session(worker string) (*session, error) {
 	s := &session{
 		client: c, outbox: link.NewOutbox[*rpc.Request](), window: make(chan struct{}, uploadWindow),
 		settled: make(chan struct{}), broken: make(chan struct{}), waiting: map[uint64]awaited{}, lanes: map[laneKey]*lane{}, asked: map[uint64]*lane{},
+		stored: map[uint64]storedResult{},
 	}
 	c.sessions[worker] = s
 	c.running.Go(func() {
@@ -151,6 +156,22 @@ func (s *session) call(id uint64, run string, call *rpc.Call, plain bool, answer
 	}
 }
 
+// ask sends a request that is no call. Its reply, or the session's end, goes to answer, unless that is nil.
+func (s *session) ask(request *rpc.Request, answer func(*rpc.Reply)) {
+	s.mu.Lock()
+	failure := s.failure
+	if request.Id = s.lastID.Add(1); failure == nil {
+		if answer != nil {
+			s.waiting[request.Id] = awaited{answer: answer}
+		}
+		s.send(request, false)
+	}
+	s.mu.Unlock()
+	if failure != nil && answer != nil {
+		answer(&rpc.Reply{Failure: failure})
+	}
+}
+
 // upload sends one of a call's frames ahead of it, as fast as the worker takes it.
 // If the session breaks, the call that follows reports that.
 func (s *session) upload(ctx context.Context, call uint64, index int, frame batching.Frame) error {
@@ -194,6 +215,7 @@ func (s *session) cancel(call uint64) {
 func (s *session) release(call uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	delete(s.stored, call)
 	s.send(&rpc.Request{Order: &rpc.Request_Release{Release: call}}, false)
 }
 

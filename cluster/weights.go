@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
 )
@@ -15,25 +16,38 @@ func (g *Group) ImportWeights(ctx context.Context, from *Group) *Future[struct{}
 	if !from.shared.model.Collective {
 		from = from.Replica(0)
 	}
-	export := from.start(ctx, nil, func() ([]*part, error) {
+	export := from.start(ctx, false, nil, func() ([]*part, error) {
 		return from.toEveryReplica(func(*rpc.ActorStatus) *rpc.Call {
 			return &rpc.Call{Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_EXPORT_WEIGHTS}}
 		}), nil
 	})
 	defer export.unclaim()
-	load := g.start(ctx, []*operation{export}, func() ([]*part, error) {
+	load := g.start(ctx, true, []*operation{export}, func() ([]*part, error) {
 		var frames []*wire.Frame
+		uploads := make(map[int]batching.Frame)
 		for _, p := range export.parts {
 			for _, result := range p.results {
 				for _, stored := range result.GetFrames() {
-					frames = append(frames, stored.Frame)
+					frame := stored.Frame
+					if batch := export.rescued(stored); batch != nil {
+						upload, err := batch.Frame()
+						if err != nil {
+							return nil, err
+						}
+						uploads[len(frames)], frame = upload, &wire.Frame{Size: uint64(upload.Size())}
+					}
+					frames = append(frames, frame)
 				}
 			}
 		}
 		tree := g.workers()
-		return g.toEveryReplica(func(actor *rpc.ActorStatus) *rpc.Call {
+		parts := g.toEveryReplica(func(actor *rpc.ActorStatus) *rpc.Call {
 			return &rpc.Call{Via: rpc.Relays(tree, actor.Worker), Invocation: &wire.Invocation{Operation: wire.Operation_OPERATION_IMPORT_WEIGHTS, Frames: frames}}
-		}), nil
+		})
+		for _, p := range parts {
+			p.uploads = uploads
+		}
+		return parts, nil
 	})
 	return newFuture(&methodCall{operation: load}, decodeValue[struct{}])
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/link"
+	"github.com/callboard/callboard/internal/logfile"
 	"github.com/callboard/callboard/internal/runfolder"
 	"github.com/callboard/callboard/internal/suggest"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -80,20 +81,28 @@ func logNames(run *state.Run, request *rpc.LogsRequest) (names []string, _ error
 
 // sendLog sends what follows offset, and returns the new one.
 func sendLog(stream rpc.Head_LogsServer, path string, offset int64) (int64, error) {
-	file, err := os.Open(path)
+	log, err := logfile.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return offset, nil // the actor has not started yet
 	} else if err != nil {
 		return offset, err
 	}
-	defer file.Close()
-	for {
-		data, err := io.ReadAll(io.NewSectionReader(file, offset, link.ChunkBytes))
-		if err == nil && len(data) > 0 {
-			err = stream.Send(&rpc.LogChunk{Name: filepath.Base(path), Data: data})
+	defer log.Close()
+	from := offset
+	if from > log.End() || from < 0 { // somebody has emptied or replaced it
+		from = 0
+	}
+	for from < log.End() {
+		data, next, err := log.Next(from, link.ChunkBytes)
+		if errors.Is(err, io.EOF) {
+			break // the same, just now
+		} else if err == nil {
+			err = stream.Send(&rpc.LogChunk{Name: filepath.Base(path), Data: data, Skipped: next - offset - int64(len(data))})
 		}
-		if offset += int64(len(data)); err != nil || len(data) < link.ChunkBytes {
+		if err != nil {
 			return offset, err
 		}
+		from, offset = next, next
 	}
+	return offset, nil
 }

@@ -33,6 +33,8 @@ type Spec struct {
 	Env            []string
 	Dir            string
 	Stdout, Stderr io.Writer
+	// Log is a file that takes both instead, within the limit of package logfile.
+	Log string
 	// Files become descriptors 3, 4 and so on.
 	Files []*os.File
 }
@@ -69,7 +71,7 @@ func Start(spec Spec) (*Process, error) {
 		return nil, err
 	}
 	supervisor := &exec.Cmd{
-		Path: role.Executable(), Args: append([]string{"callboard-supervisor", strconv.Itoa(len(spec.Files)), spec.Dir, spec.Path}, spec.Args...),
+		Path: role.Executable(), Args: append([]string{"callboard-supervisor", strconv.Itoa(len(spec.Files)), spec.Log, spec.Dir, spec.Path}, spec.Args...),
 		Env: append(spec.Env, role.Env(supervisorRole)), Stdout: spec.Stdout, Stderr: spec.Stderr,
 		ExtraFiles:  append([]*os.File{theirs}, spec.Files...),
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true}, // out of reach of the terminal's Ctrl-C

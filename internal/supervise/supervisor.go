@@ -31,7 +31,11 @@ func supervisorMain() int {
 	reports := json.NewEncoder(control)
 
 	killsBefore := outOfMemoryKills()
-	pid, err := startProgram()
+	stdio, finishOutput, err := openStdio(os.Args[2])
+	var pid int
+	if err == nil {
+		pid, err = startProgram(stdio)
+	}
 	if err != nil {
 		_ = reports.Encode(report{Error: err.Error()})
 		return 1
@@ -44,17 +48,28 @@ func supervisorMain() int {
 	reaped.Lock() // for good: the pid may now be somebody else's
 	exit.OutOfMemory = outOfMemoryKills() > killsBefore
 	killDescendants(pid)
+	finishOutput()
 	_ = reports.Encode(report{Exit: &exit})
 	return 0
 }
 
-func startProgram() (int, error) {
+func openStdio(log string) (fds []uintptr, finish func(), _ error) {
+	if log == "" {
+		return []uintptr{0, 1, 2}, func() {}, nil
+	}
+	o, err := startOutput(log)
+	if err != nil {
+		return nil, nil, err
+	}
+	return []uintptr{0, o.programs.Fd(), o.programs.Fd()}, o.finish, nil
+}
+
+func startProgram(files []uintptr) (int, error) {
 	count, err := strconv.Atoi(os.Args[1])
 	if err != nil {
 		return 0, err
 	}
-	dir, path, args := os.Args[2], os.Args[3], os.Args[4:]
-	files := []uintptr{0, 1, 2}
+	dir, path, args := os.Args[3], os.Args[4], os.Args[5:]
 	for fd := controlFD + 1; fd <= controlFD+count; fd++ {
 		syscall.CloseOnExec(fd)
 		defer syscall.Close(fd)

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/callboard/callboard/internal/logfile"
 	"github.com/callboard/callboard/internal/wire"
 )
 
@@ -20,14 +21,26 @@ const (
 
 // logTail returns the last lines that this process wrote.
 func (p *process) logTail() string {
-	info, err := p.log.Stat()
-	if err != nil || info.Size() <= p.logStart {
+	log, err := logfile.Open(p.logPath)
+	if err != nil {
 		return ""
 	}
-	tail := make([]byte, min(info.Size()-p.logStart, tailBytes))
-	n, _ := p.log.ReadAt(tail, info.Size()-int64(len(tail)))
-	lines := strings.Split(strings.TrimRight(string(tail[:n]), "\n"), "\n")
+	defer log.Close()
+	from := max(log.End()-tailBytes, 0)
+	if p.logStart <= log.End() { // or else somebody has emptied it
+		from = max(from, p.logStart)
+	}
+	tail, _, _ := log.Next(from, tailBytes)
+	lines := strings.Split(strings.TrimRight(string(tail), "\n"), "\n")
 	return wire.Text(strings.Join(lines[max(len(lines)-tailLines, 0):], "\n"))
+}
+
+// note adds the worker's own words to the log, if it can.
+func (p *process) note(text string) {
+	if log, err := logfile.Append(p.logPath); err == nil {
+		defer log.Close()
+		_, _ = log.Write([]byte(text))
+	}
 }
 
 // stacks asks the process where its threads are. A signal reaches it even while its interpreter is stuck.
@@ -47,6 +60,6 @@ func (p *process) stacks() string {
 	if len(dump) == 0 {
 		return "(the process did not dump its stacks; it may be stopped, or stuck in the kernel)"
 	}
-	_, _ = p.log.Write(append([]byte("--- stacks, dumped by the watchdog ---\n"), dump...))
+	p.note("--- stacks, dumped by the watchdog ---\n" + string(dump))
 	return wire.Text(string(dump))
 }

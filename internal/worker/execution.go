@@ -32,18 +32,28 @@ type execution struct {
 
 // start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
 func (e *execution) start(ctx context.Context, p *process, done func(*rpc.Result, []*store.Object, *wire.Failure)) {
+	call := e.invocation(ctx, done)
+	p.enqueue(call)
+	e.withInputs(ctx, func(inputs []*store.Object, failure *wire.Failure) { p.dispatch(call, inputs, failure) })
+}
+
+func (e *execution) invocation(ctx context.Context, done func(*rpc.Result, []*store.Object, *wire.Failure)) *invocation {
 	call := &invocation{ctx: ctx, message: e.call.Invocation, groupTag: e.call.GroupTag}
 	call.done = func(outcome *wire.Outcome, outputs []*store.Object) { done(e.collect(outcome, outputs)) }
-	p.enqueue(call)
+	return call
+}
+
+// withInputs hands over the call's inputs: at once, unless some must be fetched.
+func (e *execution) withInputs(ctx context.Context, use func([]*store.Object, *wire.Failure)) {
 	deliver := func() {
 		inputs, err := e.resolve(ctx)
-		if err == nil && gatherSmall(call.message, inputs) {
+		if err == nil && gatherSmall(e.call.Invocation, inputs) {
 			store.Release(inputs...)
 			inputs = nil
 		}
-		p.dispatch(call, inputs, wire.AsFailure(err, wire.Internal))
+		use(inputs, wire.AsFailure(err, wire.Internal))
 	}
-	if slices.ContainsFunc(call.message.Frames, e.isRemote) {
+	if slices.ContainsFunc(e.call.Invocation.Frames, e.isRemote) {
 		go deliver()
 	} else {
 		deliver()

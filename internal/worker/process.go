@@ -3,12 +3,14 @@ package worker
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/callboard/callboard/internal/exchange"
+	"github.com/callboard/callboard/internal/ports"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/supervise"
 	"github.com/callboard/callboard/internal/wire"
@@ -33,7 +35,7 @@ type process struct {
 	// takesLines is set while the actor boots.
 	takesLines bool
 
-	log       *os.File
+	logPath   string
 	logStart  int64
 	stacksMu  sync.Mutex
 	stackPipe *os.File
@@ -41,6 +43,15 @@ type process struct {
 	// dead is closed, and cause set, once the process tree is gone.
 	dead  chan struct{}
 	cause *wire.Failure
+	// alive ends just before that.
+	alive context.Context
+	die   context.CancelFunc
+
+	holds *holds
+	// changed is set once a driver has called a method that mutates, or given it weights.
+	changed atomic.Bool
+	// sequencer is used in a group's first rank.
+	sequencer exchange.Sequencer
 
 	mu     sync.Mutex
 	lastID uint64
@@ -48,7 +59,10 @@ type process struct {
 	queue    []*invocation
 	running  map[uint64]*invocation
 	retained map[uint64][]*store.Object
-	ports    []int
+	ports    []ports.Lease
+	// lastPlace is that of the latest call that the sequencer has ordered, and placed tells of a change.
+	lastPlace uint64
+	placed    sync.Cond
 }
 
 // invocation is one call on its way through a process.
@@ -56,6 +70,8 @@ type invocation struct {
 	ctx      context.Context
 	message  *wire.Invocation
 	groupTag uint64
+	// together is the actor's concurrency, if other ranks are sure to run the call too.
+	together int
 	// done takes over the outputs, one for each of the outcome's frames and nil for an inline one.
 	done func(outcome *wire.Outcome, outputs []*store.Object)
 
@@ -66,10 +82,13 @@ type invocation struct {
 }
 
 func newProcess(l *life, run string, start *rpc.Start) *process {
-	return &process{
-		life: l, run: run, start: start, dead: make(chan struct{}),
+	p := &process{
+		life: l, run: run, start: start, dead: make(chan struct{}), holds: newHolds(),
 		running: map[uint64]*invocation{}, retained: map[uint64][]*store.Object{},
 	}
+	p.placed.L = &p.mu
+	p.alive, p.die = context.WithCancel(context.Background())
+	return p
 }
 
 // enqueue reserves the call's place in the order. Dispatch must follow.
@@ -129,6 +148,9 @@ func (p *process) send(call *invocation) error {
 	}
 	p.running[id] = call
 	call.stopWatching = context.AfterFunc(call.ctx, func() {
+		if call.together > 0 {
+			p.awaitBeginning(id, call.together)
+		}
 		_ = p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Cancel{Cancel: id}})
 	})
 	return nil
@@ -172,6 +194,7 @@ func (p *process) receive() {
 
 	p.mu.Lock()
 	p.cause = cause
+	p.placed.Broadcast()
 	for _, call := range p.running {
 		call.stopWatching()
 		call.fail(cause)
@@ -217,25 +240,25 @@ func (p *process) complete(outcome *wire.Outcome) {
 }
 
 func (p *process) leasePort() (int, error) {
-	port, err := p.life.ports.lease()
+	lease, err := ports.New()
 	if err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.ports = append(p.ports, port)
+		p.ports = append(p.ports, lease)
 	}
-	return port, err
+	return lease.Port, err
 }
 
 func (p *process) closeFiles() {
 	if p.conn != nil {
 		p.conn.Close()
 	}
-	for _, file := range []io.Closer{p.log, p.stackPipe} {
-		_ = file.Close() // a file that was never opened just says so
+	_ = p.stackPipe.Close() // a file that was never opened just says so
+	for _, lease := range p.ports {
+		_ = lease.Close()
 	}
-	for _, port := range p.ports {
-		p.life.ports.release(port)
-	}
+	p.holds.clear()
+	p.die()
 }
 
 // shutDown lets an idle actor run its Close hook, unless ctx ends first. It kills a busy one.
@@ -248,7 +271,7 @@ func (p *process) shutDown(ctx context.Context) {
 		case <-p.dead:
 		case <-ctx.Done():
 		case <-time.After(exitGrace):
-			fmt.Fprintf(p.log, "callboard: the actor is killed, since it has not closed within %s\n", exitGrace)
+			p.note(fmt.Sprintf("callboard: the actor is killed, since it has not closed within %s\n", exitGrace))
 		}
 	}
 	p.kill()

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/callboard/callboard/internal/ports"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/wire"
 	"github.com/callboard/callboard/internal/wire/rpc"
@@ -24,13 +25,13 @@ type run struct {
 	instances map[*ledger.Actor]*instance
 	cancels   map[*ledger.Call]context.CancelFunc
 	results   map[*ledger.Call][]*store.Object
-	ports     map[string]int
+	ports     map[string]ports.Lease
 }
 
 func newRun(l *life, id string) *run {
 	r := &run{
 		life: l, id: id, instances: map[*ledger.Actor]*instance{}, cancels: map[*ledger.Call]context.CancelFunc{},
-		results: map[*ledger.Call][]*store.Object{}, ports: map[string]int{},
+		results: map[*ledger.Call][]*store.Object{}, ports: map[string]ports.Lease{},
 	}
 	r.ledger = ledger.New(r)
 	return r
@@ -117,6 +118,12 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 		} else {
 			go func() { answer(&rpc.Reply{Answer: &rpc.Reply_Stacks{Stacks: p.stacks()}}) }()
 		}
+	case *rpc.Request_Retire:
+		if p, failure := r.process(order.Retire.Actor); failure != nil {
+			answer(&rpc.Reply{Failure: failure})
+		} else {
+			go func() { answer(p.retire(order.Retire.Drained)) }()
+		}
 	case *rpc.Request_Checksum:
 		go func() {
 			sums, err := checksum(r.life.ctx, order.Checksum)
@@ -130,25 +137,25 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 }
 
 func (r *run) leasePort(name string) *rpc.Reply {
-	if r.ports[name] == 0 {
-		port, err := r.life.ports.lease()
+	if r.ports[name].Port == 0 {
+		lease, err := ports.New()
 		if err != nil {
 			return &rpc.Reply{Failure: wire.AsFailure(err, wire.Exhausted)}
 		}
-		r.ports[name] = port
+		r.ports[name] = lease
 	}
-	return &rpc.Reply{Answer: &rpc.Reply_Port{Port: uint32(r.ports[name])}}
+	return &rpc.Reply{Answer: &rpc.Reply_Port{Port: uint32(r.ports[name].Port)}}
 }
 
 // wrapUp frees what the ledger does not know of, and calls done once the run's processes are gone.
 func (r *run) wrapUp(done func()) {
 	r.life.noteEnded(r.id)
-	ports := r.ports
+	leases := r.ports
 	r.ports = nil
 	go func() {
 		r.life.awaitInstances(func(in *instance) bool { return in.run == r.id })
-		for _, port := range ports {
-			r.life.ports.release(port)
+		for _, lease := range leases {
+			_ = lease.Close()
 		}
 		r.life.copies.expire(r.id, math.MaxInt64)
 		r.life.store.Trim()

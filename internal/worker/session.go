@@ -33,6 +33,7 @@ type session struct {
 	// calls is nil once the session has ended.
 	calls   map[uint64]*driverCall
 	running int
+	lanes   map[*process]*lane
 }
 
 type driverCall struct {
@@ -48,7 +49,7 @@ func (w *Worker) newSession(stream context.Context) (_ *session, end context.Can
 	life := w.life.Load()
 	ctx, cancel := context.WithCancelCause(stream)
 	stop := context.AfterFunc(life.ctx, func() { cancel(status.Error(codes.Unavailable, "the worker has dropped all that it held")) })
-	return &session{life: life, ctx: ctx, calls: map[uint64]*driverCall{}}, func(cause error) {
+	return &session{life: life, ctx: ctx, calls: map[uint64]*driverCall{}, lanes: map[*process]*lane{}}, func(cause error) {
 		stop()
 		cancel(cause)
 	}
@@ -126,6 +127,14 @@ func (s *session) handle(request *rpc.Request, send func(*rpc.Reply)) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.release(order.Release)
+	case *rpc.Request_Hold:
+		answer(s.hold(request.Run, order.Hold))
+	case *rpc.Request_AwaitDeparture:
+		go func() { answer(s.awaitDeparture(request.Run, order.AwaitDeparture)) }()
+	case *rpc.Request_LetGo:
+		if p, failure := s.life.processFor(request.Run, order.LetGo); failure == nil {
+			p.holds.remove(s)
+		}
 	default:
 		answer(&rpc.Reply{Failure: wire.Failf(wire.Invalid, "only a head may ask that")})
 	}
@@ -189,7 +198,14 @@ func (s *session) call(request *rpc.Request) {
 		done(nil, nil, failure)
 		return
 	}
-	e.start(ctx, p, done)
+	if e.call.Mutates {
+		p.changed.Store(true)
+	}
+	if len(p.start.Peers) > 1 {
+		s.enterLane(ctx, e, p, done)
+	} else {
+		e.start(ctx, p, done)
+	}
 }
 
 func (l *life) processFor(run string, actor *rpc.ActorID) (*process, *wire.Failure) {

@@ -3,9 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/callboard/callboard/actor"
 	_ "github.com/callboard/callboard/internal/builtin" // served by this program in builtinRole
+	"github.com/callboard/callboard/internal/logfile"
 	"github.com/callboard/callboard/internal/role"
 	"github.com/callboard/callboard/internal/supervise"
 	"github.com/callboard/callboard/internal/transport"
@@ -60,10 +59,10 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	if err := l.setCommand(&spec, start, space); err != nil {
 		return nil, wire.AsFailure(err, wire.Invalid)
 	}
-	if p.log, p.logStart, err = l.openLog(run, start); err != nil {
+	if err := p.prepareLog(); err != nil {
 		return nil, diskFailure(err)
 	}
-	spec.Stdout, spec.Stderr = p.log, p.log
+	spec.Log = p.logPath
 
 	ours, theirs, err := socket.FilePair()
 	if err != nil {
@@ -110,18 +109,21 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 	return nil
 }
 
-func (l *life) openLog(run string, start *rpc.Start) (file *os.File, size int64, err error) {
-	dir := cmp.Or(start.LogDir, l.dataPath(driverLogsDir, filepath.Base(run)))
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, 0, err
+// prepareLog makes sure that the log can be written, and notes where this process's part will begin.
+func (p *process) prepareLog() error {
+	dir := cmp.Or(p.start.LogDir, p.life.dataPath(driverLogsDir, filepath.Base(p.run)))
+	p.logPath = filepath.Join(dir, p.start.Actor.Slot().LogName())
+	writer, err := logfile.Append(p.logPath)
+	if err != nil {
+		return err
 	}
-	if file, err = os.OpenFile(filepath.Join(dir, start.Actor.Slot().LogName()), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
-		return nil, 0, err
+	defer writer.Close()
+	log, err := logfile.Open(p.logPath)
+	if err != nil {
+		return err
 	}
-	if size, err = file.Seek(0, io.SeekEnd); err != nil {
-		return nil, 0, errors.Join(err, file.Close())
-	}
-	return file, size, nil
+	p.logStart = log.End()
+	return log.Close()
 }
 
 // inheritedEnv is the worker's environment without what only it may know, or what belongs to another launcher.

@@ -50,6 +50,8 @@ type Config struct {
 	// StoreSize is the store's budget in bytes, by default 30% of Memory.
 	StoreSize    int64
 	SimulateGPUs int
+	// DrainTimeout is how long a drain waits for drivers' calls, by default 10 minutes.
+	DrainTimeout time.Duration
 	// HideGPUs keeps the machine's real GPUs from the cluster.
 	HideGPUs bool
 	// With a Snapshot, actors work in the user's own folder, and no shipped files are unpacked.
@@ -75,7 +77,6 @@ type Worker struct {
 	collector  link.Collector
 	heads      *headclient.Client
 	gpus       *gpus
-	ports      ports
 	workspaces workspaces
 	exchanges  exchange.Table
 	totals     totals
@@ -84,6 +85,9 @@ type Worker struct {
 	stop             context.CancelFunc
 	serving, beating conc.WaitGroup
 	failed           chan error
+	// lastCall ends when a worker that is leaving can wait no longer for drivers' calls.
+	lastCall    context.Context
+	endLastCall context.CancelFunc
 }
 
 // Start opens the worker's port and begins to look for the cluster.
@@ -92,6 +96,8 @@ func Start(config Config) (_ *Worker, err error) {
 	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 		return nil, err
 	}
+	w.lastCall, w.endLastCall = context.WithCancel(context.Background())
+	config.DrainTimeout = cmp.Or(config.DrainTimeout, defaultDrainTimeout)
 	config.CPUs = cmp.Or(config.CPUs, machineCPUs())
 	config.Memory = cmp.Or(config.Memory, machineMemory())
 	config.StoreSize = cmp.Or(config.StoreSize, config.Memory/10*3)
@@ -141,6 +147,10 @@ func (w *Worker) Failed() <-chan error { return w.failed }
 
 // Leave asks the cluster to checkpoint and move this node's actors, and waits until it has.
 func (w *Worker) Leave(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok {
+		left := time.Until(deadline)
+		defer time.AfterFunc(left-min(left/2, timeToMove), w.endLastCall).Stop()
+	}
 	patience := time.Second
 	if len(w.life.Load().runIDs()) > 0 {
 		patience = 0 // worth waiting out an election for

@@ -49,6 +49,8 @@ type group struct {
 	importing op
 	// draining lasts for one pass, and keeps later work off a group whose next import waits for it to be idle.
 	draining bool
+	// retirement is set once a drain has asked for a driver's group.
+	retirement *retirement
 
 	// An adopted group may still be busy with lastHeld, which may be broken: sent to only some ranks.
 	adopted   bool

@@ -9,6 +9,10 @@ import (
 // considerPause picks the step after which the run stops, or leaves draining
 // nodes: the last whose update may have begun. So no step is lost.
 func (c *Controller) considerPause() {
+	if c.run.Spec.Spawned() && !c.ends() && c.cluster.Version >= 2 {
+		c.retireGroups()
+		return
+	}
 	if c.pauseAt >= 0 || !c.ends() && !c.onDrainingNode() {
 		return
 	}

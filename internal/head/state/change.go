@@ -41,6 +41,8 @@ func (r change) apply(c Command) {
 		r.fault(c.Fault)
 	case c.Move:
 		r.move()
+	case c.Retired != nil:
+		r.moveRetired(c.Retired)
 	}
 }
 

@@ -39,6 +39,8 @@ type Command struct {
 	Gone  string `json:"gone,omitempty"`
 	Fault *Fault `json:"fault,omitempty"`
 	Move  bool   `json:"move,omitempty"`
+	// Retired moves a driver's groups, whose calls are over, off draining nodes.
+	Retired []FailedGroup `json:"retired,omitempty"`
 
 	// These hold at any attempt.
 	Note   *Event   `json:"note,omitempty"`

@@ -104,7 +104,7 @@ func (r change) move() {
 		return
 	}
 	if r.Spec.Spawned() {
-		r.lose(draining, "a worker is being drained") // a driver's actors have no checkpoint
+		r.lose(draining, "a worker is being drained") // only in format 1, which lacks Retired
 		return
 	}
 	r.recordf(EventMoved, "leaving the draining workers after step %d", r.Step)

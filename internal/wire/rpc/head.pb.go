@@ -1647,9 +1647,11 @@ func (x *LogsRequest) GetOffsets() map[string]int64 {
 }
 
 type LogChunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Data  []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// What to add to the offset beyond the data's length: data may be a marker for what is left out, or begin a log anew.
+	Skipped       int64 `protobuf:"zigzag64,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1696,6 +1698,13 @@ func (x *LogChunk) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *LogChunk) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
 }
 
 type ExecResponse struct {
@@ -2337,10 +2346,11 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_replicaB\a\n" +
-	"\x05_rank\"2\n" +
+	"\x05_rank\"L\n" +
 	"\bLogChunk\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"E\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x18\n" +
+	"\askipped\x18\x03 \x01(\x12R\askipped\"E\n" +
 	"\fExecResponse\x125\n" +
 	"\aresults\x18\x01 \x03(\v2\x1b.callboard.v1.CommandResultR\aresults\"8\n" +
 	"\fDrainRequest\x12\x12\n" +

@@ -228,9 +228,13 @@ type Request struct {
 	//	*Request_EndRun
 	//	*Request_AwaitIdle
 	//	*Request_GiveUp
+	//	*Request_Retire
 	//	*Request_Put
 	//	*Request_Cancel
 	//	*Request_Release
+	//	*Request_Hold
+	//	*Request_LetGo
+	//	*Request_AwaitDeparture
 	//	*Request_Reserve
 	//	*Request_OpenLine
 	Order         isRequest_Order `protobuf_oneof:"order"`
@@ -409,6 +413,15 @@ func (x *Request) GetGiveUp() *CallID {
 	return nil
 }
 
+func (x *Request) GetRetire() *Retire {
+	if x != nil {
+		if x, ok := x.Order.(*Request_Retire); ok {
+			return x.Retire
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetPut() *Put {
 	if x != nil {
 		if x, ok := x.Order.(*Request_Put); ok {
@@ -434,6 +447,33 @@ func (x *Request) GetRelease() uint64 {
 		}
 	}
 	return 0
+}
+
+func (x *Request) GetHold() *ActorID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetLetGo() *ActorID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_LetGo); ok {
+			return x.LetGo
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetAwaitDeparture() *ActorID {
+	if x != nil {
+		if x, ok := x.Order.(*Request_AwaitDeparture); ok {
+			return x.AwaitDeparture
+		}
+	}
+	return nil
 }
 
 func (x *Request) GetReserve() *Reserve {
@@ -508,6 +548,11 @@ type Request_GiveUp struct {
 	GiveUp *CallID `protobuf:"bytes,21,opt,name=give_up,json=giveUp,proto3,oneof"`
 }
 
+type Request_Retire struct {
+	// Answered with a Departure once no driver holds the actor, or the worker's drain timeout has passed.
+	Retire *Retire `protobuf:"bytes,22,opt,name=retire,proto3,oneof"`
+}
+
 type Request_Put struct {
 	// From drivers alone. Cancel and release name a call, and are not answered.
 	Put *Put `protobuf:"bytes,15,opt,name=put,proto3,oneof"`
@@ -519,6 +564,21 @@ type Request_Cancel struct {
 
 type Request_Release struct {
 	Release uint64 `protobuf:"varint,17,opt,name=release,proto3,oneof"`
+}
+
+type Request_Hold struct {
+	// A hold keeps a drain from moving the actor until let_go, which is not answered, or the session's end.
+	// It is answered at once, and with a Departure if it comes too late.
+	Hold *ActorID `protobuf:"bytes,23,opt,name=hold,proto3,oneof"`
+}
+
+type Request_LetGo struct {
+	LetGo *ActorID `protobuf:"bytes,24,opt,name=let_go,json=letGo,proto3,oneof"`
+}
+
+type Request_AwaitDeparture struct {
+	// Answered with a Departure once a drain wants to move the actor, or with a failure once that has ended.
+	AwaitDeparture *ActorID `protobuf:"bytes,25,opt,name=await_departure,json=awaitDeparture,proto3,oneof"`
 }
 
 type Request_Reserve struct {
@@ -553,11 +613,19 @@ func (*Request_AwaitIdle) isRequest_Order() {}
 
 func (*Request_GiveUp) isRequest_Order() {}
 
+func (*Request_Retire) isRequest_Order() {}
+
 func (*Request_Put) isRequest_Order() {}
 
 func (*Request_Cancel) isRequest_Order() {}
 
 func (*Request_Release) isRequest_Order() {}
+
+func (*Request_Hold) isRequest_Order() {}
+
+func (*Request_LetGo) isRequest_Order() {}
+
+func (*Request_AwaitDeparture) isRequest_Order() {}
 
 func (*Request_Reserve) isRequest_Order() {}
 
@@ -576,6 +644,7 @@ type Reply struct {
 	//	*Reply_Stacks
 	//	*Reply_Sums
 	//	*Reply_Taken
+	//	*Reply_Departure
 	//	*Reply_Reserved
 	//	*Reply_Map
 	//	*Reply_Unmap
@@ -699,6 +768,15 @@ func (x *Reply) GetTaken() bool {
 	return false
 }
 
+func (x *Reply) GetDeparture() *Departure {
+	if x != nil {
+		if x, ok := x.Answer.(*Reply_Departure); ok {
+			return x.Departure
+		}
+	}
+	return nil
+}
+
 func (x *Reply) GetReserved() *wire.Segment {
 	if x != nil {
 		if x, ok := x.Answer.(*Reply_Reserved); ok {
@@ -768,6 +846,10 @@ type Reply_Taken struct {
 	Taken bool `protobuf:"varint,9,opt,name=taken,proto3,oneof"`
 }
 
+type Reply_Departure struct {
+	Departure *Departure `protobuf:"bytes,14,opt,name=departure,proto3,oneof"`
+}
+
 type Reply_Reserved struct {
 	// To nearby drivers alone. Map, unmap and line are as in ToActor, and the first two have no id.
 	Reserved *wire.Segment `protobuf:"bytes,10,opt,name=reserved,proto3,oneof"`
@@ -798,6 +880,8 @@ func (*Reply_Stacks) isReply_Answer() {}
 func (*Reply_Sums) isReply_Answer() {}
 
 func (*Reply_Taken) isReply_Answer() {}
+
+func (*Reply_Departure) isReply_Answer() {}
 
 func (*Reply_Reserved) isReply_Answer() {}
 
@@ -876,6 +960,113 @@ func (x *ActorID) GetGeneration() int64 {
 	return 0
 }
 
+// Retire asks drivers to finish with an actor, whose group must leave a worker.
+type Retire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Actor         *ActorID               `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	Drained       string                 `protobuf:"bytes,2,opt,name=drained,proto3" json:"drained,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retire) Reset() {
+	*x = Retire{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retire) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retire) ProtoMessage() {}
+
+func (x *Retire) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retire.ProtoReflect.Descriptor instead.
+func (*Retire) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Retire) GetActor() *ActorID {
+	if x != nil {
+		return x.Actor
+	}
+	return nil
+}
+
+func (x *Retire) GetDrained() string {
+	if x != nil {
+		return x.Drained
+	}
+	return ""
+}
+
+type Departure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The worker that is being drained.
+	Drained string `protobuf:"bytes,1,opt,name=drained,proto3" json:"drained,omitempty"`
+	// A call has changed the actor's state or weights.
+	Changed       bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Departure) GetDrained() string {
+	if x != nil {
+		return x.Drained
+	}
+	return ""
+}
+
+func (x *Departure) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
 // Fence shuts out every earlier request, and asks what the worker holds. It is
 // answered once the actors that it stops have let go of their GPUs.
 type Fence struct {
@@ -890,7 +1081,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1093,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[7]
+	mi := &file_callboard_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1106,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Fence) GetKeep() []*ActorID {
@@ -943,7 +1134,7 @@ type Holdings struct {
 
 func (x *Holdings) Reset() {
 	*x = Holdings{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1146,7 @@ func (x *Holdings) String() string {
 func (*Holdings) ProtoMessage() {}
 
 func (x *Holdings) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[8]
+	mi := &file_callboard_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1159,7 @@ func (x *Holdings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holdings.ProtoReflect.Descriptor instead.
 func (*Holdings) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Holdings) GetCalls() []*HeldCall {
@@ -1002,7 +1193,7 @@ type HeldCall struct {
 
 func (x *HeldCall) Reset() {
 	*x = HeldCall{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1205,7 @@ func (x *HeldCall) String() string {
 func (*HeldCall) ProtoMessage() {}
 
 func (x *HeldCall) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[9]
+	mi := &file_callboard_v1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1218,7 @@ func (x *HeldCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldCall.ProtoReflect.Descriptor instead.
 func (*HeldCall) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *HeldCall) GetId() *CallID {
@@ -1063,7 +1254,7 @@ type HeldActor struct {
 
 func (x *HeldActor) Reset() {
 	*x = HeldActor{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1266,7 @@ func (x *HeldActor) String() string {
 func (*HeldActor) ProtoMessage() {}
 
 func (x *HeldActor) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[10]
+	mi := &file_callboard_v1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1279,7 @@ func (x *HeldActor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldActor.ProtoReflect.Descriptor instead.
 func (*HeldActor) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HeldActor) GetId() *ActorID {
@@ -1162,7 +1353,7 @@ type Workspace struct {
 
 func (x *Workspace) Reset() {
 	*x = Workspace{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1365,7 @@ func (x *Workspace) String() string {
 func (*Workspace) ProtoMessage() {}
 
 func (x *Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[11]
+	mi := &file_callboard_v1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1378,7 @@ func (x *Workspace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
 func (*Workspace) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Workspace) GetKey() string {
@@ -1255,7 +1446,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1458,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[12]
+	mi := &file_callboard_v1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1471,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PrepareResponse) GetFailure() *wire.Failure {
@@ -1306,7 +1497,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1509,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[13]
+	mi := &file_callboard_v1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1522,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Program) GetKind() string {
@@ -1400,7 +1591,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1603,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[14]
+	mi := &file_callboard_v1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1616,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Start) GetActor() *ActorID {
@@ -1520,7 +1711,7 @@ type CallID struct {
 
 func (x *CallID) Reset() {
 	*x = CallID{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1723,7 @@ func (x *CallID) String() string {
 func (*CallID) ProtoMessage() {}
 
 func (x *CallID) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[15]
+	mi := &file_callboard_v1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1736,7 @@ func (x *CallID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallID.ProtoReflect.Descriptor instead.
 func (*CallID) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CallID) GetStep() int64 {
@@ -1594,7 +1785,7 @@ type WeightVersion struct {
 
 func (x *WeightVersion) Reset() {
 	*x = WeightVersion{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1797,7 @@ func (x *WeightVersion) String() string {
 func (*WeightVersion) ProtoMessage() {}
 
 func (x *WeightVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[16]
+	mi := &file_callboard_v1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1810,7 @@ func (x *WeightVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WeightVersion.ProtoReflect.Descriptor instead.
 func (*WeightVersion) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WeightVersion) GetModel() string {
@@ -1674,14 +1865,16 @@ type Call struct {
 	// An output that ends a row's turns where it is true.
 	Until string `protobuf:"bytes,15,opt,name=until,proto3" json:"until,omitempty"`
 	// The actor gets no other call of this stage, so the reply may wait a moment for those of the other actors.
-	WholeShare    bool `protobuf:"varint,16,opt,name=whole_share,json=wholeShare,proto3" json:"whole_share,omitempty"`
+	WholeShare bool `protobuf:"varint,16,opt,name=whole_share,json=wholeShare,proto3" json:"whole_share,omitempty"`
+	// Set if a driver's call goes to several ranks of a group.
+	Party         *Party `protobuf:"bytes,17,opt,name=party,proto3" json:"party,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1886,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[17]
+	mi := &file_callboard_v1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1899,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Call) GetId() *CallID {
@@ -1821,6 +2014,207 @@ func (x *Call) GetWholeShare() bool {
 	return false
 }
 
+func (x *Call) GetParty() *Party {
+	if x != nil {
+		return x.Party
+	}
+	return nil
+}
+
+// Party is the ranks that run a call together, or not at all.
+type Party struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tag   uint64                 `protobuf:"fixed64,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	Ranks int32                  `protobuf:"varint,2,opt,name=ranks,proto3" json:"ranks,omitempty"`
+	// How many calls the actor runs at once.
+	Concurrency   int32 `protobuf:"varint,3,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Party) Reset() {
+	*x = Party{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Party) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Party) ProtoMessage() {}
+
+func (x *Party) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Party.ProtoReflect.Descriptor instead.
+func (*Party) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Party) GetTag() uint64 {
+	if x != nil {
+		return x.Tag
+	}
+	return 0
+}
+
+func (x *Party) GetRanks() int32 {
+	if x != nil {
+		return x.Ranks
+	}
+	return 0
+}
+
+func (x *Party) GetConcurrency() int32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+// Proposal is safe to deliver more than once.
+type Proposal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// The group's first rank.
+	Leader *ActorID `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	Party  *Party   `protobuf:"bytes,3,opt,name=party,proto3" json:"party,omitempty"`
+	Rank   int32    `protobuf:"varint,4,opt,name=rank,proto3" json:"rank,omitempty"`
+	// Calls it off, unless it is too late for that.
+	Withdraw      bool `protobuf:"varint,5,opt,name=withdraw,proto3" json:"withdraw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Proposal) Reset() {
+	*x = Proposal{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Proposal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Proposal) ProtoMessage() {}
+
+func (x *Proposal) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
+func (*Proposal) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Proposal) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *Proposal) GetLeader() *ActorID {
+	if x != nil {
+		return x.Leader
+	}
+	return nil
+}
+
+func (x *Proposal) GetParty() *Party {
+	if x != nil {
+		return x.Party
+	}
+	return nil
+}
+
+func (x *Proposal) GetRank() int32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *Proposal) GetWithdraw() bool {
+	if x != nil {
+		return x.Withdraw
+	}
+	return false
+}
+
+type Verdict struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Failure *wire.Failure          `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The call's place among those that the rank runs with others, from 1.
+	Place         uint64 `protobuf:"varint,2,opt,name=place,proto3" json:"place,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verdict) Reset() {
+	*x = Verdict{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verdict) ProtoMessage() {}
+
+func (x *Verdict) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
+func (*Verdict) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Verdict) GetFailure() *wire.Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+func (x *Verdict) GetPlace() uint64 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
 type Result struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Frames  []*StoredFrame         `protobuf:"bytes,1,rep,name=frames,proto3" json:"frames,omitempty"`
@@ -1839,7 +2233,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +2245,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[18]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +2258,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Result) GetFrames() []*StoredFrame {
@@ -1935,7 +2329,7 @@ type StoredFrame struct {
 
 func (x *StoredFrame) Reset() {
 	*x = StoredFrame{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2341,7 @@ func (x *StoredFrame) String() string {
 func (*StoredFrame) ProtoMessage() {}
 
 func (x *StoredFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[19]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2354,7 @@ func (x *StoredFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredFrame.ProtoReflect.Descriptor instead.
 func (*StoredFrame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StoredFrame) GetFrame() *wire.Frame {
@@ -1995,7 +2389,7 @@ type ColumnLayout struct {
 
 func (x *ColumnLayout) Reset() {
 	*x = ColumnLayout{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2401,7 @@ func (x *ColumnLayout) String() string {
 func (*ColumnLayout) ProtoMessage() {}
 
 func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2414,7 @@ func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnLayout.ProtoReflect.Descriptor instead.
 func (*ColumnLayout) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ColumnLayout) GetName() string {
@@ -2056,7 +2450,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2462,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2475,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Put) GetFrame() uint32 {
@@ -2109,7 +2503,7 @@ type Reserve struct {
 
 func (x *Reserve) Reset() {
 	*x = Reserve{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2121,7 +2515,7 @@ func (x *Reserve) String() string {
 func (*Reserve) ProtoMessage() {}
 
 func (x *Reserve) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2134,7 +2528,7 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Reserve) GetFrame() uint32 {
@@ -2163,7 +2557,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2569,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2582,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Checksum) GetDir() string {
@@ -2221,7 +2615,7 @@ type FileSums struct {
 
 func (x *FileSums) Reset() {
 	*x = FileSums{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2627,7 @@ func (x *FileSums) String() string {
 func (*FileSums) ProtoMessage() {}
 
 func (x *FileSums) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2640,7 @@ func (x *FileSums) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSums.ProtoReflect.Descriptor instead.
 func (*FileSums) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FileSums) GetFiles() []*FileSum {
@@ -2267,7 +2661,7 @@ type FileSum struct {
 
 func (x *FileSum) Reset() {
 	*x = FileSum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2673,7 @@ func (x *FileSum) String() string {
 func (*FileSum) ProtoMessage() {}
 
 func (x *FileSum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2686,7 @@ func (x *FileSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSum.ProtoReflect.Descriptor instead.
 func (*FileSum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FileSum) GetPath() string {
@@ -2335,7 +2729,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2741,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2754,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FetchRequest) GetFrame() *wire.Frame {
@@ -2425,7 +2819,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2831,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +2844,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Chunk) GetTotalSize() uint64 {
@@ -2494,7 +2888,7 @@ type ExchangeRequest struct {
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2900,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2913,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExchangeRequest) GetRun() string {
@@ -2567,7 +2961,7 @@ type ExchangeResponse struct {
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2973,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2986,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExchangeResponse) GetFailure() *wire.Failure {
@@ -2622,7 +3016,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2634,7 +3028,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2647,7 +3041,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ProbeRequest) GetProgram() *Program {
@@ -2695,7 +3089,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +3101,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +3114,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ProbeResponse) GetFailure() *wire.Failure {
@@ -2786,7 +3180,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2798,7 +3192,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2811,7 +3205,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Command) GetShell() string {
@@ -2858,7 +3252,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +3264,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +3277,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CommandResult) GetNode() string {
@@ -2941,7 +3335,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xb2\x06\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x81\b\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -2962,13 +3356,17 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\aend_run\x18\x0e \x01(\bH\x00R\x06endRun\x126\n" +
 	"\n" +
 	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12/\n" +
-	"\agive_up\x18\x15 \x01(\v2\x14.callboard.v1.CallIDH\x00R\x06giveUp\x12%\n" +
+	"\agive_up\x18\x15 \x01(\v2\x14.callboard.v1.CallIDH\x00R\x06giveUp\x12.\n" +
+	"\x06retire\x18\x16 \x01(\v2\x14.callboard.v1.RetireH\x00R\x06retire\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
 	"\x06cancel\x18\x10 \x01(\x04H\x00R\x06cancel\x12\x1a\n" +
-	"\arelease\x18\x11 \x01(\x04H\x00R\arelease\x121\n" +
+	"\arelease\x18\x11 \x01(\x04H\x00R\arelease\x12+\n" +
+	"\x04hold\x18\x17 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\x04hold\x12.\n" +
+	"\x06let_go\x18\x18 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\x05letGo\x12@\n" +
+	"\x0fawait_departure\x18\x19 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\x0eawaitDeparture\x121\n" +
 	"\areserve\x18\x13 \x01(\v2\x15.callboard.v1.ReserveH\x00R\areserve\x124\n" +
 	"\topen_line\x18\x14 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\bopenLineB\a\n" +
-	"\x05order\"\xd4\x03\n" +
+	"\x05order\"\x8d\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.callboard.v1.FailureR\afailure\x124\n" +
@@ -2978,7 +3376,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04port\x18\x06 \x01(\rH\x00R\x04port\x12\x18\n" +
 	"\x06stacks\x18\a \x01(\tH\x00R\x06stacks\x12,\n" +
 	"\x04sums\x18\b \x01(\v2\x16.callboard.v1.FileSumsH\x00R\x04sums\x12\x16\n" +
-	"\x05taken\x18\t \x01(\bH\x00R\x05taken\x123\n" +
+	"\x05taken\x18\t \x01(\bH\x00R\x05taken\x127\n" +
+	"\tdeparture\x18\x0e \x01(\v2\x17.callboard.v1.DepartureH\x00R\tdeparture\x123\n" +
 	"\breserved\x18\n" +
 	" \x01(\v2\x15.callboard.v1.SegmentH\x00R\breserved\x12-\n" +
 	"\x03map\x18\v \x01(\v2\x19.callboard.v1.SegmentFileH\x00R\x03map\x12\x16\n" +
@@ -2991,7 +3390,13 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04rank\x18\x03 \x01(\x05R\x04rank\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x04 \x01(\x03R\n" +
-	"generation\"Q\n" +
+	"generation\"O\n" +
+	"\x06Retire\x12+\n" +
+	"\x05actor\x18\x01 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x12\x18\n" +
+	"\adrained\x18\x02 \x01(\tR\adrained\"?\n" +
+	"\tDeparture\x12\x18\n" +
+	"\adrained\x18\x01 \x01(\tR\adrained\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\"Q\n" +
 	"\x05Fence\x12)\n" +
 	"\x04keep\x18\x01 \x03(\v2\x15.callboard.v1.ActorIDR\x04keep\x12\x1d\n" +
 	"\n" +
@@ -3060,7 +3465,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xfe\x04\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xa9\x05\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -3082,11 +3487,25 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\aarchive\x18\x0e \x01(\tR\aarchive\x12\x14\n" +
 	"\x05until\x18\x0f \x01(\tR\x05until\x12\x1f\n" +
 	"\vwhole_share\x18\x10 \x01(\bR\n" +
-	"wholeShare\x1a<\n" +
+	"wholeShare\x12)\n" +
+	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_version\"\xd8\x02\n" +
+	"\x0e_state_version\"Q\n" +
+	"\x05Party\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\x06R\x03tag\x12\x14\n" +
+	"\x05ranks\x18\x02 \x01(\x05R\x05ranks\x12 \n" +
+	"\vconcurrency\x18\x03 \x01(\x05R\vconcurrency\"\xa6\x01\n" +
+	"\bProposal\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12-\n" +
+	"\x06leader\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x06leader\x12)\n" +
+	"\x05party\x18\x03 \x01(\v2\x13.callboard.v1.PartyR\x05party\x12\x12\n" +
+	"\x04rank\x18\x04 \x01(\x05R\x04rank\x12\x1a\n" +
+	"\bwithdraw\x18\x05 \x01(\bR\bwithdraw\"P\n" +
+	"\aVerdict\x12/\n" +
+	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12\x14\n" +
+	"\x05place\x18\x02 \x01(\x04R\x05place\"\xd8\x02\n" +
 	"\x06Result\x121\n" +
 	"\x06frames\x18\x01 \x03(\v2\x19.callboard.v1.StoredFrameR\x06frames\x12\x18\n" +
 	"\aparents\x18\x02 \x03(\rR\aparents\x12\x14\n" +
@@ -3185,11 +3604,12 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06stdout\x18\x05 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\x93\x03\n" +
+	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\xcd\x03\n" +
 	"\x06Worker\x12A\n" +
 	"\x06Nearby\x12\x1b.callboard.v1.NearbyRequest\x1a\x18.callboard.v1.Invitation0\x01\x12:\n" +
 	"\x05Fetch\x12\x1a.callboard.v1.FetchRequest\x1a\x13.callboard.v1.Chunk0\x01\x12I\n" +
-	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x12@\n" +
+	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x128\n" +
+	"\aPropose\x12\x16.callboard.v1.Proposal\x1a\x15.callboard.v1.Verdict\x12@\n" +
 	"\x05Probe\x12\x1a.callboard.v1.ProbeRequest\x1a\x1b.callboard.v1.ProbeResponse\x12A\n" +
 	"\aPrepare\x12\x17.callboard.v1.Workspace\x1a\x1d.callboard.v1.PrepareResponse\x12:\n" +
 	"\x04Exec\x12\x15.callboard.v1.Command\x1a\x1b.callboard.v1.CommandResultB6Z4github.com/callboard/callboard/internal/wire/rpcb\x06proto3"
@@ -3206,7 +3626,7 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_callboard_v1_worker_proto_goTypes = []any{
 	(*NearbyRequest)(nil),     // 0: callboard.v1.NearbyRequest
 	(*Invitation)(nil),        // 1: callboard.v1.Invitation
@@ -3215,124 +3635,141 @@ var file_callboard_v1_worker_proto_goTypes = []any{
 	(*Request)(nil),           // 4: callboard.v1.Request
 	(*Reply)(nil),             // 5: callboard.v1.Reply
 	(*ActorID)(nil),           // 6: callboard.v1.ActorID
-	(*Fence)(nil),             // 7: callboard.v1.Fence
-	(*Holdings)(nil),          // 8: callboard.v1.Holdings
-	(*HeldCall)(nil),          // 9: callboard.v1.HeldCall
-	(*HeldActor)(nil),         // 10: callboard.v1.HeldActor
-	(*Workspace)(nil),         // 11: callboard.v1.Workspace
-	(*PrepareResponse)(nil),   // 12: callboard.v1.PrepareResponse
-	(*Program)(nil),           // 13: callboard.v1.Program
-	(*Start)(nil),             // 14: callboard.v1.Start
-	(*CallID)(nil),            // 15: callboard.v1.CallID
-	(*WeightVersion)(nil),     // 16: callboard.v1.WeightVersion
-	(*Call)(nil),              // 17: callboard.v1.Call
-	(*Result)(nil),            // 18: callboard.v1.Result
-	(*StoredFrame)(nil),       // 19: callboard.v1.StoredFrame
-	(*ColumnLayout)(nil),      // 20: callboard.v1.ColumnLayout
-	(*Put)(nil),               // 21: callboard.v1.Put
-	(*Reserve)(nil),           // 22: callboard.v1.Reserve
-	(*Checksum)(nil),          // 23: callboard.v1.Checksum
-	(*FileSums)(nil),          // 24: callboard.v1.FileSums
-	(*FileSum)(nil),           // 25: callboard.v1.FileSum
-	(*FetchRequest)(nil),      // 26: callboard.v1.FetchRequest
-	(*Chunk)(nil),             // 27: callboard.v1.Chunk
-	(*ExchangeRequest)(nil),   // 28: callboard.v1.ExchangeRequest
-	(*ExchangeResponse)(nil),  // 29: callboard.v1.ExchangeResponse
-	(*ProbeRequest)(nil),      // 30: callboard.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 31: callboard.v1.ProbeResponse
-	(*Command)(nil),           // 32: callboard.v1.Command
-	(*CommandResult)(nil),     // 33: callboard.v1.CommandResult
-	nil,                       // 34: callboard.v1.Program.EnvEntry
-	nil,                       // 35: callboard.v1.Call.SummarizeEntry
-	nil,                       // 36: callboard.v1.Result.DigestsEntry
-	nil,                       // 37: callboard.v1.ProbeResponse.PackagesEntry
-	nil,                       // 38: callboard.v1.ProbeResponse.ModulesEntry
-	nil,                       // 39: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 40: callboard.v1.Failure
-	(*wire.Segment)(nil),      // 41: callboard.v1.Segment
-	(*wire.SegmentFile)(nil),  // 42: callboard.v1.SegmentFile
-	(*wire.Identity)(nil),     // 43: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 44: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 45: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 46: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 47: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 48: callboard.v1.Contribution
+	(*Retire)(nil),            // 7: callboard.v1.Retire
+	(*Departure)(nil),         // 8: callboard.v1.Departure
+	(*Fence)(nil),             // 9: callboard.v1.Fence
+	(*Holdings)(nil),          // 10: callboard.v1.Holdings
+	(*HeldCall)(nil),          // 11: callboard.v1.HeldCall
+	(*HeldActor)(nil),         // 12: callboard.v1.HeldActor
+	(*Workspace)(nil),         // 13: callboard.v1.Workspace
+	(*PrepareResponse)(nil),   // 14: callboard.v1.PrepareResponse
+	(*Program)(nil),           // 15: callboard.v1.Program
+	(*Start)(nil),             // 16: callboard.v1.Start
+	(*CallID)(nil),            // 17: callboard.v1.CallID
+	(*WeightVersion)(nil),     // 18: callboard.v1.WeightVersion
+	(*Call)(nil),              // 19: callboard.v1.Call
+	(*Party)(nil),             // 20: callboard.v1.Party
+	(*Proposal)(nil),          // 21: callboard.v1.Proposal
+	(*Verdict)(nil),           // 22: callboard.v1.Verdict
+	(*Result)(nil),            // 23: callboard.v1.Result
+	(*StoredFrame)(nil),       // 24: callboard.v1.StoredFrame
+	(*ColumnLayout)(nil),      // 25: callboard.v1.ColumnLayout
+	(*Put)(nil),               // 26: callboard.v1.Put
+	(*Reserve)(nil),           // 27: callboard.v1.Reserve
+	(*Checksum)(nil),          // 28: callboard.v1.Checksum
+	(*FileSums)(nil),          // 29: callboard.v1.FileSums
+	(*FileSum)(nil),           // 30: callboard.v1.FileSum
+	(*FetchRequest)(nil),      // 31: callboard.v1.FetchRequest
+	(*Chunk)(nil),             // 32: callboard.v1.Chunk
+	(*ExchangeRequest)(nil),   // 33: callboard.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),  // 34: callboard.v1.ExchangeResponse
+	(*ProbeRequest)(nil),      // 35: callboard.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 36: callboard.v1.ProbeResponse
+	(*Command)(nil),           // 37: callboard.v1.Command
+	(*CommandResult)(nil),     // 38: callboard.v1.CommandResult
+	nil,                       // 39: callboard.v1.Program.EnvEntry
+	nil,                       // 40: callboard.v1.Call.SummarizeEntry
+	nil,                       // 41: callboard.v1.Result.DigestsEntry
+	nil,                       // 42: callboard.v1.ProbeResponse.PackagesEntry
+	nil,                       // 43: callboard.v1.ProbeResponse.ModulesEntry
+	nil,                       // 44: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 45: callboard.v1.Failure
+	(*wire.Segment)(nil),      // 46: callboard.v1.Segment
+	(*wire.SegmentFile)(nil),  // 47: callboard.v1.SegmentFile
+	(*wire.Identity)(nil),     // 48: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 49: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 50: callboard.v1.Invocation
+	(*wire.Frame)(nil),        // 51: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 52: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 53: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	4,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
 	5,  // 1: callboard.v1.Replies.replies:type_name -> callboard.v1.Reply
-	7,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
-	14, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
-	17, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
+	9,  // 2: callboard.v1.Request.fence:type_name -> callboard.v1.Fence
+	16, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
+	19, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
 	6,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
-	23, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
+	28, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
 	6,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
 	6,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
-	15, // 9: callboard.v1.Request.give_up:type_name -> callboard.v1.CallID
-	21, // 10: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	22, // 11: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
-	6,  // 12: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
-	40, // 13: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	8,  // 14: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	18, // 15: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	24, // 16: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	41, // 17: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
-	42, // 18: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
-	6,  // 19: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	9,  // 20: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	10, // 21: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	15, // 22: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	6,  // 23: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	6,  // 24: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	15, // 25: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	16, // 26: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	32, // 27: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	40, // 28: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	34, // 29: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	11, // 30: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	6,  // 31: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	13, // 32: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	43, // 33: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	44, // 34: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	15, // 35: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	6,  // 36: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	45, // 37: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	16, // 38: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	35, // 39: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	19, // 40: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	36, // 41: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	46, // 42: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	20, // 43: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	47, // 44: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	27, // 45: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	25, // 46: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	46, // 47: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	48, // 48: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	40, // 49: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	13, // 50: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	43, // 51: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	45, // 52: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	40, // 53: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	37, // 54: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
-	38, // 55: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
-	39, // 56: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 57: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	26, // 58: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	28, // 59: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	30, // 60: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	11, // 61: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	32, // 62: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 63: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	27, // 64: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	29, // 65: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	31, // 66: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	12, // 67: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	33, // 68: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	63, // [63:69] is the sub-list for method output_type
-	57, // [57:63] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	17, // 9: callboard.v1.Request.give_up:type_name -> callboard.v1.CallID
+	7,  // 10: callboard.v1.Request.retire:type_name -> callboard.v1.Retire
+	26, // 11: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	6,  // 12: callboard.v1.Request.hold:type_name -> callboard.v1.ActorID
+	6,  // 13: callboard.v1.Request.let_go:type_name -> callboard.v1.ActorID
+	6,  // 14: callboard.v1.Request.await_departure:type_name -> callboard.v1.ActorID
+	27, // 15: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
+	6,  // 16: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
+	45, // 17: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	10, // 18: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	23, // 19: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	29, // 20: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	8,  // 21: callboard.v1.Reply.departure:type_name -> callboard.v1.Departure
+	46, // 22: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	47, // 23: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	6,  // 24: callboard.v1.Retire.actor:type_name -> callboard.v1.ActorID
+	6,  // 25: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	11, // 26: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	12, // 27: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	17, // 28: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	6,  // 29: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	6,  // 30: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	17, // 31: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	18, // 32: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	37, // 33: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	45, // 34: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	39, // 35: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	13, // 36: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	6,  // 37: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	15, // 38: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	48, // 39: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	49, // 40: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	17, // 41: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	6,  // 42: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	50, // 43: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	18, // 44: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	40, // 45: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	20, // 46: callboard.v1.Call.party:type_name -> callboard.v1.Party
+	6,  // 47: callboard.v1.Proposal.leader:type_name -> callboard.v1.ActorID
+	20, // 48: callboard.v1.Proposal.party:type_name -> callboard.v1.Party
+	45, // 49: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
+	24, // 50: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	41, // 51: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	51, // 52: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	25, // 53: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	52, // 54: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	32, // 55: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	30, // 56: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	51, // 57: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	53, // 58: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	45, // 59: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	15, // 60: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	48, // 61: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	50, // 62: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	45, // 63: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	42, // 64: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
+	43, // 65: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
+	44, // 66: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 67: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	31, // 68: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	33, // 69: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	21, // 70: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
+	35, // 71: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	13, // 72: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	37, // 73: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 74: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	32, // 75: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	34, // 76: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	22, // 77: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
+	36, // 78: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	14, // 79: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	38, // 80: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	74, // [74:81] is the sub-list for method output_type
+	67, // [67:74] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -3352,9 +3789,13 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_EndRun)(nil),
 		(*Request_AwaitIdle)(nil),
 		(*Request_GiveUp)(nil),
+		(*Request_Retire)(nil),
 		(*Request_Put)(nil),
 		(*Request_Cancel)(nil),
 		(*Request_Release)(nil),
+		(*Request_Hold)(nil),
+		(*Request_LetGo)(nil),
+		(*Request_AwaitDeparture)(nil),
 		(*Request_Reserve)(nil),
 		(*Request_OpenLine)(nil),
 	}
@@ -3366,19 +3807,20 @@ func file_callboard_v1_worker_proto_init() {
 		(*Reply_Stacks)(nil),
 		(*Reply_Sums)(nil),
 		(*Reply_Taken)(nil),
+		(*Reply_Departure)(nil),
 		(*Reply_Reserved)(nil),
 		(*Reply_Map)(nil),
 		(*Reply_Unmap)(nil),
 		(*Reply_Line)(nil),
 	}
-	file_callboard_v1_worker_proto_msgTypes[17].OneofWrappers = []any{}
+	file_callboard_v1_worker_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

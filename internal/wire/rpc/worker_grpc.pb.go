@@ -24,6 +24,7 @@ const (
 	Worker_Nearby_FullMethodName   = "/callboard.v1.Worker/Nearby"
 	Worker_Fetch_FullMethodName    = "/callboard.v1.Worker/Fetch"
 	Worker_Exchange_FullMethodName = "/callboard.v1.Worker/Exchange"
+	Worker_Propose_FullMethodName  = "/callboard.v1.Worker/Propose"
 	Worker_Probe_FullMethodName    = "/callboard.v1.Worker/Probe"
 	Worker_Prepare_FullMethodName  = "/callboard.v1.Worker/Prepare"
 	Worker_Exec_FullMethodName     = "/callboard.v1.Worker/Exec"
@@ -39,6 +40,8 @@ type WorkerClient interface {
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// Exchange returns once every rank of a group has contributed.
 	Exchange(ctx context.Context, in *ExchangeRequest, opts ...grpc.CallOption) (*ExchangeResponse, error)
+	// Propose tells the worker of a group's first rank that a driver's call is ready on one rank. It returns once it is on all, or is off.
+	Propose(ctx context.Context, in *Proposal, opts ...grpc.CallOption) (*Verdict, error)
 	// Probe starts an actor just long enough to describe it.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 	// Prepare unpacks a run's files and runs its set-up commands, once.
@@ -103,6 +106,16 @@ func (c *workerClient) Exchange(ctx context.Context, in *ExchangeRequest, opts .
 	return out, nil
 }
 
+func (c *workerClient) Propose(ctx context.Context, in *Proposal, opts ...grpc.CallOption) (*Verdict, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Verdict)
+	err := c.cc.Invoke(ctx, Worker_Propose_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workerClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ProbeResponse)
@@ -143,6 +156,8 @@ type WorkerServer interface {
 	Fetch(*FetchRequest, grpc.ServerStreamingServer[Chunk]) error
 	// Exchange returns once every rank of a group has contributed.
 	Exchange(context.Context, *ExchangeRequest) (*ExchangeResponse, error)
+	// Propose tells the worker of a group's first rank that a driver's call is ready on one rank. It returns once it is on all, or is off.
+	Propose(context.Context, *Proposal) (*Verdict, error)
 	// Probe starts an actor just long enough to describe it.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	// Prepare unpacks a run's files and runs its set-up commands, once.
@@ -167,6 +182,9 @@ func (UnimplementedWorkerServer) Fetch(*FetchRequest, grpc.ServerStreamingServer
 }
 func (UnimplementedWorkerServer) Exchange(context.Context, *ExchangeRequest) (*ExchangeResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Exchange not implemented")
+}
+func (UnimplementedWorkerServer) Propose(context.Context, *Proposal) (*Verdict, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method Propose not implemented")
 }
 func (UnimplementedWorkerServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Probe not implemented")
@@ -238,6 +256,24 @@ func _Worker_Exchange_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Worker_Propose_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Proposal)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).Propose(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_Propose_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).Propose(ctx, req.(*Proposal))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Worker_Probe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProbeRequest)
 	if err := dec(in); err != nil {
@@ -302,6 +338,10 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Exchange",
 			Handler:    _Worker_Exchange_Handler,
+		},
+		{
+			MethodName: "Propose",
+			Handler:    _Worker_Propose_Handler,
 		},
 		{
 			MethodName: "Probe",
