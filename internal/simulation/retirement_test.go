@@ -9,10 +9,32 @@ import (
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/ledger"
 )
 
+// drivenRun is a run whose processes have a driver's calls until some time.
+type drivenRun struct {
+	*hostedRun
+	idleAt   map[*process]time.Duration
+	stateful bool
+}
+
+func (r drivenRun) Serve(request *rpc.Request, answer ledger.Answer) {
+	if request.GetRetire() == nil {
+		r.hostedRun.Serve(request, answer)
+		return
+	}
+	actor, failure := r.ledger.Find(request.GetRetire().Actor)
+	if failure != nil {
+		answer(&rpc.Reply{Failure: failure})
+		return
+	}
+	r.later(max(r.idleAt[r.processOf(actor)]-r.now, 0), func() {
+		answer(&rpc.Reply{Answer: &rpc.Reply_Departure{Departure: &rpc.Departure{Changed: r.stateful}}})
+	})
+}
+
 // A driver keeps each first process busy for a while, and two workers are drained under it as leaders fall.
-// The simulated workers answer a Retire at once, so it is held back here until the process is idle.
 func TestSchedulesThatDrainADriversActors(t *testing.T) {
 	moved, ended := 0, 0
 	for _, seed := range seeds(200) {
@@ -20,20 +42,27 @@ func TestSchedulesThatDrainADriversActors(t *testing.T) {
 		model := planner.Model{Name: "actor", Replicas: d.from(1, 4), Ranks: d.from(1, 2), Collective: d.oneIn(3), Spread: true, StartTimeout: stageDeadline}
 		w := newWorld(&scenario{workers: 3, storeSize: roomyStore, plan: &planner.Plan{Name: "actor", Models: []planner.Model{model}}}, seed)
 		w.severity, w.tracing = drains, *replaySeed >= 0
-		stateful := d.oneIn(3)
+		stateful, idleAt := d.oneIn(3), map[*process]time.Duration{}
+		w.tamper = func(l *life, request *rpc.Request) *rpc.Request {
+			if len(l.runs) == 0 {
+				r := &hostedRun{life: l, id: request.Run, ports: map[string]uint32{}}
+				r.ledger, l.runs = ledger.New(drivenRun{r, idleAt, stateful}), []*hostedRun{r}
+			}
+			return request
+		}
 		w.elect()
 		runFor := func(span time.Duration, check func()) {
+			w.after(span, func() {})
 			for until := w.now + span; w.violation == nil && w.now < until; check() {
 				w.tick()
 			}
 		}
 		runFor(time.Second, func() {})
 
-		first, idleAt := w.liveProcesses(), map[*process]time.Duration{}
+		first := w.liveProcesses()
 		for _, p := range first {
 			idleAt[p] = w.now + w.upTo(3*time.Second)
 		}
-		w.tamper = func(l *life, request *rpc.Request) *rpc.Request { return request }
 		drained := []*worker{first[0].worker, pick(d, w.workers...)}
 		for _, node := range drained {
 			var drain func()
