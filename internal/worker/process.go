@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/callboard/callboard/internal/exchange"
 	"github.com/callboard/callboard/internal/ports"
+	"github.com/callboard/callboard/internal/sequencer"
 	"github.com/callboard/callboard/internal/store"
 	"github.com/callboard/callboard/internal/supervise"
 	"github.com/callboard/callboard/internal/wire"
@@ -51,7 +51,7 @@ type process struct {
 	// changed is set once a driver has called a method that mutates, or given it weights.
 	changed atomic.Bool
 	// sequencer is used in a group's first rank.
-	sequencer exchange.Sequencer
+	sequencer sequencer.Sequencer
 
 	mu     sync.Mutex
 	lastID uint64

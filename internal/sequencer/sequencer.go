@@ -1,4 +1,5 @@
-package exchange
+// Package sequencer orders the calls that several drivers make to one group.
+package sequencer
 
 import (
 	"context"
