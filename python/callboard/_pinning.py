@@ -171,7 +171,7 @@ class _Snapshot:
         loader.get_code = get_pinned_code  # type: ignore[assignment]
         builtins.open = io.open = _Open(self)
         open_code = io.open_code
-        io.open_code = lambda path: open_code(self._stand_in(path) or path)  # type: ignore[assignment]
+        io.open_code = lambda path: open_code(self._stand_in(path) or path)
         if datasource := sys.modules.get("numpy.lib._datasource"):  # loadtxt has its own reference
             datasource._file_openers._file_openers[None] = io.open
         if accessor := getattr(pathlib, "_NormalAccessor", None):  # in Python 3.10 it has its own reference
