@@ -60,7 +60,7 @@ func (c *hostedCall) run(ctx context.Context) (failure *wire.Failure) {
 		}
 	}()
 	err := ctx.Err()
-	if err == nil {
+	if err == nil || c.invocation.Together {
 		err = c.operate(c.context(ctx))
 	}
 	if err == nil && c.metrics.Err() != nil {

@@ -512,7 +512,9 @@ type Invocation struct {
 	// What to offload or onload: weights, optimizer, cache.
 	Parts []string `protobuf:"bytes,18,rep,name=parts,proto3" json:"parts,omitempty"`
 	// Set on a method whose step is in a profiler's window.
-	Profile       *Profile `protobuf:"bytes,19,opt,name=profile,proto3" json:"profile,omitempty"`
+	Profile *Profile `protobuf:"bytes,19,opt,name=profile,proto3" json:"profile,omitempty"`
+	// The other ranks run it too. A rank that skipped it once cancelled would meet their collective operations with its next call.
+	Together      bool `protobuf:"varint,20,opt,name=together,proto3" json:"together,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -678,6 +680,13 @@ func (x *Invocation) GetProfile() *Profile {
 		return x.Profile
 	}
 	return nil
+}
+
+func (x *Invocation) GetTogether() bool {
+	if x != nil {
+		return x.Together
+	}
+	return false
 }
 
 // Profile asks for the process to be profiled until it gets a method of a later step, or ends.
@@ -2032,7 +2041,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\amessage\"9\n" +
 	"\vSegmentFile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\x9a\x05\n" +
+	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\xb6\x05\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x125\n" +
@@ -2059,7 +2068,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"checkpoint\x12/\n" +
 	"\achannel\x18\x11 \x01(\v2\x15.callboard.v1.ChannelR\achannel\x12\x14\n" +
 	"\x05parts\x18\x12 \x03(\tR\x05parts\x12/\n" +
-	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\":\n" +
+	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\x12\x1a\n" +
+	"\btogether\x18\x14 \x01(\bR\btogether\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\"\xba\x04\n" +

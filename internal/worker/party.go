@@ -15,8 +15,6 @@ import (
 const (
 	// proposeAgainAfter is the pause while the first rank's worker cannot be reached. If that lasts, the head stops the group.
 	proposeAgainAfter = 50 * time.Millisecond
-	// beginGrace is how long an idle actor gets to begin a call that its other ranks run too, before it hears of a cancellation.
-	beginGrace = 50 * time.Millisecond
 )
 
 // lane is one driver's calls to a rank that has peers. They join the process's queue one by one, so that
@@ -76,9 +74,7 @@ func (s *session) enterLane(ctx context.Context, e *execution, p *process, done 
 				failure = wire.AsFailure(ctx.Err(), wire.Cancelled)
 			}
 			if place > 0 {
-				if call.together = cap(slots); e.call.Mutates {
-					call.together = 1 // it waits for all before it
-				}
+				call.message.Together = true
 				p.enqueueAt(place, call)
 			} else {
 				p.enqueue(call)
@@ -143,20 +139,4 @@ func (p *process) enqueueAt(place uint64, call *invocation) {
 	}
 	p.lastPlace, p.queue = place, append(p.queue, call)
 	p.placed.Broadcast()
-}
-
-// awaitBeginning returns once the actor has begun a call. It would skip one that is cancelled
-// before that, and then meet its other ranks' collective operations with those of the next call.
-func (p *process) awaitBeginning(id uint64, concurrency int) {
-	for due := false; !due; time.Sleep(beginGrace) {
-		p.mu.Lock()
-		ahead := 0
-		for other := range p.running {
-			if other < id {
-				ahead++
-			}
-		}
-		due = p.running[id] == nil || ahead < concurrency
-		p.mu.Unlock()
-	}
 }

@@ -70,8 +70,6 @@ type invocation struct {
 	ctx      context.Context
 	message  *wire.Invocation
 	groupTag uint64
-	// together is the actor's concurrency, if other ranks are sure to run the call too.
-	together int
 	// done takes over the outputs, one for each of the outcome's frames and nil for an inline one.
 	done func(outcome *wire.Outcome, outputs []*store.Object)
 
@@ -148,9 +146,6 @@ func (p *process) send(call *invocation) error {
 	}
 	p.running[id] = call
 	call.stopWatching = context.AfterFunc(call.ctx, func() {
-		if call.together > 0 {
-			p.awaitBeginning(id, call.together)
-		}
 		_ = p.conn.Send(&wire.ToActor{Message: &wire.ToActor_Cancel{Cancel: id}})
 	})
 	return nil

@@ -145,12 +145,13 @@ func (s *workspaces) claim(folder, run string) error {
 }
 
 func (s *workspaces) runSetup(ctx context.Context, request *rpc.Workspace, dir string) error {
-	for _, command := range request.Setup {
+	for i, command := range request.Setup {
 		if !command.Selects(s.worker.config.Labels) {
 			continue
 		}
 		if result := s.worker.runShell(ctx, command, dir); result.Error != "" {
-			failure := wire.Failf(wire.User, "the set-up command %q on %s %s (tries: %d)", command.Shell, s.worker.address, result.Error, result.Tries)
+			// Its text may hold a secret, and this reaches the dashboard.
+			failure := wire.Failf(wire.User, "the command setup.%d on %s %s (tries: %d)", i, s.worker.address, result.Error, result.Tries)
 			failure.Detail = wire.Text(string(result.Stdout) + string(result.Stderr))
 			return failure
 		}

@@ -66,7 +66,7 @@ class SegmentFile(_message.Message):
     def __init__(self, id: _Optional[int] = ..., capacity: _Optional[int] = ...) -> None: ...
 
 class Invocation(_message.Message):
-    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile")
+    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile", "together")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,7 @@ class Invocation(_message.Message):
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    TOGETHER_FIELD_NUMBER: _ClassVar[int]
     id: int
     operation: Operation
     method: str
@@ -105,7 +106,8 @@ class Invocation(_message.Message):
     channel: Channel
     parts: _containers.RepeatedScalarFieldContainer[str]
     profile: Profile
-    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    together: bool
+    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., together: bool = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("last_step", "path")

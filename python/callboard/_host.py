@@ -85,7 +85,7 @@ class _Host:
         outcome.id = number = call._id
         leased: Leased = []
         try:
-            if call._cancelled:
+            if call._cancelled and not call._invocation.together:
                 raise WorkerError(Failure.CODE_CANCELLED, "the call was cancelled before it began")
             self._operations.run(call, outcome, leased, alone)
             if call._metrics is not None:

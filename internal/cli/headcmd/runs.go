@@ -84,7 +84,7 @@ func logsCommand() *cobra.Command {
 			for err == nil {
 				var chunk *rpc.LogChunk
 				if chunk, err = stream.Recv(); err == nil {
-					request.Offsets[chunk.Name] += int64(len(chunk.Data)) // for the next leader to go on from
+					request.Offsets[chunk.Name] += int64(len(chunk.Data)) + chunk.Skipped // for the next leader to go on from
 					lines.write(strings.TrimSuffix(chunk.Name, ".log"), chunk.Data)
 				}
 			}

@@ -58,7 +58,7 @@ SIGINT, or a second signal, stops it at once.`,
 		if config.Credentials, err = access.Load(true); err != nil {
 			return cli.Usage(err)
 		}
-		config.Logger = logger()
+		config.Logger, config.DrainTimeout = logger(), *grace
 		web, err := cli.ListenHTTP(*httpAddress, access, config.Logger)
 		if err != nil {
 			return err

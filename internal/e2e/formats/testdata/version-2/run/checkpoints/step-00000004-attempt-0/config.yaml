@@ -60,12 +60,14 @@ flow:
     micro_batch_rows: 2
     deadline: 1h
     on_deadline: retry
+    on_error: fail
   - repeat:
       - call: reward.score
         name: reward.score
         route: split
         deadline: 1h
         on_deadline: default
+        on_error: drop
         defaults:
           reward: 0
     max_turns: 2
@@ -74,17 +76,20 @@ flow:
     route: split
     deadline: 1h
     on_deadline: retry
+    on_error: fail
     refill_rounds: 2
   - call: advantage.grpo
     name: advantage.grpo
     route: split
     deadline: 1h
     on_deadline: retry
+    on_error: fail
   - call: trainer.train
     name: trainer.train
     route: balance
     deadline: 1h
     on_deadline: retry
+    on_error: fail
 evaluation:
   every_steps: 0
   at_start: false
@@ -97,11 +102,13 @@ evaluation:
       route: split
       deadline: 1h
       on_deadline: retry
+      on_error: fail
     - call: reward.score
       name: reward.score
       route: split
       deadline: 1h
       on_deadline: retry
+      on_error: fail
 checkpoint:
   every_steps: 0
   interval: 30m
