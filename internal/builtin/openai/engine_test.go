@@ -39,6 +39,10 @@ func runEngine(args []string) error {
 }
 
 func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if key := os.Getenv("VLLM_API_KEY") + os.Getenv("SGLANG_ADMIN_API_KEY"); slices.Contains(os.Args, "--served-model-name") && (key == "" || r.Header.Get("Authorization") != "Bearer "+key) {
+		http.Error(w, "no key", http.StatusForbidden)
+		return
+	}
 	var body struct {
 		Seed      uint32
 		Tags      []string

@@ -2,6 +2,7 @@ package openai
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"iter"
 	"net/url"
@@ -34,7 +35,7 @@ func (p *Preset) Validate() error {
 	return p.Model.Validate()
 }
 
-func (p *Preset) start(ctx context.Context, flags, env []string) error {
+func (p *Preset) start(ctx context.Context, flags, env []string, keyEnv string) error {
 	if err := requireOneRank(ctx); err != nil {
 		return err
 	}
@@ -44,7 +45,8 @@ func (p *Preset) start(ctx context.Context, flags, env []string) error {
 		"--tensor-parallel-size", strconv.Itoa(max(len(actor.CurrentProcess(ctx).GPUs), 1)),
 	}
 	p.Name = servedName
-	return p.serve(ctx, launch{command: slices.Concat(p.Command, flags, shared, p.Flags), env: env, readyPath: "/health"})
+	key := rand.Text() // in the environment, where other users cannot read it
+	return p.serve(ctx, launch{command: slices.Concat(p.Command, flags, shared, p.Flags), env: append(env, keyEnv+"="+key), readyPath: "/health", key: key})
 }
 
 // servedName stands for the model in requests, wherever its folder is on a worker.
@@ -82,7 +84,7 @@ func (v *VLLM) Setup(ctx context.Context) error {
 		env = append(env, "VLLM_BATCH_INVARIANT=1")
 	}
 	// A trainer needs the log-probabilities after temperature, and no sampling settings but the stage's.
-	return v.start(ctx, []string{"serve", v.Name, "--enable-sleep-mode", "--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"}, env)
+	return v.start(ctx, []string{"serve", v.Name, "--enable-sleep-mode", "--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"}, env, "VLLM_API_KEY")
 }
 
 // ImportWeights reloads the model, and forgets what the old weights have computed.
@@ -142,7 +144,7 @@ func (s *SGLang) Setup(ctx context.Context) error {
 	if actor.CurrentProcess(ctx).Deterministic {
 		flags = append(flags, "--enable-deterministic-inference")
 	}
-	return s.start(ctx, flags, nil)
+	return s.start(ctx, flags, nil, "SGLANG_ADMIN_API_KEY")
 }
 
 // ImportWeights reloads the model, and forgets what the old weights have computed.
