@@ -14,7 +14,7 @@ func TestASnapshotOfACrowdedFolderHasWhatIsNearest(t *testing.T) {
 	home := t.TempDir()
 	want := map[string]bool{
 		"reward.py": true, ".env": true, "zoo/helper.py": true, "zoo/deep/er.py": true,
-		"pipeline.yaml": false, "big.json": false, "rows.jsonl": false, ".git/hook.py": false, "env/pyvenv.cfg": false, "env/lib.py": false,
+		"pipeline.yaml": false, "big.json": false, "rows.parquet": false, ".git/hook.py": false, "env/pyvenv.cfg": false, "env/lib.py": false,
 		"runs/a/.callboard/x": false, "runs/a/summary.json": false, "model/model.safetensors": false, "model/config.json": false,
 	}
 	create := func(name string) {

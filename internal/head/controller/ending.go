@@ -56,7 +56,7 @@ func (c *Controller) reconsider() (again bool) {
 }
 
 // hurry clears the way for the save, since whoever has asked for the end may soon kill the run. It does
-// without an evaluation, and stops a model that keeps a trainer off its GPUs with work that no longer counts.
+// without work that trails an update, and stops a model that keeps a trainer off its GPUs with work that no longer counts.
 func (c *Controller) hurry() {
 	if len(c.jobs) == 0 || c.proposed > c.run.Step {
 		return
@@ -69,9 +69,16 @@ func (c *Controller) hurry() {
 				c.fault([]*group{g}, state.Nobody, state.Cause{Message: j.describe(0, "is stopped") + ", so that the run can be saved"})
 			}
 		}
-	case !owed && c.run.Step < min(c.pauseAt, c.finalStep()-1) && c.run.Redo == 0 && len(c.steps) > 0 && c.steps[0].own.done && late():
+	case !owed && c.run.Step < c.pauseAt && len(c.steps) > 0 && c.onlyTrails(c.steps[0]) && late():
 		c.cutShort(c.steps[0])
 	}
+}
+
+// onlyTrails reports whether all that is left of a step has no bearing on the weights. A run that is stopped
+// in its last step would succeed with it, and so waits for all.
+func (c *Controller) onlyTrails(s *step) bool {
+	lags := func(t *trainer) bool { return t.version < s.number && (!isOwn(t.model.Name) || !c.groupOf(t).idle()) }
+	return s.own.drawn && c.run.Redo == 0 && (c.ending != nil || s.number < c.finalStep()) && !slices.ContainsFunc(c.trainers, lags)
 }
 
 func (c *Controller) makeDo() {
@@ -94,6 +101,9 @@ func (c *Controller) makeDo() {
 // cutShort works towards committing a step whose updates are all made, though other work of it has failed.
 // It reports false if that cannot be done.
 func (c *Controller) cutShort(s *step) bool {
+	if !c.cluster.WindsUp(c.run) {
+		return false
+	}
 	for _, t := range c.trainers {
 		if t.applied() < s.number {
 			return c.skipUpdate(t, s)
