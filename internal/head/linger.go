@@ -2,7 +2,6 @@ package head
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -38,10 +37,5 @@ func (h *Head) Linger(ctx context.Context) {
 }
 
 func isSaving(cluster *state.State) bool {
-	draining := func(slot state.Slot) bool {
-		return cluster.Nodes[slot.Node].Alive() && cluster.Nodes[slot.Node].State == state.Draining
-	}
-	return cluster.FindRun(func(run *state.Run) bool {
-		return run.State() == "stopping" || slices.ContainsFunc(run.Groups, func(g state.Group) bool { return g.On(draining) })
-	}) != nil
+	return cluster.FindRun(func(run *state.Run) bool { return run.State() == "stopping" || cluster.LeavesANode(run) }) != nil
 }

@@ -68,7 +68,7 @@ func (b *board) rebuild() error {
 
 // append writes those of recent, which ends at step last, that are new.
 func (b *board) append(recent []json.RawMessage, last int64, timings []*timeline.Step) error {
-	if !isNamed(b.file, b.path) {
+	if ours, _ := b.file.Stat(); !isNamed(ours, b.path) {
 		if err := errors.Join(b.folder.restore(), b.rebuild()); err != nil {
 			return err
 		}

@@ -85,7 +85,7 @@ func (j *journal) restore() error {
 	if ours.Size() < j.size {
 		return fmt.Errorf("%s was cut short by another program, from %d bytes to %d", j.path(), j.size, ours.Size())
 	}
-	if isNamed(j.file, j.path()) {
+	if isNamed(ours, j.path()) {
 		return nil
 	}
 	if err := j.folder.hold(); err != nil {
@@ -98,10 +98,9 @@ func (j *journal) restore() error {
 }
 
 // isNamed reports whether a path still leads to an open file.
-func isNamed(file *os.File, path string) bool {
-	ours, _ := file.Stat()
+func isNamed(open fs.FileInfo, path string) bool {
 	named, _ := os.Stat(path)
-	return os.SameFile(ours, named)
+	return os.SameFile(open, named)
 }
 
 func joinLines(lines []json.RawMessage) (text []byte) {

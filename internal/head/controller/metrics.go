@@ -72,10 +72,12 @@ func (st *stage) reportMisses(metrics *metricsreduce.Set) {
 	if st.May(pipeline.DropGroup) {
 		metrics.Sum(name+"/dropped_groups", float64(len(st.dropped)))
 	}
-	for stored, column := range st.Summarized {
-		for range st.misses.defaults {
+	if st.misses.defaults > 0 {
+		for stored, column := range st.Summarized {
 			value, _ := planner.Constant(st.Defaults[stored], st.outputType(stored)) // Compile has checked it
-			summary.Add(metrics, column, value)
+			for range st.misses.defaults {
+				summary.Add(metrics, column, value)
+			}
 		}
 	}
 	if planner.GivesUp(st.OnDeadline) {

@@ -25,13 +25,9 @@ func (c *Controller) considerPause() {
 // ends reports whether the run ends at its pause.
 func (c *Controller) ends() bool { return c.run.Stopping || c.ending != nil }
 
+// onDrainingNode looks at the nodes first, since they are far fewer than the ranks.
 func (c *Controller) onDrainingNode() bool {
-	draining := func(node string) bool {
-		return c.cluster.Nodes[node].Alive() && c.cluster.Nodes[node].State == state.Draining
-	}
-	return slices.ContainsFunc(c.run.Nodes, draining) && slices.ContainsFunc(c.run.Groups, func(g state.Group) bool {
-		return g.On(func(slot state.Slot) bool { return draining(slot.Node) })
-	})
+	return slices.ContainsFunc(c.run.Nodes, func(node string) bool { return c.cluster.Drains(state.Slot{Node: node}) }) && c.cluster.LeavesANode(c.run)
 }
 
 func (c *Controller) completePause() {

@@ -20,10 +20,7 @@ type retirement struct {
 func (c *Controller) retireGroups() {
 	var retired []state.FailedGroup
 	for _, g := range c.groups {
-		at := slices.IndexFunc(g.slots, func(slot state.Slot) bool {
-			node := c.cluster.Nodes[slot.Node]
-			return node.Alive() && node.State == state.Draining
-		})
+		at := slices.IndexFunc(g.slots, c.cluster.Drains)
 		if at < 0 || g.phase == down || !c.hasRetired(g, g.slots[at].Node) {
 			continue
 		}

@@ -99,16 +99,15 @@ func (r change) lose(matches func(Slot) bool, why string) {
 
 // move takes the run's groups off draining nodes. The controller has saved a checkpoint first.
 func (r change) move() {
-	draining := func(slot Slot) bool { return r.state.Nodes[slot.Node].State == Draining }
-	if !slices.ContainsFunc(r.Groups, func(g Group) bool { return g.On(draining) }) {
+	if !r.state.LeavesANode(r.Run) {
 		return
 	}
 	if r.Spec.Spawned() {
-		r.lose(draining, "a worker is being drained") // only in format 1, which lacks Retired
+		r.lose(r.state.Drains, "a worker is being drained") // only in format 1, which lacks Retired
 		return
 	}
 	r.recordf(EventMoved, "leaving the draining workers after step %d", r.Step)
-	r.unplace(draining)
+	r.unplace(r.state.Drains)
 }
 
 // unplace sends the groups that match back to the scheduler.

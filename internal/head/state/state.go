@@ -74,6 +74,17 @@ type Node struct {
 // Alive reports whether the node exists and is not lost.
 func (n *Node) Alive() bool { return n != nil && n.State != Lost }
 
+// Drains reports whether the slot's node is being drained.
+func (s *State) Drains(slot Slot) bool {
+	node := s.Nodes[slot.Node]
+	return node != nil && node.State == Draining
+}
+
+// LeavesANode reports whether one of the run's groups is on a node that is being drained.
+func (s *State) LeavesANode(run *Run) bool {
+	return slices.ContainsFunc(run.Groups, func(g Group) bool { return g.On(s.Drains) })
+}
+
 // GPU is one device of a node.
 type GPU struct {
 	UUID      string `json:"uuid"`
