@@ -27,13 +27,13 @@ generate-python: $(TOOLS)/protoc/.installed
 	for ending in py pyi; do cp $(TOOLS)/generated/callboard/v1/actor_pb2.$$ending python/callboard/_actor_pb2.$$ending; done
 
 # PyPI's torch is a CUDA build of several GB, so a CPU build comes from elsewhere.
-$(TORCH)/.installed:
+$(TORCH)/.installed: python/tests/pytorch/requirements.txt
 	rm -rf $(TORCH)
 	if command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet --prefix $(TORCH) --channel conda-forge python=3.12 pytorch-cpu 'transformers>=5' peft protobuf pytest; \
+		micromamba create --yes --quiet --prefix $(TORCH) --channel conda-forge python=3.12 pip pytorch-cpu 'transformers>=5' protobuf; \
 	else \
 		python3 -m venv $(TORCH) && \
-		$(TORCH)/bin/pip install --quiet --disable-pip-version-check --index-url https://download.pytorch.org/whl/cpu torch && \
-		$(TORCH)/bin/pip install --quiet --disable-pip-version-check 'transformers>=5' peft protobuf pytest; \
+		$(TORCH)/bin/pip install --quiet --disable-pip-version-check --index-url https://download.pytorch.org/whl/cpu torch; \
 	fi
+	$(TORCH)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
