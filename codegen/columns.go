@@ -82,8 +82,9 @@ func (r *reader) readColumns(t types.Type, way direction) *batchType {
 	b := &batchType{typ: t, form: spec.Columns}
 	for _, f := range fieldsOf(t) {
 		column, ok := columnOf(f)
-		name, option, _ := strings.Cut(reflect.StructTag(f.tag).Get("callboard"), ",")
-		column.Name, column.Optional = cmp.Or(name, settings.SnakeCase(f.object.Name())), option == "optional"
+		name, options, _ := strings.Cut(reflect.StructTag(f.tag).Get("callboard"), ",")
+		column.Name = cmp.Or(name, settings.SnakeCase(f.object.Name()))
+		option := column.takeOptions(options)
 		at, subject := f.object.Pos(), r.show(t)+"."+f.selector
 		switch {
 		case isInvalid(f.object.Type()):
@@ -92,9 +93,9 @@ func (r *reader) readColumns(t types.Type, way direction) *batchType {
 			r.errorf(at, "%s is a single %s among columns; make it a slice with a value for each row, move it to the args, or %s", subject, r.show(f.object.Type()), valuesHint)
 		case option == "parent":
 			r.readParent(b, f, way)
-		case option != "" && !column.Optional:
-			r.errorf(at, "unknown tag option %q; %s", option, suggest.Hint(option, []string{"optional", "parent"}))
-		case name == "optional" && option == "":
+		case option != "":
+			r.errorf(at, "unknown tag option %q; %s", option, suggest.Hint(option, []string{"optional", "parent", "holds=", "needed_by="}))
+		case name == "optional" && options == "":
 			r.errorf(at, "this tag names the column \"optional\"; to make it optional, write `callboard:\",optional\"`")
 		case column.Optional && way == output:
 			r.errorf(at, "%s is an output, and only inputs can be optional; remove the option, or return another struct", subject)
@@ -108,6 +109,23 @@ func (r *reader) readColumns(t types.Type, way direction) *batchType {
 		}
 	}
 	return b
+}
+
+// takeOptions applies those of a tag's options that describe a column, and returns any other.
+func (c *columnField) takeOptions(options string) (other string) {
+	for option := range strings.SplitSeq(options, ",") {
+		switch key, value, _ := strings.Cut(option, "="); {
+		case option == "optional":
+			c.Optional = true
+		case key == "needed_by" && value != "":
+			c.Optional, c.NeededBy = true, value
+		case key == "holds" && value != "":
+			c.Holds = value
+		default:
+			other = cmp.Or(other, option)
+		}
+	}
+	return other
 }
 
 func (r *reader) readParent(b *batchType, f structField, way direction) {

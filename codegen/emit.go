@@ -86,6 +86,8 @@ func (e *emitter) description(m spec.Method) {
 	e.constant("Scope", scopeNames[m.Scope])
 	e.flag("Mutates", m.Mutates)
 	e.flag("Expands", m.Expands)
+	e.flag("Compares", m.Compares)
+	e.flag("Drops", m.Drops)
 	if m.InputsFrom != "" {
 		e.line("InputsFrom: %q,", m.InputsFrom)
 	}
@@ -112,6 +114,12 @@ func (e *emitter) columns(field string, columns []spec.Column) {
 		}
 		if c.Optional {
 			flags += ", Optional: true"
+		}
+		if c.NeededBy != "" {
+			flags += fmt.Sprintf(", NeededBy: %q", c.NeededBy)
+		}
+		if c.Holds != "" {
+			flags += fmt.Sprintf(", Holds: %q", c.Holds)
 		}
 		e.line("{Name: %q%s%s},", c.Name, typ, flags)
 	}

@@ -11,7 +11,7 @@ const (
 	TokenMean           Aggregation = "token-mean"              // the mean over all tokens
 	SeqMeanTokenSum     Aggregation = "seq-mean-token-sum"      // the mean of the rows' sums
 	SeqMeanTokenMean    Aggregation = "seq-mean-token-mean"     // the mean of the rows' means
-	SeqMeanTokenSumNorm Aggregation = "seq-mean-token-sum-norm" // the sum over all tokens, divided by NormLength alone
+	SeqMeanTokenSumNorm Aggregation = "seq-mean-token-sum-norm" // the mean of the rows' sums, divided by NormLength, as in Dr. GRPO
 )
 
 func (a Aggregation) validate(normLength int) error {
@@ -55,7 +55,7 @@ func (a Aggregation) weights(rows [][]float32, mask [][]bool, totals Totals, nor
 		case SeqMeanTokenMean:
 			w.loss[i] = perRow / float64(max(keptIn(mask, i, len(row)), 1))
 		case SeqMeanTokenSumNorm:
-			w.loss[i] = 1 / float64(normLength)
+			w.loss[i] = perRow / float64(normLength)
 		}
 	}
 	return w, nil

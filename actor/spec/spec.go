@@ -87,6 +87,10 @@ type Method struct {
 	Mutates bool `json:"mutates,omitempty"`
 	// Expands says that it returns zero or more rows for each that it is given.
 	Expands bool `json:"expands,omitempty"`
+	// Compares says that it measures a group's rows against each other, which groups of one make pointless.
+	Compares bool `json:"compares,omitempty"`
+	// Drops says that it may drop rows that it cannot take, each with its group.
+	Drops bool `json:"drops,omitempty"`
 }
 
 // Column describes a column that a method reads or writes. An empty kind or
@@ -98,6 +102,11 @@ type Column struct {
 	AnyShape bool `json:"any_shape,omitempty"`
 	// Optional marks an input that the method can do without.
 	Optional bool `json:"optional,omitempty"`
+	// NeededBy names an arg that has no effect without this optional input.
+	NeededBy string `json:"needed_by,omitempty"`
+	// Holds names what every value of an input must be: "prompt", "messages", "tools" or
+	// "final-number". Where the input comes from the data, all of that is checked before a run.
+	Holds string `json:"holds,omitempty"`
 }
 
 // Accepts reports whether a method that declares c can read the column given,

@@ -100,7 +100,7 @@ func (c *flowCompiler) inspectData() error {
 		all = all || stage.Method.Takes == spec.AnyColumns
 		for _, column := range stage.Method.Inputs {
 			column.Name = renamed(c.origins[i].Inputs, column.Name)
-			if c.producersOf(column.Name, i)[0].stage == 0 && !slices.Contains(columnNames(wanted), column.Name) {
+			if c.producersOf(column.Name, i)[0].stage == 0 && (column.Holds != "" || !slices.Contains(columnNames(wanted), column.Name)) {
 				wanted = append(wanted, column)
 			}
 		}

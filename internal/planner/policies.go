@@ -10,9 +10,9 @@ import (
 	"github.com/callboard/callboard/pipeline"
 )
 
-// May reports whether the stage has this policy, for missed deadlines or for errors.
+// May reports whether the stage has this policy, for missed deadlines, for errors, or for rows that its method cannot take.
 func (s *Stage) May(policy pipeline.DeadlinePolicy) bool {
-	return s.OnDeadline == policy || s.OnError == policy
+	return s.OnDeadline == policy || s.OnError == policy || policy == pipeline.DropGroup && s.Method.Drops
 }
 
 // GivesUp reports whether a policy lets the run go on without some rows' results.

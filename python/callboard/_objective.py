@@ -19,7 +19,7 @@ class PolicyLoss:
     """Caps the surrogate where the advantage is negative. 0 is no cap."""
     aggregation: Aggregation = "token-mean"
     norm_length: int = 0
-    """The divisor of seq-mean-token-sum-norm."""
+    """What seq-mean-token-sum-norm divides each row's sum by."""
     kl_estimator: KLEstimator = "k3"
     kl_weight: float = 0.0
 

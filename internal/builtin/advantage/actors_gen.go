@@ -27,7 +27,7 @@ func init() {
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
 						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
 					},
@@ -52,10 +52,11 @@ func init() {
 			},
 			{
 				Method: spec.Method{
-					Name:    "grpo",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
+					Name:     "grpo",
+					Takes:    spec.Columns,
+					Returns:  spec.Columns,
+					Scope:    spec.GroupScope,
+					Compares: true,
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 					},
@@ -79,10 +80,11 @@ func init() {
 			},
 			{
 				Method: spec.Method{
-					Name:    "rloo",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
+					Name:     "rloo",
+					Takes:    spec.Columns,
+					Returns:  spec.Columns,
+					Scope:    spec.GroupScope,
+					Compares: true,
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 					},
@@ -112,7 +114,7 @@ func init() {
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
 						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 					},
 					Outputs: []spec.Column{
@@ -135,14 +137,15 @@ func init() {
 			},
 			{
 				Method: spec.Method{
-					Name:    "reinforce_pp_baseline",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.BatchScope,
+					Name:     "reinforce_pp_baseline",
+					Takes:    spec.Columns,
+					Returns:  spec.Columns,
+					Scope:    spec.BatchScope,
+					Compares: true,
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
 						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 					},
 					Outputs: []spec.Column{

@@ -41,7 +41,7 @@ func (a *GRPOArgs) Validate() error {
 
 // GRPO measures each reward against the mean and deviation of its group.
 //
-//callboard:method scope=group
+//callboard:method scope=group compares
 func (*Advantage) GRPO(ctx context.Context, in In, args GRPOArgs) (Out, error) {
 	advantages, err := rl.GRPO(in.Reward, actor.Current(ctx).Rows.Groups, rl.GRPOOptions(args))
 	return Out{advantages}, err
@@ -49,7 +49,7 @@ func (*Advantage) GRPO(ctx context.Context, in In, args GRPOArgs) (Out, error) {
 
 // RLOO measures each reward against the mean of the rest of its group.
 //
-//callboard:method scope=group
+//callboard:method scope=group compares
 func (*Advantage) RLOO(ctx context.Context, in In) (Out, error) {
 	advantages, err := rl.RLOO(in.Reward, actor.Current(ctx).Rows.Groups)
 	return Out{advantages}, err

@@ -14,7 +14,7 @@ import (
 type Rollouts struct {
 	Reward      []float32
 	LogProbs    [][]float32
-	RefLogProbs [][]float32 `callboard:",optional"`
+	RefLogProbs [][]float32 `callboard:",needed_by=kl_weight"`
 	LossMask    [][]float32 `callboard:",optional"`
 }
 
@@ -90,7 +90,7 @@ func (*Advantage) ReinforcePP(ctx context.Context, in Rollouts, args DiscountArg
 
 // ReinforcePPBaseline gives each token its row's penalised reward less its group's mean, whitened over the step.
 //
-//callboard:method scope=batch
+//callboard:method scope=batch compares
 func (*Advantage) ReinforcePPBaseline(ctx context.Context, in Rollouts, args Penalty) (TokenOut, error) {
 	t, err := in.spread(ctx, args)
 	if err != nil || t.kept < 2 {

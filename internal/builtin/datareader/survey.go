@@ -28,6 +28,8 @@ type wantedColumn struct {
 	spec.Column
 	// These are the first records with and without the key.
 	presentAt, absentAt formats.Place
+	// holds is what any stage says that its values must be.
+	holds []string
 }
 
 func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
@@ -35,8 +37,11 @@ func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
 	for _, column := range wanted {
 		earlier := s.wanted[column.Name]
 		if earlier == nil {
-			s.wanted[column.Name], s.order = &wantedColumn{Column: column}, append(s.order, column.Name)
+			s.wanted[column.Name], s.order = &wantedColumn{Column: column, holds: []string{column.Holds}}, append(s.order, column.Name)
 			continue
+		}
+		if !slices.Contains(earlier.holds, column.Holds) {
+			earlier.holds = append(earlier.holds, column.Holds)
 		}
 		optional := earlier.Optional && column.Optional
 		if earlier.Kind == "" {
@@ -72,6 +77,9 @@ func (s *survey) add(record formats.Record, columns row) error {
 	}
 	for _, name := range s.order {
 		if err := s.check(s.wanted[name], at, columns[name]); err != nil {
+			return err
+		}
+		if err := s.checkHolds(s.wanted[name], at, columns); err != nil {
 			return err
 		}
 	}

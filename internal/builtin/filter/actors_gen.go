@@ -45,11 +45,12 @@ func init() {
 			},
 			{
 				Method: spec.Method{
-					Name:    "varied",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
-					Expands: true,
+					Name:     "varied",
+					Takes:    spec.Columns,
+					Returns:  spec.Columns,
+					Scope:    spec.GroupScope,
+					Expands:  true,
+					Compares: true,
 					Inputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
 					},

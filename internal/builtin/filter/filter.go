@@ -37,7 +37,7 @@ func (in In) groups(ctx context.Context) ([][]int, error) {
 
 // Varied keeps the groups whose rewards differ. The others have no advantage to learn from.
 //
-//callboard:method scope=group
+//callboard:method scope=group compares
 func (*Filter) Varied(ctx context.Context, in In) (Kept, error) {
 	groups, err := in.groups(ctx)
 	if err != nil {

@@ -16,7 +16,7 @@ type Experience struct {
 	Responses
 	LogProbs    [][]float32
 	Advantage   batching.Column // one number for each row, or for each token
-	RefLogProbs [][]float32     `callboard:",optional"`
+	RefLogProbs [][]float32     `callboard:",needed_by=kl_weight"`
 	LossMask    [][]float32     `callboard:",optional"`
 }
 

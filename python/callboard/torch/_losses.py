@@ -43,7 +43,7 @@ class _Kept:
     def aggregate(self, losses: torch.Tensor, settings: PolicyLoss | ValueLoss) -> torch.Tensor:
         if settings.aggregation == "seq-mean-token-mean":
             losses = losses / self(self._lengths)
-        divisors = {"token-mean": self._tokens, "seq-mean-token-sum-norm": settings.norm_length}
+        divisors = {"token-mean": self._tokens, "seq-mean-token-sum-norm": self._rows * settings.norm_length}
         return losses.sum() / divisors.get(settings.aggregation, self._rows)
 
 
