@@ -29,6 +29,7 @@ type hostedCall struct {
 	outcome    wire.Outcome
 	known      callctx.Call
 	metrics    metricsreduce.Set
+	notes      callctx.Notes
 	scratch    scratch
 	exchanges  atomic.Uint32
 
@@ -46,7 +47,7 @@ func (h *host) newCall(caller *socket.Conn, invocation *wire.Invocation) *hosted
 func (c *hostedCall) context(ctx context.Context) context.Context {
 	c.known = callctx.Call{
 		Identity: c.identity, Invocation: c.invocation, Rows: c.invocation.Input.Rows(),
-		Metrics: &c.metrics, Logger: c.logger, Host: c,
+		Metrics: &c.metrics, Logger: c.logger, Host: c, Notes: &c.notes,
 	}
 	return callctx.With(ctx, &c.known)
 }
@@ -123,7 +124,7 @@ func (c *hostedCall) runMethod(ctx context.Context) error {
 	if err != nil || c.identity.RankInReplica != 0 || c.invocation.Filler {
 		return err
 	}
-	if output != nil {
+	if c.outcome.Dropped = c.notes.Dropped(); output != nil {
 		c.outcome.Parents = wire.Numbers[uint32](call.Output.Parents)
 		return c.store(ctx, output)
 	}

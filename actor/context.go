@@ -108,6 +108,11 @@ func stream(call *callctx.Call, kind, n uint64) *rand.Rand {
 	return rand.New(rand.NewPCG(root, seed.Mix(root, 0)))
 }
 
+// Drop leaves the input's row-th row, which the method cannot take, out of the step, and
+// its group with it. The outputs still need a value for it. The reason should say what to
+// change. Unless a pipeline has called a method marked `drops`, it fails the call instead.
+func Drop(ctx context.Context, row int, reason string) { callctx.From(ctx).Notes.Drop(row, reason) }
+
 // Retain keeps the call's inputs valid after it returns, until release is
 // called or the process ends. They count against the store's budget meanwhile.
 func Retain(ctx context.Context) (release func()) { return callctx.From(ctx).Host.Retain() }

@@ -1,6 +1,7 @@
 package batching
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ type Column struct {
 	data []byte
 	// offsets counts items from the start of data. Dense columns have none.
 	offsets []int64
+	origin  string
 }
 
 // NewColumn makes a column over little-endian data without copying it. Unless
@@ -43,6 +45,16 @@ func NewColumn(typ Type, rows int, data []byte, offsets []int64) (Column, error)
 
 // Type returns the column's type.
 func (c Column) Type() Type { return c.typ }
+
+// Origin returns what the column's maker has said of it for its readers. It goes
+// with the rows through frames and routes, unless they are joined with rows of another origin.
+func (c Column) Origin() string { return c.origin }
+
+// WithOrigin returns the column with this origin.
+func (c Column) WithOrigin(origin string) Column {
+	c.origin = origin
+	return c
+}
 
 // Len returns the number of rows.
 func (c Column) Len() int { return c.rows }
@@ -88,7 +100,7 @@ func (c Column) rowBytes(from, to int) []byte {
 
 // slice returns rows [from, to) without copying their data.
 func (c Column) slice(from, to int) Column {
-	out := Column{typ: c.typ, rows: to - from, data: c.rowBytes(from, to)}
+	out := Column{typ: c.typ, rows: to - from, data: c.rowBytes(from, to), origin: c.origin}
 	if c.typ.Kind == Dense {
 		return out
 	}
@@ -130,7 +142,7 @@ func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
 	if len(runs) == 1 && runs[0].contiguous() {
 		return runs[0].column.slice(runs[0].start, runs[0].start+runs[0].count)
 	}
-	out, size, itemSize := Column{typ: typ}, 0, typ.itemSize()
+	out, size, itemSize := Column{typ: typ, origin: commonOrigin(runs)}, 0, typ.itemSize()
 	for _, r := range runs {
 		out.rows += r.count
 		for from, to := range r.ranges {
@@ -153,6 +165,16 @@ func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
 		}
 	}
 	return out
+}
+
+// commonOrigin passes over runs without one, which is how defaults come.
+func commonOrigin(runs []run) (origin string) {
+	for _, r := range runs {
+		if origin = cmp.Or(origin, r.column.origin); r.column.origin != "" && r.column.origin != origin {
+			return ""
+		}
+	}
+	return origin
 }
 
 func (c Column) take(rows []int) Column {

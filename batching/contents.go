@@ -17,7 +17,7 @@ type contents struct {
 }
 
 type storedColumn struct {
-	name          string
+	name, origin  string
 	typ           Type
 	rows          int
 	data, offsets extent
@@ -132,7 +132,7 @@ func (r *headerReader) take(t tensor) extent {
 }
 
 func (r *headerReader) takeColumn(t tensor) (c storedColumn, err error) {
-	c = storedColumn{name: t.name, rows: t.shape[0], data: r.take(t)}
+	c = storedColumn{name: t.name, origin: r.metadata[originPrefix+t.name], rows: t.shape[0], data: r.take(t)}
 	c.typ = Type{Kind: cmp.Or(Kind(r.metadata[kindPrefix+t.name]), Dense), DType: t.dtype}
 	if len(t.shape) > 1 {
 		c.typ.Shape = t.shape[1:]

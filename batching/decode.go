@@ -43,6 +43,7 @@ func decode(frame []byte) (*Batch, error) {
 		if batch.columns[i].Column, err = NewColumn(c.typ, c.rows, c.data.of(body), vectorAt[int64](body, c.offsets)); err != nil {
 			return nil, fmt.Errorf("column %q: %w", c.name, err)
 		}
+		batch.columns[i].origin = c.origin
 	}
 	return batch, batch.check()
 }

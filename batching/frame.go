@@ -18,6 +18,7 @@ const (
 
 	versionKey   = "callboard.version"
 	kindPrefix   = "callboard.kind."
+	originPrefix = "callboard.origin."
 	frameVersion = "1"
 
 	maxHeaderBytes = 8 << 20
@@ -51,6 +52,9 @@ func (b *Batch) Frame() (Frame, error) {
 	for _, c := range b.columns {
 		_, items := c.items(0, c.rows)
 		tensors = append(tensors, piece{c.name, cmp.Or(c.typ.DType, U8), items, c.typ.Shape, c.data})
+		if c.origin != "" {
+			text = append(appendString(append(appendString(text, originPrefix+c.name), ':'), c.origin), ',')
+		}
 		if c.typ.Kind != Dense {
 			text = append(appendString(append(appendString(text, kindPrefix+c.name), ':'), string(c.typ.Kind)), ',')
 			tensors = append(tensors, piece{offsetsPrefix + c.name, I64, c.rows + 1, nil, bytesOf(c.offsets)})

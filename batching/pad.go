@@ -50,7 +50,7 @@ func (c Column) padRows(shape []int, padding Padding) (Column, error) {
 	if err != nil {
 		return Column{}, err
 	}
-	out := Column{typ: Type{Kind: Dense, DType: c.typ.DType, Shape: shape}, rows: c.rows}
+	out := Column{typ: Type{Kind: Dense, DType: c.typ.DType, Shape: shape}, rows: c.rows, origin: c.origin}
 	out.data = aligned(bytes.Repeat(element, c.rows*product(shape)), len(element))
 	for row := range c.rows {
 		embed(out.rowBytes(row, row+1), shape, c.rowBytes(row, row+1), c.rowShape(row), padding.Left)

@@ -20,8 +20,7 @@ flow:
   - {call: critic.values}
   - {call: advantage.gae, args: {kl_weight: 0.05, gamma: 1, lambda: 0.95}}
   - {call: critic.train, args: {epochs: 2, mini_batch_rows: 128}}
-  # The KL penalty is in the reward already.
-  - {call: trainer.train, args: {epochs: 2, mini_batch_rows: 128, kl_weight: 0}}
+  - {call: trainer.train, args: {epochs: 2, mini_batch_rows: 128}}
 evaluation:
   every_steps: 20
   at_start: true

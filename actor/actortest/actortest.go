@@ -74,7 +74,7 @@ func withRank(ctx context.Context, options Options, r *rank) context.Context {
 			Step: int64(call.Step), TotalSteps: int64(call.TotalSteps), Iteration: int64(call.Iteration), Evaluating: call.Evaluating,
 			WeightVersion: int64(call.WeightVersion), Filler: call.Filler, Seed: options.Seed,
 		},
-		Rows: call.Rows, Metrics: new(metricsreduce.Set), Logger: cmp.Or(options.Logger, zap.NewNop()), Host: r,
+		Rows: call.Rows, Metrics: new(metricsreduce.Set), Logger: cmp.Or(options.Logger, zap.NewNop()), Host: r, Notes: new(callctx.Notes),
 	})
 }
 
@@ -100,6 +100,7 @@ func Build[T any](ctx context.Context, config map[string]any) (*T, error) {
 
 // Call runs a method by its name in a pipeline, such as "log_probs", on a
 // batch and a stage's args. The context's rows are replaced by the batch's.
+// A row that the method drops is an error, as it is for a driver.
 func Call(ctx context.Context, self any, method string, input *batching.Batch, args map[string]any) (*batching.Batch, error) {
 	registered, err := dispatch.Of(self)
 	if err != nil {
@@ -118,10 +119,15 @@ func Call(ctx context.Context, self any, method string, input *batching.Batch, a
 		return nil, err
 	}
 	withRows := *callctx.From(ctx)
+	withRows.Notes = new(callctx.Notes)
 	if input != nil {
 		withRows.Rows = input.Rows()
 	}
-	return target.Run(callctx.With(ctx, &withRows), self, &call)
+	output, err := target.Run(callctx.With(ctx, &withRows), self, &call)
+	if dropped := withRows.Notes.Dropped(); err == nil && dropped != nil {
+		return nil, actor.Invalid(errors.New(dropped.Reason))
+	}
+	return output, err
 }
 
 func marshalObject(object map[string]any) ([]byte, error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/callctx"
 	"github.com/callboard/callboard/internal/settings"
 	"github.com/callboard/callboard/internal/suggest"
 )
@@ -167,8 +168,17 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 	if m.Takes != spec.Values && call.Input == nil {
 		return nil, fmt.Errorf("the method %s takes a batch, and was given none", m.Name)
 	}
+	notes := callctx.NotesFrom(ctx)
+	if notes != nil {
+		notes.Input = call.Input
+	}
 	if err := m.Invoke(ctx, self, call); err != nil || m.Returns == spec.Values {
 		return nil, err
+	}
+	for i, written := range call.Output.columns {
+		if notes != nil {
+			call.Output.columns[i].column = notes.Stamp(written.name, written.column)
+		}
 	}
 	if m.Takes == spec.Values {
 		return call.Output.Batch()

@@ -21,6 +21,7 @@ type Call struct {
 	Metrics    *metricsreduce.Set
 	Logger     *zap.Logger
 	Host       Host
+	Notes      *Notes
 }
 
 // Host is what a call can ask of the process that runs it.
@@ -43,6 +44,14 @@ type key struct{}
 // With returns a context that carries call.
 func With(ctx context.Context, call *Call) context.Context {
 	return context.WithValue(ctx, key{}, call)
+}
+
+// NotesFrom returns the notes of the context's call, or nil without one.
+func NotesFrom(ctx context.Context) *Notes {
+	if call, ok := ctx.Value(key{}).(*Call); ok {
+		return call.Notes
+	}
+	return nil
 }
 
 // From returns the context's call. It panics without one, as that is always a programming error.

@@ -55,7 +55,7 @@ func runStatus(run *state.Run) *rpc.RunStatus {
 		}
 	}
 	for stage := range run.Spec.Plan.AllStages() {
-		if planner.GivesUp(stage.OnDeadline) || planner.GivesUp(stage.OnError) {
+		if planner.GivesUp(stage.OnDeadline) || planner.GivesUp(stage.OnError) || run.GivenUp.Rows > 0 {
 			s.GivenUpRows = &run.GivenUp.Rows
 		}
 	}

@@ -129,6 +129,11 @@ func (e *execution) compute() *rpc.Result {
 	default:
 		values = e.rowHashes()
 	}
+	for row, group := range e.Invocation.Input.GetGroupIds() {
+		if e.MayDrop && e.unfit(group) {
+			result.Dropped = &wire.Dropped{Rows: append(result.Dropped.GetRows(), uint32(row)), Reason: "it is too long"}
+		}
+	}
 	for row, value := range values {
 		if e.Until != "" && value%2 == 0 {
 			result.Ended = append(result.Ended, uint32(row))

@@ -30,6 +30,8 @@ type scenario struct {
 	storeSize int64
 	// givesUp means that a stage may go on without some rows.
 	givesUp bool
+	// unfit says which groups a method that drops cannot take.
+	unfit func(group uint64) bool
 }
 
 // draft is a pipeline file in the making. Every method writes at most one column, which is named after it.

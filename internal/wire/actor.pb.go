@@ -179,7 +179,7 @@ func (x Failure_Code) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_Code.Descriptor instead.
 func (Failure_Code) EnumDescriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19, 0}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type ToActor struct {
@@ -1527,7 +1527,8 @@ type Outcome struct {
 	// The inputs stay leased until a release names this invocation.
 	Retained bool `protobuf:"varint,7,opt,name=retained,proto3" json:"retained,omitempty"`
 	// With the description: the host takes lines, and runs all calls one at a time.
-	TakesLines    bool `protobuf:"varint,8,opt,name=takes_lines,json=takesLines,proto3" json:"takes_lines,omitempty"`
+	TakesLines    bool     `protobuf:"varint,8,opt,name=takes_lines,json=takesLines,proto3" json:"takes_lines,omitempty"`
+	Dropped       *Dropped `protobuf:"bytes,9,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1618,6 +1619,68 @@ func (x *Outcome) GetTakesLines() bool {
 	return false
 }
 
+func (x *Outcome) GetDropped() *Dropped {
+	if x != nil {
+		return x.Dropped
+	}
+	return nil
+}
+
+// Dropped is the rows that a method cannot take. Its outputs have a value for each all the same, which nothing reads.
+type Dropped struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their positions in the input, rising.
+	Rows []uint32 `protobuf:"varint,1,rep,packed,name=rows,proto3" json:"rows,omitempty"`
+	// What is wrong with the first, and what to change.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dropped) Reset() {
+	*x = Dropped{}
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dropped) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dropped) ProtoMessage() {}
+
+func (x *Dropped) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dropped.ProtoReflect.Descriptor instead.
+func (*Dropped) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Dropped) GetRows() []uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *Dropped) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Ask is a request to the worker. Each is answered by a Grant with the same id.
 type Ask struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1638,7 +1701,7 @@ type Ask struct {
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1713,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1726,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Ask) GetId() uint64 {
@@ -1800,7 +1863,7 @@ type Contribution struct {
 
 func (x *Contribution) Reset() {
 	*x = Contribution{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +1875,7 @@ func (x *Contribution) String() string {
 func (*Contribution) ProtoMessage() {}
 
 func (x *Contribution) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +1888,7 @@ func (x *Contribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contribution.ProtoReflect.Descriptor instead.
 func (*Contribution) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Contribution) GetSequence() uint32 {
@@ -1865,7 +1928,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +1940,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +1953,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Grant) GetId() uint64 {
@@ -1958,7 +2021,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[19]
+	mi := &file_callboard_v1_actor_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2033,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[19]
+	mi := &file_callboard_v1_actor_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2046,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Failure) GetCode() Failure_Code {
@@ -2141,7 +2204,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"ColumnType\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05dtype\x18\x02 \x01(\tR\x05dtype\x12\x14\n" +
-	"\x05shape\x18\x03 \x03(\x03R\x05shape\"\xfe\x01\n" +
+	"\x05shape\x18\x03 \x03(\x03R\x05shape\"\xaf\x02\n" +
 	"\aOutcome\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\afailure\x18\x02 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12+\n" +
@@ -2151,7 +2214,11 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\ametrics\x18\x06 \x01(\fR\ametrics\x12\x1a\n" +
 	"\bretained\x18\a \x01(\bR\bretained\x12\x1f\n" +
 	"\vtakes_lines\x18\b \x01(\bR\n" +
-	"takesLines\"\xfe\x01\n" +
+	"takesLines\x12/\n" +
+	"\adropped\x18\t \x01(\v2\x15.callboard.v1.DroppedR\adropped\"5\n" +
+	"\aDropped\x12\x12\n" +
+	"\x04rows\x18\x01 \x03(\rR\x04rows\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xfe\x01\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2225,7 +2292,7 @@ func file_callboard_v1_actor_proto_rawDescGZIP() []byte {
 }
 
 var file_callboard_v1_actor_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_callboard_v1_actor_proto_goTypes = []any{
 	(Operation)(0),       // 0: callboard.v1.Operation
 	(Failure_Code)(0),    // 1: callboard.v1.Failure.Code
@@ -2245,17 +2312,18 @@ var file_callboard_v1_actor_proto_goTypes = []any{
 	(*ViewColumn)(nil),   // 15: callboard.v1.ViewColumn
 	(*ColumnType)(nil),   // 16: callboard.v1.ColumnType
 	(*Outcome)(nil),      // 17: callboard.v1.Outcome
-	(*Ask)(nil),          // 18: callboard.v1.Ask
-	(*Contribution)(nil), // 19: callboard.v1.Contribution
-	(*Grant)(nil),        // 20: callboard.v1.Grant
-	(*Failure)(nil),      // 21: callboard.v1.Failure
+	(*Dropped)(nil),      // 18: callboard.v1.Dropped
+	(*Ask)(nil),          // 19: callboard.v1.Ask
+	(*Contribution)(nil), // 20: callboard.v1.Contribution
+	(*Grant)(nil),        // 21: callboard.v1.Grant
+	(*Failure)(nil),      // 22: callboard.v1.Failure
 }
 var file_callboard_v1_actor_proto_depIdxs = []int32{
 	5,  // 0: callboard.v1.ToActor.invoke:type_name -> callboard.v1.Invocation
 	4,  // 1: callboard.v1.ToActor.map:type_name -> callboard.v1.SegmentFile
-	20, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
+	21, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
 	17, // 3: callboard.v1.FromActor.outcome:type_name -> callboard.v1.Outcome
-	18, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
+	19, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
 	0,  // 5: callboard.v1.Invocation.operation:type_name -> callboard.v1.Operation
 	14, // 6: callboard.v1.Invocation.input:type_name -> callboard.v1.View
 	12, // 7: callboard.v1.Invocation.frames:type_name -> callboard.v1.Frame
@@ -2268,17 +2336,18 @@ var file_callboard_v1_actor_proto_depIdxs = []int32{
 	13, // 14: callboard.v1.Frame.segment:type_name -> callboard.v1.Segment
 	15, // 15: callboard.v1.View.columns:type_name -> callboard.v1.ViewColumn
 	16, // 16: callboard.v1.ViewColumn.type:type_name -> callboard.v1.ColumnType
-	21, // 17: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
+	22, // 17: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
 	12, // 18: callboard.v1.Outcome.frames:type_name -> callboard.v1.Frame
-	19, // 19: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
-	21, // 20: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
-	13, // 21: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
-	1,  // 22: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	18, // 19: callboard.v1.Outcome.dropped:type_name -> callboard.v1.Dropped
+	20, // 20: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
+	22, // 21: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
+	13, // 22: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
+	1,  // 23: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_actor_proto_init() }
@@ -2299,7 +2368,7 @@ func file_callboard_v1_actor_proto_init() {
 		(*FromActor_Ask)(nil),
 		(*FromActor_Release)(nil),
 	}
-	file_callboard_v1_actor_proto_msgTypes[16].OneofWrappers = []any{
+	file_callboard_v1_actor_proto_msgTypes[17].OneofWrappers = []any{
 		(*Ask_Allocate)(nil),
 		(*Ask_Exchange)(nil),
 		(*Ask_Port)(nil),
@@ -2313,7 +2382,7 @@ func file_callboard_v1_actor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_actor_proto_rawDesc), len(file_callboard_v1_actor_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

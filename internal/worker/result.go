@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/store"
@@ -15,9 +16,12 @@ import (
 
 // collect turns an actor's outcome into the result that its caller sees. It takes over the outputs.
 func (e *execution) collect(outcome *wire.Outcome, outputs []*store.Object) (*rpc.Result, []*store.Object, *wire.Failure) {
-	result := &rpc.Result{Parents: outcome.Parents, Value: outcome.Value}
+	result := &rpc.Result{Parents: outcome.Parents, Value: outcome.Value, Dropped: outcome.Dropped}
 	var metrics metricsreduce.Set
 	err := outcome.Failure.Err()
+	if err == nil && outcome.Dropped != nil && !e.call.MayDrop {
+		err = wire.Failf(wire.Invalid, "%s", outcome.Dropped.Reason).Err()
+	}
 	if err == nil && len(outcome.Metrics) > 0 && !e.call.Invocation.Filler && e.call.Actor.Rank == 0 {
 		var own metricsreduce.Set
 		if err = own.UnmarshalJSON(outcome.Metrics); err == nil {
@@ -55,8 +59,9 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 	if err != nil {
 		return err
 	}
+	answered := withoutRows(batch, result.Dropped.GetRows())
 	for stored, name := range e.call.Summarize {
-		column, _ := batch.Column(stored)
+		column, _ := answered.Column(stored)
 		summary.Add(metrics, name, column)
 	}
 	if e.call.Until != "" {
@@ -87,6 +92,19 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 		result.Frames = append(result.Frames, &rpc.StoredFrame{Frame: frame})
 	}
 	return nil
+}
+
+func withoutRows(batch *batching.Batch, rising []uint32) *batching.Batch {
+	if len(rising) == 0 {
+		return batch
+	}
+	var kept []int
+	for row := range batch.Len() {
+		if _, found := slices.BinarySearch(rising, uint32(row)); !found {
+			kept = append(kept, row)
+		}
+	}
+	return batch.Take(kept)
 }
 
 func (e *execution) cast(batch *batching.Batch, output **store.Object) (*batching.Batch, error) {

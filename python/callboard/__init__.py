@@ -11,9 +11,10 @@ A pipeline names it as `python:FILE:Reward`. See also callboard.testing, callboa
 from ._actor import Actor, Channel, Checkpoint, Member, method
 from ._collective import MicroBatch, MiniBatch, all_reduce, barrier, mini_batches
 from ._columns import pad
-from ._context import Call, Process, current, current_process, lease_port, locate, metrics
+from ._context import Call, Process, current, current_process, drop, lease_port, locate, metrics
 from ._errors import InvalidError
 from ._metrics import Metrics
+from ._origins import Origin, origin, set_origin
 from ._random import rank_rng, row_rng, seeded, shared_rng
 from ._version import RELEASE as _RELEASE
 from ._weights import Weight
@@ -30,20 +31,24 @@ __all__ = [
     "Metrics",
     "MicroBatch",
     "MiniBatch",
+    "Origin",
     "Process",
     "Weight",
     "all_reduce",
     "barrier",
     "current",
     "current_process",
+    "drop",
     "lease_port",
     "locate",
     "method",
     "metrics",
     "mini_batches",
+    "origin",
     "pad",
     "rank_rng",
     "row_rng",
     "seeded",
+    "set_origin",
     "shared_rng",
 ]

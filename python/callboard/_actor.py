@@ -1,7 +1,7 @@
 """The base class of actors, and the decorator that marks their methods."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
@@ -113,6 +113,10 @@ class Options(NamedTuple):
     expands: bool = False
     values: bool = False
     inputs_from: str = ""
+    compares: bool = False
+    drops: bool = False
+    needed_by: Mapping[str, str] | None = None
+    holds: Mapping[str, str] | None = None
 
 
 @overload
@@ -128,6 +132,10 @@ def method(
     expands: bool = False,
     values: bool = False,
     inputs_from: str = "",
+    compares: bool = False,
+    drops: bool = False,
+    needed_by: Mapping[str, str] | None = None,
+    holds: Mapping[str, str] | None = None,
 ) -> Callable[[_Function], _Function]: ...
 
 
@@ -145,10 +153,16 @@ def method(function: Any = None, /, **options: Any) -> Any:
         Without outputs it returns the parents alone, and so filters or repeats rows.
     values: its parameters are plain values from a driver, not columns.
     inputs_from: the arg whose keys or items are the only columns that **columns is given.
+    compares: it measures a group's rows against each other, so groups of one are refused.
+    drops: it may call callboard.drop.
+    needed_by: for an optional column, the arg that has no effect without it, and is then refused.
+    holds: for a column, what all of its values in the data must be: "prompt", "messages", "tools" or "final-number".
     """
     chosen = Options(**options)
     if chosen.scope not in ("row", "group", "batch"):
         raise ValueError(f"scope is {chosen.scope!r}; choose row, group or batch")
+    if chosen.drops and (chosen.mutates or chosen.expands or chosen.values):
+        raise ValueError("drops is for a method that takes columns, and neither mutates nor expands; remove it")
     if isinstance(chosen.outputs, str):
         chosen = chosen._replace(outputs=[chosen.outputs])
 

@@ -256,7 +256,7 @@ class ColumnType(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("id", "failure", "frames", "parents", "value", "metrics", "retained", "takes_lines")
+    __slots__ = ("id", "failure", "frames", "parents", "value", "metrics", "retained", "takes_lines", "dropped")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +265,7 @@ class Outcome(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     RETAINED_FIELD_NUMBER: _ClassVar[int]
     TAKES_LINES_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
@@ -273,7 +274,16 @@ class Outcome(_message.Message):
     metrics: bytes
     retained: bool
     takes_lines: bool
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., parents: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., metrics: _Optional[bytes] = ..., retained: bool = ..., takes_lines: bool = ...) -> None: ...
+    dropped: Dropped
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., parents: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., metrics: _Optional[bytes] = ..., retained: bool = ..., takes_lines: bool = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ...) -> None: ...
+
+class Dropped(_message.Message):
+    __slots__ = ("rows", "reason")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    reason: str
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Ask(_message.Message):
     __slots__ = ("id", "invocation", "allocate", "exchange", "port", "dial", "heads", "dial_session")

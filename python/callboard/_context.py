@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import threading
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from ._actor_pb2 import Ask, Grant, Identity, Invocation
@@ -50,6 +51,10 @@ class Call:
 
     _cancelled = False
     _metrics: Metrics | None = None
+    # These are replaced and never changed, so that a call which has none makes none.
+    _input_origins: Mapping[str, str] = {}
+    _output_origins: Mapping[str, str] = {}
+    _dropped: dict[int, str] | None = None
 
     def __init__(self, worker: Worker, invocation: Invocation, peer: Any = None) -> None:
         self._worker = worker
@@ -121,7 +126,7 @@ class _Threads(threading.local):
 
 
 lone, threads = _Lone(), _Threads()
-_metrics_lock = threading.Lock()
+_lock = threading.Lock()
 
 
 def current() -> Call:
@@ -143,10 +148,22 @@ def current_process() -> Process:
 def metrics() -> Metrics:
     """Returns the call's metrics. Those of each replica's rank 0 count."""
     call = current()
-    with _metrics_lock:
+    with _lock:
         if call._metrics is None:
             call._metrics = Metrics()
         return call._metrics
+
+
+def drop(row: int, reason: str) -> None:
+    """Leaves the input's row-th row, which the method cannot take, out of the step, and its group with it.
+
+    The outputs still need a value for it. The reason should say what to change.
+    Unless a pipeline has called a method marked `drops`, it fails the call instead.
+    """
+    call = current()
+    with _lock:
+        call._dropped = call._dropped or {}
+        call._dropped[row] = reason
 
 
 def lease_port() -> int:

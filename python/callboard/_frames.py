@@ -14,7 +14,7 @@ DENSE, RAGGED, STRING, BYTES, JSON = "dense", "ragged", "string", "bytes", "json
 
 _VERSION = "1"
 _METADATA, _ROW_IDS, _GROUP_IDS, _OFFSETS = "__metadata__", "__row_ids__", "__group_ids__", "__offsets__."
-_VERSION_KEY, _KIND_PREFIX = "callboard.version", "callboard.kind."
+_VERSION_KEY, _KIND_PREFIX, _ORIGIN_PREFIX = "callboard.version", "callboard.kind.", "callboard.origin."
 _MAX_HEADER_BYTES = 8 << 20
 _REMEMBERED_HEADERS, _SHORT_HEADER_BYTES = 32, 4 << 10
 compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -45,7 +45,7 @@ class _Tensor(NamedTuple):
     offset: int
 
 
-def _parse_header(header: bytes) -> tuple[dict[str, _Tensor], dict[str, str]]:
+def _parse_header(header: bytes) -> tuple[dict[str, _Tensor], dict[str, str], dict[str, str]]:
     entries = json.loads(header)
     metadata = entries.pop(_METADATA, {})
     if (version := metadata.get(_VERSION_KEY)) != _VERSION:
@@ -55,7 +55,8 @@ def _parse_header(header: bytes) -> tuple[dict[str, _Tensor], dict[str, str]]:
         name: _Tensor(entry["dtype"], tuple(entry["shape"]), body + entry["data_offsets"][0])
         for name, entry in entries.items()
     }
-    return tensors, metadata
+    origins = {key[len(_ORIGIN_PREFIX) :]: text for key, text in metadata.items() if key.startswith(_ORIGIN_PREFIX)}
+    return tensors, metadata, origins
 
 
 # Dense frames have the same header from replica to replica and from step to step, and its JSON costs more than they do.
@@ -70,7 +71,7 @@ class FrameReader:
         header = bytes(raw[8 : 8 + int.from_bytes(raw[:8], "little")])
         parse = _parse_short_header if len(header) <= _SHORT_HEADER_BYTES else _parse_header
         self._memory = memory
-        self._tensors, self._metadata = parse(header)
+        self._tensors, self._metadata, self.origins = parse(header)
 
     def names(self) -> list[str]:
         return sorted(name for name in self._tensors if not is_reserved(name))
@@ -86,10 +87,12 @@ class FrameReader:
 
 
 @functools.lru_cache(_REMEMBERED_HEADERS)
-def _lay_out(rows: int, columns: tuple[tuple[str, str, str, tuple[int, ...]], ...]) -> tuple[bytes, list[int], int]:
+def _lay_out(
+    rows: int, columns: tuple[tuple[str, str, str, tuple[int, ...]], ...], origins: tuple[tuple[str, str], ...]
+) -> tuple[bytes, list[int], int]:
     """Takes each column's name, kind, type and shape. Returns the frame's head, its tensors' order and its size."""
     tensors: list[tuple[str, str, tuple[int, ...]]] = [(_GROUP_IDS, "U64", (rows,)), (_ROW_IDS, "U64", (rows,))]
-    metadata = {_VERSION_KEY: _VERSION}
+    metadata = {_VERSION_KEY: _VERSION} | {_ORIGIN_PREFIX + name: text for name, text in origins}
     for name, kind, dtype, shape in columns:
         if is_reserved(name):
             raise ValueError(f"the name {name!r} is empty, or reserved for frames")
@@ -115,12 +118,15 @@ def _lay_out(rows: int, columns: tuple[tuple[str, str, str, tuple[int, ...]], ..
 class FrameWriter:
     """Lays columns out as a frame. It holds no copy of them."""
 
-    def __init__(self, row_ids: Array, group_ids: Array, columns: Mapping[str, Column]) -> None:
+    def __init__(
+        self, row_ids: Array, group_ids: Array, columns: Mapping[str, Column], origins: Mapping[str, str] | None = None
+    ) -> None:
         arrays, layouts = [group_ids, row_ids], []
         for name, (kind, dtype, data, offsets) in columns.items():
             arrays += (data,) if offsets is None else (data, offsets)
             layouts.append((name, kind, dtype, data.shape))
-        self._head, order, self.size = _lay_out(len(row_ids), tuple(layouts))
+        known = tuple((name, origins[name]) for name in columns if origins.get(name)) if origins else ()
+        self._head, order, self.size = _lay_out(len(row_ids), tuple(layouts), known)
         self._arrays = [arrays[i] for i in order]
 
     def to_bytes(self) -> bytes:

@@ -33,6 +33,8 @@ class Inputs:
         self._segments, self._frames, self._leased = segments, frames, leased
         self._columns = {view.name: view for view in views}
         self._readers: dict[tuple[int, bool], FrameReader] = {}
+        self.origins: dict[str, str] = {}
+        """Those of the columns that have been read. It is empty where a column's rows disagree."""
 
     def names(self) -> list[str]:
         return list(self._columns)
@@ -45,7 +47,10 @@ class Inputs:
         for at in range(0, len(numbers), 4):
             index, start, step, count = numbers[at : at + 4]
             if index not in stored:
-                stored[index] = self._open(index, writable).column(stored_name)
+                frame = self._open(index, writable)
+                stored[index] = frame.column(stored_name)
+                if (origin := frame.origins.get(stored_name)) and self.origins.setdefault(name, origin) != origin:
+                    self.origins[name] = ""
             spans.append((stored[index], start, step, count))
         if not spans:
             kind, dtype = view.type.kind, view.type.dtype or "U8"

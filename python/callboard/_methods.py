@@ -132,13 +132,20 @@ class Method:
             "name": self.name,
             "takes": takes if self.takes_columns else "",
             "returns": returns if self.returns_columns else "",
-            "inputs": [column.type.describe(name, column.optional) for name, column in self.inputs.items()],
+            "inputs": [self._describe_input(name, column) for name, column in self.inputs.items()],
             "outputs": [declared.describe(name) for name, declared in self.outputs.items()],
             "scope": self.options.scope,
             "mutates": self.options.mutates,
             "expands": self.options.expands,
             "inputs_from": self.options.inputs_from,
+            "compares": self.options.compares,
+            "drops": self.options.drops,
         }
+
+    def _describe_input(self, name: str, column: Input) -> dict[str, Any]:
+        rules = {"needed_by": self.options.needed_by, "holds": self.options.holds}
+        described = column.type.describe(name, column.optional)
+        return described | {key: rule[name] for key, rule in rules.items() if rule and name in rule}
 
     def parse_args(self, encoded: bytes) -> dict[str, Any]:
         """Returns the keyword arguments for a stage's args."""

@@ -145,6 +145,7 @@ class Operations:
         elif view is not None:
             inputs = Inputs(self._link.segments, invocation.frames, view.columns[:], leased)
             arguments = method.read_inputs(inputs) | arguments
+            call._input_origins = inputs.origins
             del inputs  # or a traceback that the method keeps would hold the lease
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
@@ -159,7 +160,12 @@ class Operations:
             self._check_weights(built)
         if self._torch:
             self._torch.record_gpu_memory()
-        if (value is None and columns is None) or self._link.identity.rank_in_replica or invocation.filler:
+        if self._link.identity.rank_in_replica or invocation.filler:
+            return
+        if dropped := call._dropped:
+            outcome.dropped.rows.extend(sorted(dropped))
+            outcome.dropped.reason = dropped[min(dropped)].encode(errors="replace").decode()
+        if value is None and columns is None:
             return
         if columns is None:
             outcome.value = to_json(value)
@@ -205,7 +211,7 @@ class Operations:
         if ids is None:
             numbered = np.arange(next((column.rows for column in columns.values()), 0), dtype=np.uint64)
             ids = numbered, numbered
-        frame = FrameWriter(ids[0], ids[1], columns)
+        frame = FrameWriter(ids[0], ids[1], columns, {**call._input_origins, **call._output_origins})
         if frame.size <= _MAX_INLINE_BYTES:
             outcome.frames.add(size=frame.size, inline=frame.to_bytes())
             return

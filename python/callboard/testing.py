@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _context, _loading
+from . import _context, _loading, _origins
 from ._actor import Actor
 from ._actor_pb2 import Ask, Failure, Grant, Identity, Invocation, View
 from ._annotations import PYTHON, ColumnType
@@ -25,6 +25,7 @@ from ._columns import read_column, to_json, write_column
 from ._elements import STORAGE
 from ._errors import WorkerError
 from ._frames import Column, FrameReader, FrameWriter
+from ._origins import Origin
 from ._random import seed_for
 
 __all__ = ["Result", "build", "call", "context", "group", "metric_values"]
@@ -169,6 +170,10 @@ class Result:
     """For a method that expands, the position of each row's parent."""
     value: Any
     """The result of a method that has no outputs."""
+    origins: dict[str, Origin]
+    """Those of the outputs that have one."""
+    dropped: dict[int, str]
+    """The position of each row that it dropped, and why."""
 
 
 class _Batch:
@@ -199,16 +204,25 @@ def _as_data(values: Any) -> Column:
 
 
 def call(
-    actor: Any, method: str, columns: Mapping[str, Any], args: Mapping[str, Any] | None = None, **options: Any
+    actor: Any,
+    method: str,
+    columns: Mapping[str, Any],
+    args: Mapping[str, Any] | None = None,
+    *,
+    origins: Mapping[str, Origin] | None = None,
+    **options: Any,
 ) -> Result:
     """Runs a method of what build returned on columns and a stage's args. The options are those of context."""
     built = _loading.describe_instance(type(actor).__name__, actor) if isinstance(actor, Actor) else actor
     target, batch = built.method(method), _Batch({name: _as_data(values) for name, values in columns.items()})
-    with context(options.pop("rows", batch.rows), **options):
-        output = target.run(target.read_inputs(batch) | target.parse_args(to_json(args or {})), batch.rows)
-        stored = _Batch(output.columns or {})
+    with context(options.pop("rows", batch.rows), **options) as running:
+        inputs = target.read_inputs(batch)
+        running._input_origins = {name: _origins.encode(it) for name, it in (origins or {}).items() if name in inputs}
+        output = target.run(inputs | target.parse_args(to_json(args or {})), batch.rows)
+        stored, known = _Batch(output.columns or {}), {**running._input_origins, **running._output_origins}
         plain = {name: stored.read(name, ColumnType(form=PYTHON)) for name in stored.names()}
-        return Result(plain, metric_values(), output.parents, output.value)
+        made = {name: _origins.decode(known[name]) for name in plain if known.get(name)}
+        return Result(plain, metric_values(), output.parents, output.value, made, running._dropped or {})
 
 
 def metric_values() -> dict[str, float]:

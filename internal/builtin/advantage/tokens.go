@@ -145,6 +145,11 @@ func (in Rollouts) spread(ctx context.Context, penalty Penalty) (tokens, error) 
 	if err := cmp.Or(in.checkLengths("ref_log_probs", in.RefLogProbs), in.checkLengths("loss_mask", in.LossMask)); err != nil {
 		return tokens{}, err
 	}
+	held := actor.OriginOf(ctx, "reward").KLWeight
+	if held != 0 && penalty.KLWeight != 0 {
+		return tokens{}, actor.Invalid(fmt.Errorf("the rewards hold a KL penalty of weight %v already; remove this stage's kl_weight", held))
+	}
+	actor.SetOrigin(ctx, "advantage", actor.Origin{KLWeight: cmp.Or(held, penalty.KLWeight)})
 	var kl [][]float32
 	if in.RefLogProbs != nil {
 		var err error

@@ -79,6 +79,7 @@ func init() {
 					Name:    "generate",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
 						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
 					},
@@ -157,6 +158,7 @@ func init() {
 					Name:    "turn",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
 						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
 						{Name: "observation", Type: batching.Type{Kind: batching.String}, Optional: true},
@@ -170,6 +172,7 @@ func init() {
 						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
 						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.Bool}},
+						{Name: "messages", Type: batching.Type{Kind: batching.JSON}},
 					},
 				},
 				NewArgs: func() any { return new(TurnArgs) },
@@ -404,6 +407,7 @@ var codecOfTurns = dispatch.Codec[Turns]{
 		v.Samples.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.Samples.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
 		v.LossMask = dispatch.Read(r, "loss_mask", batching.AsRagged[bool])
+		v.Messages = dispatch.Read(r, "messages", batching.AsJSON[[]Message])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Turns) {
@@ -412,6 +416,7 @@ var codecOfTurns = dispatch.Codec[Turns]{
 		w.Set("response_tokens", batching.FromRagged(v.Samples.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.Samples.LogProbs))
 		w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		dispatch.Write[[][]Message](w, "messages", v.Messages, batching.FromJSON)
 	},
 }
 

@@ -1,6 +1,7 @@
 package tinylm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -21,8 +22,9 @@ func (c *Critic) SetDefaults() { c.setDefaults(criticKind) }
 type Estimates struct{ Values [][]float32 }
 
 // Values returns the expected return before each token of each response.
-func (c *Critic) Values(_ context.Context, in Responses) (Estimates, error) {
-	if err := c.need(actor.Weights); err != nil {
+func (c *Critic) Values(ctx context.Context, in Responses) (Estimates, error) {
+	_, err := c.agree(ctx, Sampling{})
+	if err := cmp.Or(err, c.need(actor.Weights)); err != nil {
 		return Estimates{}, err
 	}
 	out := Estimates{Values: make([][]float32, len(in.Prompt))}
@@ -61,6 +63,9 @@ func (a *CriticArgs) Validate() error {
 //
 //callboard:method mutates
 func (c *Critic) Train(ctx context.Context, in Outcomes, args CriticArgs) error {
+	if _, err := c.agree(ctx, Sampling{}); err != nil {
+		return err
+	}
 	sizes, mask, err := in.measure(in.LossMask, perToken{"values", in.Values}, perToken{"returns", in.Returns})
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ package tinylm
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -20,15 +21,6 @@ type LM struct{ network }
 // SetDefaults chooses what learns the quickstart's task.
 func (lm *LM) SetDefaults() { lm.setDefaults(languageKind) }
 
-// Sampling is the args that all methods share. Give each stage the same.
-type Sampling struct{ Temperature float64 }
-
-// SetDefaults samples from the model's own distribution.
-func (s *Sampling) SetDefaults() { s.Temperature = 1 }
-
-// Validate refuses a negative temperature.
-func (s *Sampling) Validate() error { return atLeastZero(setting{"temperature", s.Temperature}) }
-
 // Prompts is what Generate reads.
 type Prompts struct{ Prompt []string }
 
@@ -40,16 +32,22 @@ type Samples struct {
 }
 
 // Generate samples a response to each prompt.
+//
+//callboard:method drops
 func (lm *LM) Generate(ctx context.Context, in Prompts, args Sampling) (Samples, error) {
-	if err := lm.need(actor.Weights); err != nil {
+	temperature, err := lm.beginSampling(ctx, args)
+	if err != nil {
 		return Samples{}, err
 	}
 	n := len(in.Prompt)
 	out := Samples{Response: make([]string, n), ResponseTokens: make([][]int32, n), LogProbs: make([][]float32, n)}
 	for row, text := range in.Prompt {
+		if lm.drops(ctx, row, text) {
+			continue
+		}
 		prompt, err := lm.model.Encode(text)
 		if err == nil {
-			out.ResponseTokens[row], out.LogProbs[row], err = lm.model.Sample(prompt, args.Temperature, actor.RowRNG(ctx, row))
+			out.ResponseTokens[row], out.LogProbs[row], err = lm.model.Sample(prompt, temperature, actor.RowRNG(ctx, row))
 		}
 		if err != nil {
 			return Samples{}, invalidRow(text, err)
@@ -69,13 +67,14 @@ type Responses struct {
 type Scores struct{ LogProbs [][]float32 }
 
 // LogProbs returns the log-probability of each token of each response.
-func (lm *LM) LogProbs(_ context.Context, in Responses, args Sampling) (Scores, error) {
-	if err := lm.need(actor.Weights); err != nil {
+func (lm *LM) LogProbs(ctx context.Context, in Responses, args Sampling) (Scores, error) {
+	temperature, err := lm.agree(ctx, args)
+	if err := cmp.Or(err, lm.need(actor.Weights)); err != nil {
 		return Scores{}, err
 	}
 	out := Scores{LogProbs: make([][]float32, len(in.Prompt))}
 	for row := range in.Prompt {
-		pass, err := lm.forward(in, row, args)
+		pass, err := lm.forward(in, row, temperature)
 		if err != nil {
 			return Scores{}, err
 		}
@@ -84,12 +83,12 @@ func (lm *LM) LogProbs(_ context.Context, in Responses, args Sampling) (Scores, 
 	return out, nil
 }
 
-func (lm *LM) forward(in Responses, row int, sampling Sampling) (*model.Pass, error) {
+func (lm *LM) forward(in Responses, row int, temperature float64) (*model.Pass, error) {
 	prompt, err := lm.model.Encode(in.Prompt[row])
 	if err != nil {
 		return nil, invalidRow(in.Prompt[row], err)
 	}
-	pass, err := lm.model.Score(prompt, in.ResponseTokens[row], sampling.Temperature)
+	pass, err := lm.model.Score(prompt, in.ResponseTokens[row], temperature)
 	if err != nil {
 		return nil, invalidRow(in.Prompt[row], err)
 	}

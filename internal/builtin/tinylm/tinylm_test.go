@@ -73,7 +73,7 @@ func TestASampleDependsOnItsRowAlone(t *testing.T) {
 		}
 	}
 	in := Responses{Prompt: must(codecOfPrompts.Decode(input, nil)).Prompt, ResponseTokens: whole.ResponseTokens}
-	if diff := cmp.Diff(whole.LogProbs, must(lm.LogProbs(t.Context(), in, Sampling{1})).LogProbs); diff != "" {
+	if diff := cmp.Diff(whole.LogProbs, must(lm.LogProbs(seeded(t, 0), in, Sampling{})).LogProbs); diff != "" {
 		t.Errorf("log_probs differs from generate:\n%s", diff)
 	}
 }
@@ -123,7 +123,7 @@ func TestWeightsMoveWhole(t *testing.T) {
 		if err := importFrom(t, policy, weights); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-		if _, err := policy.Generate(t.Context(), Prompts{}, Sampling{}); err == nil {
+		if _, err := policy.Generate(seeded(t, 0), Prompts{}, Sampling{}); err == nil {
 			t.Error("it serves after half an import")
 		}
 	}
@@ -238,7 +238,7 @@ func TestTurnsExtendOneResponse(t *testing.T) {
 	if diff := cmp.Diff(want, out.LossMask); diff != "" || out.Action[1] != "" || !slices.Equal(out.ResponseTokens[1][1:4], []int32{1, 2, 3}) {
 		t.Fatalf("got %+v\n%s", out, diff)
 	}
-	for row, scored := range must(lm.LogProbs(t.Context(), Responses{in.Prompt, out.ResponseTokens}, Sampling{1})).LogProbs {
+	for row, scored := range must(lm.LogProbs(seeded(t, 0), Responses{in.Prompt, out.ResponseTokens}, Sampling{})).LogProbs {
 		for i, kept := range want[row] {
 			if kept && out.LogProbs[row][i] != scored[i] {
 				t.Errorf("token %d of row %d was sampled at %v, and scores %v", i, row, out.LogProbs[row][i], scored[i])

@@ -1,6 +1,7 @@
 package tinylm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,38 +21,66 @@ type Experience struct {
 	LossMask    [][]float32     `callboard:",optional"`
 }
 
+const defaultKLWeight = 0.001
+
 // TrainArgs are the args of train.
 type TrainArgs struct {
 	Sampling
 	actor.Schedule
 	rl.PolicyLoss
+	// KLWeight is by default defaultKLWeight where there is a reference, unless the advantages hold a penalty.
+	KLWeight     *float64
 	EntropyBonus float64
 }
 
 // SetDefaults chooses what learns the quickstart's task.
 func (a *TrainArgs) SetDefaults() {
-	a.Sampling.SetDefaults()
-	a.PolicyLoss = rl.PolicyLoss{Clip: rl.Clip{Low: 0.2, High: 0.2}, DualClip: 3, KLWeight: 0.001}
+	a.PolicyLoss = rl.PolicyLoss{Clip: rl.Clip{Low: 0.2, High: 0.2}, DualClip: 3}
 	a.EntropyBonus = 0.1
 }
 
 // Validate refuses args that Train would.
 func (a *TrainArgs) Validate() error {
-	return errors.Join(a.Sampling.Validate(), a.PolicyLoss.Validate(), validateSchedule(a.Schedule))
+	loss := a.PolicyLoss
+	loss.KLWeight = *cmp.Or(a.KLWeight, new(0.0))
+	return errors.Join(a.Sampling.Validate(), loss.Validate(), validateSchedule(a.Schedule))
+}
+
+// klWeight makes a penalty count once.
+func (a *TrainArgs) klWeight(hasReference bool, inAdvantages float64) (float64, error) {
+	switch {
+	case a.KLWeight == nil && hasReference && inAdvantages == 0:
+		return defaultKLWeight, nil
+	case a.KLWeight == nil || *a.KLWeight == 0:
+		return 0, nil
+	case inAdvantages != 0:
+		return 0, actor.Invalid(fmt.Errorf("kl_weight is %v, but the advantages hold a KL penalty of weight %v already; give kl_weight to one of the two stages", *a.KLWeight, inAdvantages))
+	case !hasReference:
+		return 0, actor.Invalid(errors.New("kl_weight needs the column ref_log_probs"))
+	}
+	return *a.KLWeight, nil
 }
 
 // Train makes one update for each mini-batch.
 //
 //callboard:method mutates
 func (lm *LM) Train(ctx context.Context, in Experience, args TrainArgs) error {
-	goal, err := lm.objective(in, args)
+	goal, err := lm.objective(ctx, in, args)
 	if err != nil {
 		return err
 	}
 	return lm.learn(ctx, goal, args.Schedule)
 }
 
-func (lm *LM) objective(in Experience, args TrainArgs) (objective, error) {
+func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (objective, error) {
+	temperature, err := lm.agree(ctx, args.Sampling)
+	if err != nil {
+		return objective{}, err
+	}
+	args.Temperature = &temperature
+	if args.PolicyLoss.KLWeight, err = args.klWeight(in.RefLogProbs != nil, actor.OriginOf(ctx, "advantage").KLWeight); err != nil {
+		return objective{}, err
+	}
 	advantages, err := in.perTokenAdvantages()
 	if err != nil {
 		return objective{}, actor.Invalid(fmt.Errorf("advantage must have one number for each row, or for each token: %w", err))
@@ -59,7 +88,7 @@ func (lm *LM) objective(in Experience, args TrainArgs) (objective, error) {
 	sizes, mask, err := in.measure(in.LossMask, perToken{"log_probs", in.LogProbs}, perToken{"ref_log_probs", in.RefLogProbs}, perToken{"advantage", advantages})
 	stats := []string{"loss", "entropy", "clip_fraction", "kl"}
 	if in.RefLogProbs == nil {
-		args.KLWeight, stats = 0, stats[:3]
+		stats = stats[:3]
 	}
 	return objective{sizes, stats, func(grad []float32, rows []int, totals rl.Totals) ([]float64, error) {
 		return lm.accumulate(grad, in.Responses, args, rows, rl.PolicyBatch{
@@ -85,7 +114,7 @@ func (in Experience) perTokenAdvantages() ([][]float32, error) {
 func (lm *LM) accumulate(grad []float32, in Responses, args TrainArgs, rows []int, batch rl.PolicyBatch) (stats []float64, err error) {
 	passes := make([]*model.Pass, len(rows))
 	for i, row := range rows {
-		if passes[i], err = lm.forward(in, row, args.Sampling); err != nil {
+		if passes[i], err = lm.forward(in, row, *args.Temperature); err != nil {
 			return nil, err
 		}
 		batch.LogProbs = append(batch.LogProbs, passes[i].LogProbs)

@@ -20,8 +20,8 @@ func experience(t *testing.T, n int) *batching.Batch {
 	input := prompts(n)
 	samples := generate(t, newLM(t, 1), input)
 	in := Experience{Responses: Responses{must(codecOfPrompts.Decode(input, nil)).Prompt, samples.ResponseTokens}}
-	in.LogProbs = must(newLM(t, 2).LogProbs(t.Context(), in.Responses, Sampling{0.3})).LogProbs
-	in.RefLogProbs = must(newLM(t, 3).LogProbs(t.Context(), in.Responses, Sampling{1})).LogProbs
+	in.LogProbs = must(newLM(t, 2).LogProbs(seeded(t, 0), in.Responses, Sampling{new(0.3)})).LogProbs
+	in.RefLogProbs = must(newLM(t, 3).LogProbs(seeded(t, 0), in.Responses, Sampling{})).LogProbs
 	advantages := make([]float32, n)
 	for i := range advantages {
 		advantages[i] = float32(i%3) - 0.8
@@ -65,7 +65,7 @@ func (l layout) run(t *testing.T, each func(ctx context.Context, lm *LM, in Expe
 	}
 	var args TrainArgs
 	args.SetDefaults()
-	args.Schedule, args.KLWeight = l.micro, 0.5
+	args.Schedule, args.KLWeight = l.micro, new(0.5)
 	ok(t, actortest.Group(t.Context(), options, func(ctx context.Context, rank int) error { return each(ctx, newLM(t, 1), inputs[rank], args) }))
 }
 
@@ -73,7 +73,7 @@ func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
 	gradients := func(l layout) [][]float32 {
 		grads := make([][]float32, len(l.shares)*l.ranks)
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
-			goal := must(lm.objective(in, args))
+			goal := must(lm.objective(ctx, in, args))
 			miniBatches := must(actor.MiniBatches(ctx, goal.sizes, args.Schedule))
 			grads[actor.CurrentProcess(ctx).Rank], _, err = lm.gradient(ctx, goal, miniBatches[0])
 			return err
@@ -127,9 +127,9 @@ func TestMetricsDoNotDependOnTheLayout(t *testing.T) {
 func TestTrainingFollowsTheAdvantageWithoutAReference(t *testing.T) {
 	lm, ctx := newLM(t, 1), seeded(t, 1)
 	responses := Responses{Prompt: []string{"21", "21"}, ResponseTokens: [][]int32{{1}, {2}}}
-	before := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs
+	before := must(lm.LogProbs(ctx, responses, Sampling{})).LogProbs
 	must(actortest.Call(ctx, lm, "train", must(codecOfExperience.Encode(Experience{Responses: responses, LogProbs: before, Advantage: batching.FromScalars([]float32{1, -1})})), nil))
-	if after := must(lm.LogProbs(ctx, responses, Sampling{1})).LogProbs; after[0][0] <= before[0][0] || after[1][0] >= before[1][0] {
+	if after := must(lm.LogProbs(ctx, responses, Sampling{})).LogProbs; after[0][0] <= before[0][0] || after[1][0] >= before[1][0] {
 		t.Errorf("the log-probs went from %v to %v", before, after)
 	}
 	if kl, reported := actor.Metrics(ctx).Values()["kl"]; reported {

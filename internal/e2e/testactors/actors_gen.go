@@ -493,7 +493,7 @@ func init() {
 						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
 						{Name: "advantage"},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
+						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
 						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
 					},
 				},

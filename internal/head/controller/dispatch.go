@@ -145,6 +145,7 @@ func (c *Controller) take(t *task, replies []*rpc.Reply) {
 	if st.Method.Mutates {
 		c.trainer(st.Model).version = st.pass.step
 	}
+	c.noteUnfit(t)
 	c.checkSalvaged(t)
 }
 

@@ -47,6 +47,7 @@ func (c *Controller) tally(s *step, before state.GivenUp) {
 	s.givenUp = before
 	s.givenUp.Streak = 0
 	for _, p := range s.passes {
+		c.tallyUnfit(s, p)
 		rows, share := p.losses()
 		s.givenUp.Rows += rows
 		switch {

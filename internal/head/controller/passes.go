@@ -28,6 +28,9 @@ type pass struct {
 	sets []*rowSet
 	// changed means that a task has ended since the stages were last moved along.
 	changed, done bool
+	// unfit has the prompts that a method has dropped, and whyUnfit the last reason that one gave.
+	unfit    map[batching.GroupID]bool
+	whyUnfit string
 	// stuck means that its results make no sense, so that nothing more may come of them.
 	stuck bool
 }

@@ -106,7 +106,7 @@ func (t *task) key(g *group) rpc.CallKey {
 func (t *task) call(s *shard) *rpc.Call {
 	st := t.stage
 	call := &rpc.Call{
-		KeepUntil: st.pass.step, Weights: st.weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized, Until: st.Until,
+		KeepUntil: st.pass.step, Weights: st.weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized, Until: st.Until, MayDrop: st.Method.Drops,
 		Skip: st.index > 0 && s.rows.Len() == 0, WholeShare: !st.Queued && st.MicroBatchRows == 0 && st.MicroBatchTokens == 0,
 		Invocation: &wire.Invocation{
 			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: len(s.positions) == 0,
@@ -142,7 +142,11 @@ func (t *task) take(replies []*rpc.Reply) error {
 			continue
 		}
 		for row, position := range s.positions {
-			st.settle(position, cell{part: s.part, row: int32(row)})
+			if _, dropped := slices.BinarySearch(s.result.GetDropped().GetRows(), uint32(row)); dropped {
+				st.dropUnfit(position)
+			} else {
+				st.settle(position, cell{part: s.part, row: int32(row)})
+			}
 		}
 		for _, row := range s.result.GetEnded() {
 			st.cells[s.positions[row]].ended = true
@@ -153,7 +157,7 @@ func (t *task) take(replies []*rpc.Reply) error {
 
 func (s *shard) readResult(st *stage) error {
 	rows := len(s.positions)
-	if slices.ContainsFunc(slices.Concat(s.result.GetParents(), s.result.GetEnded()), func(row uint32) bool { return int(row) >= rows }) {
+	if slices.ContainsFunc(slices.Concat(s.result.GetParents(), s.result.GetEnded(), s.result.GetDropped().GetRows()), func(row uint32) bool { return int(row) >= rows }) {
 		return fmt.Errorf("it named a row outside its %d", rows)
 	}
 	if st.Method.Expands {

@@ -131,6 +131,8 @@ type GivenUp struct {
 	Barren int64 `json:"barren,omitempty"`
 	// Evaluations is as Streak, for those.
 	Evaluations int64 `json:"evaluations,omitempty"`
+	// Unfit counts the training prompts that a method could not take.
+	Unfit int64 `json:"unfit,omitempty"`
 	// CutShort is the last step that was kept without the results of some stage.
 	CutShort int64 `json:"cut_short,omitempty"`
 }

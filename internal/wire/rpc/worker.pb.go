@@ -1867,7 +1867,9 @@ type Call struct {
 	// The actor gets no other call of this stage, so the reply may wait a moment for those of the other actors.
 	WholeShare bool `protobuf:"varint,16,opt,name=whole_share,json=wholeShare,proto3" json:"whole_share,omitempty"`
 	// Set if a driver's call goes to several ranks of a group.
-	Party         *Party `protobuf:"bytes,17,opt,name=party,proto3" json:"party,omitempty"`
+	Party *Party `protobuf:"bytes,17,opt,name=party,proto3" json:"party,omitempty"`
+	// The method may drop rows. Otherwise one that it cannot take fails the call.
+	MayDrop       bool `protobuf:"varint,18,opt,name=may_drop,json=mayDrop,proto3" json:"may_drop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2019,6 +2021,13 @@ func (x *Call) GetParty() *Party {
 		return x.Party
 	}
 	return nil
+}
+
+func (x *Call) GetMayDrop() bool {
+	if x != nil {
+		return x.MayDrop
+	}
+	return false
 }
 
 // Party is the ranks that run a call together, or not at all.
@@ -2225,8 +2234,9 @@ type Result struct {
 	// The positions of the rows whose turns have ended.
 	Ended []uint32 `protobuf:"varint,6,rep,packed,name=ended,proto3" json:"ended,omitempty"`
 	// How long a pipeline's call took to get its inputs, and then in the actor.
-	FetchMicros   int64 `protobuf:"varint,7,opt,name=fetch_micros,json=fetchMicros,proto3" json:"fetch_micros,omitempty"`
-	WorkMicros    int64 `protobuf:"varint,8,opt,name=work_micros,json=workMicros,proto3" json:"work_micros,omitempty"`
+	FetchMicros   int64         `protobuf:"varint,7,opt,name=fetch_micros,json=fetchMicros,proto3" json:"fetch_micros,omitempty"`
+	WorkMicros    int64         `protobuf:"varint,8,opt,name=work_micros,json=workMicros,proto3" json:"work_micros,omitempty"`
+	Dropped       *wire.Dropped `protobuf:"bytes,9,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2315,6 +2325,13 @@ func (x *Result) GetWorkMicros() int64 {
 		return x.WorkMicros
 	}
 	return 0
+}
+
+func (x *Result) GetDropped() *wire.Dropped {
+	if x != nil {
+		return x.Dropped
+	}
+	return nil
 }
 
 // StoredFrame says what a frame holds. Only a driver is ever sent its bytes.
@@ -3465,7 +3482,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xa9\x05\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xc4\x05\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -3488,7 +3505,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x05until\x18\x0f \x01(\tR\x05until\x12\x1f\n" +
 	"\vwhole_share\x18\x10 \x01(\bR\n" +
 	"wholeShare\x12)\n" +
-	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x1a<\n" +
+	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x12\x19\n" +
+	"\bmay_drop\x18\x12 \x01(\bR\amayDrop\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
@@ -3505,7 +3523,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bwithdraw\x18\x05 \x01(\bR\bwithdraw\"P\n" +
 	"\aVerdict\x12/\n" +
 	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12\x14\n" +
-	"\x05place\x18\x02 \x01(\x04R\x05place\"\xd8\x02\n" +
+	"\x05place\x18\x02 \x01(\x04R\x05place\"\x89\x03\n" +
 	"\x06Result\x121\n" +
 	"\x06frames\x18\x01 \x03(\v2\x19.callboard.v1.StoredFrameR\x06frames\x12\x18\n" +
 	"\aparents\x18\x02 \x03(\rR\aparents\x12\x14\n" +
@@ -3515,7 +3533,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x05ended\x18\x06 \x03(\rR\x05ended\x12!\n" +
 	"\ffetch_micros\x18\a \x01(\x03R\vfetchMicros\x12\x1f\n" +
 	"\vwork_micros\x18\b \x01(\x03R\n" +
-	"workMicros\x1a:\n" +
+	"workMicros\x12/\n" +
+	"\adropped\x18\t \x01(\v2\x15.callboard.v1.DroppedR\adropped\x1a:\n" +
 	"\fDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x82\x01\n" +
@@ -3679,9 +3698,10 @@ var file_callboard_v1_worker_proto_goTypes = []any{
 	(*wire.Identity)(nil),     // 48: callboard.v1.Identity
 	(*wire.Checkpoint)(nil),   // 49: callboard.v1.Checkpoint
 	(*wire.Invocation)(nil),   // 50: callboard.v1.Invocation
-	(*wire.Frame)(nil),        // 51: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 52: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 53: callboard.v1.Contribution
+	(*wire.Dropped)(nil),      // 51: callboard.v1.Dropped
+	(*wire.Frame)(nil),        // 52: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 53: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 54: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	4,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
@@ -3736,40 +3756,41 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	45, // 49: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
 	24, // 50: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
 	41, // 51: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	51, // 52: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	25, // 53: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	52, // 54: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	32, // 55: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	30, // 56: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	51, // 57: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	53, // 58: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	45, // 59: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	15, // 60: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	48, // 61: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	50, // 62: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	45, // 63: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	42, // 64: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
-	43, // 65: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
-	44, // 66: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 67: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	31, // 68: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	33, // 69: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	21, // 70: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
-	35, // 71: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	13, // 72: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	37, // 73: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 74: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	32, // 75: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	34, // 76: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	22, // 77: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
-	36, // 78: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	14, // 79: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	38, // 80: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	74, // [74:81] is the sub-list for method output_type
-	67, // [67:74] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	51, // 52: callboard.v1.Result.dropped:type_name -> callboard.v1.Dropped
+	52, // 53: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	25, // 54: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	53, // 55: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	32, // 56: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	30, // 57: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	52, // 58: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	54, // 59: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	45, // 60: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	15, // 61: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	48, // 62: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	50, // 63: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	45, // 64: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	42, // 65: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
+	43, // 66: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
+	44, // 67: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 68: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	31, // 69: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	33, // 70: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	21, // 71: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
+	35, // 72: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	13, // 73: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	37, // 74: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 75: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	32, // 76: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	34, // 77: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	22, // 78: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
+	36, // 79: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	14, // 80: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	38, // 81: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	75, // [75:82] is the sub-list for method output_type
+	68, // [68:75] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }

@@ -1,0 +1,69 @@
+package callctx
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/wire"
+)
+
+// Notes is what a method learns and says of its rows and columns, beside their values.
+type Notes struct {
+	// Input is nil for a method that is called directly.
+	Input *batching.Batch
+
+	mu      sync.Mutex
+	origins map[string]string
+	dropped map[int]string
+}
+
+// InputOrigin returns the origin of an input column, if there is one.
+func (n *Notes) InputOrigin(name string) string {
+	if n.Input == nil {
+		return ""
+	}
+	column, _ := n.Input.Column(name)
+	return column.Origin()
+}
+
+// SetOrigin gives an output column its origin.
+func (n *Notes) SetOrigin(name, origin string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.origins == nil {
+		n.origins = make(map[string]string)
+	}
+	n.origins[name] = origin
+}
+
+// Stamp returns an output column with the origin that it was given, or else with its own, or else with that of the input of its name.
+func (n *Notes) Stamp(name string, column batching.Column) batching.Column {
+	if origin, set := n.origins[name]; set {
+		return column.WithOrigin(origin)
+	}
+	if column.Origin() == "" {
+		return column.WithOrigin(n.InputOrigin(name))
+	}
+	return column
+}
+
+// Drop records a row that the method cannot take.
+func (n *Notes) Drop(row int, reason string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.dropped == nil {
+		n.dropped = make(map[int]string)
+	}
+	n.dropped[row] = reason
+}
+
+// Dropped returns nil if the method has taken all rows.
+func (n *Notes) Dropped() *wire.Dropped {
+	if len(n.dropped) == 0 {
+		return nil
+	}
+	rows := slices.Sorted(maps.Keys(n.dropped))
+	return &wire.Dropped{Rows: wire.Numbers[uint32](rows), Reason: wire.Text(n.dropped[rows[0]])}
+}
