@@ -70,5 +70,5 @@ def _check_aggregation(aggregation: str, norm_length: int) -> None:
 
 def at_least(bound: float, settings: Any, *keys: str) -> None:
     for key in keys:
-        if not getattr(settings, key) >= bound:
+        if getattr(settings, key) is not None and not getattr(settings, key) >= bound:
             raise ValueError(f"{key} is {getattr(settings, key)}; it must be at least {bound}")

@@ -1,13 +1,16 @@
 """What all Hugging Face actors share: a model and its tokenizer."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 import callboard
+
+from ._text import Text
 
 if TYPE_CHECKING:
     from ._network import Network
@@ -17,6 +20,15 @@ TokenValues: TypeAlias = list[NDArray[np.float32]]
 Masks: TypeAlias = list[NDArray[np.bool_]]
 Texts: TypeAlias = list[str | list[dict[str, Any]]]
 """Each row is plain text, or chat messages."""
+Tools: TypeAlias = list[str | list[dict[str, Any]] | None]
+
+
+class Distribution(NamedTuple):
+    """How a model's logits become the probabilities of tokens."""
+
+    temperature: float
+    size: int
+    """Ids from this one on have none."""
 
 
 @dataclasses.dataclass
@@ -38,21 +50,34 @@ class Pretrained(callboard.Actor):
     def __post_init__(self) -> None:
         pass
 
+    @functools.cached_property
+    def _text(self) -> Text:
+        return Text(self._network.tokenizer)
+
+    def _distribution(self, temperature: float | None = None) -> Distribution:
+        """Returns the one that the call's response_tokens come from, unless this model or stage would misread them."""
+        origin, rows = callboard.origin("response_tokens"), self._network.model.get_input_embeddings().weight.shape[0]
+        if origin.vocabulary and origin.vocabulary != self._text.digest(origin.vocabulary_size):
+            raise callboard.InvalidError(
+                f"{self.model} has another vocabulary than the model that sampled response_tokens, so it would take "
+                "them for other words; choose models with one tokenizer"
+            )
+        if origin.temperature is None:
+            return Distribution(1 if temperature is None else temperature, min(self._text.size, rows))
+        if temperature is not None and (temperature or 1) != (origin.temperature or 1):  # at 0 they are those of 1
+            raise callboard.InvalidError(
+                f"temperature is {temperature:g} here, but the tokens were sampled at {origin.temperature:g}; "
+                "give it only to the stage that samples"
+            )
+        # An inference server names no vocabulary, and samples from all of the model's rows.
+        size = min(origin.vocabulary_size or rows, rows)
+        return Distribution(origin.temperature if temperature is None else temperature, size)
+
     def offload(self, parts: list[str]) -> None:
         self._network.offload(parts)
 
     def onload(self, parts: list[str]) -> None:
         self._network.onload(parts)
-
-
-def as_messages(value: Any, role: str, column: str) -> list[dict[str, Any]]:
-    """Returns chat messages as they are, and plain text as one message."""
-    messages = [{"role": role, "content": value}] if isinstance(value, str) else value
-    if not isinstance(messages, list) or not messages or not all(isinstance(m, dict) and "role" in m for m in messages):
-        raise callboard.InvalidError(
-            f"the {column} {value!r:.60} must be text, or a list of messages with a role and content"
-        )
-    return messages
 
 
 def under_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

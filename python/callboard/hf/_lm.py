@@ -1,7 +1,6 @@
 """Causal language models that score responses."""
 
 import dataclasses
-import functools
 from typing import Literal
 
 import callboard
@@ -12,8 +11,8 @@ from ._base import Pretrained, Tokens, TokenValues
 
 @dataclasses.dataclass
 class ScoringArgs:
-    temperature: float = 1.0
-    """Give every stage the one that the policy samples at."""
+    temperature: float | None = None
+    """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
     micro_batch_tokens: int = 4096
 
     def __post_init__(self) -> None:
@@ -27,8 +26,10 @@ class CausalLM(Pretrained):
         """Returns the log-probability of each token of each response."""
         from ._scoring import score, token_log_probs
 
-        compute = functools.partial(token_log_probs, temperature=args.temperature)
-        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, compute)
+        distribution = self._distribution(args.temperature)
+        return score(
+            self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, token_log_probs
+        )
 
 
 @dataclasses.dataclass

@@ -7,23 +7,20 @@ from typing import Any, NamedTuple
 import callboard
 
 from .._objective import at_least
-from ._base import Masks, Texts, Tokens, TokenValues
+from ._base import Distribution, Masks, Texts, Tokens, TokenValues, Tools
 from ._lm import CausalLM
+from ._text import Prompting
+
+_HOLDS = {"prompt": "messages", "observation": "messages", "tools": "tools"}
 
 
 @dataclasses.dataclass
-class SamplingArgs:
+class SamplingArgs(Prompting):
     max_new_tokens: int = 256
     temperature: float = 1.0
     """0 takes the likeliest token."""
     top_k: int = 0
     top_p: float = 1.0
-    chat: bool = False
-    """Treats a plain prompt as a user's message. Prompts that are messages always get the chat template."""
-    system_prompt: str = ""
-    """Goes before prompts that have no system message, and implies chat."""
-    template_args: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """Further variables for the chat template, such as enable_thinking."""
     micro_batch_tokens: int = 32768
 
     def __post_init__(self) -> None:
@@ -42,7 +39,7 @@ class Samples(NamedTuple):
 
 
 class Turns(NamedTuple):
-    """All but the action hold every turn so far, with the observations between them."""
+    """All but the action hold every turn so far. The response is the actions alone, a line apart."""
 
     action: list[str]
     response: list[str]
@@ -51,6 +48,7 @@ class Turns(NamedTuple):
     log_probs: TokenValues
     loss_mask: Masks
     truncated: list[bool]
+    messages: list[list[dict[str, Any]]]
 
 
 @dataclasses.dataclass
@@ -65,14 +63,14 @@ class Policy(CausalLM):
 
         self._network = Network(self, AutoModelForCausalLM)
         self._network.place()
-        self._sampler = Sampler(self._network)
+        self._sampler = Sampler(self._network, self._text)
 
-    @callboard.method
-    def generate(self, prompt: Texts, *, args: SamplingArgs) -> Samples:
+    @callboard.method(drops=True, holds=_HOLDS)
+    def generate(self, prompt: Texts, tools: Tools | None = None, *, args: SamplingArgs) -> Samples:
         """Samples a response to each prompt, which is text or chat messages."""
-        return self._sampler.sample(prompt, args)
+        return self._sampler.sample(prompt, tools or [None] * len(prompt), args, self._begin_sampling(args))
 
-    @callboard.method
+    @callboard.method(drops=True, holds=_HOLDS)
     def turn(
         self,
         prompt: Texts,
@@ -81,20 +79,29 @@ class Policy(CausalLM):
         response_tokens: Tokens | None = None,
         log_probs: TokenValues | None = None,
         loss_mask: Masks | None = None,
+        messages: list[Any] | None = None,
+        tools: Tools | None = None,
         *,
         args: SamplingArgs,
     ) -> Turns:
         """Appends the observation to the turns before, masked, and samples an action after it."""
-        from ._turns import begin, take_turn
+        from ._turns import Dialogues, History
 
+        dialogues = Dialogues(self._sampler, prompt, tools or [None] * len(prompt), args, self._begin_sampling(args))
         if response_tokens is None:
-            return take_turn(self._sampler, begin(self._sampler, prompt, observation, args), prompt, None, args)
-        if prompt_tokens is None or log_probs is None or loss_mask is None:
+            return dialogues.take_turn(dialogues.begin(observation), None)
+        if prompt_tokens is None or log_probs is None or loss_mask is None or messages is None:
             raise callboard.InvalidError(
-                "turn was given response_tokens, so it needs their prompt_tokens, log_probs and loss_mask too"
+                "turn was given response_tokens, so it needs their prompt_tokens, log_probs, loss_mask and messages too"
             )
-        earlier = list(zip(prompt_tokens, response_tokens, log_probs, loss_mask, strict=True))
-        return take_turn(self._sampler, earlier, prompt, observation, args)
+        earlier = map(History, prompt_tokens, response_tokens, log_probs, loss_mask, messages)
+        return dialogues.take_turn(list(earlier), observation)
+
+    def _begin_sampling(self, args: SamplingArgs) -> Distribution:
+        """Returns the distribution to sample from, and passes it on with the tokens."""
+        temperature, size = distribution = self._distribution(args.temperature)
+        callboard.set_origin("response_tokens", callboard.Origin(temperature, self._text.digest(size), size))
+        return distribution
 
     def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:
         self._network.assign((weight.name, weight.torch()) for bucket in buckets for weight in bucket)

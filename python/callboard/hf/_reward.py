@@ -1,19 +1,22 @@
 """Sequence classifiers as the reward, and the actor that trains one from preferences."""
 
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import callboard
 
 from .._errors import hint
 from .._objective import PreferenceLoss, at_least
-from ._base import Pretrained, Texts, as_messages
+from ._base import Pretrained, Texts, Tools
 from ._trainable import Schedule, Trainable
 
 if TYPE_CHECKING:
     import torch
 
     from ._learning import Share
+
+_HOLDS = dict.fromkeys(("prompt", "response", "chosen", "rejected"), "messages") | {"tools": "tools"}
 
 
 class Verdicts(NamedTuple):
@@ -31,10 +34,10 @@ class Classifier(Pretrained):
     def __post_init__(self) -> None:
         at_least(0, self, "micro_batch_tokens")
 
-    @callboard.method(outputs=["reward"])
-    def score(self, response: Texts, prompt: Texts | None = None) -> list[float]:
+    @callboard.method(outputs=["reward"], holds=_HOLDS)
+    def score(self, response: Texts, prompt: Texts | None = None, tools: Tools | None = None) -> list[float]:
         """Returns the classifier's score for each row."""
-        return self._score(self._encode(prompt, response, "response"))
+        return self._score(self._encode(prompt, tools, response, "response"))
 
     def _score(self, encoded: list[list[int]]) -> list[float]:
         import torch
@@ -48,11 +51,13 @@ class Classifier(Pretrained):
             rewards |= dict(zip(rows, scores.tolist(), strict=True))
         return [rewards[row] for row in range(len(encoded))]
 
-    @callboard.method
-    def compare(self, chosen: Texts, rejected: Texts, prompt: Texts | None = None) -> Verdicts:
+    @callboard.method(holds=_HOLDS)
+    def compare(
+        self, chosen: Texts, rejected: Texts, prompt: Texts | None = None, tools: Tools | None = None
+    ) -> Verdicts:
         """Returns by how much each chosen response beats the rejected one, and whether it does."""
-        better = self._score(self._encode(prompt, chosen, "chosen"))
-        worse = self._score(self._encode(prompt, rejected, "rejected"))
+        better = self._score(self._encode(prompt, tools, chosen, "chosen"))
+        worse = self._score(self._encode(prompt, tools, rejected, "rejected"))
         margins = [a - b for a, b in zip(better, worse, strict=True)]
         return Verdicts(margins, [margin > 0 for margin in margins])
 
@@ -65,30 +70,37 @@ class Classifier(Pretrained):
     def _choose(self, logits: "torch.Tensor") -> "torch.Tensor":
         return logits[:, 0]
 
-    def _encode(self, prompts: Texts | None, responses: Texts, column: str) -> list[list[int]]:
-        tokenizer = self._network.tokenizer
-        tokenizer.truncation_side = "left"  # the end of a text is the response, which is what is being scored
+    def _settle_ending(self) -> None:
+        """Finds out how the texts ended that the model has learned from, and keeps that in its config."""
+        config, end = self._network.model.config, self._network.tokenizer.eos_token_id
+        if not hasattr(config, "scores_end_token"):
+            # Only a reward model from before this key has our training state without it.
+            ours = not self._network.untrained and os.path.isdir(os.path.join(config.name_or_path, "training-state-1"))
+            config.scores_end_token = config.num_labels == 1 and not (ours or end is None or self._text.adds_end)
+        if _is_openrlhf(config):
+            # It scores the last token whatever that is, where transformers would pass over padding.
+            config.get_text_config().pad_token_id = int(end == 0)
+
+    def _encode(self, prompts: Texts | None, tools: Tools | None, responses: Texts, column: str) -> list[list[int]]:
+        tokenizer, config = self._network.tokenizer, self._network.model.config
         limit, encoded = min(tokenizer.model_max_length, self._network.max_tokens or 1 << 30), []
         for row, response in enumerate(responses):
             prompt = prompts[row] if prompts and self.with_prompt else ""
-            messages = self.chat or not (isinstance(prompt or "", str) and isinstance(response, str))
-            if not messages:
-                text = f"{prompt or ''}{response}"
-            elif tokenizer.chat_template:
-                text = tokenizer.apply_chat_template(_conversation(prompt, response, column), tokenize=False)
-            else:
-                text = "\n".join(message["content"] for message in _conversation(prompt, response, column))
-            special = not (messages and tokenizer.chat_template)
-            tokens = tokenizer.encode(text, add_special_tokens=special, truncation=True, max_length=limit)
+            offered = tools[row] if tools and self.with_prompt else None
+            text, templated = self._text.exchange(prompt or "", response, offered, self.chat, column)
+            if _is_openrlhf(config):
+                text, templated = text.rstrip("\n"), True  # it adds no start token either
+                text += "" if text.endswith(tokenizer.eos_token) else f" {tokenizer.eos_token}"
+            elif config.scores_end_token and not templated and not text.endswith(tokenizer.eos_token):
+                text += tokenizer.eos_token
+            tokens = self._text.whole(text, templated, limit)
             callboard.metrics().mean("at_length_limit", len(tokens) == limit)
             encoded.append(tokens or [tokenizer.eos_token_id or 0])
         return encoded
 
 
-def _conversation(prompt: object, response: object, column: str) -> list[dict[str, str]]:
-    opening, reply = as_messages(prompt, "user", "prompt") if prompt else [], as_messages(response, "assistant", column)
-    # Many data sets have the prompt twice: in its column, and at the start of each conversation.
-    return reply if any(message in reply[:-1] for message in opening[-1:]) else opening + reply
+def _is_openrlhf(config: object) -> bool:
+    return hasattr(config, "value_head_prefix")
 
 
 @dataclasses.dataclass
@@ -111,6 +123,7 @@ class Reward(Classifier):
             raise callboard.InvalidError(
                 f"{self.model} has no trained {network.untrained[0]}; choose a sequence classifier"
             )
+        self._settle_ending()
         labels = {name: int(index) for index, name in network.model.config.id2label.items()}
         label = len(labels) - 1 if self.label is None else self.label
         self._index = labels.get(label, -1) if isinstance(label, str) else label
@@ -151,13 +164,16 @@ class RewardTrainer(Trainable, Classifier):
         if not known:
             raise callboard.InvalidError(f"{self.model} has no padding or end token; add one to its tokenizer")
         self._network.model.config.get_text_config().pad_token_id = known[0]
+        self._settle_ending()
 
-    @callboard.method(mutates=True)
-    def train(self, chosen: Texts, rejected: Texts, prompt: Texts | None = None, *, args: PairArgs) -> None:
+    @callboard.method(mutates=True, holds=_HOLDS)
+    def train(
+        self, chosen: Texts, rejected: Texts, prompt: Texts | None = None, tools: Tools | None = None, *, args: PairArgs
+    ) -> None:
         """Makes one update for each mini-batch."""
         from callboard.torch import preference_loss
 
-        sides = self._encode(prompt, chosen, "chosen"), self._encode(prompt, rejected, "rejected")
+        sides = self._encode(prompt, tools, chosen, "chosen"), self._encode(prompt, tools, rejected, "rejected")
 
         def objective(share: "Share") -> "dict[str, torch.Tensor]":
             better, worse = self._rewards(share.model, [side[row] for side in sides for row in share.rows]).chunk(2)

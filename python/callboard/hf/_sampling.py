@@ -10,22 +10,25 @@ import callboard
 import callboard.torch
 
 from .._methods import stop_if_cancelled
-from ._base import as_messages
+from ._base import Distribution, Texts, Tools
 from ._network import Network
 from ._policy import Samples, SamplingArgs
+from ._text import Text
+
+NO_TOKENS, NO_VALUES = np.empty(0, np.int32), np.empty(0, np.float32)
 
 
 class _Chooser(transformers.LogitsProcessor):
     """Picks each row's next token by that row's random number, and leaves `generate` no other choice."""
 
-    def __init__(self, draws: torch.Tensor, args: SamplingArgs) -> None:
-        self._draws, self._args = draws, args
+    def __init__(self, draws: torch.Tensor, args: SamplingArgs, size: int) -> None:
+        self._draws, self._args, self._size = draws, args, size
         self.log_probs: list[torch.Tensor] = []
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         stop_if_cancelled()
         args = self._args
-        log_probs = (scores.float() / (args.temperature or 1)).log_softmax(-1)
+        log_probs = (scores[:, : self._size].float() / (args.temperature or 1)).log_softmax(-1)
         chosen = self._draw(log_probs.exp()) if args.temperature else log_probs.argmax(-1, keepdim=True)
         # Taken before top_k and top_p cut the distribution, so that they are what a trainer computes.
         self.log_probs.append(log_probs.gather(1, chosen))
@@ -43,78 +46,77 @@ class _Chooser(transformers.LogitsProcessor):
         return chosen if tokens is None else tokens.gather(1, chosen)
 
 
-def is_plain(prompt: Any, args: SamplingArgs) -> bool:
-    """Reports whether the prompt goes without the chat template."""
-    return isinstance(prompt, str) and not (args.chat or args.system_prompt)
-
-
 class Sampler:
-    def __init__(self, network: Network) -> None:
-        self._network, self.tokenizer = network, network.tokenizer
+    def __init__(self, network: Network, text: Text) -> None:
+        self._network, self.text = network, text
         ends = network.model.generation_config.eos_token_id
-        self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None})
+        self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), network.tokenizer.eos_token_id} - {None})
         # A model's own penalties and cut-offs would sample from another distribution than the one that is trained.
         network.model.generation_config = transformers.GenerationConfig(
             eos_token_id=self.ends or None, pad_token_id=(self.ends or [0])[0], use_cache=True
         )
 
-    def sample(self, prompts: list[Any], args: SamplingArgs) -> Samples:
-        encoded = [self.encode(prompt, args) for prompt in prompts]
-        sampled = self.extend(dict(enumerate(encoded)), args)
-        responses, log_probs = ([sampled[row][part] for row in range(len(prompts))] for part in (0, 1))
-        truncated = [tokens[-1] not in self.ends for tokens in responses]
-        return Samples(list(map(self.decode, responses)), encoded, responses, log_probs, truncated)
+    def sample(self, prompts: Texts, tools: Tools, args: SamplingArgs, distribution: Distribution) -> Samples:
+        encoded = self.encode(prompts, tools, args)
+        sampled = self.extend({row: it for row, it in enumerate(encoded) if len(it)}, args, distribution)
+        answers = [sampled.get(row, (NO_TOKENS, NO_VALUES)) for row in range(len(prompts))]
+        responses, log_probs = ([answer[part] for answer in answers] for part in (0, 1))
+        return Samples(
+            list(map(self.decode, responses)), encoded, responses, log_probs, list(map(self.is_cut, responses))
+        )
 
-    def extend(self, contexts: dict[int, Any], args: SamplingArgs) -> dict[int, tuple[Any, Any]]:
+    def encode(self, prompts: Texts, tools: Tools, args: SamplingArgs) -> list[Any]:
+        """Drops the prompts that are too long, and returns no tokens for them."""
+        limit = self._network.max_tokens
+        if not self.fits(1, args):
+            raise callboard.InvalidError(
+                f"max_new_tokens is {args.max_new_tokens}, which leaves no room for a prompt in the model's "
+                f"limit of {limit}; lower it"
+            )
+        encoded: list[Any] = []
+        for row, prompt in enumerate(prompts):
+            if not row or (prompt, tools[row]) != (prompts[row - 1], tools[row - 1]):  # a group's rows are neighbours
+                tokens = np.array(self.text.prompt(prompt, tools[row], args), np.int32)
+            if self.fits(len(tokens), args):
+                encoded.append(tokens)
+            else:
+                encoded.append(NO_TOKENS)
+                callboard.drop(
+                    row,
+                    f"the prompt {prompt!r:.60} has {len(tokens)} tokens, which with max_new_tokens "
+                    f"{args.max_new_tokens} is over the model's limit of {limit}; shorten such prompts, "
+                    "lower max_new_tokens, or choose a model with a longer context",
+                )
+        return encoded
+
+    def extend(
+        self, contexts: dict[int, Any], args: SamplingArgs, distribution: Distribution
+    ) -> dict[int, tuple[Any, Any]]:
         """Returns new tokens and their log-probabilities. Both are keyed by position in the call's input."""
         positions = list(contexts)
         sampled: dict[int, tuple[Any, Any]] = {}
         lengths = [len(tokens) + args.max_new_tokens for tokens in contexts.values()]
         for group in self._network.passes(lengths, args.micro_batch_tokens):
             rows = [positions[i] for i in group]
-            sampled.update(zip(rows, self._generate(rows, [contexts[row] for row in rows], args), strict=True))
+            made = self._generate(rows, [contexts[row] for row in rows], args, distribution.size)
+            sampled.update(zip(rows, made, strict=True))
         return sampled
 
     def fits(self, length: int, args: SamplingArgs) -> bool:
         return not self._network.max_tokens or length + args.max_new_tokens <= self._network.max_tokens
 
     def decode(self, tokens: Any) -> str:
-        return self.tokenizer.decode(tokens.tolist(), skip_special_tokens=True)
+        return self.text.written(tokens.tolist(), self.ends)
 
-    def encode(self, prompt: Any, args: SamplingArgs) -> Any:
-        if is_plain(prompt, args):
-            start = self.tokenizer.bos_token_id
-            tokens = self.tokenizer.encode(prompt) or ([] if start is None else [start])
-        else:
-            tokens = self.tokenizer.encode(self.apply_template(prompt, args), add_special_tokens=False)
-        if not tokens:
-            raise callboard.InvalidError("a prompt is empty, and the tokenizer has no token to start from")
-        if not self.fits(len(tokens), args):
-            raise callboard.InvalidError(
-                f"the prompt {prompt!r:.60} has {len(tokens)} tokens, which with max_new_tokens {args.max_new_tokens} "
-                f"is over the model's limit of {self._network.max_tokens}; shorten it, or lower max_new_tokens"
-            )
-        return np.array(tokens, np.int32)
+    def is_cut(self, tokens: Any) -> bool:
+        return len(tokens) == 0 or tokens[-1] not in self.ends
 
-    def apply_template(self, prompt: Any, args: SamplingArgs) -> str:
-        messages = as_messages(prompt, "user", "prompt")
-        if not self.tokenizer.chat_template:
-            raise callboard.InvalidError(
-                "the model has no chat template; choose an instruction-tuned one, "
-                "or give plain text prompts without chat or system_prompt"
-            )
-        if args.system_prompt and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": args.system_prompt}, *messages]
-        return self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, **args.template_args
-        )
-
-    def _generate(self, rows: list[int], prompts: list[Any], args: SamplingArgs) -> list[tuple[Any, Any]]:
+    def _generate(self, rows: list[int], prompts: list[Any], args: SamplingArgs, size: int) -> list[tuple[Any, Any]]:
         network = self._network
         draws = np.stack([callboard.row_rng(row).random(args.max_new_tokens) for row in rows])
         padded = callboard.pad(prompts, network.model.generation_config.pad_token_id, side="left")
         draws, (ids, attended) = callboard.torch.to((draws, padded), network.device)
-        chooser = _Chooser(draws, args)
+        chooser = _Chooser(draws, args, size)
         sequences = network.model.generate(
             input_ids=ids.long(),
             attention_mask=attended.long(),

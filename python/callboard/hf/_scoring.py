@@ -10,13 +10,13 @@ import torch
 import callboard
 import callboard.torch
 
-from ._base import Tokens, TokenValues
+from ._base import Distribution, Tokens, TokenValues
 from ._network import Network
 
 
-def check_rows(network: Network, prompts: Tokens, responses: Tokens) -> list[int]:
+def check_rows(network: Network, prompts: Tokens, responses: Tokens, distribution: Distribution) -> list[int]:
     """Returns each row's length."""
-    vocabulary = network.model.get_input_embeddings().weight.shape[0]
+    vocabulary = distribution.size
     for prompt, response in zip(prompts, responses, strict=True):
         tokens = np.concatenate([prompt, response])
         if len(prompt) == 0 or len(response) == 0:
@@ -47,18 +47,20 @@ def _outputs(network: Network, model: Any, prompts: Tokens, responses: Tokens) -
 
 
 def token_log_probs(
-    network: Network, model: Any, prompts: Tokens, responses: Tokens, temperature: float
+    network: Network, model: Any, prompts: Tokens, responses: Tokens, distribution: Distribution
 ) -> torch.Tensor:
     """Returns the log-probabilities as [rows, longest response], padded with 0 on the right."""
     logits, kept = _outputs(network, model, prompts, responses)
-    if temperature not in (0, 1):
-        logits = logits / temperature
+    if distribution.temperature not in (0, 1):
+        logits = logits / distribution.temperature
+    if distribution.size < logits.shape[1]:
+        logits[:, distribution.size :] = -torch.inf
     targets = callboard.torch.to(np.concatenate(responses), network.device).long()
     values = -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
     return values.new_zeros(kept.shape).masked_scatter(kept, values)
 
 
-def token_values(network: Network, model: Any, prompts: Tokens, responses: Tokens) -> torch.Tensor:
+def token_values(network: Network, model: Any, prompts: Tokens, responses: Tokens, _: Distribution) -> torch.Tensor:
     """Returns a critic's values, laid out as by token_log_probs."""
     values, kept = _outputs(network, model, prompts, responses)
     return values.new_zeros(kept.shape).masked_scatter(kept, values[:, 0])
@@ -66,11 +68,16 @@ def token_values(network: Network, model: Any, prompts: Tokens, responses: Token
 
 @torch.no_grad()
 def score(
-    network: Network, prompts: Tokens, responses: Tokens, budget: int, compute: Callable[..., torch.Tensor]
+    network: Network,
+    prompts: Tokens,
+    responses: Tokens,
+    budget: int,
+    distribution: Distribution,
+    compute: Callable[..., torch.Tensor],
 ) -> TokenValues:
     scores: dict[int, Any] = {}
-    for rows in network.passes(check_rows(network, prompts, responses), budget):
+    for rows in network.passes(check_rows(network, prompts, responses, distribution), budget):
         chosen = [responses[row] for row in rows]
-        padded = compute(network, network.model, [prompts[row] for row in rows], chosen).cpu().numpy()
+        padded = compute(network, network.model, [prompts[row] for row in rows], chosen, distribution).cpu().numpy()
         scores |= {row: padded[i, : len(chosen[i])] for i, row in enumerate(rows)}
     return [scores[row] for row in range(len(prompts))]

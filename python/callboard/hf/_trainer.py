@@ -13,9 +13,10 @@ from ._trainable import Schedule, Trainable
 
 @dataclasses.dataclass
 class TrainArgs(Schedule, PolicyLoss):
-    kl_weight: float = 0.001
-    """It counts only where there is a column ref_log_probs."""
-    temperature: float = 1.0
+    kl_weight: float | None = None  # type: ignore[assignment]
+    """By default 0.001 where there is a column ref_log_probs, unless the advantages hold a penalty."""
+    temperature: float | None = None
+    """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,7 +33,7 @@ class Trainer(Trainable, CausalLM):
 
         self._load(AutoModelForCausalLM)
 
-    @callboard.method(mutates=True)
+    @callboard.method(mutates=True, needed_by={"ref_log_probs": "kl_weight"})
     def train(
         self,
         prompt_tokens: Tokens,
@@ -47,7 +48,8 @@ class Trainer(Trainable, CausalLM):
         """Makes one update for each mini-batch. A row's advantage is one number, or one for each token."""
         from ._objectives import Responses, train_policy
 
-        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask)
+        distribution = self._distribution(args.temperature)
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, distribution)
         train_policy(self._learner, responses, log_probs, advantage, ref_log_probs, args)
 
 
@@ -83,7 +85,8 @@ class Critic(Trainable):
         """Returns the expected return before each token of each response."""
         from ._scoring import score, token_values
 
-        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, token_values)
+        distribution = self._distribution()
+        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, token_values)
 
     @callboard.method(mutates=True)
     def train(
@@ -99,5 +102,5 @@ class Critic(Trainable):
         """Makes one update on the clipped value loss for each mini-batch."""
         from ._objectives import Responses, train_critic
 
-        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask)
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, self._distribution())
         train_critic(self._learner, responses, values, returns, args)

@@ -1,80 +1,89 @@
 """Rollouts of several turns. Tokens are only ever appended, so the trainer sees the very ones that were sampled."""
 
-from typing import Any, TypeAlias
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import callboard
 
-from ._base import Texts, as_messages
+from .._chat import Message, as_messages, with_reply
+from ._base import Distribution, Texts, Tools
 from ._policy import SamplingArgs, Turns
-from ._sampling import Sampler, is_plain
-
-History: TypeAlias = tuple[Any, Any, Any, Any]
-"""A row's prompt tokens, response tokens, log-probabilities and mask."""
-
-_ACTION = "CALLBOARD-ACTION-GOES-HERE"
-_NO_TOKENS, _NO_VALUES = np.empty(0, np.int32), np.empty(0, np.float32)
+from ._sampling import NO_TOKENS, NO_VALUES, Sampler
+from ._text import plain_observation
 
 
-def begin(sampler: Sampler, prompts: Texts, observations: Texts | None, args: SamplingArgs) -> list[History]:
-    """Returns the rows before their first turn. An observation that comes so early is part of the prompt."""
-    histories = []
-    for row, prompt in enumerate(prompts):
-        if observations and (observation := observations[row]):
-            if is_plain(prompt, args):
-                prompt = f"{prompt}{_text(observation)}"
+class History(NamedTuple):
+    """A row's turns so far. One that is dropped has no prompt."""
+
+    prompt: Any
+    response: Any
+    log_probs: Any
+    mask: Any
+    messages: list[Message]
+
+
+@dataclasses.dataclass
+class Dialogues:
+    """The rows of one call."""
+
+    sampler: Sampler
+    prompts: Texts
+    tools: Tools
+    args: SamplingArgs
+    distribution: Distribution
+
+    def begin(self, observations: Texts | None) -> list[History]:
+        """Returns the rows before their first turn. An observation that comes so early is part of the prompt."""
+        prompts = list(self.prompts)
+        for row, observation in enumerate(observations or ()):
+            if observation and self.args.is_plain(prompts[row]):
+                prompts[row] = f"{prompts[row]}{plain_observation(observation)}"
+            elif observation:
+                observed = as_messages(observation, "user", "observation")
+                prompts[row] = as_messages(prompts[row], "user", "prompt") + observed
+        return [
+            History(tokens, NO_TOKENS, NO_VALUES, np.empty(0, bool), self.args.messages(prompt))
+            for prompt, tokens in zip(prompts, self.sampler.encode(prompts, self.tools, self.args), strict=True)
+        ]
+
+    def take_turn(self, histories: list[History], observations: Texts | None) -> Turns:
+        """A row that has no room for its observation and max_new_tokens stays as it is, with an empty action."""
+        sampler, observed, contexts = self.sampler, {}, {}
+        for row, history in enumerate(histories):
+            if not len(history.prompt):
+                continue
+            between = self._between(row, history, observations[row]) if observations else NO_TOKENS
+            context = np.concatenate([history.prompt, history.response, between])
+            if sampler.fits(len(context), self.args):
+                observed[row], contexts[row] = between, context
             else:
-                prompt = as_messages(prompt, "user", "prompt") + as_messages(observation, "user", "observation")
-        histories.append((sampler.encode(prompt, args), _NO_TOKENS, _NO_VALUES, np.empty(0, bool)))
-    return histories
+                callboard.metrics().sum("out_of_room", 1)
+        sampled = sampler.extend(contexts, self.args, self.distribution)
 
+        turns = Turns([], [], [], [], [], [], [], [])
+        for row, (prompt, response, log_probs, mask, messages) in enumerate(histories):
+            between, (action, new_log_probs) = observed.get(row, NO_TOKENS), sampled.get(row, (NO_TOKENS, NO_VALUES))
+            turns.action.append(sampler.decode(action))
+            if row in sampled:
+                heard = as_messages(observations[row], "user", "observation") if observations else []
+                messages = with_reply(messages + heard, as_messages(turns.action[row], "assistant", "action"))
+            turns.messages.append(messages)
+            turns.prompt_tokens.append(prompt)
+            turns.response_tokens.append(np.concatenate([response, between, action]))
+            turns.log_probs.append(np.concatenate([log_probs, np.zeros(len(between), np.float32), new_log_probs]))
+            turns.loss_mask.append(np.concatenate([mask, np.zeros(len(between), bool), np.ones(len(action), bool)]))
+            turns.response.append(self._actions(turns.response_tokens[row], turns.loss_mask[row]))
+            turns.truncated.append(sampler.is_cut(action))
+        return turns
 
-def take_turn(
-    sampler: Sampler, histories: list[History], prompts: Texts, observations: Texts | None, args: SamplingArgs
-) -> Turns:
-    """A row that has no room for its observation and max_new_tokens stays as it is, with an empty action."""
-    observed, contexts = {}, {}
-    for row, (prompt, response, _, _) in enumerate(histories):
-        between = _between(sampler, prompts[row], response, observations[row], args) if observations else _NO_TOKENS
-        if sampler.fits(len(prompt) + len(response) + len(between), args):
-            observed[row], contexts[row] = between, np.concatenate([prompt, response, between])
-        else:
-            callboard.metrics().sum("out_of_room", 1)
-    sampled = sampler.extend(contexts, args)
+    def _between(self, row: int, history: History, observation: Any) -> Any:
+        sampler, prompt = self.sampler, self.prompts[row]
+        tokens = sampler.text.observation(prompt, observation, self.tools[row], self.args, sampler.ends)
+        closed = not sampler.is_cut(history.response) and tokens[:1] == [history.response[-1]]
+        return np.array(tokens[1:] if closed else tokens, np.int32)
 
-    turns = Turns([], [], [], [], [], [], [])
-    for row, (prompt, response, log_probs, mask) in enumerate(histories):
-        between, (action, action_log_probs) = observed.get(row, _NO_TOKENS), sampled.get(row, (_NO_TOKENS, _NO_VALUES))
-        tokens = np.concatenate([response, between, action])
-        turns.action.append(sampler.decode(action))
-        turns.response.append(sampler.decode(tokens))
-        turns.prompt_tokens.append(prompt)
-        turns.response_tokens.append(tokens)
-        turns.log_probs.append(np.concatenate([log_probs, np.zeros(len(between), np.float32), action_log_probs]))
-        turns.loss_mask.append(np.concatenate([mask, np.zeros(len(between), bool), np.ones(len(action), bool)]))
-        turns.truncated.append(len(action) == 0 or action[-1] not in sampler.ends)
-    return turns
-
-
-def _between(sampler: Sampler, prompt: Any, response: Any, observation: Any, args: SamplingArgs) -> Any:
-    """Returns the tokens that close the last action, say the observation, and open the next action."""
-    if is_plain(prompt, args):
-        return np.array(sampler.tokenizer.encode(_text(observation), add_special_tokens=False), np.int32)
-    messages = [
-        *as_messages(prompt, "user", "prompt"),
-        {"role": "assistant", "content": _ACTION},
-        *as_messages(observation, "user", "observation"),
-    ]
-    _, found, text = sampler.apply_template(messages, args).partition(_ACTION)
-    if not found:
-        raise callboard.InvalidError("the model's chat template leaves out earlier turns; choose another model")
-    tokens = sampler.tokenizer.encode(text, add_special_tokens=False)
-    closed = response[-1] in sampler.ends and tokens[:1] == [response[-1]]
-    return np.array(tokens[1:] if closed else tokens, np.int32)
-
-
-def _text(observation: Any) -> str:
-    if not isinstance(observation, str):
-        raise callboard.InvalidError(f"the observation {observation!r:.60} is not text, so give turn `chat: true`")
-    return observation
+    def _actions(self, tokens: Any, mask: Any) -> str:
+        starts = np.flatnonzero(np.diff(mask, prepend=False))
+        return "\n".join(map(self.sampler.decode, np.split(tokens, starts)[1::2]))

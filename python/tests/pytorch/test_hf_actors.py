@@ -75,8 +75,18 @@ def test_chat_prompts_get_the_template(llama):
     )
     assert decode(generate(policy, [[{"role": "user", "content": "hi"}]])["prompt_tokens"][0]) == "user:hi\nassistant:"
     assert decode(generate(policy, ["hi"], system_prompt="be")["prompt_tokens"][0]) == "system:be\nuser:hi\nassistant:"
-    with pytest.raises(callboard.InvalidError, match="over the model's limit of 256"):
-        generate(policy, ["a" * 250])
+
+
+@pytest.mark.parametrize("method", ["generate", "turn"])
+def test_a_prompt_that_is_too_long_is_dropped_and_changes_no_other(llama, method):
+    policy, args = testing.build(hf.Policy, {"model": llama}), {"max_new_tokens": 24}
+    result = testing.call(policy, method, {"prompt": ["a" * 233, "a" * 232]}, args)
+    assert list(result.dropped) == [0] and "233 tokens, which with max_new_tokens 24 is over" in result.dropped[0]
+    alone = testing.call(policy, method, {"prompt": ["a" * 232]}, args, rows=[1])
+    assert result.columns["response_tokens"] == [[], *alone.columns["response_tokens"]]
+    assert len(testing.call(policy, method, {"prompt": ["a" * 300] * 2}, args).dropped) == 2
+    with pytest.raises(callboard.InvalidError, match="leaves no room for a prompt"):
+        testing.call(policy, method, {"prompt": ["a"]}, {"max_new_tokens": 256})
 
 
 def test_reward_is_the_classifiers_probability(classifier, llama):

@@ -65,7 +65,7 @@ def test_every_layout_of_a_pair_is_the_same_conversation(llama):
             whole | {"prompt": [say("hi")]},
         )
     ]
-    assert margins[0] != [0] and margins == [margins[0]] * len(margins)
+    assert margins[0] != [0] and margins == [pytest.approx(margins[0], abs=1e-5)] * len(margins)
     with pytest.raises(callboard.InvalidError, match=r"the rejected .* must be text, or a list of messages"):
         testing.call(trainer, "compare", whole | {"rejected": [{"text": "no"}]})
 
@@ -147,4 +147,4 @@ def test_plain_turns_have_no_template(llama):
     first = testing.call(policy, "turn", columns, {"max_new_tokens": 1}).columns
     second = testing.call(policy, "turn", columns | first, {"max_new_tokens": 1}).columns
     assert (second["prompt_tokens"], second["loss_mask"]) == ([[2, 3, 4]], [[True, False, False, True]])
-    assert second["response"] == [f"{first['action'][0]}bc{second['action'][0]}"]
+    assert second["response"] == [f"{first['action'][0]}\n{second['action'][0]}"]

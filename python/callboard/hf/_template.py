@@ -1,0 +1,135 @@
+"""A tokenizer's chat template, held to showing the model all that it is given."""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import callboard
+
+from .._chat import Message
+
+_MARK = "CALLBOARD-MARK"
+_QUESTION = {"role": "user", "content": "?"}
+_TAG = re.compile(r"<[^>]+>|\[[^]]+\]")
+
+
+class Template:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._shown: set[tuple[tuple[str, int], ...]] = set()
+
+    def render(self, messages: list[Message], **variables: Any) -> str:
+        """Refuses a conversation of which the template would leave something out."""
+        if not self._tokenizer.chat_template:
+            raise callboard.InvalidError(
+                "the model has no chat template; choose an instruction-tuned one, "
+                "or give plain text prompts without chat or system_prompt"
+            )
+        text = self._apply(messages, variables)
+        self._require_shown(messages, variables)
+        return text
+
+    def has_written(self, text: str) -> bool:
+        """Reports whether the text opens as the template's do."""
+        return self._without_start(text).startswith(self._openings)
+
+    def between(self, system: list[Message], observed: list[Message], ends: Sequence[str], **variables: Any) -> str:
+        """Returns the text that closes the assistant's turn, says what was observed, and opens its next turn."""
+        before, reply = [*system, _QUESTION], {"role": "assistant", "content": _MARK}
+        if not any(message["role"] == "tool" for message in observed):
+            return _after_mark(self.render([*before, reply, *observed], add_generation_prompt=True, **variables))
+        # Many templates take a result only after its call. The model has written that already, so one stands in.
+        observed = [
+            {"name": "tool", "tool_call_id": f"call{i:05}"} | message if message["role"] == "tool" else message
+            for i, message in enumerate(observed)
+        ]
+        calls = [
+            {"type": "function", "id": it["tool_call_id"], "function": {"name": it["name"], "arguments": {"a": _MARK}}}
+            for it in observed
+            if it["role"] == "tool"
+        ]
+        for content, made in ((_MARK, calls), ("", calls), ("", calls[:1])):
+            called = [*before, {"role": "assistant", "content": content, "tool_calls": made}]
+            try:
+                whole = _after_mark(self._apply(called + observed, variables | {"add_generation_prompt": True}))
+                break
+            except callboard.InvalidError as error:
+                refusal = error
+        else:
+            raise refusal
+        self._require_shown(called + observed, variables, calls_too=False)
+        call = os.path.commonprefix([whole, _after_mark(self._apply(called, variables))])  # noqa: RUF071
+        closing = _after_mark(self._apply([*before, reply], variables))
+        if closing and call.endswith(closing):
+            return whole[len(call) - len(closing) :]
+        return whole[max((call.rindex(end) for end in ends if end in call), default=len(call)) :]
+
+    def _apply(self, messages: list[Message], variables: dict[str, Any]) -> str:
+        if self._wants_parts:
+            messages = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
+        try:
+            return self._tokenizer.apply_chat_template(messages, tokenize=False, **variables)
+        except Exception as error:  # a template is a program, and fails as one
+            roles = ", ".join(message["role"] for message in messages[:12])
+            raise callboard.InvalidError(
+                f"the model's chat template refuses the messages of {roles}, "
+                f"which end with {messages[-1]['content']!r:.60}: {error}"
+            ) from None
+
+    def _require_shown(self, messages: list[Message], variables: dict[str, Any], calls_too: bool = True) -> None:
+        """Templates rewrite text as they like, so this looks for marks that stand in for it."""
+        shape = tuple((message["role"], calls_too * len(message.get("tool_calls", ()))) for message in messages)
+        if shape in self._shown:
+            return
+        marks: dict[str, str] = {}
+        marked = []
+        for i, message in enumerate(messages):
+            marked.append(dict(message))
+            # Several templates leave out what the assistant has said before a call, as they do its reasoning.
+            if calls := message.get("tool_calls"):
+                names = {f"{_MARK}-{i}-{n}-": call for n, call in enumerate(calls)}
+                marked[i]["tool_calls"] = [it | {"function": it["function"] | {"name": k}} for k, it in names.items()]
+                marks |= dict.fromkeys(names if calls_too else (), "tool_calls")
+            else:
+                marked[i]["content"] = mark = f"{_MARK}-{i}-"
+                marks[mark] = f'a message in the role "{message["role"]}"'
+        text = self._apply(marked, variables | {"continue_final_message": False})
+        if lost := next((what for mark, what in marks.items() if mark not in text), None):
+            raise callboard.InvalidError(
+                f"the model's chat template leaves out {lost}, so the model would not see that; "
+                "change the messages, or choose a model whose template has a place for it"
+            )
+        self._shown.add(shape)
+
+    @functools.cached_property
+    def _wants_parts(self) -> bool:
+        """Some vision models' templates show nothing of content that is plain text."""
+        for content in (_MARK, [{"type": "text", "text": _MARK}]):
+            try:
+                if _MARK in self._tokenizer.apply_chat_template([_QUESTION | {"content": content}], tokenize=False):
+                    return content != _MARK
+            except Exception:
+                continue
+        return False
+
+    @functools.cached_property
+    def _openings(self) -> tuple[str, ...]:
+        tags = []
+        for messages in ([_QUESTION], [{"role": "system", "content": "?"}, _QUESTION]):
+            try:
+                tags.append(_TAG.match(self._without_start(self._apply(messages, {}))))
+            except callboard.InvalidError:
+                continue
+        return tuple(tag[0] for tag in tags if tag)
+
+    def _without_start(self, text: str) -> str:
+        return text.removeprefix(self._tokenizer.bos_token or "").lstrip()
+
+
+def _after_mark(text: str) -> str:
+    _, found, rest = text.rpartition(_MARK)
+    if not found:
+        raise callboard.InvalidError("the model's chat template leaves out earlier turns; choose another model")
+    return rest
