@@ -86,14 +86,14 @@ func init() {
 					Returns: spec.Columns,
 					Inputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "answer", Type: batching.Type{Kind: batching.String}},
+						{Name: "answer", Type: batching.Type{Kind: batching.String}, Holds: "final-number"},
 					},
 					Outputs: []spec.Column{
 						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
 					},
 				},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
-					in, err := codecOfIn.Decode(call.Input, nil)
+					in, err := codecOfSolutions.Decode(call.Input, nil)
 					if err != nil {
 						return err
 					}
@@ -158,6 +158,18 @@ var codecOfOut = dispatch.Codec[Out]{
 	},
 	Write: func(w *dispatch.Writer, v Out) {
 		w.Set("reward", batching.FromScalars(v.Reward))
+	},
+}
+
+var codecOfSolutions = dispatch.Codec[Solutions]{
+	Read: func(r *dispatch.Reader) (v Solutions) {
+		v.Response = dispatch.Read(r, "response", batching.AsStrings)
+		v.Answer = dispatch.Read(r, "answer", batching.AsStrings)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Solutions) {
+		w.Set("response", batching.FromStrings(v.Response))
+		w.Set("answer", batching.FromStrings(v.Answer))
 	},
 }
 
