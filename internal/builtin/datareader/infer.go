@@ -15,8 +15,7 @@ type keyStats struct {
 	values, cells, items value.Kind
 	// spelled says that "NaN", "+Inf" or "-Inf" was there, which suits both text and numbers.
 	spelled bool
-	// marks has the first place of each decimal mark in the current file.
-	marks [value.UnclearComma + 1]formats.Place
+	marks   decimalMarks
 	// unclear says that some file's marks left its numbers in doubt.
 	unclear bool
 }
@@ -25,8 +24,7 @@ func (k *keyStats) add(at formats.Place, v value.Value) {
 	k.records++
 	kinds := &k.values
 	if v.Kind() == value.Cell {
-		mark := v.Mark()
-		k.marks[mark] = cmp.Or(k.marks[mark], at)
+		k.marks.add(at, v.Mark())
 		v, kinds = v.Typed(), &k.cells
 	}
 	if spellsNotFinite(v) {
@@ -42,17 +40,23 @@ func (k *keyStats) add(at formats.Place, v value.Value) {
 	}
 }
 
+const unclearComma = "the comma in %q could mark decimals or thousands; write numbers such as 1.25 or 1250"
+
+// decimalMarks has the first place of each decimal mark in the current file.
+type decimalMarks [value.UnclearComma + 1]formats.Place
+
+func (m *decimalMarks) add(at formats.Place, mark value.Mark) { m[mark] = cmp.Or(m[mark], at) }
+
 // endFile returns an error if the file's cells cannot be read as numbers without a guess.
-func (k *keyStats) endFile(name string) (err error) {
-	point, comma, unclear := k.marks[value.Point], k.marks[value.Comma], k.marks[value.UnclearComma]
+func (m *decimalMarks) endFile(name string) (err error) {
+	point, comma, unclear := m[value.Point], m[value.Comma], m[value.UnclearComma]
 	switch {
 	case unclear.Line > 0 && comma.Line == 0:
-		err = unclear.Errorf("the comma in %q could mark decimals or thousands; write numbers such as 1.25 or 1250", name)
+		err = unclear.Errorf(unclearComma, name)
 	case comma.Line > 0 && point.Line > 0:
 		err = point.Errorf("%q has a point here, but a decimal comma on line %d; use one decimal mark, and none for thousands", name, comma.Line)
 	}
-	clear(k.marks[:])
-	k.unclear = k.unclear || err != nil
+	clear(m[:])
 	return err
 }
 

@@ -110,8 +110,10 @@ func (r *Reader) scan(ctx context.Context, name string, s *survey, digest *forma
 	options := formats.Options{
 		Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Wanted: slices.Sorted(maps.Values(r.Mapping)), Digest: digest,
 	}
-	for _, column := range s.order {
-		options.Wanted = append(options.Wanted, r.mapping.pathOf(column))
+	for _, column := range r.Columns {
+		if options.Wanted = append(options.Wanted, r.mapping.pathOf(column.Name)); column.Prefers != "" {
+			options.Wanted = append(options.Wanted, r.mapping.pathOf(column.Prefers))
+		}
 	}
 	columns, inPlace := row{}, false
 	var kept []byte

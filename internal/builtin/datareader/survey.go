@@ -14,9 +14,13 @@ import (
 
 // survey checks records against the wanted columns, and infers the types that those leave open.
 type survey struct {
-	mapping    mapping
-	wanted     map[string]*wantedColumn
-	order      []string
+	mapping mapping
+	// asked is what the stages declare, and wanted what that comes to in this data.
+	asked  []spec.Column
+	wanted map[string]*wantedColumn
+	order  []string
+	// passedOver are the preferred columns that the first record lacks.
+	passedOver []string
 	allColumns bool
 	keys       map[string]*keyStats
 	records    int64
@@ -30,11 +34,22 @@ type wantedColumn struct {
 	presentAt, absentAt formats.Place
 	// holds is what any stage says that its values must be.
 	holds []string
+	// marks are those of the numbers that its answers end in.
+	marks decimalMarks
 }
 
 func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
-	s := &survey{mapping: m, wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns}
-	for _, column := range wanted {
+	return &survey{mapping: m, asked: wanted, wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns}
+}
+
+// settleWanted lets the first record decide which of two columns a stage reads.
+func (s *survey) settleWanted(first row) {
+	for _, column := range s.asked {
+		if preferred := column.Prefers; first[preferred] != nil && preferred != "" {
+			column.Name = preferred
+		} else if preferred != "" {
+			s.passedOver = append(s.passedOver, preferred)
+		}
 		earlier := s.wanted[column.Name]
 		if earlier == nil {
 			s.wanted[column.Name], s.order = &wantedColumn{Column: column, holds: []string{column.Holds}}, append(s.order, column.Name)
@@ -49,7 +64,6 @@ func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
 		}
 		earlier.Optional = optional
 	}
-	return s
 }
 
 func (s *survey) delivers(name string) bool { return s.allColumns || s.wanted[name] != nil }
@@ -59,8 +73,14 @@ func (s *survey) add(record formats.Record, columns row) error {
 	at := record.Place
 	if s.records++; s.records == 1 {
 		s.first = formats.Record{Object: slices.Clone(record.Object), Place: at}
+		s.settleWanted(columns)
 		if err := s.checkLayout(columns); err != nil {
 			return err
+		}
+	}
+	for _, name := range s.passedOver {
+		if columns[name] != nil {
+			return s.missing(name, s.first.Place, at)
 		}
 	}
 	for key, v := range columns {
@@ -79,6 +99,9 @@ func (s *survey) add(record formats.Record, columns row) error {
 		if err := s.check(s.wanted[name], at, columns[name]); err != nil {
 			return err
 		}
+		if err := s.settleAnswer(s.wanted[name], at, columns); err != nil {
+			return err
+		}
 		if err := s.checkHolds(s.wanted[name], at, columns); err != nil {
 			return err
 		}
@@ -94,7 +117,7 @@ func (s *survey) check(w *wantedColumn, at formats.Place, v value.Value) error {
 	}
 	nullable := w.Optional && (w.Kind == "" || w.Kind == batching.JSON)
 	if w.absentAt.File != "" && w.presentAt.File != "" && !nullable {
-		return w.absentAt.Errorf("%q is missing, though %s has it; add it, or remove the record", s.mapping.pathOf(w.Name), w.presentAt)
+		return s.missing(w.Name, w.absentAt, w.presentAt)
 	}
 	if v == nil || w.Kind == "" || w.Kind == batching.JSON {
 		return nil
@@ -116,6 +139,10 @@ func (s *survey) check(w *wantedColumn, at formats.Place, v value.Value) error {
 	return nil
 }
 
+func (s *survey) missing(name string, absentAt, presentAt formats.Place) error {
+	return absentAt.Errorf("%q is missing, though %s has it; add it, or remove the record", s.mapping.pathOf(name), presentAt)
+}
+
 // adoptShape fixes an open shape by the first value that shows one.
 func (w *wantedColumn) adoptShape(v value.Value) {
 	if !w.AnyShape {
@@ -131,8 +158,13 @@ func (w *wantedColumn) adoptShape(v value.Value) {
 
 func (s *survey) endFile() (first error) {
 	for _, name := range slices.Sorted(maps.Keys(s.keys)) {
-		if err := s.keys[name].endFile(s.mapping.pathOf(name)); first == nil && s.wanted[name] != nil && isNumeric(s.wanted[name].Type) {
-			first = err
+		stats, w, path := s.keys[name], s.wanted[name], s.mapping.pathOf(name)
+		err := stats.marks.endFile(path)
+		stats.unclear = stats.unclear || err != nil
+		if w != nil && isNumeric(w.Type) {
+			first = cmp.Or(first, err)
+		} else if w != nil {
+			first = cmp.Or(first, w.marks.endFile(path))
 		}
 	}
 	return first

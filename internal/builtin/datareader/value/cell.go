@@ -15,6 +15,9 @@ func AppendCell(to, text []byte, decimalComma bool) []byte {
 	return AppendText(append(to, cellMark), text)
 }
 
+// MayHaveDecimalComma reports whether v is a cell of a table in which 1,5 counts as a number.
+func (v Value) MayHaveDecimalComma() bool { return len(v) > 0 && v[0] == commaCellMark }
+
 var words = map[string]Value{
 	"": Value("null"), "true": Value("true"), "false": Value("false"),
 	"nan": Value(`"NaN"`), "inf": Value(`"+Inf"`), "+inf": Value(`"+Inf"`), "-inf": Value(`"-Inf"`), "infinity": Value(`"+Inf"`), "-infinity": Value(`"-Inf"`),
