@@ -156,7 +156,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
     compares: it measures a group's rows against each other, so groups of one are refused.
     drops: it may call callboard.drop.
     needed_by: for an optional column, the arg that has no effect without it, and is then refused.
-    holds: for a column, what all of its values in the data must be: "prompt", "messages", "tools" or "final-number".
+    holds: for a column, what all of its values in the data must be: "messages" (or text), "tools" or "final-number".
     """
     chosen = Options(**options)
     if chosen.scope not in ("row", "group", "batch"):

@@ -4,7 +4,6 @@ package openai
 
 import (
 	"context"
-	"encoding/json"
 
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
@@ -25,8 +24,10 @@ func init() {
 					Name:    "chat",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "messages", Type: batching.Type{Kind: batching.JSON}},
+						{Name: "messages", Holds: "messages-with-media"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -55,8 +56,10 @@ func init() {
 					Name:    "generate",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "prompt", Holds: "messages"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -116,8 +119,10 @@ func init() {
 					Name:    "chat",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "messages", Type: batching.Type{Kind: batching.JSON}},
+						{Name: "messages", Holds: "messages-with-media"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -146,8 +151,10 @@ func init() {
 					Name:    "generate",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "prompt", Holds: "messages"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -207,8 +214,10 @@ func init() {
 					Name:    "chat",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "messages", Type: batching.Type{Kind: batching.JSON}},
+						{Name: "messages", Holds: "messages-with-media"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -237,8 +246,10 @@ func init() {
 					Name:    "generate",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
+					Drops:   true,
 					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
+						{Name: "prompt", Holds: "messages"},
+						{Name: "tools", Optional: true, Holds: "tools"},
 					},
 					Outputs: []spec.Column{
 						{Name: "response", Type: batching.Type{Kind: batching.String}},
@@ -292,11 +303,15 @@ func init() {
 
 var codecOfConversations = dispatch.Codec[Conversations]{
 	Read: func(r *dispatch.Reader) (v Conversations) {
-		v.Messages = dispatch.Read(r, "messages", batching.AsJSON[json.RawMessage])
+		v.Messages = dispatch.Read(r, "messages", dispatch.AsStored)
+		v.Tools = dispatch.ReadOptional(r, "tools", dispatch.AsStored)
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Conversations) {
-		dispatch.Write[[]json.RawMessage](w, "messages", v.Messages, batching.FromJSON)
+		w.Set("messages", v.Messages)
+		if v.Tools.Type().Kind != "" {
+			w.Set("tools", v.Tools)
+		}
 	},
 }
 
@@ -320,11 +335,15 @@ var codecOfSamples = dispatch.Codec[Samples]{
 
 var codecOfPrompts = dispatch.Codec[Prompts]{
 	Read: func(r *dispatch.Reader) (v Prompts) {
-		v.Prompt = dispatch.Read(r, "prompt", batching.AsStrings)
+		v.Prompt = dispatch.Read(r, "prompt", dispatch.AsStored)
+		v.Tools = dispatch.ReadOptional(r, "tools", dispatch.AsStored)
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Prompts) {
-		w.Set("prompt", batching.FromStrings(v.Prompt))
+		w.Set("prompt", v.Prompt)
+		if v.Tools.Type().Kind != "" {
+			w.Set("tools", v.Tools)
+		}
 	},
 }
 

@@ -66,14 +66,14 @@ func (c *client) eachRow(ctx context.Context, rows int, ask func(ctx context.Con
 	return asking.Wait()
 }
 
-// post sends a request that is safe to repeat, and repeats it while that may help.
-func (c *client) post(ctx context.Context, path string, request, answer any) error {
+// postTo sends a request that is safe to repeat, and repeats it while that may help.
+func (c *client) postTo(ctx context.Context, url string, request, answer any) error {
 	var last error
 	tries := 0
 	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer within the request_timeout of %s", c.timeout))
 		defer cancel()
-		last, tries = c.send(ctx, http.MethodPost, c.api+path, request, answer), tries+1
+		last, tries = c.send(ctx, http.MethodPost, url, request, answer), tries+1
 		return struct{}{}, advise(last)
 	},
 		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: firstDelay, MaxInterval: maxDelay, Multiplier: 2, RandomizationFactor: 0.5}),

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Sampling is the args that all methods share.
@@ -33,26 +34,15 @@ func (s *Sampling) Validate() error {
 	case s.TopP <= 0 || s.TopP > 1:
 		return fmt.Errorf("top_p is %v; it must be above 0 and at most 1", s.TopP)
 	}
+	if s.Extra["temperature"] != nil {
+		return errors.New("extra cannot set temperature, which the readers of the tokens must know; give it as an arg of its own")
+	}
 	for _, field := range []string{"prompt", "messages", "stream", "n", "echo"} {
 		if _, set := s.Extra[field]; set {
 			return fmt.Errorf("extra cannot set %s: each row is one request with one whole answer", field)
 		}
 	}
 	return nil
-}
-
-// question is one request: messages, or else text to continue.
-type question struct {
-	text     string
-	messages []json.RawMessage
-	// seed has 31 bits, since some servers keep no more and take all ones for "random".
-	seed     int32
-	logProbs bool
-}
-
-func message(role, content string) json.RawMessage {
-	encoded, _ := json.Marshal(map[string]string{"role": role, "content": content}) // strings always encode
-	return encoded
 }
 
 func hasRole(message json.RawMessage, roles ...string) bool {
@@ -75,6 +65,15 @@ func (m *Model) request(q question, s Sampling) (path string, fields map[string]
 		}
 		path, fields["messages"] = "/chat/completions", q.messages
 	}
+	if q.continues {
+		fields["continue_final_message"], fields["add_generation_prompt"] = true, false
+	}
+	if q.tools != nil {
+		fields["tools"] = q.tools
+	}
+	if m.adapt != nil {
+		m.adapt(fields)
+	}
 	if q.logProbs {
 		if fields["logprobs"] = logProbs; m.forTraining {
 			fields["return_token_ids"] = true
@@ -90,7 +89,7 @@ type completion struct {
 	PromptTokenIDs []int32 `json:"prompt_token_ids"` // vLLM's chat
 	Choices        []struct {
 		Text         *string
-		Message      *struct{ Content string }
+		Message      *reply
 		FinishReason string `json:"finish_reason"`
 
 		PromptTokenIDs   []int32 `json:"prompt_token_ids"`
@@ -110,18 +109,37 @@ type completion struct {
 	Error json.RawMessage
 }
 
+// reply is a message, less what a server's parsers have taken out of its content.
+type reply struct {
+	Content          string
+	Reasoning        string
+	ReasoningContent string                               `json:"reasoning_content"`
+	ToolCalls        []struct{ Function json.RawMessage } `json:"tool_calls"`
+}
+
 // sample is one row's response. What the server did not give is empty.
 type sample struct {
-	text                 string
-	truncated            bool
+	text string
+	// parsed means that the text is not all that the model wrote, as it wrote it.
+	truncated, parsed    bool
 	promptTokens, tokens []int32
 	logProbs             []float32
 }
 
 func (m *Model) complete(ctx context.Context, q question, s Sampling) (sample, error) {
+	tokens, err := m.asTokens(ctx, q, s)
+	if err != nil {
+		return sample{}, err
+	}
+	if tokens != nil {
+		q.messages, q.tools = nil, nil
+	}
 	path, fields := m.request(q, s)
+	if tokens != nil {
+		fields["prompt"] = tokens
+	}
 	var answer completion
-	if err := m.client.post(ctx, path, fields, &answer); err != nil {
+	if err := m.client.postTo(ctx, m.client.api+path, fields, &answer); err != nil {
 		return sample{}, err
 	}
 	if len(answer.Choices) == 0 && answer.Error != nil {
@@ -139,7 +157,11 @@ func (c *completion) sample() (s sample, _ error) {
 	case slices.Contains([]string{"abort", "error", "content_filter"}, choice.FinishReason):
 		return s, fmt.Errorf("the server gave up on the response, with the finish_reason %s", choice.FinishReason)
 	case choice.Message != nil:
-		s.text = choice.Message.Content
+		said := choice.Message
+		s.text, s.parsed = said.Content, said.Reasoning+said.ReasoningContent != "" || len(said.ToolCalls) > 0
+		for _, call := range said.ToolCalls {
+			s.text = strings.TrimPrefix(s.text+"\n"+string(call.Function), "\n")
+		}
 	case choice.Text != nil:
 		s.text = *choice.Text
 	default:

@@ -2,11 +2,12 @@ package openai
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/batching"
 )
 
 // ChatArgs is the args of Chat.
@@ -29,11 +30,17 @@ type GenerateArgs struct {
 	Chat bool
 }
 
-// Prompts is what Generate reads.
-type Prompts struct{ Prompt []string }
+// Prompts is what Generate reads: text, or messages.
+type Prompts struct {
+	Prompt batching.Column `callboard:",holds=messages"`
+	Tools  batching.Column `callboard:",optional,holds=tools"`
+}
 
-// Conversations is what Chat reads. Messages reach the server unchanged.
-type Conversations struct{ Messages []json.RawMessage }
+// Conversations is what Chat reads. They may have images, for a server that takes those.
+type Conversations struct {
+	Messages batching.Column `callboard:",holds=messages-with-media"`
+	Tools    batching.Column `callboard:",optional,holds=tools"`
+}
 
 // Samples is what Generate and Chat write.
 type Samples struct {
@@ -43,32 +50,45 @@ type Samples struct {
 	Truncated                    []bool
 }
 
-// Generate samples a response to each text.
+// Generate samples a response to each prompt.
+//
+//callboard:method drops
 func (m *Model) Generate(ctx context.Context, in Prompts, args GenerateArgs) (Samples, error) {
-	questions := make([]question, len(in.Prompt))
-	for row, text := range in.Prompt {
-		if questions[row].text = text; args.Chat || args.SystemPrompt != "" {
-			questions[row].messages = []json.RawMessage{message("user", text)}
-		}
+	questions, err := m.questions(ctx, "prompt", in.Prompt, in.Tools, args.Chat || args.SystemPrompt != "")
+	if err != nil {
+		return Samples{}, err
 	}
 	return m.sample(ctx, questions, args.ChatArgs)
 }
 
 // Chat samples the next message of each conversation.
+//
+//callboard:method drops
 func (m *Model) Chat(ctx context.Context, in Conversations, args ChatArgs) (Samples, error) {
-	questions := make([]question, len(in.Messages))
-	for row, messages := range in.Messages {
-		q := &questions[row]
-		if q.text = string(messages); json.Unmarshal(messages, &q.messages) != nil || len(q.messages) == 0 {
-			return Samples{}, actor.Invalid(fmt.Errorf(`messages is %#.80q; give a list such as [{"role": "user", "content": "Hi"}], or call generate for plain text`, q.text))
-		}
+	questions, err := m.questions(ctx, "messages", in.Messages, in.Tools, true)
+	if err != nil {
+		return Samples{}, err
 	}
 	return m.sample(ctx, questions, args)
 }
 
-var errNoTokens = errors.New("the server left out token ids or log-probabilities, which a trainer needs; upgrade it to a release that knows return_token_ids")
+var (
+	errNoTokens = errors.New("the server left out token ids or log-probabilities, which a trainer needs; upgrade it to a release that knows return_token_ids")
+	errParsed   = errors.New("the server has taken reasoning or tool calls out of the response, so a reward would not see what the model wrote; remove its parsers from flags")
+	// tooLong has the words of OpenAI, vLLM, SGLang and llama.cpp for a prompt that does not fit.
+	tooLong = regexp.MustCompile(`maximum (context|model) length|context_length_exceeded|exceed_context_size`)
+)
+
+// feedsTrainer reports whether the call's samples are to be learned from.
+func (m *Model) feedsTrainer(ctx context.Context) bool {
+	return m.imported && !actor.Current(ctx).Evaluating
+}
 
 func (m *Model) sample(ctx context.Context, questions []question, args ChatArgs) (Samples, error) {
+	if m.cutsLogProbs && m.feedsTrainer(ctx) && (args.TopP < 1 || args.Extra["top_p"] != nil || args.Extra["top_k"] != nil || args.Extra["min_p"] != nil) {
+		return Samples{}, actor.Invalid(errors.New("this engine gives log-probabilities after top_p, top_k and min_p, which are not those that a trainer computes; remove these args"))
+	}
+	actor.SetOrigin(ctx, "response_tokens", actor.Origin{Temperature: &args.Temperature})
 	n := len(questions)
 	out := Samples{
 		Response: make([]string, n), PromptTokens: make([][]int32, n), ResponseTokens: make([][]int32, n),
@@ -78,8 +98,15 @@ func (m *Model) sample(ctx context.Context, questions []question, args ChatArgs)
 		q := questions[row]
 		q.seed, q.logProbs = actor.RowRNG(ctx, row).Int32(), args.LogProbs || m.forTraining
 		s, err := m.complete(ctx, q, args.Sampling)
-		if err == nil && m.forTraining && (len(s.promptTokens) == 0 || len(s.tokens) == 0 || len(s.logProbs) == 0) {
+		switch {
+		case err != nil && tooLong.MatchString(err.Error()):
+			actor.Drop(ctx, row, fmt.Sprintf("the prompt %.60q is too long; shorten such prompts, lower max_new_tokens, or give the server a longer context (%v)", q.text, err))
+			return nil
+		case err != nil || !m.forTraining:
+		case len(s.promptTokens) == 0 || len(s.tokens) == 0 || len(s.logProbs) == 0:
 			err = errNoTokens
+		case s.parsed && m.imported:
+			err = actor.Invalid(errParsed)
 		}
 		if err != nil {
 			return fmt.Errorf("the row with the prompt %.60q: %w", q.text, err)

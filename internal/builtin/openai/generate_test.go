@@ -14,7 +14,7 @@ import (
 func TestRequests(t *testing.T) {
 	const (
 		user     = `{"content":"hi","role":"user"}`
-		ownRules = `[{"content":"mine","role":"system"},{"content":[{"text":"hi","type":"text"}],"name":"a","role":"user"}]`
+		ownRules = `[{"content":"mine","role":"system"},{"content":"hi","name":"a","role":"user"}]`
 	)
 	for _, c := range []struct {
 		method, messages string
@@ -105,9 +105,9 @@ func TestABrokenAnswerIsNoResponse(t *testing.T) {
 
 func TestChatRefusesWhatIsNoConversation(t *testing.T) {
 	c := connect(t, nil, func(http.ResponseWriter, *http.Request, object) { t.Error("a request was sent") })
-	for _, messages := range []string{`"hi"`, `[]`, `null`, `{"role":"user"}`} {
-		_, err := c.Chat(rows(t, 1), Conversations{[]json.RawMessage{json.RawMessage(messages)}}, ChatArgs{})
-		fails(t, err, "give a list")
+	for _, messages := range []string{`[]`, `null`, `{"role":"user"}`} {
+		_, err := c.Chat(rows(t, 1), Conversations{Messages: jsonColumn(t, json.RawMessage(messages))}, ChatArgs{})
+		fails(t, err, "a list of messages")
 		equal(t, isInvalid(err), true)
 	}
 }

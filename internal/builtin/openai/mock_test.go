@@ -69,7 +69,7 @@ func always(answer string) handler {
 func generate(ctx context.Context, c *Compatible, prompts ...string) (Samples, error) {
 	var args GenerateArgs
 	args.SetDefaults()
-	return c.Generate(ctx, Prompts{prompts}, args)
+	return c.Generate(ctx, Prompts{Prompt: batching.FromStrings(prompts)}, args)
 }
 
 func batchOf(t *testing.T, columns map[string]batching.Column) *batching.Batch {

@@ -28,6 +28,12 @@ type Model struct {
 	server *server
 	// forTraining asks for token ids, and makes it an error if they or the log-probabilities are missing.
 	forTraining bool
+	// imported means that it has a trainer's weights.
+	imported bool
+	// cutsLogProbs means that the server's log-probabilities are those after top_p.
+	cutsLogProbs bool
+	// adapt adds an engine's own fields to a request.
+	adapt func(fields map[string]any)
 }
 
 // SetDefaults suits a server that others use too.

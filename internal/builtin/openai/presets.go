@@ -69,8 +69,7 @@ func memoryTags(parts []actor.Part) (tags []string) {
 type VLLM struct {
 	Preset
 
-	imported bool
-	asleep   []actor.Part
+	asleep []actor.Part
 }
 
 // SetDefaults finds the program on the PATH.
@@ -78,6 +77,12 @@ func (v *VLLM) SetDefaults() { v.setDefaultsFor("vllm") }
 
 // Setup starts the server.
 func (v *VLLM) Setup(ctx context.Context) error {
+	v.cutsLogProbs, v.adapt = true, func(fields map[string]any) {
+		fields["skip_special_tokens"], fields["spaces_between_special_tokens"] = false, false
+		if fields["tools"] != nil {
+			fields["tool_choice"] = "none" // the model sees the tools all the same, and its calls stay in the text
+		}
+	}
 	// Only the development mode has the endpoints for sleeping and reloading.
 	env := []string{"VLLM_SERVER_DEV_MODE=1", "VLLM_HOST_IP=" + loopback}
 	if actor.CurrentProcess(ctx).Deterministic {
@@ -139,6 +144,7 @@ func (s *SGLang) SetDefaults() { s.setDefaultsFor("sglang") }
 
 // Setup starts the server.
 func (s *SGLang) Setup(ctx context.Context) error {
+	s.adapt = func(fields map[string]any) { fields["skip_special_tokens"] = false }
 	// Without the backup, a model that imports no weights would lose its own on offload.
 	flags := []string{"serve", "--model-path", s.Name, "--enable-memory-saver", "--enable-weights-cpu-backup", "--sampling-defaults", "openai"}
 	if actor.CurrentProcess(ctx).Deterministic {
@@ -149,6 +155,7 @@ func (s *SGLang) Setup(ctx context.Context) error {
 
 // ImportWeights reloads the model, and forgets what the old weights have computed.
 func (s *SGLang) ImportWeights(ctx context.Context, buckets iter.Seq[[]actor.Weight]) error {
+	s.imported = true
 	return withCheckpoint(s.ScratchDir, buckets, func(dir string) error {
 		return s.control(ctx, "/update_weights_from_disk", map[string]any{"model_path": dir, "flush_cache": true})
 	})

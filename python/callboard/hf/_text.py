@@ -175,9 +175,7 @@ class Text:
         return tokens, self._decode(tokens)
 
     def _decode(self, tokens: list[int]) -> str:
-        return self._tokenizer.decode(
-            tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False, spaces_between_special_tokens=False
-        )
+        return self._tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
 
 def plain_observation(observation: Any) -> str:
