@@ -330,6 +330,32 @@ func init() {
 			},
 			{
 				Method: spec.Method{
+					Name:    "spell",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Drops:   true,
+					Inputs: []spec.Column{
+						{Name: "text", Type: batching.Type{Kind: batching.String}},
+					},
+					Outputs: []spec.Column{
+						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfTexts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Subject).Spell(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfSpelt.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
 					Name:    "split",
 					Takes:   spec.Columns,
 					Returns: spec.Columns,
@@ -380,6 +406,31 @@ func init() {
 						return err
 					}
 					codecOfTotals.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{
+					Name:    "warm",
+					Takes:   spec.Columns,
+					Returns: spec.Columns,
+					Inputs: []spec.Column{
+						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+					},
+					Outputs: []spec.Column{
+						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+					},
+				},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfSpelt.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Subject).Warm(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfSpelt.Write(&call.Output, out)
 					return nil
 				},
 			},
@@ -449,6 +500,16 @@ var codecOfTexts = dispatch.Codec[Texts]{
 	},
 	Write: func(w *dispatch.Writer, v Texts) {
 		w.Set("text", batching.FromStrings(v.Text))
+	},
+}
+
+var codecOfSpelt = dispatch.Codec[Spelt]{
+	Read: func(r *dispatch.Reader) (v Spelt) {
+		v.Tokens = dispatch.Read(r, "tokens", batching.AsRagged[int32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Spelt) {
+		w.Set("tokens", batching.FromRagged(v.Tokens))
 	},
 }
 

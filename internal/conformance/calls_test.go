@@ -218,6 +218,13 @@ func TestAKeptInputStaysValidUntilItIsDropped(t *testing.T) {
 	})
 }
 
+func TestARowThatIsDroppedFailsADriversCall(t *testing.T) {
+	onBothHosts(t, func(t *testing.T, h host) {
+		_, err := callBatch(t, h.subject(t, cluster.SpawnOptions{}), "spell", data(columns{"text": batching.FromStrings([]string{"a", "abcd"})})).Get(patient(t))
+		mentions(t, err, "abcd is too long")
+	})
+}
+
 func TestFailures(t *testing.T) {
 	onBothHosts(t, func(t *testing.T, h host) {
 		g := h.subject(t, cluster.SpawnOptions{})

@@ -78,6 +78,29 @@ func TestWeightsCrossBetweenTheHosts(t *testing.T) {
 	}
 }
 
+func TestOriginsCrossBetweenTheHostsAndDroppedRowsDoNot(t *testing.T) {
+	e, both := harness.NewFast(t), hosts()
+	e.Write("data.jsonl", strings.Repeat(`{"text":"ab"}`+"\n", 500)+`{"text":"abcdef"}`+"\n"+strings.Repeat(`{"text":"ab"}`+"\n", 3))
+	for i, first := range both {
+		// The first step's frames go through the stores, and the second's are small enough to be gathered.
+		run := e.Run(first.name, e.Write("pipeline.yaml", fmt.Sprintf(`
+version: 1
+data: {path: data.jsonl, prompts_per_step: 500, samples_per_prompt: 2, shuffle: no}
+models: {a: {actor: %q, replicas: 2}, b: {actor: %q, replicas: 3}}
+flow:
+  - {call: a.spell, route: stride, cast: bf16}
+  - {call: b.warm, outputs: {tokens: passed}}
+  - {call: a.warm, inputs: {tokens: passed}, outputs: {tokens: again}}
+save_rows: true
+`, first.ref("Subject"), both[1-i].ref("Subject"))), "--workers", "2")
+		for key, want := range map[string][]float64{"a/heat": {4500, 27}, "b/heat": {4500, 27}, "tokens/length": {2, 2}, "data/dropped_prompts": {0, 1}} {
+			equal(t, key, series(run, "metrics.jsonl", key), want)
+		}
+		equal(t, "the rows saved", strings.Count(run.Read("rows.jsonl"), "\n"), 1006)
+		mentions(t, run.Read("events.jsonl"), "data record 501", "abcdef is too long")
+	}
+}
+
 func TestResumeLoadsAnotherLayout(t *testing.T) {
 	onBothHosts(t, func(t *testing.T, h host) {
 		e := harness.NewFast(t)

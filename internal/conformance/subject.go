@@ -61,6 +61,30 @@ func (s *Subject) Typed(_ context.Context, in Terms, args Scaling) (out Totals, 
 	return out, nil
 }
 
+// Spelt is what Spell writes, and Warm reads and writes.
+type Spelt struct{ Tokens [][]int32 }
+
+// Spell makes a token of each byte at a temperature of 0.5, and drops the texts that have over three.
+//
+//callboard:method drops
+func (*Subject) Spell(ctx context.Context, in Texts) (out Spelt, _ error) {
+	actor.SetOrigin(ctx, "tokens", actor.Origin{Temperature: new(0.5), Vocabulary: "é", VocabularySize: 9})
+	for row, text := range in.Text {
+		if out.Tokens = append(out.Tokens, make([]int32, len(text))); len(text) > 3 {
+			actor.Drop(ctx, row, text+" is too long")
+		}
+	}
+	return out, nil
+}
+
+// Warm reports the origin of its tokens, and returns them.
+func (*Subject) Warm(ctx context.Context, in Spelt) (Spelt, error) {
+	if origin := actor.OriginOf(ctx, "tokens"); origin.Vocabulary == "é" {
+		actor.Metrics(ctx).Sum("heat", float64(len(in.Tokens)*origin.VocabularySize)**origin.Temperature)
+	}
+	return in, nil
+}
+
 // Texts is what Split reads.
 type Texts struct{ Text []string }
 

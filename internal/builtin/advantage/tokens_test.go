@@ -77,3 +77,31 @@ func TestMistakesNameTheColumn(t *testing.T) {
 		}
 	}
 }
+
+func TestAdvantagesSayWhatPenaltyTheyHold(t *testing.T) {
+	call := func(rewardsHold string, args map[string]any) (string, error) {
+		in, _ := batching.New(map[string]batching.Column{
+			"reward": batching.FromScalars(rollouts.Reward).WithOrigin(rewardsHold), "loss_mask": batching.FromRagged(rollouts.LossMask),
+			"log_probs": batching.FromRagged(rollouts.LogProbs), "ref_log_probs": batching.FromRagged(rollouts.RefLogProbs),
+		})
+		out, err := actortest.Call(oneGroup(t), self, "reinforce_pp", in, args)
+		if err != nil {
+			return "", err
+		}
+		column, _ := out.Column("advantage")
+		return column.Origin(), nil
+	}
+	const half = `{"kl_weight":0.5}`
+	for _, c := range []struct {
+		rewardsHold string
+		weight      float64
+		want        string
+	}{{"", 0, ""}, {"", 0.5, half}, {half, 0, half}} {
+		if got, err := call(c.rewardsHold, map[string]any{"kl_weight": c.weight}); got != c.want || err != nil {
+			t.Errorf("%+v: got %q and %v", c, got, err)
+		}
+	}
+	if _, err := call(half, map[string]any{"kl_weight": 0.1}); err == nil || !strings.Contains(err.Error(), "already") {
+		t.Errorf("a second penalty gives %v", err)
+	}
+}

@@ -32,6 +32,20 @@ class Subject(callboard.Actor):
         totals = [scale * row.sum() + (bonus[i] if bonus else 0) for i, row in enumerate(tokens)]
         return [each + self.suffix for each in text], totals
 
+    @callboard.method(outputs=["tokens"], drops=True)
+    def spell(self, text: list[str]) -> list[NDArray[np.int32]]:
+        callboard.set_origin("tokens", callboard.Origin(0.5, "é", 9))
+        for row, each in enumerate(text):
+            if len(each) > 3:
+                callboard.drop(row, f"{each} is too long")
+        return [np.zeros(len(each), np.int32) for each in text]
+
+    @callboard.method(outputs=["tokens"])
+    def warm(self, tokens: list[NDArray[np.int32]]) -> list[NDArray[np.int32]]:
+        if (origin := callboard.origin("tokens")).vocabulary == "é":
+            callboard.metrics().sum("heat", len(tokens) * origin.vocabulary_size * origin.temperature)
+        return tokens
+
     @callboard.method(outputs=["word"], expands=True)
     def split(self, text: list[str]) -> tuple[list[int], list[str]]:
         return [row for row, line in enumerate(text) for _ in line.split()], " ".join(text).split()

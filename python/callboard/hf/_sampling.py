@@ -83,7 +83,7 @@ class Sampler:
                 encoded.append(NO_TOKENS)
                 callboard.drop(
                     row,
-                    f"the prompt {prompt!r:.60} has {len(tokens)} tokens, which with max_new_tokens "
+                    f"the prompt {str(prompt)[:60]!r} has {len(tokens)} tokens, which with max_new_tokens "
                     f"{args.max_new_tokens} is over the model's limit of {limit}; shorten such prompts, "
                     "lower max_new_tokens, or choose a model with a longer context",
                 )

@@ -1,14 +1,18 @@
 """A tokenizer's chat template, held to showing the model all that it is given."""
 
+import contextlib
 import functools
+import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import callboard
 
 from .._chat import Message
+
+Form: TypeAlias = Callable[[Message], Message]
 
 _MARK = "CALLBOARD-MARK"
 _QUESTION = {"role": "user", "content": "?"}
@@ -31,6 +35,22 @@ class Template:
         self._require_shown(messages, variables)
         return text
 
+    def render_scored(self, messages: list[Message], **variables: Any) -> str:
+        """A reward model has learned from what its template shows, so only the response must be among that."""
+        text = self._apply(messages, variables)
+        self._require_shown([_QUESTION, {"role": "assistant", "content": ""}], variables)
+        return text
+
+    def continue_reply(self, messages: list[Message], **variables: Any) -> str:
+        """Returns a conversation that ends inside its last message."""
+        begun = messages[-1]["content"]
+        tag = re.match(r"<(\w+)>", begun)
+        if not (tag and len(messages) > 1 and f"</{tag[1]}>" in str(self._tokenizer.chat_template)):
+            return self.render(messages, continue_final_message=True, **variables)
+        # The template would take the message for an answer, and close the reasoning that it opens before it.
+        opening = self.render(messages[:-1], add_generation_prompt=True, **variables)
+        return opening.rstrip().removesuffix(tag[0]) + begun if opening.rstrip().endswith(tag[0]) else opening + begun
+
     def has_written(self, text: str) -> bool:
         """Reports whether the text opens as the template's do."""
         return self._without_start(text).startswith(self._openings)
@@ -50,7 +70,7 @@ class Template:
             for it in observed
             if it["role"] == "tool"
         ]
-        for content, made in ((_MARK, calls), ("", calls), ("", calls[:1])):
+        for content, made in (("", calls), (_MARK, calls), ("", calls[:1])):
             called = [*before, {"role": "assistant", "content": content, "tool_calls": made}]
             try:
                 whole = _after_mark(self._apply(called + observed, variables | {"add_generation_prompt": True}))
@@ -60,17 +80,18 @@ class Template:
         else:
             raise refusal
         self._require_shown(called + observed, variables, calls_too=False)
-        call = os.path.commonprefix([whole, _after_mark(self._apply(called, variables))])  # noqa: RUF071
-        closing = _after_mark(self._apply([*before, reply], variables))
+        call = _shared_start(whole, _after_mark(self._apply(called, variables)))
+        closing = _shared_start(
+            *(_after_mark(self._apply([*before, reply, *it], variables)) for it in ([], before[-1:]))
+        )
         if closing and call.endswith(closing):
             return whole[len(call) - len(closing) :]
         return whole[max((call.rindex(end) for end in ends if end in call), default=len(call)) :]
 
     def _apply(self, messages: list[Message], variables: dict[str, Any]) -> str:
-        if self._wants_parts:
-            messages = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
+        given = [self._call_form(it) if "tool_calls" in it else it for it in map(self._content_form, messages)]
         try:
-            return self._tokenizer.apply_chat_template(messages, tokenize=False, **variables)
+            return self._tokenizer.apply_chat_template(given, tokenize=False, **variables)
         except Exception as error:  # a template is a program, and fails as one
             roles = ", ".join(message["role"] for message in messages[:12])
             raise callboard.InvalidError(
@@ -104,15 +125,29 @@ class Template:
         self._shown.add(shape)
 
     @functools.cached_property
-    def _wants_parts(self) -> bool:
+    def _content_form(self) -> Form:
         """Some vision models' templates show nothing of content that is plain text."""
-        for content in (_MARK, [{"type": "text", "text": _MARK}]):
-            try:
-                if _MARK in self._tokenizer.apply_chat_template([_QUESTION | {"content": content}], tokenize=False):
-                    return content != _MARK
-            except Exception:
-                continue
-        return False
+        return self._first_shown([_QUESTION | {"content": _MARK}], _as_parts)
+
+    @functools.cached_property
+    def _call_form(self) -> Form:
+        """DeepSeek's templates take calls as OpenAI's API has them, and some only beside no content."""
+        call = {"type": "function", "id": "call00000", "function": {"name": _MARK, "arguments": {}}}
+        called = {"role": "assistant", "content": "", "tool_calls": [call]}
+        return self._first_shown(
+            [self._content_form(_QUESTION), self._content_form(called)],
+            _with_calls_as_text,
+            lambda message: _with_calls_as_text(message) | {"content": message["content"] or None},
+        )
+
+    def _first_shown(self, marked: list[Message], *forms: Form) -> Form:
+        """Returns the first form in which the template shows the mark. It prefers to leave messages as they are."""
+        tried: list[Form] = [dict.copy, *forms]
+        for form in tried:
+            with contextlib.suppress(Exception):
+                if _MARK in self._tokenizer.apply_chat_template(list(map(form, marked)), tokenize=False):
+                    return form
+        return tried[0]
 
     @functools.cached_property
     def _openings(self) -> tuple[str, ...]:
@@ -133,3 +168,21 @@ def _after_mark(text: str) -> str:
     if not found:
         raise callboard.InvalidError("the model's chat template leaves out earlier turns; choose another model")
     return rest
+
+
+def _shared_start(one: str, other: str) -> str:
+    """Returns what both texts start with, short of a tag that only begins alike."""
+    return re.sub(r"<[^<>]*$", "", os.path.commonprefix([one, other]))  # noqa: RUF071
+
+
+def _as_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    calls = [
+        call
+        | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}}
+        for call in message.get("tool_calls", ())
+    ]
+    return message | {"tool_calls": calls} if calls else message

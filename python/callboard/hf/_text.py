@@ -93,7 +93,7 @@ class Text:
         messages = reply if any(message in reply[:-1] for message in asked) else with_reply(opening, reply)
         if not self._tokenizer.chat_template:
             return "\n".join(message["content"] for message in messages), False
-        return self._template.render(messages, tools=as_tools(tools) or None), True
+        return self._template.render_scored(messages, tools=as_tools(tools) or None), True
 
     def whole(self, text: str, templated: bool, limit: int) -> list[int]:
         """Returns a text's tokens, with those that the tokenizer adds. One over the limit loses its start."""
@@ -147,7 +147,7 @@ class Text:
                 "add its result as a tool's message, or end the prompt before the call"
             )
         if last["role"] == "assistant" and last["content"]:
-            return self._template.render(messages, continue_final_message=True, **variables)
+            return self._template.continue_reply(messages, **variables)
         asked = messages[:-1] if last["role"] == "assistant" and len(messages) > 1 else messages
         return self._template.render(asked, **{"add_generation_prompt": True} | variables)
 

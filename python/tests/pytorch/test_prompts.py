@@ -156,6 +156,25 @@ def test_a_real_template_shows_the_question_and_goes_on_after_an_action(name):
     assert QUESTION["content"] in text.written(text.prompt([QUESTION], None, args), ())
     between = text.written(text.observation([QUESTION], "Try again.", None, args, ()), ())
     assert "Try again." in between and "CALLBOARD" not in between
+    try:
+        between = text.written(text.observation([QUESTION], [RESULT], None, args, ()), ())
+    except callboard.InvalidError:
+        assert "tool_calls" not in template_named(name) or name.startswith(("olmo3_think", "cohere", "mistral_v2"))
+    else:
+        assert "At noon." in between and "CALLBOARD" not in between and not re.match(r"[^<]*\|>", between)
+
+
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_think", "deepseek_r1_distill"])
+def test_reasoning_that_is_begun_is_opened_once_and_not_closed(template):
+    text = Text(make_tokenizer(template))
+    prompt = text.written(text.prompt([QUESTION, assistant("<think>\nSo")], None, Prompting()), ())
+    assert prompt.endswith("<think>\nSo") and prompt.count("think>") == 1
+
+
+@pytest.mark.parametrize("template", ["deepseekv3", "deepseek_r1_distill"])
+def test_a_template_that_takes_arguments_as_text_gets_them_so(template):
+    text = Text(make_tokenizer(template))
+    assert '{"port": "Hull"}' in text.written(text.prompt([QUESTION, CALL, RESULT], None, Prompting()), ())
 
 
 @pytest.mark.parametrize(
