@@ -91,7 +91,21 @@ type Method struct {
 	Compares bool `json:"compares,omitempty"`
 	// Drops says that it may drop rows that it cannot take, each with its group.
 	Drops bool `json:"drops,omitempty"`
+	// Function is set where the method calls a plain reward function, whose reward is the first output.
+	Function *Function `json:"function,omitempty"`
 }
+
+// Function is what a reward function's source shows beyond its signature. It may have more of either.
+type Function struct {
+	// Reads are the columns that it looks for among those that it does not declare.
+	Reads []string `json:"reads,omitempty"`
+	// Keys are those of the other values that it returns beside the reward.
+	Keys []string `json:"keys,omitempty"`
+}
+
+// Extras is the column in which a reward function returns those other values to a
+// pipeline: for each row the text of a JSON object, or nothing. The Python SDK writes it.
+const Extras = "__extras__"
 
 // Column describes a column that a method reads or writes. An empty kind or
 // element type is known only at run time.

@@ -12,10 +12,17 @@ import (
 )
 
 // Constant returns a column of one row with a JSON number, boolean or string,
-// in the given type as far as that is known. Its error follows the value's name.
+// in the given type as far as that is known. Among floats, null is [batching.None]. Its error follows the value's name.
 func Constant(value json.RawMessage, typ batching.Type) (batching.Column, error) {
 	var parsed any
-	_ = json.Unmarshal(value, &parsed) // what is no JSON is refused as null is
+	switch err := json.Unmarshal(value, &parsed); {
+	case err != nil:
+		return batching.Column{}, err
+	case typ.Kind == batching.JSON:
+		return batching.FromJSON([]json.RawMessage{value})
+	case parsed == nil && typ.DType.IsFloat():
+		parsed = batching.None()
+	}
 	wrong := fmt.Errorf("must suit the type %s, and %.40s does not", typ, value)
 	var column batching.Column
 	switch v := parsed.(type) {

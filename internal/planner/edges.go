@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -40,8 +41,16 @@ func (c *flowCompiler) connect() {
 		return
 	}
 	for i := 1; i < len(c.Stages); i++ {
+		c.settlePreferences(i)
+	}
+	c.planExtras()
+	for i := 1; i < len(c.Stages); i++ {
 		c.connectInputs(i)
 		c.planBalance(i)
+		c.planDefaults(i)
+		if first := c.origins[i].showsFrom; first > 0 {
+			c.connectExtras(i, first)
+		}
 	}
 	c.chooseSummaries()
 }
@@ -98,9 +107,10 @@ func (c *flowCompiler) inspectData() error {
 	wanted, all := []spec.Column{}, false
 	for i, stage := range c.Stages {
 		all = all || stage.Method.Takes == spec.AnyColumns
-		for _, column := range stage.Method.Inputs {
-			column.Name = renamed(c.origins[i].Inputs, column.Name)
-			if c.producersOf(column.Name, i)[0].stage == 0 && (column.Holds != "" || !slices.Contains(columnNames(wanted), column.Name)) {
+		for _, input := range stage.Method.Inputs {
+			column, fromData := c.wantedFor(i, input)
+			isWanted := slices.ContainsFunc(wanted, func(other spec.Column) bool { return other.Name == column.Name && other.Prefers == column.Prefers })
+			if fromData && (column.Holds != "" || !isWanted) {
 				wanted = append(wanted, column)
 			}
 		}
@@ -126,7 +136,7 @@ func (c *flowCompiler) connectInputs(index int) {
 		name := renamed(c.origins[index].Inputs, input.Name)
 		producers := c.producersOf(name, index)
 		// An optional input that the file renames is meant to be there.
-		mayLack := input.Optional && (name == input.Name || len(producers) > 1 || stage.Model == ReportModel)
+		mayLack := input.Optional && (name == input.Name || name == c.origins[index].fallbacks[input.Name] || len(producers) > 1 || stage.Model == ReportModel)
 		for _, from := range producers {
 			switch {
 			case !from.exists() && mayLack:
@@ -143,12 +153,14 @@ func (c *flowCompiler) connectInputs(index int) {
 	if stage.Method.Takes != spec.AnyColumns {
 		return
 	}
+	offered := c.offeredTo(index)
 	for _, name := range c.columns.names() {
-		if slices.ContainsFunc(stage.Inputs, func(e Edge) bool { return e.Name == name || e.Column == name }) {
+		isRead := stage.Method.Function != nil && slices.Contains(stage.Method.Function.Reads, name)
+		if slices.ContainsFunc(stage.Inputs, func(e Edge) bool { return e.Name == name || e.Column == name && !isRead }) {
 			continue
 		}
 		for _, from := range c.producersOf(name, index) {
-			if from.exists() && (from.stage < index || from.turns == LaterTurns) {
+			if from.exists() && offered(from.stage) && (from.stage < index || from.turns == LaterTurns) {
 				stage.Inputs = append(stage.Inputs, from.edge(name, name))
 			}
 		}
@@ -163,6 +175,9 @@ func (c *flowCompiler) reportMissing(index int, input spec.Column, name string, 
 	stage := c.Stages[index]
 	others := slices.DeleteFunc(c.columns.names(), func(other string) bool { return other == name || c.producersOf(other, index)[0].stage == index })
 	hint := cmp.Or(suggest.Hint(name, others), "add it to the data")
+	if len(c.functions(1, index)) > 0 {
+		hint += fmt.Sprintf("; if a reward function returns it, give that stage `outputs: {%s: %[1]s}`", name)
+	}
 	switch {
 	case stage.Model == ReportModel:
 		c.stageErrorf(index, "call", "metrics are to be reported by the column %q, which %s does not have; %s", name, c.Data.Path, hint)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/suggest"
 	"github.com/callboard/callboard/pipeline"
@@ -32,15 +33,18 @@ func (c *flowCompiler) planPolicies(index int, model *Model) {
 		c.stageErrorf(index, "on_deadline", inStep, stage.Name, model.Name, "retry or fail")
 	case together && GivesUp(stage.OnError):
 		c.stageErrorf(index, "on_error", inStep, stage.Name, model.Name, "fail")
-	case stage.OnDeadline == pipeline.UseDefaults:
-		c.planDefaults(index, "on_deadline")
-	case stage.OnError == pipeline.UseDefaults:
-		c.planDefaults(index, "on_error")
 	}
 }
 
-func (c *flowCompiler) planDefaults(index int, key string) {
-	stage, defaults := &c.Stages[index], c.origins[index].Defaults
+// planDefaults runs once the types of the stage's outputs are settled.
+func (c *flowCompiler) planDefaults(index int) {
+	stage, defaults, key := &c.Stages[index], c.origins[index].Defaults, "on_deadline"
+	if !stage.May(pipeline.UseDefaults) {
+		return
+	}
+	if stage.OnDeadline != pipeline.UseDefaults {
+		key = "on_error"
+	}
 	if stage.Method.Expands {
 		c.stageErrorf(index, key, "%s makes new rows, which no default can stand for; choose drop", stage.Name)
 		return
@@ -53,11 +57,15 @@ func (c *flowCompiler) planDefaults(index int, key string) {
 		}
 	}
 	stage.Defaults = make(map[string]json.RawMessage)
-	for _, column := range stage.Method.Outputs {
+	if stage.Method.Function != nil {
+		stage.Defaults[spec.Extras] = json.RawMessage(`""`)
+	}
+	for i, column := range stage.Method.Outputs {
 		name := stage.Outputs[column.Name]
 		value, given := defaults[name]
 		stage.Defaults[column.Name], _ = json.Marshal(value) // Parse admits only what JSON can hold
-		if _, err := Constant(stage.Defaults[column.Name], column.Type); !given {
+		_, err := Constant(stage.Defaults[column.Name], column.Type)
+		if mayLack := stage.Method.Function != nil && i > 0 && err == nil; !given && !mayLack {
 			c.stageErrorf(index, key, "%s writes %q, which has no default; add `defaults: {%[2]s: VALUE}`, or choose drop", stage.Name, name)
 		} else if err != nil {
 			c.stageErrorf(index, "defaults."+name, "the default for %q %v", name, err)

@@ -31,6 +31,7 @@ func (c *flowCompiler) addReport(name string, first int) {
 		}
 	}
 	c.addReportStage(name, method)
+	c.origins[len(c.origins)-1].showsFrom = first
 }
 
 func (c *flowCompiler) addReportStage(name string, method spec.Method) {
@@ -50,7 +51,7 @@ func (c *flowCompiler) addEvaluationReport() {
 	report := &c.Stages[last]
 	report.Args = objectJSON(map[string]any{"best": c.file.Evaluation.SamplesPerPrompt > 1})
 	report.Method.Inputs = append(report.Method.Inputs, spec.Column{Name: sourceInput, Type: batching.Type{Kind: batching.String}, Optional: by == ""})
-	c.origins[last] = origin{key: "evaluation.by", Stage: pipeline.Stage{Inputs: map[string]string{sourceInput: cmp.Or(by, defaultSourceColumn)}}}
+	c.origins[last].key, c.origins[last].Inputs = "evaluation.by", map[string]string{sourceInput: cmp.Or(by, defaultSourceColumn)}
 }
 
 // chooseSummaries leaves to each call the columns that no report has.
@@ -66,6 +67,9 @@ func (c *flowCompiler) chooseSummaries() {
 				stage.Summarized = make(map[string]string)
 			}
 			stage.Summarized[stored] = name
+		}
+		if stage.Method.Function != nil && stage.Summarized != nil {
+			stage.Summarized[spec.Extras] = spec.Extras
 		}
 	}
 }
@@ -91,6 +95,7 @@ func (c *flowCompiler) addSamples() {
 			stage.Inputs = append(stage.Inputs, from.edge(name, name))
 		}
 	}
+	c.connectExtras(index, 1)
 }
 
 func (c *compiler) addSink() {

@@ -28,6 +28,10 @@ type flowCompiler struct {
 type origin struct {
 	pipeline.Stage
 	key string
+	// fallbacks has the column that an input reads if there is none of its own name.
+	fallbacks map[string]string
+	// showsFrom is set on a stage that reports or saves the columns of the stages from that one on.
+	showsFrom int
 }
 
 func (c *compiler) newFlow(flow *Flow, section string, files pipeline.Files, listed []pipeline.Stage) *flowCompiler {
@@ -90,11 +94,13 @@ func (c *flowCompiler) addCall(key string, stage pipeline.Stage) {
 	case method.Mutates && !model.Trains:
 		c.errorf(at, "%s changes its actor's state, which must then be kept safe; set `trains: true` on %s", stage.Call, modelName)
 	default:
-		c.addStage(origin{stage, key}, model, *method)
+		c.addStage(origin{Stage: stage, key: key}, model, *method)
 	}
 }
 
 func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) {
+	stage.fallbacks = preferNames(&method, &stage)
+	c.declareNamed(&method, stage)
 	planned := Stage{
 		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: ArgsOf(stage.Stage), Outputs: map[string]string{},
 		Route:          batching.Route{Kind: batching.RouteKind(stage.Route), WholeGroups: method.Scope == spec.GroupScope},
@@ -227,4 +233,5 @@ func (c *flowCompiler) addWriter() {
 	writer.Trains, writer.Collective, writer.Actor.Hooks = true, true, []spec.Hook{spec.Checkpoints}
 	c.plan.Models = append(c.plan.Models, writer)
 	c.addBuiltin("save_rows", writerModel, spec.Method{Name: "write", Takes: spec.AnyColumns, Mutates: true})
+	c.origins[len(c.origins)-1].showsFrom = 1
 }

@@ -78,7 +78,9 @@ func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {
 		}
 		var reads, after []string
 		for _, edge := range stage.Inputs {
-			reads = append(reads, edge.Column)
+			if edge.Stored != spec.Extras {
+				reads = append(reads, edge.Column)
+			}
 		}
 		for _, before := range stage.After {
 			if before > 0 {

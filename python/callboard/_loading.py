@@ -12,7 +12,7 @@ from typing import Any
 from . import _inventory, _pinning, _settings
 from ._actor import OPTIONS_ATTRIBUTE, Actor
 from ._errors import InvalidError, hint, install_advice
-from ._functions import RewardFunction
+from ._functions import FunctionMethod, RewardFunction, made_by, makes_callables
 from ._methods import Method, finish
 
 _HOOKS = {
@@ -121,19 +121,23 @@ class Built:
 
 def build(name: str, target: Any, config: dict[str, Any]) -> Built:
     """Makes an actor of a class or a function, and a model's config."""
-    if isinstance(target, type):
-        if not issubclass(target, Actor):
-            raise InvalidError(f"{name} is not an actor; write class {name}(callboard.Actor)")
+    if isinstance(target, type) and issubclass(target, Actor):
         return describe_instance(name, _settings.construct(target, config))
+    if isinstance(target, type) and not makes_callables(target):
+        raise InvalidError(f"{name} is not an actor; write class {name}(callboard.Actor), or give it a __call__")
     if not callable(target):
         raise InvalidError(f"{name} is a {type(target).__name__}; name a class or a function")
-    # A function answers to its own name, and to the one that pipelines call on a reward.
-    names = dict.fromkeys(("score", name))
     if options := getattr(target, OPTIONS_ATTRIBUTE, None):
         _settings.fill([], config)
-        return Built(name, Actor(), {each: Method(each, target, options) for each in names})
-    function = RewardFunction(target, config)
-    return Built(name, Actor(), {each: function.method(each) for each in names})
+        return Built(name, Actor(), {each: Method(each, target, options) for each in _method_names(name)})
+    if (made := made_by(target, config)) is not None:
+        target, config = made, {}
+    return describe_instance(name, RewardFunction(name, target, config))
+
+
+def _method_names(function: str) -> list[str]:
+    """A function answers to its own name, and to the one that pipelines call on a reward."""
+    return ["score"] if function == "score" else ["score", function]
 
 
 def describe_instance(name: str, actor: Actor) -> Built:
@@ -141,6 +145,8 @@ def describe_instance(name: str, actor: Actor) -> Built:
     packages = dict.fromkeys(module.partition(".")[0] for module in actor.requires)
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise InvalidError(f"{name} needs {' and '.join(missing)}; {install_advice(*missing)}")
+    if isinstance(actor, RewardFunction):
+        return Built(actor.name, actor, {each: FunctionMethod(each, actor) for each in _method_names(actor.name)})
     # A method that overrides a marked one keeps its options.
     marked = {
         key: getattr(value, OPTIONS_ATTRIBUTE)

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/batching"
 )
 
 // Filter chooses rows by their rewards.
@@ -27,9 +28,11 @@ type Kept struct {
 	Rows []int `callboard:",parent"`
 }
 
+func (in In) hasNoReward(row int) bool { return batching.IsNone(in.Reward[row]) }
+
 // groups returns the positions of each group's rows.
 func (in In) groups(ctx context.Context) ([][]int, error) {
-	if slices.ContainsFunc(in.Reward, math.IsNaN) {
+	if slices.ContainsFunc(in.Reward, func(reward float64) bool { return math.IsNaN(reward) && !batching.IsNone(reward) }) {
 		return nil, errors.New("a reward is NaN, which cannot be compared; check the stage that writes it")
 	}
 	return actor.Current(ctx).Rows.ByGroup(), nil
@@ -46,7 +49,8 @@ func (*Filter) Varied(ctx context.Context, in In) (Kept, error) {
 	var kept Kept
 	dropped := len(groups)
 	for _, rows := range groups {
-		if slices.ContainsFunc(rows, func(row int) bool { return in.Reward[row] != in.Reward[rows[0]] }) {
+		scored := slices.DeleteFunc(slices.Clone(rows), in.hasNoReward)
+		if slices.ContainsFunc(scored, func(row int) bool { return in.Reward[row] != in.Reward[scored[0]] }) {
 			kept.Rows, dropped = append(kept.Rows, rows...), dropped-1
 		}
 	}
@@ -81,6 +85,7 @@ func (*Filter) Best(ctx context.Context, in In, args BestArgs) (Kept, error) {
 	var kept Kept
 	ids := actor.Current(ctx).Rows.IDs
 	for _, rows := range groups {
+		rows = slices.DeleteFunc(rows, in.hasNoReward)
 		// Ties go by id, so that the route makes no difference.
 		slices.SortFunc(rows, func(a, b int) int {
 			return cmp.Or(cmp.Compare(in.Reward[b], in.Reward[a]), cmp.Compare(ids[a], ids[b]))

@@ -31,3 +31,15 @@ func TestRowsAreChosenByGroup(t *testing.T) {
 		t.Error("a NaN passed as a different reward")
 	}
 }
+
+func TestARowWithNoRewardIsNeitherDifferentNorBest(t *testing.T) {
+	rows := batching.Rows{IDs: []batching.RowID{1, 2, 3, 4, 5, 6}, Groups: []batching.GroupID{7, 7, 8, 8, 8, 9}}
+	ctx := actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Rows: rows}})
+	in := filter.In{Reward: []float64{batching.None(), -1, 1, batching.None(), 0, batching.None()}}
+	if kept, err := new(filter.Filter).Varied(ctx, in); err != nil || !slices.Equal(kept.Rows, []int{2, 3, 4}) {
+		t.Errorf("varied kept %v (%v)", kept.Rows, err)
+	}
+	if kept, err := new(filter.Filter).Best(ctx, in, filter.BestArgs{KeepRows: 2}); err != nil || !slices.Equal(kept.Rows, []int{1, 2, 4}) {
+		t.Errorf("best kept %v (%v)", kept.Rows, err)
+	}
+}

@@ -66,17 +66,20 @@ func (*Report) Report(ctx context.Context, batch *batching.Batch, args Args) err
 func record(metrics *metricsreduce.Set, prefix string, batch *batching.Batch, args Args) {
 	for _, name := range batch.Names() {
 		column, _ := batch.Column(name)
-		summary.Add(metrics, prefix+name, column)
-		values, err := batching.AsScalars[float64](column)
-		if err != nil || !args.Best {
+		summary.AddUnder(metrics, prefix, name, column)
+		if !args.Best {
 			continue
 		}
-		for _, group := range batch.Rows().ByGroup() {
-			best := math.Inf(-1)
-			for _, row := range group {
-				best = max(best, values[row])
+		for name, values := range summary.Scores(name, column) {
+			for _, group := range batch.Rows().ByGroup() {
+				best, weight := math.Inf(-1), 0.0
+				for _, row := range group {
+					if !batching.IsNone(values[row]) {
+						best, weight = max(best, values[row]), 1
+					}
+				}
+				metrics.Mean(prefix+name+"/best", best, weight)
 			}
-			metrics.Mean(prefix+name+"/best", best, 1)
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (*Report) Sample(ctx context.Context, batch *batching.Batch, args SampleArg
 	if err != nil {
 		return err
 	}
-	records, err := batch.Records()
+	records, err := Records(batch)
 	if err == nil {
 		err = os.MkdirAll(args.Dir, 0o755)
 	}

@@ -30,11 +30,11 @@ func (a *SumArgs) Validate() error {
 	return nil
 }
 
-// WeightedSum adds the columns that have a weight. A boolean counts as 0 or 1.
+// WeightedSum adds the columns that have a weight. A boolean counts as 0 or 1. A row to which none of them applies has no reward.
 //
 //callboard:method inputs_from=weights
 func (*Combined) WeightedSum(_ context.Context, in *batching.Batch, args SumArgs) (Out, error) {
-	rewards := make([]float32, in.Len())
+	rewards := slices.Repeat([]float32{float32(batching.None())}, in.Len())
 	for _, name := range slices.Sorted(maps.Keys(args.Weights)) {
 		column, ok := in.Column(name)
 		if !ok {
@@ -45,6 +45,12 @@ func (*Combined) WeightedSum(_ context.Context, in *batching.Batch, args SumArgs
 			return Out{}, actor.Invalid(fmt.Errorf("the column %q in weights must have one number for each row: %w", name, err))
 		}
 		for i, value := range values {
+			if batching.IsNone(value) {
+				continue
+			}
+			if batching.IsNone(rewards[i]) {
+				rewards[i] = 0
+			}
 			rewards[i] += float32(args.Weights[name] * value)
 		}
 	}

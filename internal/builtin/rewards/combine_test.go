@@ -1,6 +1,7 @@
 package rewards_test
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -31,5 +32,19 @@ func TestRewardsAreAddedByWeight(t *testing.T) {
 		if _, err := sum(map[string]float64{name: 1}); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("for %s, got %v", name, err)
 		}
+	}
+}
+
+func TestOnlyTheRewardsThatApplyAreAdded(t *testing.T) {
+	none := batching.None()
+	batch, err := batching.New(map[string]batching.Column{
+		"a": batching.FromScalars([]float64{none, 1, none, math.NaN()}), "b": batching.FromScalars([]float64{2, none, none, none}),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	out, err := new(rewards.Combined).WeightedSum(t.Context(), batch, rewards.SumArgs{Weights: map[string]float64{"a": 3, "b": 1}})
+	if got := out.Reward; err != nil || got[0] != 2 || got[1] != 3 || !batching.IsNone(got[2]) || batching.IsNone(got[3]) || !math.IsNaN(float64(got[3])) {
+		t.Errorf("the sum is %v (%v)", got, err)
 	}
 }

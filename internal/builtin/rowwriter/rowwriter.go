@@ -17,6 +17,7 @@ import (
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/builtin/report"
 )
 
 const (
@@ -52,7 +53,7 @@ func (*Writer) Setup(ctx context.Context) error {
 //
 //callboard:method scope=batch mutates
 func (w *Writer) Write(_ context.Context, batch *batching.Batch) error {
-	records, err := batch.Records()
+	records, err := report.Records(batch)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,14 @@
 import asyncio
+import functools
+import json
+import math
+from collections.abc import Callable
 
 import numpy as np
 import pytest
 
 import callboard
-from callboard import testing
+from callboard import _loading, testing
 
 ROWS = {"response": ["4", "five", "6"], "answer": ["4", "5", "6"]}
 
@@ -93,10 +97,10 @@ def test_a_list_annotation_can_be_one_rows_tokens():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda response: None, "gave None for row 0"),
+        (lambda response: lambda: 1, "annotate it with `-> Callable`"),
         (lambda response: (1, "why"), r"gave \(1, 'why'\) for row 0"),
         (lambda response: {"points": 1}, "a dict with a score"),
-        (lambda completions: [1, None, 1], "gave None for row 1"),
+        (lambda completions: [1, "1", 1], "gave '1' for row 1"),
         (lambda completions: [1], "given 3 rows"),
         (lambda completions: 1, "given 3 rows"),
     ],
@@ -127,3 +131,116 @@ def test_an_async_row_that_fails_is_named_and_cancels_the_others():
         testing.call(testing.build(reward), "score", ROWS)
     assert raised.value.__notes__ == ["in the row with response='five'"]
     assert cancelled == ["4", "6"]
+
+
+def test_a_parameter_gets_the_column_of_its_own_name_first():
+    columns = ROWS | {"ground_truth": ["x", "five", "x"]}
+    for function in (verl, verl_async, trl_named):
+        assert testing.call(testing.build(function), "score", columns, step=5).columns["reward"] == [0, 1, 0]
+    with pytest.raises(callboard.InvalidError, match='"answer" is missing'):
+        testing.call(testing.build(verl), "score", {"response": ["4"]})
+
+
+def test_verls_batch_style():
+    def function(data_sources, solution_strs, ground_truths, extra_infos):
+        assert (data_sources, extra_infos) == ([""] * 3, [{}] * 3)
+        return per_batch(solution_strs, ground_truths)
+
+    assert testing.call(testing.build(function), "score", ROWS).columns["reward"] == [1, 0, 1]
+
+
+def test_none_reaches_the_next_function_and_nan_stays_nan():
+    first = testing.call(testing.build(lambda completions: [None, math.nan, {"score": None}]), "score", ROWS)
+    second = testing.build(lambda earlier: float(earlier is None))
+    assert testing.call(second, "score", {"earlier": first.columns["reward"]}).columns["reward"] == [1, 0, 1]
+
+
+def factory(bonus: float) -> Callable[..., float]:
+    return lambda response, answer: (response == answer) + bonus
+
+
+def unannotated_factory(bonus, unused=0):
+    return lambda completions, answer, **kwargs: [right + bonus for right in per_batch(completions, answer)]
+
+
+class Callback:
+    def __init__(self, bonus: float):
+        self.bonus = bonus
+
+    async def __call__(self, solution_str, ground_truth):
+        return (solution_str == ground_truth) + self.bonus
+
+
+def with_bonus(response, answer, bonus):
+    return (response == answer) + bonus
+
+
+@pytest.mark.parametrize(
+    ("target", "config"),
+    [
+        (factory, {"bonus": 2}),
+        (unannotated_factory, {"bonus": 2}),
+        (Callback, {"bonus": 2}),
+        (Callback(2), {}),
+        (Callback(2).__call__, {}),
+        (functools.partial(with_bonus, bonus=2), {}),
+        (functools.partial(with_bonus, bonus=5), {"bonus": 2}),
+    ],
+)
+def test_whatever_makes_or_is_a_function(target, config):
+    built = _loading.build("it", target, config)
+    assert testing.call(built, "score", ROWS | {"bonus": [9] * 3}).columns["reward"] == [3, 2, 3]
+
+
+def test_a_factorys_config_is_checked_and_a_function_with_defaults_is_no_factory():
+    with pytest.raises(callboard.InvalidError, match="bonus is required"):
+        testing.build(factory)
+    assert testing.call(testing.build(lambda text=None: len(text)), "score", {"text": ["ab"]}).columns["reward"] == [2]
+    assert testing.call(testing.build(Callback, {"bonus": 0}), "score", ROWS).columns["reward"] == [1, 0, 1]
+
+
+def keys_of(function, **plan):
+    """Calls it as a pipeline does."""
+    args = {"__extras__": {"alone": True, "taken": ["answer"], "prefix": "reward/"} | plan}
+    result = testing.call(testing.build(function), "score", ROWS, args, step=3)
+    return [json.loads(row or "{}") for row in result.columns.pop("__extras__")], result
+
+
+def test_trls_helpers_come_through_kwargs():
+    def function(**kwargs):
+        kwargs["log_metric"]("step", kwargs["trainer_state"].global_step)
+        for text in kwargs["completions"]:
+            kwargs["log_extra"]("size", [len(text)])
+        return [0, 0, 0]
+
+    extras, result = keys_of(function)
+    assert (extras, result.metrics) == ([{"size": 1}, {"size": 4}, {"size": 1}], {"step": 2})
+    with pytest.raises(TypeError, match='1 values of "size" for 3 rows'):
+        keys_of(lambda completions, log_extra: log_extra("size", [1]) or [0, 0, 0])
+    assert keys_of(lambda response, log_extra: log_extra("it", response) or 0)[0][1] == {"it": "five"}
+
+
+def test_a_dicts_other_values_may_be_anything():
+    values = {"4": {"acc": np.True_, "answer": {1j}}, "five": {"odd": [math.inf, np.float32(0.5), None]}, "6": {"acc": 0}}
+    extras, _ = keys_of(lambda response: {"score": 0} | values[response])
+    assert extras == [{"acc": True, "reward/answer": "{1j}"}, {"odd": ["+Inf", 0.5, None]}, {"acc": 0}]
+    extras, result = keys_of(lambda response: {"score": 0} | values[response], outputs={"acc": {"kind": "json"}})
+    assert (result.columns["acc"], extras[2]) == ([True, None, 0], {})
+    with pytest.raises(callboard.InvalidError, match="limit of 256 keys"):
+        keys_of(lambda response: {"score": 0} | dict.fromkeys(range(300), "x"))
+
+
+def grade(text):
+    result = dict(score=0, pred=text)
+    result["tries"] = 1
+    return result
+
+
+def test_what_the_source_spells_out_is_described():
+    def function(completions, log_extra, **others):
+        log_extra("note", others["notes"])
+        table = {"unrelated": others.get("rival")}
+        return [grade(text) if table else {"reward": 1, "acc": 1} for text in completions]
+
+    described = testing.build(function).describe()["methods"][0]["function"]
+    assert described == {"reads": ["notes", "response", "rival"], "keys": ["acc", "note", "pred", "tries"]}

@@ -1,0 +1,91 @@
+"""Reads from a reward function's source what its signature cannot tell."""
+
+import ast
+import functools
+import inspect
+import os
+import tokenize
+from collections.abc import Callable, Iterator
+from typing import Any
+
+SCORE_KEYS = ("score", "reward")
+_MAX_FUNCTIONS = 64
+
+
+class Source:
+    """The names that a function, and the helpers beside it, spell out. Those that it computes are not found."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.reads: set[str] = set()
+        """What it looks up in its **kwargs."""
+        self.keys: set[str] = set()
+        """What it returns beside a score, or gives to log_extra."""
+        for tree in _trees(function):
+            nodes = list(ast.walk(tree))
+            others = {node.kwarg.arg for node in nodes if isinstance(node, ast.arguments) and node.kwarg}
+            for node in nodes:
+                self.reads.update(_texts(_looked_up(node, others)))
+                self.keys.update(_texts(_returned(node)))
+        self.keys.difference_update(SCORE_KEYS)
+
+
+def _texts(nodes: list[Any]) -> list[str]:
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
+def _looked_up(node: ast.AST, mappings: set[str]) -> list[Any]:
+    match node:
+        case (
+            ast.Subscript(value=ast.Name(id=name), slice=key)
+            | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="get" | "pop"), args=[key, *_])
+        ) if name in mappings:
+            return [key]
+    return []
+
+
+def _returned(node: ast.AST) -> list[Any]:
+    keys: list[Any] = []
+    match node:
+        case ast.Subscript(slice=key, ctx=ast.Store()):
+            return [key]
+        case ast.Call(func=called, args=[key, *_]) if "log_extra" in ast.unparse(called):
+            return [key]
+        case ast.Dict():
+            keys = node.keys
+        case ast.Call(func=ast.Name(id="dict")):
+            keys = [ast.Constant(keyword.arg) for keyword in node.keywords]
+    return keys if set(SCORE_KEYS).intersection(_texts(keys)) else []
+
+
+def _trees(target: Any) -> Iterator[ast.AST]:
+    """Yields the source of a callable, and of the functions in or below its folder that it names."""
+    while isinstance(target, functools.partial):
+        target = target.func
+    if not inspect.isroutine(target := inspect.unwrap(target)):
+        target = target.__call__
+    owner, first = getattr(target, "__self__", None), inspect.unwrap(getattr(target, "__func__", target))
+    found = [first] if inspect.isfunction(first) else []
+    for function in found:
+        try:
+            text = inspect.getsource(function)
+            tree = ast.parse(f"if True:\n{text}" if text[0].isspace() else text)
+        except (OSError, SyntaxError, tokenize.TokenError):  # it has no file, or is a lambda in a longer expression
+            continue
+        yield tree
+        for helper in _named(tree, function.__globals__ | {"self": owner}):
+            is_near = helper.__code__.co_filename.startswith(os.path.dirname(first.__code__.co_filename))
+            if is_near and helper not in found and len(found) < _MAX_FUNCTIONS:
+                found.append(helper)
+
+
+def _named(tree: ast.AST, scope: dict[str, Any]) -> Iterator[Any]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(value=ast.Name(id=name), attr=member):
+                value = inspect.getattr_static(scope.get(name), member, None)
+            case ast.Name(id=name):
+                value = scope.get(name)
+            case _:
+                continue
+        if inspect.isfunction(value) and inspect.isfunction(value := inspect.unwrap(value)):
+            yield value
