@@ -3,7 +3,7 @@ import trl.rewards
 
 from callboard import testing
 
-RESPONSES = [r"<think>Half.</think> $\boxed{\frac12}$", r"\boxed{2}", r"<think>So.</think> \boxed{3}"]
+RESPONSES = [r"<think>Half.</think> $\boxed{0.5}$", r"\boxed{2}", r"<think>So.</think> \boxed{3}"]
 SOLUTIONS = [r"$\frac{1}{2}$", "$1$", "none to be found"]
 TOKENS = [[1, 2, 3, 4], [1, 1, 1, 1, 1, 1, 1], [5] * 12]
 FACTORIES = {

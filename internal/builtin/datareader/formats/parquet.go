@@ -193,8 +193,7 @@ func (a *assembler) startGroup(stored *parquet.File, index int, columns []*field
 	a.closeLeaves()
 	for _, column := range columns {
 		for _, l := range column.leaves {
-			a.checkCodec(stored, &stored.Metadata().RowGroups[index].Columns[l.index].MetaData)
-			chunk := stored.RowGroups()[index].ColumnChunks()[l.index]
+			chunk := a.unpackable(stored, index, l.index)
 			if l.reader, l.left = parquet.NewColumnChunkValueReader(chunk), chunk.NumValues(); l.buffer == nil {
 				l.buffer = make([]parquet.Value, 128)
 			}
@@ -275,13 +274,14 @@ func (a *assembler) appendRepeated(f *field, brackets string, appendItem func(*f
 func (a *assembler) appendPresent(f *field) {
 	_, isList := f.LogicalType.Value.(*format.ListType)
 	_, isMap := f.LogicalType.Value.(*format.MapType)
+	isMap = isMap || f.wasAnnotated(deprecated.Map) || f.wasAnnotated(deprecated.MapKeyValue)
 	wraps := len(f.children) == 1 && f.children[0].is(format.Repeated)
 	switch {
 	case len(f.children) == 0:
 		a.appendLeaf(f)
-	case wraps && (isMap || f.wasAnnotated(deprecated.Map) || f.wasAnnotated(deprecated.MapKeyValue)) && len(f.children[0].children) == 2:
+	case wraps && isMap && len(f.children[0].children) == 2:
 		a.appendRepeated(f.children[0], "{}", a.appendPair)
-	case wraps && (isList || f.wasAnnotated(deprecated.List)):
+	case wraps && (isList || isMap || f.wasAnnotated(deprecated.List)): // a map without values is a list of its keys
 		// Old writers repeat the item itself, and newer ones a group that holds it.
 		if inner := f.children[0]; len(inner.children) == 1 && inner.Name != "array" && inner.Name != f.Name+"_tuple" {
 			a.appendRepeated(inner, "[]", func(*field) { a.appendField(inner.children[0]) })

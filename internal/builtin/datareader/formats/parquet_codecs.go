@@ -2,9 +2,9 @@ package formats
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -15,50 +15,107 @@ import (
 // maxLZ4Ratio is as far as LZ4 can compress.
 const maxLZ4Ratio = 255
 
-// checkCodec makes sure that the library can unpack a stored column of a row group.
-func (a *assembler) checkCodec(file *parquet.File, chunk *format.ColumnMetaData) {
-	switch {
-	case parquet.LookupCompressionCodec(chunk.Codec).String() == "UNSUPPORTED":
-		a.fail(a.at.Errorf("it is compressed with the retired codec %s; write it again with snappy or zstd", chunk.Codec))
-	case chunk.Codec == format.Lz4Raw:
-		start := chunk.DataPageOffset
-		if chunk.DictionaryPageOffset != 0 {
-			start = chunk.DictionaryPageOffset
-		}
-		length := min(chunk.TotalCompressedSize, file.Size()-start)
-		if err := checkLZ4Pages(bufio.NewReader(io.NewSectionReader(file, start, length)), length); err != nil {
-			a.fail(a.at.readError(err))
-		}
+// unpackable returns a stored column of a row group in a form that the library can unpack.
+func (a *assembler) unpackable(file *parquet.File, group, column int) parquet.ColumnChunk {
+	chunk, meta := file.RowGroups()[group].ColumnChunks()[column], &file.Metadata().RowGroups[group].Columns[column].MetaData
+	if parquet.LookupCompressionCodec(meta.Codec).String() == "UNSUPPORTED" {
+		a.fail(a.at.Errorf("it is compressed with the retired codec %s; write it again with snappy or zstd", meta.Codec))
 	}
+	if a.err != nil || meta.Codec == format.Uncompressed {
+		return chunk
+	}
+	start := meta.DataPageOffset
+	if meta.DictionaryPageOffset != 0 {
+		start = meta.DictionaryPageOffset
+	}
+	pieces, err := mendPages(io.NewSectionReader(file, start, min(meta.TotalCompressedSize, file.Size()-start)), meta.Codec)
+	if err != nil {
+		a.fail(a.at.readError(err))
+	}
+	if len(pieces) < 2 {
+		return chunk
+	}
+	meta.TotalCompressedSize = 0
+	for _, piece := range pieces {
+		meta.TotalCompressedSize += piece.Size()
+	}
+	return &mendedChunk{ColumnChunk: chunk, pieces: pieces, start: start}
 }
 
-// checkLZ4Pages exists because the library takes a damaged page for one that needs more room, until memory runs out.
-func checkLZ4Pages(chunk *bufio.Reader, length int64) error {
-	headers := thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(chunk))
-	var packed, unpacked []byte
-	for {
-		if _, err := chunk.Peek(1); errors.Is(err, io.EOF) {
-			return nil
-		}
+// mendPages returns a chunk in pieces, with a new header for each page whose values are left out, as parquet-mr
+// does where all are null. The library would try to unpack those, unless the header says that they are not packed.
+func mendPages(chunk *io.SectionReader, codec format.CompressionCodec) (pieces []*io.SectionReader, _ error) {
+	in, kept := bufio.NewReader(nil), int64(0)
+	for at := int64(0); at < chunk.Size(); {
+		rest := io.NewSectionReader(chunk, at, chunk.Size()-at)
+		in.Reset(rest)
 		var header format.PageHeader
-		if err := headers.Decode(&header); err != nil {
-			return err
+		if err := thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(in)).Decode(&header); err != nil {
+			return nil, err
 		}
-		size, room := int(header.CompressedPageSize), int(header.UncompressedPageSize)
-		if int64(size) > length || room > maxLZ4Ratio*size {
-			return errors.New("a page's size is impossible")
-		}
-		packed, unpacked = slices.Grow(packed[:0], size)[:size], slices.Grow(unpacked[:0], room)[:room]
-		if _, err := io.ReadFull(chunk, packed); err != nil {
-			return err
-		}
+		read, _ := rest.Seek(0, io.SeekCurrent) // it moves nothing
+		body, size, second := at+read-int64(in.Buffered()), int64(header.CompressedPageSize), &header.DataPageHeaderV2.V
 		// In a page of the second version, the levels come first and are not compressed.
-		second := header.DataPageHeaderV2.V
-		if second.IsCompressed.Valid && !second.IsCompressed.V {
+		levels := int64(second.DefinitionLevelsByteLength) + int64(second.RepetitionLevelsByteLength)
+		switch {
+		case size < levels || levels < 0 || body+size > chunk.Size():
+			return nil, errors.New("a page's size is impossible")
+		case second.IsCompressed.Valid && !second.IsCompressed.V:
+		case header.Type == format.DataPageV2 && size == levels:
+			second.IsCompressed.Valid, second.IsCompressed.V = true, false
+			encoded, err := thrift.Marshal(new(thrift.CompactProtocol), &header)
+			if err != nil {
+				return nil, err
+			}
+			pieces = append(pieces, io.NewSectionReader(chunk, kept, at-kept), io.NewSectionReader(bytes.NewReader(encoded), 0, int64(len(encoded))))
+			kept = body
+		case codec == format.Lz4Raw:
+			if err := checkLZ4(io.NewSectionReader(chunk, body+levels, size-levels), int64(header.UncompressedPageSize)-levels); err != nil {
+				return nil, err
+			}
+		case header.Type == format.DataPage: // a writer keeps to one version
+			at = chunk.Size()
 			continue
 		}
-		if _, err := lz4.UncompressBlock(packed[second.DefinitionLevelsByteLength+second.RepetitionLevelsByteLength:], unpacked); err != nil {
-			return err
+		at = body + size
+	}
+	return append(pieces, io.NewSectionReader(chunk, kept, chunk.Size()-kept)), nil
+}
+
+// checkLZ4 exists because the library takes a damaged page for one that needs more room, until memory runs out.
+func checkLZ4(page *io.SectionReader, room int64) error {
+	if room < 0 || room > maxLZ4Ratio*page.Size() {
+		return errors.New("a page's size is impossible")
+	}
+	packed := make([]byte, page.Size())
+	if _, err := io.ReadFull(page, packed); err != nil {
+		return err
+	}
+	_, err := lz4.UncompressBlock(packed, make([]byte, room))
+	return err
+}
+
+// mendedChunk has its pages read from pieces, which follow each other from start on.
+type mendedChunk struct {
+	parquet.ColumnChunk
+	pieces []*io.SectionReader
+	start  int64
+}
+
+func (c *mendedChunk) Pages() parquet.Pages {
+	return c.ColumnChunk.(*parquet.FileColumnChunk).PagesFrom(c)
+}
+
+func (c *mendedChunk) ReadAt(to []byte, at int64) (int, error) {
+	var rest []io.Reader
+	at -= c.start
+	for _, piece := range c.pieces {
+		if skipped := max(at, 0); skipped < piece.Size() {
+			rest = append(rest, io.NewSectionReader(piece, skipped, piece.Size()-skipped))
+		}
+		if at -= piece.Size(); at+int64(len(to)) <= 0 {
+			break
 		}
 	}
+	return io.ReadFull(io.MultiReader(rest...), to)
 }
