@@ -269,7 +269,10 @@ class FunctionMethod(Method):
         source = self._reward.source
         reads = source.reads.difference(_NO_COLUMNS, _ALIASES) if self.other_inputs else set()
         reads |= {"response"} if self.other_inputs else set()
-        return super().describe() | {"inputs": inputs, "function": {"reads": sorted(reads), "keys": sorted(source.keys)}}
+        return super().describe() | {
+            "inputs": inputs,
+            "function": {"reads": sorted(reads), "keys": sorted(source.keys)},
+        }
 
     def parse_args(self, encoded: bytes) -> dict[str, Any]:
         given = json.loads(encoded) if encoded else None

@@ -33,8 +33,9 @@ func (a *SumArgs) Validate() error {
 // WeightedSum adds the columns that have a weight. A boolean counts as 0 or 1. A row to which none of them applies has no reward.
 //
 //callboard:method inputs_from=weights
-func (*Combined) WeightedSum(_ context.Context, in *batching.Batch, args SumArgs) (Out, error) {
+func (*Combined) WeightedSum(ctx context.Context, in *batching.Batch, args SumArgs) (Out, error) {
 	rewards := slices.Repeat([]float32{float32(batching.None())}, in.Len())
+	var origin actor.Origin
 	for _, name := range slices.Sorted(maps.Keys(args.Weights)) {
 		column, ok := in.Column(name)
 		if !ok {
@@ -44,6 +45,7 @@ func (*Combined) WeightedSum(_ context.Context, in *batching.Batch, args SumArgs
 		if err != nil {
 			return Out{}, actor.Invalid(fmt.Errorf("the column %q in weights must have one number for each row: %w", name, err))
 		}
+		origin.KLWeight += args.Weights[name] * actor.OriginOf(ctx, name).KLWeight
 		for i, value := range values {
 			if batching.IsNone(value) {
 				continue
@@ -54,5 +56,6 @@ func (*Combined) WeightedSum(_ context.Context, in *batching.Batch, args SumArgs
 			rewards[i] += float32(args.Weights[name] * value)
 		}
 	}
+	actor.SetOrigin(ctx, "reward", origin)
 	return Out{rewards}, nil
 }

@@ -12,7 +12,7 @@ import (
 
 var (
 	// unitWord is a word, perhaps with a power as in cm^2, after the punctuation that may come before one.
-	unitWord    = regexp.MustCompile(`^(` + punctuation + `*[-/]?\s*)([%°]|\pL+(?:['’]s)?)(?:\s*\^\s*-?[1-3]\b|[²³])?`)
+	unitWord    = regexp.MustCompile(`^(` + punctuation + `*[-/]?\s*)(?:([%°])|(\pL+(?:['’]s)?)(?:\s*\^\s*-?[1-3]\b|[²³])?)`)
 	unitsEnd    = regexp.MustCompile(`^` + punctuation + `*$`)
 	unfinished  = regexp.MustCompile(`^\s*(!|\.\.|…)`)
 	secondClaim = regexp.MustCompile(`\band\b.*\d`)
@@ -69,7 +69,7 @@ var respelled = strings.NewReplacer("a.m.", "am", "p.m.", "pm", "A.M.", "am", "P
 
 // withUnits returns value as what follows it makes it, or nil if that is more than scale words and units.
 func withUnits(value *big.Rat, rest string, as style) *quantity {
-	if unfinished.MatchString(rest) { // 6! or 0.33...
+	if unfinished.MatchString(rest) || as.maths && strings.Contains(rest, "!") { // 6! or 0.33...
 		return nil
 	}
 	q, words := &quantity{value: value}, 0
@@ -78,7 +78,8 @@ func withUnits(value *big.Rat, rest string, as style) *quantity {
 		if match == nil {
 			return nil
 		}
-		attached, word, lower := match[1] == "", match[2], strings.ToLower(match[2])
+		attached, word := match[1] == "", match[2]+match[3]
+		lower := strings.ToLower(word)
 		rest = rest[len(match[0]):]
 		switch scale := scales[lower]; {
 		case scale > 0 && words == 0:

@@ -11,10 +11,22 @@ def score(responses, answer):
 @pytest.mark.parametrize(
     ("answer", "right", "wrong"),
     [
-        (r"2\sqrt{3}", [r"So $\boxed{\sqrt{12}}$.", r"#### 2\sqrt{3}", "A: 2√3", r"We get $2\sqrt3$ here."], ["#### 2"]),
+        (
+            r"2\sqrt{3}",
+            [r"So $\boxed{\sqrt{12}}$.", r"#### 2\sqrt{3}", "A: 2√3", r"We get $2\sqrt3$ here."],
+            ["#### 2"],
+        ),
         (r"$\frac{1}{2}$", [r"\boxed{0.5}", "The answer is 1/2.", "0.5", "#### **1/2**"], [r"\boxed{2}", ""]),
-        ("6", ["#### 6 apples"], ["#### 6x", "the answer is 6x", "7 or 6", r"\boxed{7} or \boxed{6}", r"\boxed{6\foo}"]),
-        ("6", [r"\boxed{5}. That is wrong. It is \boxed{6}"], [r"It has $6$. \boxed{\frac{1}{}}", r"\boxed{\begin{pmatrix}6\\6\end{pmatrix}}"]),
+        (
+            "6",
+            ["#### 6 apples"],
+            ["#### 6x", "the answer is 6x", "7 or 6", r"\boxed{7} or \boxed{6}", r"\boxed{6\foo}"],
+        ),
+        (
+            "6",
+            [r"\boxed{5}. That is wrong. It is \boxed{6}"],
+            [r"It has $6$. \boxed{\frac{1}{}}", r"\boxed{\begin{pmatrix}6\\6\end{pmatrix}}"],
+        ),
         ("3, 5", [r"\boxed{5, 3}"], [r"\boxed{3}", r"\boxed{5}"]),
         ("$3$ or $5$", [r"\boxed{3, 5}"], [r"\boxed{5}"]),
         ("(1,2]", [r"\boxed{(1, 2]}"], [r"\boxed{[1,2]}", r"\boxed{1}"]),
@@ -31,7 +43,9 @@ def test_answers_are_compared_as_mathematics(answer, right, wrong):
     assert score(right + wrong, answer).columns["reward"] == [1] * len(right) + [0] * len(wrong)
 
 
-@pytest.mark.parametrize("answer", ["", "???", r"\frac{1}{", "Paris", "6 million", "3 5", "First add 2, then take $5$ off"])
+@pytest.mark.parametrize(
+    "answer", ["", "???", r"\frac{1}{", "Paris", "6 million", "3 5", "First add 2, then take $5$ off"]
+)
 def test_an_answer_that_cannot_be_read_is_an_error(answer):
     with pytest.raises(ValueError, match="math-verify cannot read the answer"):
         score([r"\boxed{5}"], answer)

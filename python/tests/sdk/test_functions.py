@@ -221,7 +221,11 @@ def test_trls_helpers_come_through_kwargs():
 
 
 def test_a_dicts_other_values_may_be_anything():
-    values = {"4": {"acc": np.True_, "answer": {1j}}, "five": {"odd": [math.inf, np.float32(0.5), None]}, "6": {"acc": 0}}
+    values = {
+        "4": {"acc": np.True_, "answer": {1j}},
+        "five": {"odd": [math.inf, np.float32(0.5), None]},
+        "6": {"acc": 0},
+    }
     extras, _ = keys_of(lambda response: {"score": 0} | values[response])
     assert extras == [{"acc": True, "reward/answer": "{1j}"}, {"odd": ["+Inf", 0.5, None]}, {"acc": 0}]
     extras, result = keys_of(lambda response: {"score": 0} | values[response], outputs={"acc": {"kind": "json"}})

@@ -9,11 +9,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
-	"github.com/pierrec/lz4/v4"
 )
-
-// maxLZ4Ratio is as far as LZ4 can compress.
-const maxLZ4Ratio = 255
 
 // unpackable returns a stored column of a row group in a form that the library can unpack.
 func (a *assembler) unpackable(file *parquet.File, group, column int) parquet.ColumnChunk {
@@ -28,7 +24,7 @@ func (a *assembler) unpackable(file *parquet.File, group, column int) parquet.Co
 	if meta.DictionaryPageOffset != 0 {
 		start = meta.DictionaryPageOffset
 	}
-	pieces, err := mendPages(io.NewSectionReader(file, start, min(meta.TotalCompressedSize, file.Size()-start)), meta.Codec)
+	pieces, err := mendPages(io.NewSectionReader(file, start, min(meta.TotalCompressedSize, file.Size()-start)))
 	if err != nil {
 		a.fail(a.at.readError(err))
 	}
@@ -44,7 +40,7 @@ func (a *assembler) unpackable(file *parquet.File, group, column int) parquet.Co
 
 // mendPages returns a chunk in pieces, with a new header for each page whose values are left out, as parquet-mr
 // does where all are null. The library would try to unpack those, unless the header says that they are not packed.
-func mendPages(chunk *io.SectionReader, codec format.CompressionCodec) (pieces []*io.SectionReader, _ error) {
+func mendPages(chunk *io.SectionReader) (pieces []*io.SectionReader, _ error) {
 	in, kept := bufio.NewReader(nil), int64(0)
 	for at := int64(0); at < chunk.Size(); {
 		rest := io.NewSectionReader(chunk, at, chunk.Size()-at)
@@ -69,10 +65,6 @@ func mendPages(chunk *io.SectionReader, codec format.CompressionCodec) (pieces [
 			}
 			pieces = append(pieces, io.NewSectionReader(chunk, kept, at-kept), io.NewSectionReader(bytes.NewReader(encoded), 0, int64(len(encoded))))
 			kept = body
-		case codec == format.Lz4Raw:
-			if err := checkLZ4(io.NewSectionReader(chunk, body+levels, size-levels), int64(header.UncompressedPageSize)-levels); err != nil {
-				return nil, err
-			}
 		case header.Type == format.DataPage: // a writer keeps to one version
 			at = chunk.Size()
 			continue
@@ -80,19 +72,6 @@ func mendPages(chunk *io.SectionReader, codec format.CompressionCodec) (pieces [
 		at = body + size
 	}
 	return append(pieces, io.NewSectionReader(chunk, kept, chunk.Size()-kept)), nil
-}
-
-// checkLZ4 exists because the library takes a damaged page for one that needs more room, until memory runs out.
-func checkLZ4(page *io.SectionReader, room int64) error {
-	if room < 0 || room > maxLZ4Ratio*page.Size() {
-		return errors.New("a page's size is impossible")
-	}
-	packed := make([]byte, page.Size())
-	if _, err := io.ReadFull(page, packed); err != nil {
-		return err
-	}
-	_, err := lz4.UncompressBlock(packed, make([]byte, room))
-	return err
 }
 
 // mendedChunk has its pages read from pieces, which follow each other from start on.

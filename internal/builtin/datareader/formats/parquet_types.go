@@ -43,6 +43,9 @@ func encoderFor(f *field) encoder {
 	case *format.TimeType:
 		return timeEncoder(unitOf(logical.Unit), timeOfDay)
 	case *format.TimestampType:
+		if f.Type.V != format.Int64 { // one of 12 bytes may lie beyond any calendar
+			return appendPhysical
+		}
 		if logical.IsAdjustedToUTC {
 			return timeEncoder(unitOf(logical.Unit), time.RFC3339Nano)
 		}
