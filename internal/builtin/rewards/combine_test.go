@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/builtin/rewards"
 )
@@ -23,7 +24,7 @@ func TestRewardsAreAddedByWeight(t *testing.T) {
 		t.Fatal(err)
 	}
 	sum := func(weights map[string]float64) (rewards.Out, error) {
-		return new(rewards.Combined).WeightedSum(t.Context(), batch, rewards.SumArgs{Weights: weights})
+		return new(rewards.Combined).WeightedSum(actortest.Context(t.Context(), actortest.Options{}), batch, rewards.SumArgs{Weights: weights})
 	}
 	if out, err := sum(map[string]float64{"brevity": 2, "done": -1}); err != nil || !slices.Equal(out.Reward, []float32{1, 1.5, -1}) {
 		t.Errorf("the sum is %v (%v)", out.Reward, err)
@@ -43,7 +44,7 @@ func TestOnlyTheRewardsThatApplyAreAdded(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := new(rewards.Combined).WeightedSum(t.Context(), batch, rewards.SumArgs{Weights: map[string]float64{"a": 3, "b": 1}})
+	out, err := new(rewards.Combined).WeightedSum(actortest.Context(t.Context(), actortest.Options{}), batch, rewards.SumArgs{Weights: map[string]float64{"a": 3, "b": 1}})
 	if got := out.Reward; err != nil || got[0] != 2 || got[1] != 3 || !batching.IsNone(got[2]) || batching.IsNone(got[3]) || !math.IsNaN(float64(got[3])) {
 		t.Errorf("the sum is %v (%v)", got, err)
 	}

@@ -235,7 +235,7 @@ def test_a_dicts_other_values_may_be_anything():
 
 
 def grade(text):
-    result = dict(score=0, pred=text)
+    result = dict(score=0, pred=text)  # noqa: C408
     result["tries"] = 1
     return result
 
