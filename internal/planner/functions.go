@@ -73,7 +73,7 @@ func (c *flowCompiler) planExtras() {
 			if !slices.Contains(taken, key) && !slices.ContainsFunc(functions, func(other int) bool { return other != index && c.keepsKey(other, key) }) {
 				name, args.Own = key, append(args.Own, key)
 			}
-			if stage.Outputs[key] == "" && !slices.Contains(taken, name) && len(c.readersOf(name, index)) > 0 {
+			if stage.Outputs[key] == "" && !slices.Contains(taken, name) && c.isAskedFor(name, index) {
 				stage.Method.Outputs, stage.Outputs[key] = append(slices.Clip(stage.Method.Outputs), spec.Column{Name: key}), name
 				c.columns.writers[name] = []producer{{stage: index}}
 			}
@@ -90,35 +90,47 @@ func (c *flowCompiler) keepsKey(index int, key string) bool {
 	return slices.Contains(c.Stages[index].Method.Function.Keys, key) && c.origins[index].Outputs[key] == ""
 }
 
-// readersOf returns the column as each stage that is listed after the writer declares it.
-func (c *flowCompiler) readersOf(name string, writer int) (declared []spec.Column) {
-	for i := writer + 1; i < len(c.Stages); i++ {
-		stage := c.Stages[i]
-		for _, input := range stage.Method.Inputs {
-			if renamed(c.origins[i].Inputs, input.Name) != name {
-				continue
-			}
-			if stage.Method.InputsFrom != "" && c.plan.Model(stage.Model).Kind == "builtin" { // weights, for a sum
-				input.Kind = batching.Dense
-			}
-			declared = append(declared, input)
+// isAskedFor reports whether a stage that can follow the writer reads a column. An actor's optional input is not enough.
+func (c *flowCompiler) isAskedFor(name string, writer int) bool {
+	for i, stage := range c.Stages {
+		if i == writer || i < writer && (c.LoopOf(i) == nil || c.LoopOf(i) != c.LoopOf(writer)) {
+			continue
 		}
-		if function := stage.Method.Function; function != nil && slices.Contains(function.Reads, name) {
-			declared = append(declared, spec.Column{Name: name})
+		function := stage.Method.Function
+		if function != nil && slices.Contains(function.Reads, name) || slices.ContainsFunc(stage.Method.Inputs, func(input spec.Column) bool {
+			return renamed(c.origins[i].Inputs, input.Name) == name && (!input.Optional || input.Name != name || function != nil)
+		}) {
+			return true
 		}
 	}
-	return declared
+	return false
+}
+
+// typeWanted returns the first type that a stage declares for a column, if any does.
+func (c *flowCompiler) typeWanted(name string) batching.Type {
+	for i, stage := range c.Stages {
+		for _, input := range stage.Method.Inputs {
+			switch {
+			case renamed(c.origins[i].Inputs, input.Name) != name:
+			case input.Kind != "":
+				return batching.Type{Kind: input.Kind, DType: input.DType}
+			case stage.Method.InputsFrom != "" && c.plan.Model(stage.Model).Kind == "builtin": // weights, for a sum
+				return batching.Type{Kind: batching.Dense}
+			}
+		}
+	}
+	return batching.Type{}
 }
 
 // settleType gives a key the type that its first reader declares, or else JSON. All calls then agree, whatever their rows hold.
 func (c *flowCompiler) settleType(index int, output *spec.Column) batching.Type {
 	name := c.Stages[index].Outputs[output.Name]
-	output.Kind = batching.JSON
-	readers := c.readersOf(name, index)
-	if at := slices.IndexFunc(readers, func(reader spec.Column) bool { return reader.Kind != "" }); at >= 0 {
-		output.Type = batching.Type{Kind: readers[at].Kind, DType: readers[at].DType}
-	} else if c.Stages[index].Until == output.Name {
+	switch output.Type = c.typeWanted(name); {
+	case output.Kind != "":
+	case c.Stages[index].Until == output.Name:
 		output.Type = batching.Type{Kind: batching.Dense, DType: batching.Bool}
+	default:
+		output.Kind = batching.JSON
 	}
 	if output.DType.IsFloat() || output.DType == "" && (output.Kind == batching.Dense || output.Kind == batching.Ragged) {
 		output.DType = batching.F64

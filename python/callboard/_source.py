@@ -23,9 +23,10 @@ class Source:
         for tree in _trees(function):
             nodes = list(ast.walk(tree))
             others = {node.kwarg.arg for node in nodes if isinstance(node, ast.arguments) and node.kwarg}
+            results = {name for node in nodes for name in _given_a_score(node)}
             for node in nodes:
                 self.reads.update(_texts(_looked_up(node, others)))
-                self.keys.update(_texts(_returned(node)))
+                self.keys.update(_texts(_returned(node, results)))
         self.keys.difference_update(SCORE_KEYS)
 
 
@@ -43,13 +44,30 @@ def _looked_up(node: ast.AST, mappings: set[str]) -> list[Any]:
     return []
 
 
-def _returned(node: ast.AST) -> list[Any]:
-    keys: list[Any] = []
+def _given_a_score(node: ast.AST) -> list[str]:
+    """Returns the variable that a statement makes a dict with a score."""
     match node:
-        case ast.Subscript(slice=key, ctx=ast.Store()):
+        case (
+            ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AnnAssign(target=ast.Name(id=name), value=value)
+        ):
+            return [name] if _keys_with_score(value) else []
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=key)) if key in SCORE_KEYS:
+            return [name]
+    return []
+
+
+def _returned(node: ast.AST, results: set[str]) -> list[Any]:
+    match node:
+        case ast.Subscript(value=ast.Name(id=name), slice=key, ctx=ast.Store()) if name in results:
             return [key]
         case ast.Call(func=called, args=[key, *_]) if "log_extra" in ast.unparse(called):
             return [key]
+    return _keys_with_score(node)
+
+
+def _keys_with_score(node: ast.AST | None) -> list[Any]:
+    keys: list[Any] = []
+    match node:
         case ast.Dict():
             keys = node.keys
         case ast.Call(func=ast.Name(id="dict")):

@@ -244,6 +244,7 @@ def test_what_the_source_spells_out_is_described():
     def function(completions, log_extra, **others):
         log_extra("note", others["notes"])
         table = {"unrelated": others.get("rival")}
+        table["messages"] = []
         return [grade(text) if table else {"reward": 1, "acc": 1} for text in completions]
 
     described = testing.build(function).describe()["methods"][0]["function"]
