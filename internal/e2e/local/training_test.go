@@ -88,7 +88,7 @@ func TestTrainerLayoutsAgreeWithinRounding(t *testing.T) {
 
 func TestFewerRowsThanReplicas(t *testing.T) {
 	e := New(t)
-	small := Sets("steps=3", "data.prompts_per_step=3", "data.samples_per_prompt=1", "models.trainer.replicas=5")
+	small := Sets("steps=3", "data.prompts_per_step=1", "data.samples_per_prompt=3", "models.trainer.replicas=5")
 	want := e.Run("narrow", Config("quickstart.yaml"), small...).Weights()
 	wide := e.Run("wide", Config("quickstart.yaml"), append(small, Sets("models.policy.replicas=5", "models.advantage.replicas=5")...)...)
 	if wide.RequireWeights(want); wide.Metrics()[0]["data/rows"] != 3 {
@@ -107,11 +107,11 @@ func TestStaleWeightsAreReproducible(t *testing.T) {
 	}
 
 	var versions []int
-	saved := e.Run("saved", Config("quickstart.yaml"), append(stale, Sets("save_rows=true", "data={path: "+Config("data/sort.jsonl")+", prompts_per_step: 1}")...)...)
+	saved := e.Run("saved", Config("quickstart.yaml"), append(stale, Sets("save_rows=true", "data={path: "+Config("data/sort.jsonl")+", prompts_per_step: 1, samples_per_prompt: 2}")...)...)
 	for _, row := range Lines[map[string]any](saved, "rows.jsonl") {
 		versions = append(versions, int(row["weight_version"].(float64)))
 	}
-	if !slices.Equal(versions, []int{0, 0, 0, 1, 2, 3, 4, 5}) {
+	if !slices.Equal(versions, []int{0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5}) {
 		t.Errorf("the rows carry the versions %v", versions)
 	}
 }
