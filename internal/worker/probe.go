@@ -50,9 +50,7 @@ func (w *Worker) Probe(ctx context.Context, request *rpc.ProbeRequest) (*rpc.Pro
 	}
 	space := workspace{root: start.Identity.ShippedRoot, origin: request.Program.Workspace.GetDir()}
 	response.Packages, response.Modules = space.readInventory(inventory)
-	if name := baseModelName(request.Identity.Config); name != "" {
-		response.BaseModel, response.HubRevision = space.modelDigest(name), hubRevision(name, life.actorEnv(start, 0))
-	}
+	response.BaseModel, response.HubRevision = space.identifyModel(baseModelName(request.Identity.Config), life.actorEnv(start, 0))
 	return response, nil
 }
 

@@ -46,7 +46,7 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 			space.release()
 		}
 	}()
-	if err := space.checkBaseModel(start, l.address); err != nil {
+	if err := space.checkBaseModel(start, l.address, l.actorEnv(start, 0)); err != nil {
 		return nil, err
 	}
 	port := int(start.MasterPort)
