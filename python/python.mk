@@ -30,7 +30,7 @@ generate-python: $(TOOLS)/protoc/.installed
 $(TORCH)/.installed: python/tests/pytorch/requirements.txt
 	rm -rf $(TORCH)
 	if command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet --prefix $(TORCH) --channel conda-forge python=3.12 pip pytorch-cpu 'transformers>=5' protobuf; \
+		micromamba create --yes --quiet --prefix $(TORCH) --channel conda-forge python=3.12 pip pytorch-cpu 'transformers>=5.6' protobuf; \
 	else \
 		python3 -m venv $(TORCH) && \
 		$(TORCH)/bin/pip install --quiet --disable-pip-version-check --index-url https://download.pytorch.org/whl/cpu torch; \

@@ -15,8 +15,11 @@ from torch.utils.checkpoint import checkpoint
 import callboard
 import callboard.torch
 
+from . import _parts
+from ._lora import add_lora
 from ._network import Network
-from ._trainable import LoRA, Schedule, Trainable
+from ._saving import Writer
+from ._trainable import Schedule, Trainable
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -39,17 +42,18 @@ Objective = Callable[[Share], dict[str, torch.Tensor]]
 class Learner:
     def __init__(self, config: Trainable, auto_class: Any, zero_new_head: bool = False, **overrides: Any) -> None:
         self._config, self._process = config, callboard.current_process()
-        # Loading the weights as they are stored, and widening them a layer at a time, spares the host's memory.
-        self.network = network = Network(config, auto_class, stored_dtype="auto", **overrides)
+        self.network = network = Network(config, auto_class, trains=True, **overrides)
+        self.writer = Writer(network)
         for name, parameter in network.model.named_parameters():
-            if zero_new_head and name in network.untrained and name.partition(".")[0] in network.head():
+            if zero_new_head and name in network.untrained and _parts.within(name, _parts.head(network.model)):
                 torch.nn.init.zeros_(parameter)
         if config.lora:
-            _add_lora(network, config.lora)
+            add_lora(network, config.lora)
         if config.gradient_checkpointing:
             # The model's own switch works only in training mode, which would turn dropout on too.
             for block in network.blocks():
                 block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        # Widening the weights only now, a layer at a time, spares the host's memory.
         if config.strategy == "fsdp" and self._process.world_size > 1:
             network.shard(torch.float32)
         else:
@@ -162,36 +166,3 @@ class Learner:
     def _move_moments(self, device: torch.device | str) -> None:
         for state in self.optimizer.state.values():
             state.update({moment: state[moment].to(device) for moment in _MOMENTS})
-
-
-def _add_lora(network: Network, lora: LoRA) -> None:
-    import peft
-
-    model = network.model
-    # The head of a reward model or a critic is small and may be new, so it is trained whole.
-    whole = network.head() if model.get_output_embeddings() is None else []
-    settings = peft.LoraConfig(
-        r=lora.rank,
-        lora_alpha=lora.alpha,
-        target_modules=lora.target_modules,
-        exclude_modules=rf"({'|'.join(whole)})(\..*)?" if whole else None,
-    )
-    try:
-        with callboard.seeded(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself
-            peft.inject_adapter_in_model(settings, model)
-    except ValueError as error:
-        raise callboard.InvalidError(f"lora.target_modules: {error}") from error
-    model.eval()
-    for name in whole:
-        model.get_submodule(name).requires_grad_(True)
-    for name, module in model.named_modules():
-        if isinstance(module, peft.tuners.lora.LoraLayer) and not isinstance(module, peft.tuners.lora.Linear):
-            raise callboard.InvalidError(f"lora.target_modules takes in {name}; only linear layers can be adapted")
-        if (
-            isinstance(module, peft.tuners.lora.Linear)
-            and module.get_base_layer().weight is model.get_input_embeddings().weight
-        ):
-            raise callboard.InvalidError(
-                f"lora.target_modules takes in {name}, which is tied to the embeddings; leave it out"
-            )

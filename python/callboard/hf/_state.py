@@ -1,77 +1,111 @@
-"""A trainer's weights as other models and checkpoints need them."""
+"""What a trainer resumes from: the weights that train and the optimizer, on top of the model that it began with."""
 
 import os
-import shutil
 import warnings
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
 
 import callboard
-from callboard.torch import full_tensor
 
+from . import _parts
+from ._folders import Folder, map_tensors
+from ._lora import adapters, plain_name
 from ._network import Network
+from ._saving import whole_tensors
 
 # Beside the files that from_pretrained reads. The number is the format's version.
 _TRAINING_STATE = "training-state-1"
-_BASE = ".base_layer."
+# Of a tensor's largest element. Merging an adapter on another device rounds differently.
+_ROUNDING = 1e-6
 
 
-def whole_weights(network: Network) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yields each parameter of the plain model, gathered and with LoRA merged in. It is a collective call."""
-    for name, parameter in network.model.named_parameters():
-        if ".lora_" in name:
-            continue
-        # An offloaded shard cannot be gathered where it is.
-        value = full_tensor(parameter.to(network.device) if network.sharded else parameter)
-        if name.endswith(f"{_BASE}weight"):
-            layer = network.model.get_submodule(name.partition(_BASE)[0])
-            down, up = (full_tensor(half["default"].weight.to(value.device)) for half in (layer.lora_A, layer.lora_B))
-            change = up @ down * layer.scaling["default"]
-            value = value + (change.T if layer.fan_in_fan_out else change)
-        yield name.replace(_BASE, "."), value
+def _trained(network: Network) -> dict[str, torch.nn.Parameter]:
+    return {name: parameter for name, parameter in network.model.named_parameters() if parameter.requires_grad}
 
 
-def _training_state(network: Network, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
-    state: dict[str, torch.Tensor] = {}
-    for name, parameter in network.model.named_parameters():
-        if parameter.requires_grad:
-            tensors = {"weight": parameter.detach(), **optimizer.state[parameter]}
-            state |= {f"{kind}/{name}": tensor for kind, tensor in tensors.items()}
-    return state
-
-
-def _transfer(how: Callable[..., object], network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
+def _transfer(
+    how: Callable[..., object], trained: dict[str, Any], optimizer: torch.optim.Optimizer, folder: str
+) -> None:
     """Raises what a rank has met, which tells a full disk or an outage from a checkpoint that does not fit."""
+    state = {
+        f"{kind}/{name}": tensor
+        for name, parameter in trained.items()
+        for kind, tensor in {"weight": parameter.detach(), **optimizer.state[parameter]}.items()
+    }
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
-            how(_training_state(network, optimizer), checkpoint_id=os.path.join(folder, _TRAINING_STATE))
+            how(state, checkpoint_id=os.path.join(folder, _TRAINING_STATE))
     except dcp.CheckpointException as error:
         raise next(iter(error.failures.values()))[0] from error
 
 
 def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
-    """Each rank writes its shards of the training state. Rank 0 also writes the whole model."""
-    _transfer(dcp.save, network, optimizer, folder)
-    writes = callboard.current_process().rank == 0
-    weights = {name: value.cpu() for name, value in whole_weights(network) if writes}
-    if writes:
-        parameters = dict(network.model.named_parameters(remove_duplicate=False))
-        buffers = {name: value for name, value in network.model.state_dict().items() if name not in parameters}
-        network.model.save_pretrained(folder, state_dict=weights | buffers)
-        network.tokenizer.save_pretrained(folder)
-        # safetensors makes its files private, and a worker often runs as another user than the one who submits.
-        for file in Path(folder).glob("*.safetensors"):
-            shutil.copymode(Path(folder, "config.json"), file)
+    """Each rank writes its shards."""
+    _transfer(dcp.save, _trained(network), optimizer, folder)
 
 
 def load(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
     try:
-        _transfer(dcp.load, network, optimizer, folder)
+        saved = _saved_model(network, folder)
+        _transfer(dcp.load, _as_saved(network, folder, saved), optimizer, folder)
     except Exception as error:
         raise callboard.InvalidError(
             f"cannot load the checkpoint {folder}: {error}; it needs the model and lora settings that saved it"
         ) from error
+    if changed := _changed(network, saved):
+        raise callboard.InvalidError(
+            f"the checkpoint {folder} was trained on another base model than {network.loaded.folders[0].name} is now, "
+            f"or with other lora settings: its {changed[0]} differs. Put back config.model, its revision and lora as "
+            "they were, or begin a new run with the checkpoint as config.model"
+        )
+
+
+def _saved_model(network: Network, folder: str) -> dict[str, torch.Tensor]:
+    """Returns the merged model in a checkpoint by our names for its tensors, which earlier releases spelt otherwise."""
+    saved, names = map_tensors(Folder(folder).weight_files()), network.loaded.names
+    return {
+        ours: tensor for name, tensor in saved.items() for ours in names.stored_as(names.own_name(name))[:1]
+    } | saved
+
+
+def _as_saved(network: Network, folder: str, saved: dict[str, torch.Tensor]) -> dict[str, torch.nn.Parameter]:
+    """Returns the parameters that train, by their names in the training state.
+
+    Release d2d305e loaded some models without their vision tower. Its LoRA left out fused experts, which begin here
+    at 0, and took in routers and a new pooler, which are taken from the merged model.
+    """
+    keys = dcp.FileSystemReader(os.path.join(folder, _TRAINING_STATE)).read_metadata().state_dict_metadata
+    layers = adapters(network.model).values()
+    of_experts = {each for layer in layers if hasattr(layer, "parameter_name") for each in layer.parameters()}
+    routers = _parts.routers(network.model) if layers else []
+    trained = {}
+    for name, parameter in network.model.named_parameters():
+        key = next((each for each in (name, _parts.text_only(name)) if f"weight/{each}" in keys), None)
+        if key is None and layers and (name in network.untrained or _parts.within(name, routers)):
+            if name == plain_name(name) and ".lora_" not in name:
+                _overwrite(parameter, saved[(network.loaded.names.stored_as(name) or [name])[0]])
+        elif parameter.requires_grad and (key or parameter not in of_experts):
+            trained[key or name] = parameter
+    return trained
+
+
+def _overwrite(parameter: Any, value: torch.Tensor) -> None:
+    if hasattr(parameter, "placements"):
+        value = torch.distributed.tensor.distribute_tensor(value, parameter.device_mesh, parameter.placements)
+    parameter.detach().copy_(value)
+
+
+def _changed(network: Network, saved: dict[str, torch.Tensor]) -> list[str]:
+    """Returns what differs from the checkpoint's merged model, among the tensors that came from the base."""
+    frozen = whole_tensors(network, frozen_only=True)
+    changed = []
+    for name, tensor in network.loaded.names.to_checkpoint(frozen):
+        if name in saved and tensor.numel():
+            ours, theirs = tensor.float(), saved[name].to(tensor.device, torch.float32)
+            if ours.shape != theirs.shape or (ours - theirs).abs().max() > _ROUNDING * theirs.abs().max():
+                changed.append(name)
+    return changed

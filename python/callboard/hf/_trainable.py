@@ -8,6 +8,7 @@ import callboard
 
 from .._objective import at_least
 from ._base import Pretrained
+from ._versions import require
 
 if TYPE_CHECKING:
     from ._learning import Learner
@@ -64,6 +65,7 @@ class Trainable(Pretrained):
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas is {list(self.betas)}; each must be at least 0 and below 1")
         if self.lora:
+            require("peft")  # before set-up imports it, which an old one does not survive
             self.requires = (*self.requires, "peft")  # type: ignore[assignment]
 
     def _load(self, auto_class: Any, **overrides: Any) -> None:
@@ -73,11 +75,11 @@ class Trainable(Pretrained):
         self._network = self._learner.network
 
     def export_weights(self) -> Iterable[tuple[str, Any]]:
-        from ._state import whole_weights
+        from ._saving import checkpoint_tensors
 
-        for name, tensor in whole_weights(self._network):
+        for name, tensor in checkpoint_tensors(self._network, narrow=True):
             if callboard.current_process().rank == 0:
-                yield name, tensor.to(self._network.dtype)
+                yield name, tensor
 
     def _trained_weights(self) -> Iterable[tuple[str, Any]]:
         """Each rank looks at its own shards, which spares an export's gathering and merging."""
@@ -94,6 +96,7 @@ class Trainable(Pretrained):
         from ._state import save
 
         save(self._network, self._learner.optimizer, checkpoint.dir)
+        self._learner.writer.write(checkpoint.dir)
 
     def load(self, checkpoint: callboard.Checkpoint) -> None:
         from ._state import load

@@ -37,9 +37,8 @@ class _Connection:
             options._timeout = TIMEOUT
             self._group = dist.ProcessGroupGloo(store, rank, size, options)
 
-    def send(self, header: list[Any], pieces: list[torch.Tensor]) -> None:
+    def send(self, header: list[Any], body: torch.Tensor) -> None:
         encoded = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
-        body = pieces[0] if len(pieces) == 1 else torch.cat(pieces or [encoded[:0]])
         for tensor in (torch.tensor([len(encoded), len(body)]), encoded, body):
             self._broadcast(tensor.to(self._device))
 
@@ -95,30 +94,30 @@ def send_weights(channel: Channel, weights: Iterable[tuple[str, torch.Tensor]]) 
             pass
         return
     with _connected(channel) as connection:
-        for header, pieces in _buckets(weights):
-            connection.send(header, pieces)
-        connection.send([], [])
+        for header, body in _buckets(weights):
+            connection.send(header, body)
+        connection.send([], torch.empty(0, dtype=torch.uint8))
 
 
-def _buckets(weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[list[Any], list[torch.Tensor]]]:
+def _buckets(weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[list[Any], torch.Tensor]]:
+    """Each bucket must be sent before the next is asked for, as they share their memory."""
+    bucket = torch.zeros(_BUCKET_BYTES, dtype=torch.uint8, device=device())
     header: list[Any] = []
-    pieces: list[torch.Tensor] = []
     size = 0
     for name, tensor in weights:
-        raw = tensor.detach().to(device()).contiguous().reshape(-1).view(torch.uint8)
+        raw = tensor.detach().contiguous().reshape(-1).view(torch.uint8)
         if header and size + len(raw) > _BUCKET_BYTES:
-            yield header, pieces
-            header, pieces, size = [], [], 0
+            yield header, bucket[:size]
+            header, size = [], 0
         header.append((name, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), size, size + len(raw)))
         if len(raw) > _BUCKET_BYTES:
-            yield header, [raw]
-            header, pieces, size = [], [], 0
+            yield header, raw
+            header = []
             continue
-        # Padding copies it too, and the tensor may change once the next is asked for.
-        pieces.append(torch.cat([raw, raw.new_zeros(-len(raw) % _ALIGNMENT)]))
-        size += len(pieces[-1])
+        bucket[size : size + len(raw)] = raw
+        size += len(raw) + -len(raw) % _ALIGNMENT
     if header:
-        yield header, pieces
+        yield header, bucket[:size]
 
 
 def receive_weights(channel: Channel) -> Iterator[tuple[str, torch.Tensor]]:

@@ -1,0 +1,125 @@
+"""Adds LoRA to a model, and reads its weights with that merged in."""
+
+import copy
+import re
+import types
+import warnings
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+import callboard
+from callboard.torch import full_tensor
+
+from . import _parts
+from ._network import Network
+from ._trainable import LoRA
+
+_ALL = "all-linear"
+_HALVES = ("lora_A", "lora_B")
+
+
+def add_lora(network: Network, lora: LoRA) -> None:
+    import peft
+
+    model = network.model
+    # The head of a reward model or a critic is small and may be new, so it is trained whole.
+    whole = _parts.head(model) if model.get_output_embeddings() is None else []
+    whole += [name.rpartition(".")[0] for name in network.untrained]
+    layers, experts = _layers(model, lora, whole), _experts(network, lora)
+    if not layers and not experts:
+        raise callboard.InvalidError(
+            f"lora.target_modules: {lora.target_modules!r} matches no linear layer or expert; "
+            f"give {_ALL}, a list of names such as [q_proj, v_proj], or a regular expression for whole names"
+        )
+    settings = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        target_modules=[f"whole.{name}" for name in layers],
+        target_parameters=[f"whole.{name}" for name in experts] or None,
+    )
+    with callboard.seeded(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself
+        # Given the model itself, peft would change the targets by its family, and differently in each release.
+        peft.inject_adapter_in_model(settings, torch.nn.ModuleDict({"whole": model}))
+    model.eval()
+    for name in whole:
+        model.get_submodule(name).requires_grad_(True)
+
+
+def _matches(lora: LoRA, name: str) -> bool:
+    """Reads target_modules as peft does."""
+    if isinstance(lora.target_modules, str):
+        return lora.target_modules == _ALL or re.fullmatch(lora.target_modules, name) is not None
+    return any(f".{name}".endswith(f".{target}") for target in lora.target_modules)
+
+
+def _layers(model: Any, lora: LoRA, whole: list[str]) -> list[str]:
+    by_default = lora.target_modules == _ALL
+    spared = whole + (_parts.head(model) + _parts.routers(model) if by_default else [])
+    fused = {name.rpartition(".")[0] for name in _parts.fused_experts(model)}
+    layers = []
+    for name, module in model.named_modules():
+        if not (_matches(lora, name) or _matches(lora, _parts.text_only(name))) or name in fused:
+            continue
+        if _parts.within(name, spared) or not any(each.requires_grad for each in module.parameters()):
+            continue
+        if not isinstance(module, torch.nn.Linear | Conv1D) or "Grouped" in type(module).__name__:
+            if by_default:
+                continue
+            raise callboard.InvalidError(
+                f"lora.target_modules takes in {name}; only linear layers and experts can be adapted"
+            )
+        if module.weight is model.get_input_embeddings().weight:
+            raise callboard.InvalidError(
+                f"lora.target_modules takes in {name}, which is tied to the embeddings; leave it out"
+            )
+        layers.append(name)
+    return layers
+
+
+def _experts(network: Network, lora: LoRA) -> list[str]:
+    """Fused experts answer to their name in the model, and to those of their matrices in the checkpoint."""
+    experts = []
+    for name in _parts.fused_experts(network.model):
+        pieces = [each.removesuffix(".weight") for each in network.loaded.names.stored_as(name)]
+        if pieces == [name] and name.endswith(".gate_up_proj"):
+            pieces = [name.replace("gate_up_proj", half) for half in ("gate_proj", "up_proj")]
+        left_out = [piece for piece in pieces if not _matches(lora, piece)]
+        if not network.model.get_parameter(name).requires_grad:
+            continue
+        if not left_out or _matches(lora, name) or _matches(lora, name.rpartition(".")[0]):
+            experts.append(name)
+        elif left_out != pieces:
+            raise callboard.InvalidError(
+                f"lora.target_modules leaves out {left_out[0]}, but takes in experts that are fused with it; "
+                "name all of them, or none"
+            )
+    return experts
+
+
+def plain_name(name: str) -> str:
+    """Returns the name that a tensor had before LoRA was added."""
+    return re.sub(r"\.base_layer(?=\.)", "", name)
+
+
+def adapters(model: Any) -> dict[str, Any]:
+    """Returns peft's layers, by the plain name of the parameter that each adds to."""
+    return {
+        plain_name(f"{name}.{getattr(module, 'parameter_name', 'weight')}"): module
+        for name, module in model.named_modules()
+        if hasattr(module, "lora_A")
+    }
+
+
+@torch.no_grad()
+def merged(weight: torch.Tensor, layer: Any) -> torch.Tensor:
+    """Returns a whole weight with its adapter added, and changes neither. It is a collective call."""
+    gathered = copy.copy(layer)
+    gathered._modules = layer._modules | {
+        half: {"default": types.SimpleNamespace(weight=full_tensor(weights["default"].weight.to(weight.device)))}
+        for half in _HALVES
+        for weights in [getattr(layer, half)]
+    }
+    return weight + gathered.get_delta_weight("default").to(weight.device)

@@ -1,0 +1,150 @@
+"""A trainer's model in the form of the checkpoint that it came from, for other models and for a folder."""
+
+import copy
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+import callboard
+from callboard.torch import full_tensor
+
+from ._lora import adapters, merged, plain_name
+from ._network import Network
+
+_SHARD_BYTES = 5 << 30
+_GENERATION = "generation_config.json"
+# What is copied as it is. transformers refuses to save many generation settings that it loads, and servers use.
+_COPIED = (
+    _GENERATION,
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "audio_tokenizer_config.json",
+    "chat_template.json",
+    "tokenizer.model",
+)
+
+
+def checkpoint_tensors(network: Network, narrow: bool = False) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields all that the checkpoint had, under its names, and what is new. It is a collective call.
+
+    Parameters are float32, or with `narrow` as a model that only computes has them.
+    """
+    for name, tensor in network.loaded.names.to_checkpoint(whole_tensors(network, narrow)):
+        yield name, tensor.contiguous()
+    yield from network.loaded.unloaded.items()
+
+
+def whole_tensors(
+    network: Network, narrow: bool = False, frozen_only: bool = False
+) -> Iterator[tuple[list[str], torch.Tensor]]:
+    """Yields the plain model's tensors with their names, gathered and with LoRA merged in, one at a time."""
+    model, layers = network.model, adapters(network.model)
+    named: dict[torch.Tensor, list[str]] = {}
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if ".lora_" not in name:
+            named.setdefault(parameter, []).append(plain_name(name))
+    for name, buffer in model.named_buffers(remove_duplicate=False):
+        if network.loaded.names.stored_as(plain_name(name)):
+            named.setdefault(buffer, []).append(plain_name(name))
+
+    # peft reorders an expert's parameters in a forward pass, and all ranks must gather in one order.
+    for tensor, names in sorted(named.items(), key=lambda item: item[1][0]):
+        if frozen_only and tensor.requires_grad:
+            continue
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        # An offloaded shard cannot be gathered where it is.
+        value = full_tensor(tensor.to(network.device) if network.sharded else tensor)
+        if names[0] in layers:
+            value = merged(value, layers[names[0]])
+        yield names, value.to(network.loaded.dtypes.get(names[0], network.dtype)) if narrow and is_parameter else value
+
+
+class Writer:
+    """Writes model folders. Making it tries all of that but the bytes of the weights, so that no save is the first."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._writes = network, callboard.current_process().rank == 0
+        self._copies: dict[str, bytes] = {}
+        if not self._writes:
+            return
+        for folder in reversed(network.loaded.folders):
+            code = folder.path.glob("*.py") if "auto_map" in folder.json("config.json") else ()
+            self._copies |= {file.name: file.read_bytes() for file in (*map(folder.file, _COPIED), *code) if file}
+        if not network.model.can_generate():
+            self._copies.pop(_GENERATION, None)
+        try:
+            for _ in network.loaded.names.to_checkpoint(whole_tensors(network)):
+                pass
+            with tempfile.TemporaryDirectory() as scratch:
+                self._write_settings(Path(scratch))
+        except OSError:
+            raise
+        except Exception as error:
+            raise callboard.InvalidError(
+                f"{network.loaded.folders[0].name} could be trained but not saved: {error}"
+            ) from error
+
+    def write(self, folder: str) -> None:
+        """It is a collective call."""
+        tensors = checkpoint_tensors(self._network)
+        if not self._writes:
+            for _ in tensors:
+                pass
+            return
+        files = _write_shards(tensors, Path(folder))
+        self._write_settings(Path(folder))
+        # safetensors makes its files private, and a worker often runs as another user than the one who submits.
+        for file in files:
+            shutil.copymode(Path(folder, "config.json"), file)
+
+    def _write_settings(self, folder: Path) -> None:
+        model = self._network.model
+        config = copy.deepcopy(model.config)
+        vars(config).pop("transformers_weights", None)
+        for each in (config, *(getattr(config, key, None) for key in config.sub_configs)):
+            if each is not None:
+                each.dtype = torch.float32
+        config.to_json_file(folder / "config.json")
+        if model.can_generate():
+            model.generation_config.to_json_file(folder / _GENERATION)
+        for name, content in self._copies.items():
+            (folder / name).write_bytes(content)
+        self._network.tokenizer.save_pretrained(folder)
+
+
+def _write_shards(tensors: Iterable[tuple[str, torch.Tensor]], folder: Path) -> list[Path]:
+    """Holds one shard at a time, where save_pretrained needs the whole model."""
+    written: list[list[str]] = []
+    total = 0
+    for shard in _shards(tensors):
+        safetensors.torch.save_file(shard, folder / f"shard-{len(written)}", {"format": "pt"})
+        written.append(list(shard))
+        total += sum(tensor.nbytes for tensor in shard.values())
+        shard.clear()
+    files = ["model.safetensors"]
+    if len(written) > 1:
+        files = [f"model-{i + 1:05}-of-{len(written):05}.safetensors" for i in range(len(written))]
+        places = {name: file for file, names in zip(files, written, strict=True) for name in names}
+        index = {"metadata": {"total_size": total}, "weight_map": places}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+    return [(folder / f"shard-{i}").replace(folder / file) for i, file in enumerate(files)]
+
+
+def _shards(tensors: Iterable[tuple[str, torch.Tensor]]) -> Iterator[dict[str, torch.Tensor]]:
+    shard: dict[str, torch.Tensor] = {}
+    size, storages = 0, set()
+    for name, tensor in tensors:
+        if shard and size + tensor.nbytes > _SHARD_BYTES:
+            yield shard
+            shard, size, storages = {}, 0, set()
+        # safetensors refuses tensors that share memory, as tied ones do.
+        shard[name] = tensor.to("cpu", copy=tensor.untyped_storage().data_ptr() in storages)
+        storages.add(shard[name].untyped_storage().data_ptr())
+        size += tensor.nbytes
+    yield shard
