@@ -78,8 +78,8 @@ class Adapter:
 
         tensors, replaced = {}, set()
         for name, tensor in self._tensors.items():
-            module, *rest = re.split(r"(\.(?:lora_.*|base_layer\..*|[^.]*))$", name, maxsplit=1)
-            name = known.get(module, module) + "".join(rest)
+            module = re.sub(r"\.(lora_.*|base_layer\..*|[^.]*)$", "", name)
+            name = known.get(module, module) + name.removeprefix(module)
             if classifies and _parts.within(name, head) and ".lora_" not in name:
                 if name in parameters and parameters[name].shape != tensor.shape:
                     raise ValueError(

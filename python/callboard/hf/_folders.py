@@ -10,7 +10,8 @@ from typing import Any
 
 import safetensors
 import torch
-import transformers
+from transformers.modeling_utils import load_state_dict
+from transformers.utils import cached_file
 
 import callboard
 
@@ -65,7 +66,7 @@ class Folder:
             yield links
 
     def _download(self, name: str) -> Path | None:
-        found = transformers.utils.cached_file(
+        found = cached_file(
             self.name,
             name,
             revision=self.revision,
@@ -125,7 +126,7 @@ def map_tensors(files: list[Path]) -> dict[str, torch.Tensor]:
     tensors: dict[str, torch.Tensor] = {}
     for file in files:
         if file.suffix != ".safetensors":
-            tensors |= transformers.modeling_utils.load_state_dict(str(file))
+            tensors |= load_state_dict(str(file))
             continue
         with safetensors.safe_open(file, "pt") as opened:
             tensors |= {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118

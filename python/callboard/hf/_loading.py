@@ -8,6 +8,9 @@ from typing import Any
 import safetensors
 import torch
 import transformers
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import PrefixChange, revert_weight_conversion
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 import callboard
 
@@ -16,7 +19,6 @@ from ._adapters import Adapter
 from ._base import Pretrained
 from ._folders import Folder, find, map_tensors
 from ._names import Names
-from ._versions import require
 
 _TIED = "tie_word_embeddings"
 _DEQUANTIZED = ("fp8", "mxfp4")
@@ -29,7 +31,6 @@ class Loaded:
     """
 
     def __init__(self, config: Pretrained, auto_class: Any, dtype: torch.dtype, trains: bool, **overrides: Any) -> None:
-        require("transformers")
         transformers.logging.disable_progress_bar()
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._config, self._trains = config, trains
@@ -128,13 +129,13 @@ class Loaded:
         """Returns the checkpoint's tensors, or for a quantized one stand-ins for those that it was made from."""
         if not self._dequantized:
             return map_tensors(base.weight_files())
-        model, library = self.model, transformers.core_model_loading
-        conversions = transformers.conversion_mapping.get_model_conversion_mapping(model, add_legacy=False)
-        model._weight_conversions = [each for each in conversions if type(each).__name__ != "PrefixChange"]
+        model = self.model
+        conversions = get_model_conversion_mapping(model, add_legacy=False)
+        model._weight_conversions = [each for each in conversions if not isinstance(each, PrefixChange)]
         vars(model.config).pop("quantization_config", None)
         once = dict(model.named_parameters()) | dict(model.named_buffers())
         own = {name: tensor.to("meta") for name, tensor in model.state_dict().items() if name in once}
-        return library.revert_weight_conversion(model, own)
+        return revert_weight_conversion(model, own)
 
     def _check(self, report: Any, stored: Any, is_new: bool, new_labels: bool) -> None:
         head = _parts.head(self.model)
@@ -146,7 +147,8 @@ class Loaded:
             if not self._generates and _parts.within(key, head):
                 advice = "start from a language model, or from a classifier with one output"
             raise callboard.InvalidError(
-                f"{self._config.model} has {key} of shape {list(saved)}, where this actor needs {list(wanted)}; {advice}"
+                f"{self._config.model} has {key} of shape {list(saved)}, where this actor needs {list(wanted)}; "
+                + advice
             )
         new = [*head, f"{self.model.base_model_prefix}.pooler"] if is_new else []
         self._refuse([name for name in report["missing_keys"] if not _parts.within(name, new)])
@@ -161,13 +163,14 @@ class Loaded:
 
     def _restore_precision(self, stored: dict[str, torch.Tensor]) -> None:
         """Reads again what loading has rounded."""
-        own, again = self.model.state_dict(keep_vars=True), {}
+        own = self.model.state_dict(keep_vars=True)
+        again: dict[str, torch.Tensor] = {}
         for name, tensor in own.items():
             sources = {source: stored[source] for source in self.names.stored_as(name)}
-            for source in list(sources.values())[:1]:
-                if tensor.dtype == torch.bfloat16 and source.dtype in (torch.float16, torch.float32):
-                    tensor.data = torch.empty_like(tensor, dtype=source.dtype)
-                    again |= sources
+            exact = next((source.dtype for source in sources.values()), None)
+            if tensor.dtype == torch.bfloat16 and exact in (torch.float16, torch.float32):
+                tensor.data = torch.empty_like(tensor, dtype=exact)
+                again |= sources
         self.names.assign(own, again.items(), optional=own)
 
     def _merge(self, adapters: list[Adapter]) -> set[str]:
@@ -198,7 +201,7 @@ def _whole_class(config: Any) -> Any:
 
 def _is_causal(config: Any) -> bool:
     """AutoModelForCausalLM also loads encoders, halves of models, and some whose cache changes their output."""
-    encoders = [*transformers.models.auto.modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"]
+    encoders = [*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"]
     if config.model_type in encoders and not getattr(config, "is_decoder", False):
         return False
     return not config.is_encoder_decoder and config.model_type not in ("cpmant", "git", "moshi", "xlnet")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-import transformers
+from transformers import core_model_loading
 
 import callboard
 
@@ -61,10 +61,10 @@ class Names:
     """Make it of a model as from_pretrained returns it, and of the tensors that were loaded into that."""
 
     def __init__(self, model: Any, stored: dict[str, torch.Tensor]) -> None:
-        self._model, library = model, transformers.core_model_loading
+        self._model = model
         conversions = getattr(model, "_weight_conversions", None) or []
-        self._renamings = [each for each in conversions if isinstance(each, library.WeightRenaming)]
-        self._converters = [each for each in conversions if isinstance(each, library.WeightConverter)]
+        self._renamings = [each for each in conversions if isinstance(each, core_model_loading.WeightRenaming)]
+        self._converters = [each for each in conversions if isinstance(each, core_model_loading.WeightConverter)]
         self._own = {name: tensor.shape for name, tensor in model.state_dict().items()}
         self._text_only = {text_only(name): name for name in self._own}
         self._shapes = {name: tensor.shape for name, tensor in stored.items()}
@@ -87,7 +87,7 @@ class Names:
 
     def _rename(self, name: str) -> tuple[str, str | None]:
         """Follows convert_and_load_state_dict_in_model."""
-        rename, prefix = transformers.core_model_loading.rename_source_key, self._model.base_model_prefix
+        rename, prefix = core_model_loading.rename_source_key, self._model.base_model_prefix
         target, pattern = rename(name, self._renamings, self._converters, prefix, self._own)
         return (name, None) if target not in self._own and name in self._own else (target, pattern)
 
@@ -114,9 +114,7 @@ class Names:
         held: dict[str, torch.Tensor] = {}
         for names, tensor in tensors:
             if not any(map(self.stored_as, names)):
-                yield from transformers.core_model_loading.revert_weight_conversion(
-                    self._model, {names[0]: tensor}
-                ).items()
+                yield from core_model_loading.revert_weight_conversion(self._model, {names[0]: tensor}).items()
             for name in names:
                 yield from ((source, tensor) for source in self._sources.get(name, ()))
                 if fusion := self._fusions.get(name):
@@ -183,4 +181,4 @@ class _Arrival:
 
 
 def _in_natural_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=transformers.core_model_loading.dot_natural_key)
+    return sorted(names, key=core_model_loading.dot_natural_key)

@@ -11,13 +11,16 @@ import callboard.torch
 
 from . import _parts
 from ._base import Pretrained, under_budget
-from ._loading import Loaded
+from ._versions import require
 
 
 class Network:
     """Loads a model onto the CPU. `place` or `shard` then puts it where it computes."""
 
     def __init__(self, config: Pretrained, auto_class: Any, trains: bool = False, **overrides: Any) -> None:
+        require("transformers")
+        from ._loading import Loaded  # an older one lacks what this imports
+
         self.device = callboard.torch.device()
         on_gpu = self.device.type == "cuda"
         self.dtype = getattr(torch, config.dtype.replace("auto", "bfloat16" if on_gpu else "float32"))

@@ -138,7 +138,8 @@ def _write_shards(tensors: Iterable[tuple[str, torch.Tensor]], folder: Path) -> 
 
 def _shards(tensors: Iterable[tuple[str, torch.Tensor]]) -> Iterator[dict[str, torch.Tensor]]:
     shard: dict[str, torch.Tensor] = {}
-    size, storages = 0, set()
+    storages: set[int] = set()
+    size = 0
     for name, tensor in tensors:
         if shard and size + tensor.nbytes > _SHARD_BYTES:
             yield shard

@@ -230,7 +230,7 @@ def test_a_lora_resume_needs_the_base_and_the_settings_that_it_had(tmp_path):
     assert not changed(exported(trainer), exported(resumed))
 
     def refused(**config):
-        with pytest.raises(callboard.InvalidError, match="another base model .* or with other lora settings"):
+        with pytest.raises(callboard.InvalidError, match=r"another base model .* or with other lora settings"):
             resume(hf.Trainer, {"model": model, "lora": LORA} | config, checkpoint)
 
     refused(model=checkpoint)
