@@ -153,7 +153,7 @@ def group(size: int, run: Callable[[int], _T]) -> list[_T]:
 
 def build(target: Any, config: Mapping[str, Any] | None = None, *, seed: int = 0) -> Any:
     """Makes an actor of a class or a function and a model's config, as a worker would, and sets it up."""
-    built = _loading.build(target.__name__, target, json.loads(to_json(config or {})))
+    built = _loading.build(getattr(target, "__name__", "score"), target, json.loads(to_json(config or {})))
     with context(seed=seed):
         built.run_hook("setup")
     return built.actor if isinstance(target, type) else built

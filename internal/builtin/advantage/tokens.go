@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/rl"
 )
 
@@ -102,6 +104,9 @@ func (*Advantage) ReinforcePPBaseline(ctx context.Context, in Rollouts, args Pen
 		for _, reward := range row {
 			scores[i] += reward
 		}
+		if batching.IsNone(in.Reward[i]) {
+			scores[i] = in.Reward[i]
+		}
 	}
 	advantages, err := rl.ReinforcePPBaseline(scores, actor.Current(ctx).Rows.Groups, lengths, t.mask)
 	return TokenOut{advantages}, err
@@ -128,6 +133,11 @@ func (*Advantage) GAE(ctx context.Context, in Valued, args GAEArgs) (Targets, er
 		return Targets{t.zeros, t.rewards}, err
 	}
 	advantages, returns, err := rl.GAE(t.rewards, in.Values, t.mask, args.Gamma, args.Lambda)
+	for i := range advantages {
+		if batching.IsNone(in.Reward[i]) { // whitening has shifted its masked tokens too
+			clear(advantages[i])
+		}
+	}
 	return Targets{advantages, returns}, err
 }
 
@@ -159,7 +169,7 @@ func (in Rollouts) spread(ctx context.Context, penalty Penalty) (tokens, error) 
 	} else if penalty.KLWeight != 0 {
 		return tokens{}, actor.Invalid(errors.New("kl_weight needs the column ref_log_probs; add a reference's log_probs stage, with outputs: {log_probs: ref_log_probs}"))
 	}
-	t, divergence := tokens{mask: rl.Mask(in.LossMask)}, 0.0
+	t, divergence := tokens{mask: in.mask()}, 0.0
 	for i, row := range in.LogProbs {
 		rewards, last := make([]float32, len(row)), -1
 		for j := range row {
@@ -183,6 +193,25 @@ func (in Rollouts) spread(ctx context.Context, penalty Penalty) (tokens, error) 
 		actor.Metrics(ctx).Mean("kl", divergence/float64(t.kept), float64(t.kept))
 	}
 	return t, nil
+}
+
+// mask leaves out the tokens under the loss mask, and all those of a row that has no reward.
+func (in Rollouts) mask() [][]bool {
+	mask := rl.Mask(in.LossMask)
+	if !slices.ContainsFunc(in.Reward, batching.IsNone) {
+		return mask
+	}
+	if mask == nil {
+		for _, row := range in.LogProbs {
+			mask = append(mask, slices.Repeat([]bool{true}, len(row)))
+		}
+	}
+	for i, reward := range in.Reward {
+		if batching.IsNone(reward) {
+			clear(mask[i])
+		}
+	}
+	return mask
 }
 
 func (in Rollouts) checkLengths(name string, column [][]float32) error {

@@ -60,7 +60,8 @@ func (c *Controller) reduceMetrics(st *stage) (*metricsreduce.Set, error) {
 		}
 	}
 	metrics, partial, err := metricsreduce.Reduce(parts)
-	if len(partial) > 0 && !st.Method.Expands {
+	// A reward function may apply to no row of a call, and its keys may differ.
+	if len(partial) > 0 && !st.Method.Expands && st.Method.Function == nil {
 		c.warnOnce("partial "+st.Name, fmt.Sprintf("in step %d, only some calls of %s reported %q; each is reduced over those that did", st.pass.step, st.Name, partial))
 	}
 	return metrics, err
