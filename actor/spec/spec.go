@@ -118,8 +118,8 @@ type Column struct {
 	Optional bool `json:"optional,omitempty"`
 	// NeededBy names an arg that has no effect without this optional input.
 	NeededBy string `json:"needed_by,omitempty"`
-	// Holds names what every value of an input must be: "prompt", "messages", "tools", "final-number"
-	// or "maths". Where the input comes from the data, all of that is checked before a run.
+	// Holds names what every value of an input must be: "messages" (or text), "messages-with-media", "tools",
+	// "final-number" or "maths". Where the input comes from the data, all of that is checked before a run.
 	Holds string `json:"holds,omitempty"`
 	// Prefers is a column that a pipeline gives this input instead, if it has one. Either way the input then has that name.
 	Prefers string `json:"prefers,omitempty"`

@@ -3,6 +3,7 @@ package planner
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 )
 
 // checkNeeds refuses a stage or an arg that would have no effect in this flow.
@@ -20,8 +21,8 @@ func (c *flowCompiler) checkNeeds() {
 		for _, input := range stage.Method.Inputs {
 			fed := slices.ContainsFunc(stage.Inputs, func(e Edge) bool { return e.Name == input.Name })
 			if !fed && input.NeededBy != "" && isOn(c.origins[i].Args[input.NeededBy]) {
-				c.stageErrorf(i, "args."+input.NeededBy, "%s has no effect without the column %q, which no stage writes; add the stage that does (with `outputs: {ITS_NAME: %[2]s}`), or remove %[1]s",
-					input.NeededBy, input.Name)
+				c.stageErrorf(i, "args."+input.NeededBy, "%s has no effect without the column %q, which no stage writes; add a stage that does, as with `outputs: {%s: %[2]s}`, or remove %[1]s",
+					input.NeededBy, input.Name, input.Name[strings.Index(input.Name, "_")+1:])
 			}
 		}
 	}

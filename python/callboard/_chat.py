@@ -112,12 +112,13 @@ def with_reply(messages: list[Message], reply: list[Message]) -> list[Message]:
     return messages + reply
 
 
-def after_prompt(prompt: list[Message], messages: list[Message]) -> list[Message]:
-    """Returns a conversation from the first word that the model has written."""
+def split_conversation(prompt: Any, messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """Parts a conversation that began with this prompt at the first word that the model has written."""
+    given = as_messages(prompt or "", "user", "prompt")
     replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
-    earlier = replies[sum(message["role"] == "assistant" for message in prompt[:-1]) :]
-    if not earlier:
-        return [{"role": "assistant", "content": ""}]
-    first, *rest = messages[earlier[0] :]
-    begun = prompt[-1]["content"] if prompt[-1]["role"] == "assistant" else ""
-    return [first | {"content": first["content"].removeprefix(begun)}, *rest]
+    own = replies[sum(message["role"] == "assistant" for message in given[:-1]) :]
+    if not own:
+        return messages, [{"role": "assistant", "content": ""}]
+    first, begun = messages[own[0]], [message for message in given[-1:] if message["role"] == "assistant"]
+    written = first["content"].removeprefix(begun[0]["content"] if begun else "")
+    return messages[: own[0]] + begun, [first | {"content": written}, *messages[own[0] + 1 :]]

@@ -3,6 +3,7 @@
 import collections.abc
 import functools
 import inspect
+import itertools
 import json
 import numbers
 import time
@@ -16,6 +17,7 @@ import numpy as np
 from . import _process, _settings
 from ._actor import Actor, Options
 from ._annotations import PYTHON, ColumnType, column_type, holds_rows, item_of, row_type, signature_of, without_none
+from ._chat import split_conversation
 from ._context import current, metrics
 from ._elements import is_array
 from ._errors import InvalidError, add_note
@@ -23,6 +25,7 @@ from ._extras import EXTRAS, NONE, Extras, with_none
 from ._frames import DENSE, STRING, Column
 from ._methods import LOOK_EVERY, Input, Method, Output, finish, stop_if_cancelled
 from ._methods import Source as Columns
+from ._origins import origin
 from ._source import SCORE_KEYS, Source
 
 # What a parameter reads where there is no column of its own name.
@@ -130,6 +133,8 @@ class RewardFunction(Actor):
             inputs[self._style] = Input(ColumnType(STRING))
         if self._style == _TRL and "prompts" not in inputs:
             inputs.setdefault("prompt", Input(_ANY, optional=True))
+        if self._style == _TRL:
+            inputs.setdefault("messages", Input(_ANY, optional=True))
         return inputs
 
     def _column_type(self, parameter: inspect.Parameter) -> ColumnType:
@@ -167,16 +172,20 @@ class RewardFunction(Actor):
             if values is not None:
                 arguments[name] = values
         if self._style == _TRL and _TRL in arguments:
-            arguments[_TRL] = self._completions(arguments[_TRL], columns)
+            arguments |= self._as_in_trl(arguments, columns)
         others = {name: values for name, values in others.items() if name not in (*self._filled, *self._helpers)}
         return {name: with_none(values) for name, values in (others | arguments).items()}
 
-    def _completions(self, responses: list[str], columns: dict[str, Any]) -> list[Any]:
-        """TRL's completions are messages where its prompts are."""
+    def _as_in_trl(self, arguments: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+        """TRL's completions are messages where its prompts are, and both are after turns."""
         prompts = columns.get("prompts" if "prompts" in self._named and "prompts" in columns else "prompt")
+        # The data may have such a column too, but only a policy's has an origin.
+        if origin("messages").temperature is not None:
+            halves = list(map(split_conversation, prompts or itertools.repeat(""), columns["messages"]))
+            return {name: [half[i] for half in halves] for i, name in enumerate(("prompts", _TRL)) if name in arguments}
         if self._wants_messages or (prompts and isinstance(prompts[0], list)):
-            return [[{"role": "assistant", "content": text}] for text in responses]
-        return responses
+            return {_TRL: [[{"role": "assistant", "content": text}] for text in arguments[_TRL]]}
+        return {}
 
     def _helpers_for(self, rows: int, log_extra: Callable[[str, Any], None]) -> dict[str, Any]:
         call = current()

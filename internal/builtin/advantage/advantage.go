@@ -5,9 +5,13 @@ package advantage
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/rl"
 )
 
@@ -43,7 +47,11 @@ func (a *GRPOArgs) Validate() error {
 //
 //callboard:method scope=group compares
 func (*Advantage) GRPO(ctx context.Context, in In, args GRPOArgs) (Out, error) {
-	advantages, err := rl.GRPO(in.Reward, actor.Current(ctx).Rows.Groups, rl.GRPOOptions(args))
+	rewards, err := toCompare(ctx, in.Reward)
+	if err != nil {
+		return Out{}, err
+	}
+	advantages, err := rl.GRPO(rewards, actor.Current(ctx).Rows.Groups, rl.GRPOOptions(args))
 	return Out{advantages}, err
 }
 
@@ -51,6 +59,31 @@ func (*Advantage) GRPO(ctx context.Context, in In, args GRPOArgs) (Out, error) {
 //
 //callboard:method scope=group compares
 func (*Advantage) RLOO(ctx context.Context, in In) (Out, error) {
-	advantages, err := rl.RLOO(in.Reward, actor.Current(ctx).Rows.Groups)
+	rewards, err := toCompare(ctx, in.Reward)
+	if err != nil {
+		return Out{}, err
+	}
+	advantages, err := rl.RLOO(rewards, actor.Current(ctx).Rows.Groups)
 	return Out{advantages}, err
+}
+
+// hopelessGroups is how many of a run's first groups, with nothing to compare in any, show a mistake in the pipeline.
+const hopelessGroups = 4
+
+// toCompare takes the reward from a row that a filter has left alone in its group. It passes the rewards' origin on.
+func toCompare(ctx context.Context, rewards []float32) ([]float32, error) {
+	actor.SetOrigin(ctx, "advantage", actor.OriginOf(ctx, "reward"))
+	call, rewards := actor.Current(ctx), slices.Clone(rewards)
+	groups, useful := call.Rows.ByGroup(), false
+	for _, rows := range groups {
+		if reward := float64(rewards[rows[0]]); len(rows) == 1 && !math.IsNaN(reward) && !math.IsInf(reward, 0) {
+			rewards[rows[0]] = float32(batching.None())
+		}
+		useful = useful || len(slices.DeleteFunc(rows, func(row int) bool { return batching.IsNone(rewards[row]) })) > 1
+	}
+	if !useful && call.Step == 1 && !call.Evaluating && len(groups) >= hopelessGroups {
+		return nil, actor.Invalid(errors.New("no group has two rewards to compare, so nothing would be learned; " +
+			"check that the reward returns a number and not None, and that no filter keeps only one row of each group"))
+	}
+	return rewards, nil
 }

@@ -93,7 +93,10 @@ func (*Advantage) ReinforcePP(ctx context.Context, in Rollouts, args DiscountArg
 // ReinforcePPBaseline gives each token its row's penalised reward less its group's mean, whitened over the step.
 //
 //callboard:method scope=batch compares
-func (*Advantage) ReinforcePPBaseline(ctx context.Context, in Rollouts, args Penalty) (TokenOut, error) {
+func (*Advantage) ReinforcePPBaseline(ctx context.Context, in Rollouts, args Penalty) (_ TokenOut, err error) {
+	if in.Reward, err = toCompare(ctx, in.Reward); err != nil {
+		return TokenOut{}, err
+	}
 	t, err := in.spread(ctx, args)
 	if err != nil || t.kept < 2 {
 		return TokenOut{t.zeros}, err

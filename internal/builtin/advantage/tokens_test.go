@@ -105,3 +105,17 @@ func TestAdvantagesSayWhatPenaltyTheyHold(t *testing.T) {
 		t.Errorf("a second penalty gives %v", err)
 	}
 }
+
+func TestARowThatIsLeftAloneHasNoAdvantage(t *testing.T) {
+	call := func(groups []batching.GroupID, rewards ...float32) ([][]float32, error) {
+		rows := batching.Rows{IDs: batching.NumberedRows(len(groups)).IDs, Groups: groups}
+		out, err := self.RLOO(actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Step: 1, Rows: rows}}), advantage.In{Reward: rewards})
+		return [][]float32{out.Advantage}, err
+	}
+	got, err := call([]batching.GroupID{1, 2, 2, 3, 4}, 5, 1, 0, 5, 5)
+	near(t, err, got, [][]float32{{0, 1, -1, 0, 0}})
+	none := float32(batching.None())
+	if _, err := call([]batching.GroupID{1, 2, 2, 3, 4}, 5, none, none, 5, 5); err == nil || !strings.Contains(err.Error(), "no group has two rewards") {
+		t.Errorf("a first step with nothing to compare gives %v", err)
+	}
+}

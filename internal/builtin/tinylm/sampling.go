@@ -42,7 +42,9 @@ func (n *network) agree(ctx context.Context, args Sampling) (temperature float64
 // beginSampling returns the temperature, and passes it on with the tokens.
 func (lm *LM) beginSampling(ctx context.Context, args Sampling) (float64, error) {
 	temperature, err := lm.agree(ctx, args)
-	actor.SetOrigin(ctx, "response_tokens", actor.Origin{Temperature: &temperature, Vocabulary: lm.vocabulary(), VocabularySize: int(lm.model.End()) + 1})
+	origin := actor.Origin{Temperature: &temperature, Vocabulary: lm.vocabulary(), VocabularySize: int(lm.model.End()) + 1}
+	actor.SetOrigin(ctx, "response_tokens", origin)
+	actor.SetOrigin(ctx, "messages", origin)
 	return temperature, cmp.Or(err, lm.need(actor.Weights))
 }
 

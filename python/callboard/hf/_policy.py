@@ -100,7 +100,8 @@ class Policy(CausalLM):
     def _begin_sampling(self, args: SamplingArgs) -> Distribution:
         """Returns the distribution to sample from, and passes it on with the tokens."""
         temperature, size = distribution = self._distribution(args.temperature)
-        callboard.set_origin("response_tokens", callboard.Origin(temperature, self._text.digest(size), size))
+        for column in ("response_tokens", "messages"):
+            callboard.set_origin(column, callboard.Origin(temperature, self._text.digest(size), size))
         return distribution
 
     def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:

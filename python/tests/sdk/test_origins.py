@@ -23,3 +23,25 @@ def test_an_output_has_the_origin_that_it_is_given_or_else_that_of_its_namesake(
 def test_an_update_cannot_drop_rows():
     with pytest.raises(ValueError, match="neither mutates nor expands"):
         callboard.method(mutates=True, drops=True)
+
+
+def test_a_function_in_trls_style_gets_the_conversation_of_turns_and_not_that_of_the_data():
+    seen = []
+
+    def reward(prompts, completions, **kwargs):
+        seen.append((prompts[0], completions[0]))
+        return [0.0]
+
+    def say(*said):
+        return [{"role": each[0], "content": each[1]} for each in said]
+
+    system, first = say(("system", "Be")), say(("user", "1?"), ("assistant", "1"), ("user", "2?"))
+    begun, rest = say(("assistant", "It is ")), say(("tool", "Hm"), ("assistant", "3"))
+    whole = [*system, *first, *say(("assistant", "It is 2")), *rest]
+    columns = {"prompt": [first + begun], "response": ["2\n3"], "messages": [whole]}
+    testing.call(testing.build(reward), "score", columns, origins={"messages": callboard.Origin(temperature=1)})
+    testing.call(testing.build(reward), "score", columns)
+    assert seen == [
+        (system + first + begun, say(("assistant", "2")) + rest),
+        (first + begun, say(("assistant", "2\n3"))),
+    ]
