@@ -169,3 +169,32 @@ def test_a_reward_model_sees_a_continued_message_as_one(tmp_path):
     reward = testing.build(hf.Reward, {"model": save_model(tmp_path, make_tokenizer(), **CLASSIFIER)})
     continued = one_row(reward, "score", prompt=[user("Well?"), assistant("It is")], response=" good")
     assert continued == one_row(reward, "score", prompt=[user("Well?")], response="It is good")
+
+
+def test_a_run_of_tool_turns_trains_on_what_was_sampled_and_leaves_out_a_long_prompt(head, tmp_path):
+    folder = save_model(tmp_path, make_tokenizer(end="<|im_end|>"), vocab_size=160, max_position_embeddings=700)
+    model, actors = {"config": {"model": folder}}, f"python:{Path(__file__).with_name('tide_actors.py')}"
+    turn = {"call": "policy.turn", "args": {"max_new_tokens": 8, "temperature": 0.5}}
+    pipeline = {
+        "data": {"prompts_per_step": 2, "samples_per_prompt": 4, "shuffle": False},
+        "models": {
+            "policy": model | {"actor": "python:callboard.hf:Policy", "weights_from": "trainer"},
+            "tides": {"actor": f"{actors}:step"},
+            "judge": {"actor": f"{actors}:judge"},
+            "advantage": {"actor": "builtin:advantage"},
+            "trainer": model | {"actor": "python:callboard.hf:Trainer", "trains": True},
+        },
+        "flow": [
+            {"repeat": [turn, {"call": "tides.step"}], "until": "done", "max_turns": 2},
+            {"call": "judge.score"},
+            {"call": "trainer.log_probs", "outputs": {"log_probs": "ref_log_probs"}},
+            {"call": "advantage.reinforce_pp", "args": {"kl_weight": 0.1}},
+            {"call": "trainer.train"},
+        ],
+        "save_rows": True,
+    }
+    tools = [{"name": "tide_table"}]
+    run = head(pipeline, records=[{"prompt": [user(text)], "tools": tools} for text in ("a", "b", "c" * 700, "d")])
+    assert run.series("data/dropped_prompts") == [0, 1] and run.series("trainer/clip_fraction") == [0, 0]
+    assert run.series("advantage/kl") == pytest.approx([0, 0], abs=1e-5) and min(run.series("trainer/grad_norm")) > 0
+    assert [row["roles"] for row in run.lines("rows.jsonl")] == ["assistant tool assistant"] * 12
