@@ -52,6 +52,7 @@ class Loaded:
             ) from error
 
         model = self.model
+        self.config_as_read = model.config.to_dict() if self._generates and not self._dequantized else None
         is_new = not self._generates and type(model).__name__ not in (model.config.architectures or ())
         if is_new or not model.config.architectures:
             model.config.architectures = [type(model).__name__]
@@ -107,6 +108,13 @@ class Loaded:
                     ignore_mismatched_sizes=True,
                     **options,
                 )
+            except ValueError as error:
+                if not str(error).startswith("Unrecognized configuration class"):
+                    raise
+                raise callboard.InvalidError(
+                    f"{base.name} is a {config.model_type} model, for which transformers {transformers.__version__} "
+                    f"has no {auto_class.__name__}; give this actor a model of another family"
+                ) from None
             except RuntimeError:  # as when experts cannot be fused
                 self._refuse(_absent_experts(map_tensors(base.weight_files())))
                 raise

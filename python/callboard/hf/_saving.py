@@ -1,11 +1,11 @@
 """A trainer's model in the form of the checkpoint that it came from, for other models and for a folder."""
 
-import copy
 import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -76,6 +76,7 @@ class Writer:
         for folder in reversed(network.loaded.folders):
             code = folder.path.glob("*.py") if "auto_map" in folder.json("config.json") else ()
             self._copies |= {file.name: file.read_bytes() for file in (*map(folder.file, _COPIED), *code) if file}
+        self._original_config = network.loaded.folders[-1].json("config.json")
         if not network.model.can_generate():
             self._copies.pop(_GENERATION, None)
         try:
@@ -105,17 +106,24 @@ class Writer:
 
     def _write_settings(self, folder: Path) -> None:
         model = self._network.model
-        config = copy.deepcopy(model.config)
-        vars(config).pop("transformers_weights", None)
-        for each in (config, *(getattr(config, key, None) for key in config.sub_configs)):
-            if each is not None:
-                each.dtype = torch.float32
-        config.to_json_file(folder / "config.json")
+        # transformers rewrites a config in its newest keys, which an older reader passes over without a word.
+        unchanged = model.config.to_dict() == self._network.loaded.config_as_read
+        config = self._original_config if unchanged else json.loads(model.config.to_json_string())
+        (folder / "config.json").write_text(json.dumps(_as_written(config), indent=2) + "\n")
         if model.can_generate():
             model.generation_config.to_json_file(folder / _GENERATION)
         for name, content in self._copies.items():
             (folder / name).write_bytes(content)
         self._network.tokenizer.save_pretrained(folder)
+
+
+def _as_written(config: dict[str, Any]) -> dict[str, Any]:
+    """Suits a config, and those within it, to the files that Writer makes."""
+    return {
+        key: "float32" if key in ("dtype", "torch_dtype") else _as_written(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key != "transformers_weights"
+    }
 
 
 def _write_shards(tensors: Iterable[tuple[str, torch.Tensor]], folder: Path) -> list[Path]:

@@ -115,6 +115,23 @@ def test_what_text_does_not_reach_is_kept_as_it_was(family, lora, tmp_path):
     assert not any(re.search("vis|projector", key) for key in state.state_dict_metadata)
 
 
+def test_a_config_keeps_the_keys_that_an_older_reader_knows(tmp_path):
+    model, file = save_family(tmp_path / "base", "llama"), tmp_path / "base/config.json"
+    config = {key: it for key, it in json.loads(file.read_text()).items() if key not in ("rope_parameters", "dtype")}
+    config |= {"rope_theta": 5e5, "torch_dtype": "bfloat16", "do_sample": True, "top_k": 7}
+    file.write_text(json.dumps(config))
+    (tmp_path / "base/generation_config.json").unlink()
+    result = save(trained(model, lora={"rank": 2})[0], tmp_path / "result")
+    assert json.loads(Path(result, "config.json").read_text()) == config | {"torch_dtype": "float32"}
+    assert reload(result).generation_config.top_k == 7
+
+
+def test_a_family_without_the_actors_head_is_refused(tmp_path):
+    model = save_family(tmp_path, "rwkv")
+    with pytest.raises(callboard.InvalidError, match="has no AutoModelForTokenClassification"):
+        testing.build(hf.Critic, {"model": model})
+
+
 def test_buffers_and_float32_tensors_of_a_bfloat16_model_keep_their_values(tmp_path):
     model = save_family(tmp_path / "base", "deepseek_v3")
     before = {
