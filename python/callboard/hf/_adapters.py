@@ -53,7 +53,9 @@ class Adapter:
         frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
         wrapped = peft.PeftModel(model, config)
         report = peft.set_peft_model_state_dict(wrapped, {_PREFIX + name: each for name, each in tensors.items()})
-        _check_whole(model, {name.removeprefix(_PREFIX) for name in report.missing_keys}, report.unexpected_keys)
+        # peft saves the tokens that it has trained for both of two tied layers, and loads them into one.
+        unexpected = [name for name in report.unexpected_keys if not (tied and "lm_head.token_adapter" in name)]
+        _check_whole(model, {name.removeprefix(_PREFIX) for name in report.missing_keys}, unexpected)
 
         if tied:  # what is merged into one of the two must not reach the other
             output.weight = torch.nn.Parameter(output.weight.detach().clone())
@@ -78,7 +80,7 @@ class Adapter:
 
         tensors, replaced = {}, set()
         for name, tensor in self._tensors.items():
-            module = re.sub(r"\.(lora_.*|base_layer\..*|[^.]*)$", "", name)
+            module = re.sub(r"\.((lora_|base_layer|token_adapter).*|[^.]*)$", "", name)
             name = known.get(module, module) + name.removeprefix(module)
             if classifies and _parts.within(name, head) and ".lora_" not in name:
                 if name in parameters and parameters[name].shape != tensor.shape:
@@ -91,7 +93,9 @@ class Adapter:
                     replaced.add(name)
             elif not _parts.within(name, other_heads) and not _DUPLICATE.search(name):
                 tensors[name] = tensor
-                is_table = modules.get(known.get(module, "")) is model.get_input_embeddings() and "lora_" not in name
+                is_table = modules.get(known.get(module, "")) is model.get_input_embeddings() and name.endswith(
+                    ".weight"
+                )
                 if is_table and len(tensor) != len(model.get_input_embeddings().weight):
                     model.resize_token_embeddings(len(tensor), mean_resizing=False)
 

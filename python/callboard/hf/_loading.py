@@ -21,6 +21,7 @@ from ._folders import Folder, find, map_tensors
 from ._names import Names
 
 _TIED = "tie_word_embeddings"
+_QUANTIZATION = "quantization_config"
 _DEQUANTIZED = ("fp8", "mxfp4")
 
 
@@ -60,8 +61,10 @@ class Loaded:
         if self._dequantized and dtype == torch.float32:
             model.float()  # transformers unpacks into bfloat16, whatever it was asked for
         self.names = Names(model, stored)
-        self.dtypes = {name: each.dtype for name, each in model.named_parameters(remove_duplicate=False)}
-        """What transformers gives each parameter. Some models keep a few in float32."""
+        self.dtypes = {
+            source: it.dtype for name, it in model.state_dict().items() for source in self.names.stored_as(name)
+        }
+        """What transformers makes of each of the checkpoint's tensors. Some models keep a few in float32."""
         if trains:
             self._restore_precision(stored)
         tying = [each for each in (model.config, model.config.get_text_config()) if vars(each).get(_TIED)]
@@ -88,10 +91,10 @@ class Loaded:
             if not self._generates and hasattr(config, "value_head_prefix"):  # as OpenRLHF saves a reward model
                 config.num_labels = 1
                 options["key_mapping"] = {rf"^{config.value_head_prefix}\.": "score."}
-            quantization = getattr(config, "quantization_config", None) or {}
+            quantization = vars(config).get(_QUANTIZATION) or vars(config.get_text_config()).get(_QUANTIZATION)
             method = quantization.get("quant_method", "bitsandbytes") if quantization else None
-            self._dequantized = method in _DEQUANTIZED
-            if self._dequantized:
+            self._dequantized, self._quantized = method in _DEQUANTIZED, method is not None
+            if quantization and self._dequantized:
                 quantization["dequantize"] = True
             elif method and self._trains:
                 raise callboard.InvalidError(
@@ -134,13 +137,14 @@ class Loaded:
         return tokenizer
 
     def _stored(self, base: Folder) -> dict[str, torch.Tensor]:
-        """Returns the checkpoint's tensors, or for a quantized one stand-ins for those that it was made from."""
+        """Returns the checkpoint's tensors, or for an unpacked one stand-ins for those that it was made from."""
         if not self._dequantized:
-            return map_tensors(base.weight_files())
+            return {} if self._quantized else map_tensors(base.weight_files())
         model = self.model
         conversions = get_model_conversion_mapping(model, add_legacy=False)
         model._weight_conversions = [each for each in conversions if not isinstance(each, PrefixChange)]
-        vars(model.config).pop("quantization_config", None)
+        for config in (model.config, model.config.get_text_config()):
+            vars(config).pop(_QUANTIZATION, None)
         once = dict(model.named_parameters()) | dict(model.named_buffers())
         own = {name: tensor.to("meta") for name, tensor in model.state_dict().items() if name in once}
         return revert_weight_conversion(model, own)

@@ -34,7 +34,9 @@ def idle(model: Any) -> set[str]:
     names = [name for name, _ in model.named_parameters()]
     if decoders and "" not in decoders:
         used = decoders + head(model)
-        return {name for name in names if not within(name, used)}
+        # Llama 3.2 has layers in its text model that only look at images.
+        looking = [name for name, each in model.named_modules() if "CrossAttentionDecoder" in type(each).__name__]
+        return {name for name in names if not within(name, used) or within(name, looking)}
     towers = tuple(type(getattr(model.config, key, None)) for key in ("vision_config", "audio_config"))
     unused = [name for name, each in inner.items() if isinstance(each.config, towers)]
     return {name for name in names if within(name, unused)}

@@ -35,14 +35,13 @@ def checkpoint_tensors(network: Network, narrow: bool = False) -> Iterator[tuple
 
     Parameters are float32, or with `narrow` as a model that only computes has them.
     """
-    for name, tensor in network.loaded.names.to_checkpoint(whole_tensors(network, narrow)):
-        yield name, tensor.contiguous()
+    for name, tensor in network.loaded.names.to_checkpoint(whole_tensors(network)):
+        # Narrowed an expert at a time, which stays in the cache.
+        yield name, tensor.to(network.loaded.dtypes.get(name, network.dtype) if narrow else tensor.dtype).contiguous()
     yield from network.loaded.unloaded.items()
 
 
-def whole_tensors(
-    network: Network, narrow: bool = False, frozen_only: bool = False
-) -> Iterator[tuple[list[str], torch.Tensor]]:
+def whole_tensors(network: Network, frozen_only: bool = False) -> Iterator[tuple[list[str], torch.Tensor]]:
     """Yields the plain model's tensors with their names, gathered and with LoRA merged in, one at a time."""
     model, layers = network.model, adapters(network.model)
     named: dict[torch.Tensor, list[str]] = {}
@@ -57,12 +56,9 @@ def whole_tensors(
     for tensor, names in sorted(named.items(), key=lambda item: item[1][0]):
         if frozen_only and tensor.requires_grad:
             continue
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
         # An offloaded shard cannot be gathered where it is.
         value = full_tensor(tensor.to(network.device) if network.sharded else tensor)
-        if names[0] in layers:
-            value = merged(value, layers[names[0]])
-        yield names, value.to(network.loaded.dtypes.get(names[0], network.dtype)) if narrow and is_parameter else value
+        yield names, merged(value, layers[names[0]]) if names[0] in layers else value
 
 
 class Writer:

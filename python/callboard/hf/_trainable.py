@@ -1,6 +1,7 @@
 """The config and hooks of every actor that trains."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,6 +23,10 @@ class LoRA:
 
     def __post_init__(self) -> None:
         at_least(1, self, "rank")
+        try:
+            re.compile(self.target_modules if isinstance(self.target_modules, str) else "")
+        except re.error as error:
+            raise ValueError(f"target_modules is not a regular expression: {error}; or give a list of names") from None
 
 
 @dataclasses.dataclass

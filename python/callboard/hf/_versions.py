@@ -18,7 +18,8 @@ def require(package: str, lowest: str | None = None) -> None:
     if _numbers(installed) < _numbers(lowest):
         raise callboard.InvalidError(
             f"this needs {package} {lowest} or later, and has {installed}; "
-            f"run `{sys.executable} -m pip install '{package}>={lowest}'`"
+            f"run `{sys.executable} -m pip install '{package}>={lowest}'`, "
+            "or name another interpreter in CALLBOARD_PYTHON or in the model's python key"
         )
 
 

@@ -101,7 +101,7 @@ def send_weights(channel: Channel, weights: Iterable[tuple[str, torch.Tensor]]) 
 
 def _buckets(weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[list[Any], torch.Tensor]]:
     """Each bucket must be sent before the next is asked for, as they share their memory."""
-    bucket = torch.zeros(_BUCKET_BYTES, dtype=torch.uint8, device=device())
+    bucket = torch.empty(_BUCKET_BYTES, dtype=torch.uint8, device=device())
     header: list[Any] = []
     size = 0
     for name, tensor in weights:

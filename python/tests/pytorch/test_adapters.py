@@ -89,12 +89,14 @@ def test_an_adapter_is_its_base_with_that_merged_in(family, settings, tmp_path):
         assert not changed(policy.model.model.state_dict(), body.state_dict())
 
 
-@pytest.mark.parametrize("whole", [None, ["embed_tokens", "lm_head"]])
-def test_an_adapter_brings_its_tokenizer_added_tokens_and_generation_settings(whole, tmp_path):
+@pytest.mark.parametrize(
+    "settings", [{}, {"modules_to_save": ["embed_tokens", "lm_head"]}, {"trainable_token_indices": [280]}]
+)
+def test_an_adapter_brings_its_tokenizer_added_tokens_and_generation_settings(settings, tmp_path):
     model, adapter, tokenizer = reload(save_family(tmp_path / "base", "llama")), tmp_path / "adapter", byte_level()
     tokenizer.add_tokens(["<tool>"])
     model.resize_token_embeddings(len(tokenizer))
-    logits = adapt(model, adapter, modules_to_save=whole)
+    logits = adapt(model, adapter, **settings)
     tokenizer.save_pretrained(adapter)
     (adapter / "generation_config.json").write_text('{"eos_token_id": 9}')
     assert testing.build(hf.Policy, {"model": str(adapter)})._sampler.ends == [2, 9]
@@ -213,7 +215,12 @@ def test_lora_reaches_the_experts_and_not_the_router(family, targets, moved, tmp
 
 @pytest.mark.parametrize(
     ("targets", "message"),
-    [(["up_proj"], "leaves out .*gate_proj"), (["embed_tokens"], "only linear layers"), ("q_proj", "matches no")],
+    [
+        ("*_proj", "not a regular expression"),
+        (["up_proj"], "leaves out .*gate_proj"),
+        (["embed_tokens"], "only linear layers"),
+        ("q_proj", "matches no"),
+    ],
 )
 def test_lora_targets_that_cannot_be_met_are_refused(targets, message, tmp_path):
     with pytest.raises(callboard.InvalidError, match=message):
