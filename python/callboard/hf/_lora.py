@@ -81,6 +81,10 @@ def _layers(model: Any, lora: LoRA, whole: list[str]) -> list[str]:
 
 def _experts(network: Network, lora: LoRA) -> list[str]:
     """Fused experts answer to their name in the model, and to those of their matrices in the checkpoint."""
+    if network.model.config.model_type == "dbrx" and lora.target_modules == _ALL:
+        raise callboard.InvalidError(
+            "peft cannot adapt the experts of DBRX; train without lora, or set lora.target_modules to [Wqkv, out_proj]"
+        )
     experts = []
     for name in _parts.fused_experts(network.model):
         pieces = [each.removesuffix(".weight") for each in network.loaded.names.stored_as(name)]

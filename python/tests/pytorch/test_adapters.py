@@ -227,6 +227,15 @@ def test_lora_targets_that_cannot_be_met_are_refused(targets, message, tmp_path)
         testing.build(hf.Trainer, {"model": save_family(tmp_path, "qwen3_moe"), "lora": {"target_modules": targets}})
 
 
+def test_experts_that_lora_cannot_reach_are_not_passed_over(tmp_path):
+    attention = {"rope_theta": 1e4, "kv_n_heads": 2, "clip_qkv": 8.0}
+    experts = {"hidden_size": 32, "ffn_hidden_size": 32, "moe_num_experts": 2}
+    model = save_family(tmp_path, "dbrx", attn_config=attention, ffn_config=experts)
+    with pytest.raises(callboard.InvalidError, match="cannot adapt the experts of DBRX"):
+        loaded(hf.Trainer, model, lora=LORA)
+    assert loaded(hf.Trainer, model, lora={"target_modules": ["Wqkv", "out_proj"]})
+
+
 def test_a_lora_resume_needs_the_base_and_the_settings_that_it_had(tmp_path):
     model = save_family(tmp_path / "base", "qwen3_moe")
     trainer, samples = trained(model, lora=LORA)
