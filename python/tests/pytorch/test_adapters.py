@@ -230,7 +230,7 @@ def test_lora_targets_that_cannot_be_met_are_refused(targets, message, tmp_path)
 def test_experts_that_lora_cannot_reach_are_not_passed_over(tmp_path):
     attention = {"rope_theta": 1e4, "kv_n_heads": 2, "clip_qkv": 8.0}
     experts = {"hidden_size": 32, "ffn_hidden_size": 32, "moe_num_experts": 2}
-    model = save_family(tmp_path, "dbrx", attn_config=attention, ffn_config=experts)
+    model = save_family(tmp_path, "dbrx", d_model=32, attn_config=attention, ffn_config=experts)
     with pytest.raises(callboard.InvalidError, match="cannot adapt the experts of DBRX"):
         loaded(hf.Trainer, model, lora=LORA)
     assert loaded(hf.Trainer, model, lora={"target_modules": ["Wqkv", "out_proj"]})
