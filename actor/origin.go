@@ -26,7 +26,8 @@ func OriginOf(ctx context.Context, column string) (origin Origin) {
 	return origin
 }
 
-// SetOrigin gives one of the call's output columns its origin. By default that has the origin of the input of the same name.
+// SetOrigin gives one of the call's output columns its origin. By default a column of numbers has that of the
+// input of the same name, or else the one that its inputs of whole numbers, or of floats, agree on.
 func SetOrigin(ctx context.Context, column string, origin Origin) {
 	var text []byte
 	if origin != (Origin{}) {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/callboard/callboard/internal/suggest"
 )
@@ -111,7 +112,7 @@ func (d *decoder) validateCall(key string, s Stage) {
 
 func (d *decoder) validateRenames(key string, renames map[string]string) {
 	for _, from := range slices.Sorted(maps.Keys(renames)) {
-		if from == "" || renames[from] == "" {
+		if from == "" || renames[from] == "" && !strings.HasSuffix(key, ".inputs") {
 			d.fail(joinKey(key, from), "%s has an empty column name; write {METHOD_COLUMN: PIPELINE_COLUMN}", key)
 		}
 	}

@@ -38,15 +38,30 @@ func (n *Notes) SetOrigin(name, origin string) {
 	n.origins[name] = origin
 }
 
-// Stamp returns an output column with the origin that it was given, or else with its own, or else with that of the input of its name.
+// Stamp returns an output column with the origin that it was given, or else with its own, or else with that of the inputs.
 func (n *Notes) Stamp(name string, column batching.Column) batching.Column {
 	if origin, set := n.origins[name]; set {
 		return column.WithOrigin(origin)
 	}
-	if column.Origin() == "" {
-		return column.WithOrigin(n.InputOrigin(name))
+	if column.Origin() != "" || n.Input == nil || column.Type().DType == "" || column.Type().DType == batching.Bool {
+		return column
 	}
-	return column
+	if origin := n.InputOrigin(name); origin != "" {
+		return column.WithOrigin(origin)
+	}
+	// Token ids are made from token ids, and advantages from rewards.
+	var origin string
+	for _, other := range n.Input.Names() {
+		input, _ := n.Input.Column(other)
+		if dtype := input.Type().DType; input.Origin() == "" || dtype == "" || dtype.IsFloat() != column.Type().DType.IsFloat() {
+			continue
+		}
+		if origin != "" && origin != input.Origin() {
+			return column
+		}
+		origin = input.Origin()
+	}
+	return column.WithOrigin(origin)
 }
 
 // Drop records a row that the method cannot take.

@@ -418,7 +418,7 @@ func init() {
 						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 					},
 					Outputs: []spec.Column{
-						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
+						{Name: "passed", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
 					},
 				},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -430,7 +430,7 @@ func init() {
 					if err != nil {
 						return err
 					}
-					codecOfSpelt.Write(&call.Output, out)
+					codecOfPassed.Write(&call.Output, out)
 					return nil
 				},
 			},
@@ -550,5 +550,15 @@ var codecOfTotals = dispatch.Codec[Totals]{
 	Write: func(w *dispatch.Writer, v Totals) {
 		w.Set("label", batching.FromStrings(v.Label))
 		w.Set("total", batching.FromScalars(v.Total))
+	},
+}
+
+var codecOfPassed = dispatch.Codec[Passed]{
+	Read: func(r *dispatch.Reader) (v Passed) {
+		v.Passed = dispatch.Read(r, "passed", batching.AsRagged[int32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Passed) {
+		w.Set("passed", batching.FromRagged(v.Passed))
 	},
 }

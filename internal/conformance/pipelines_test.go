@@ -89,8 +89,8 @@ data: {path: data.jsonl, prompts_per_step: 500, samples_per_prompt: 2, shuffle: 
 models: {a: {actor: %q, replicas: 2}, b: {actor: %q, replicas: 3}}
 flow:
   - {call: a.spell, route: stride, cast: bf16}
-  - {call: b.warm, outputs: {tokens: passed}}
-  - {call: a.warm, inputs: {tokens: passed}, outputs: {tokens: again}}
+  - {call: b.warm}
+  - {call: a.warm, inputs: {tokens: passed}, outputs: {passed: again}}
 save_rows: true
 `, first.ref("Subject"), both[1-i].ref("Subject"))), "--workers", "2")
 		for key, want := range map[string][]float64{"a/heat": {4500, 27}, "b/heat": {4500, 27}, "tokens/length": {2, 2}, "data/dropped_prompts": {0, 1}} {

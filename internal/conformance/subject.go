@@ -61,8 +61,11 @@ func (s *Subject) Typed(_ context.Context, in Terms, args Scaling) (out Totals, 
 	return out, nil
 }
 
-// Spelt is what Spell writes, and Warm reads and writes.
+// Spelt is what Spell writes.
 type Spelt struct{ Tokens [][]int32 }
+
+// Passed is what Warm writes.
+type Passed struct{ Passed [][]int32 }
 
 // Spell makes a token of each byte at a temperature of 0.5, and drops the texts that have over three.
 //
@@ -78,11 +81,11 @@ func (*Subject) Spell(ctx context.Context, in Texts) (out Spelt, _ error) {
 }
 
 // Warm reports the origin of its tokens, and returns them.
-func (*Subject) Warm(ctx context.Context, in Spelt) (Spelt, error) {
+func (*Subject) Warm(ctx context.Context, in Spelt) (Passed, error) {
 	if origin := actor.OriginOf(ctx, "tokens"); origin.Vocabulary == "é" {
 		actor.Metrics(ctx).Sum("heat", float64(len(in.Tokens)*origin.VocabularySize)**origin.Temperature)
 	}
-	return in, nil
+	return Passed{in.Tokens}, nil
 }
 
 // Texts is what Split reads.

@@ -26,6 +26,9 @@ func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
 		{"[{call: m.learn, args: {weight: 0.5}}]", "", `p.yaml:4:31: weight has no effect without the column "ref"`},
 		{"[{call: m.learn, args: {weight: 0}}]", "", ""},
 		{"[{call: m.learn}]", "", ""},
+		{`[{call: m.refer}, {call: m.learn, args: {weight: 1}, inputs: {ref: ""}}]`, "", `cannot do without its input "ref"`},
+		{`[{call: m.learn, inputs: {ref: ""}}]`, "", ""},
+		{`[{call: m.learn, inputs: {x: ""}}]`, "", `cannot do without its input "x"`},
 		{"[{call: m.learn, args: {weight: 1}}, {call: m.refer}]", "", ""},
 	} {
 		text := "version: 1\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}}\nflow: " + c.flow

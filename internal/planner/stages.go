@@ -100,6 +100,7 @@ func (c *flowCompiler) addCall(key string, stage pipeline.Stage) {
 
 func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) {
 	stage.fallbacks = preferNames(&method, &stage)
+	c.leaveOut(&method, stage)
 	c.declareNamed(&method, stage)
 	planned := Stage{
 		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: ArgsOf(stage.Stage), Outputs: map[string]string{},
@@ -120,6 +121,19 @@ func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) 
 	c.checkRenames(index, "outputs", stage.Outputs, method.Outputs)
 	c.checkRoute(index, model)
 	c.planPolicies(index, model)
+}
+
+// leaveOut takes from a method the optional inputs that the file maps to no column.
+func (c *flowCompiler) leaveOut(method *spec.Method, stage origin) {
+	method.Inputs = slices.DeleteFunc(method.Inputs, func(input spec.Column) bool {
+		if renamed(stage.Inputs, input.Name) != "" {
+			return false
+		}
+		if delete(stage.Inputs, input.Name); !input.Optional || method.Takes == spec.AnyColumns || isOn(stage.Args[input.NeededBy]) {
+			c.errorf(stage.key+".inputs."+input.Name, "%s cannot do without its input %q; give it a column's name", stage.Name, input.Name)
+		}
+		return true
+	})
 }
 
 // withInputsFromArgs declares the columns that one of a method's args names, so that it is given no others.

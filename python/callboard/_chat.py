@@ -33,7 +33,7 @@ def as_tools(value: Any) -> list[dict[str, Any]]:
         given = (json.loads(value) if isinstance(value, str) and value else value) or []
         if not isinstance(given, list):
             raise ValueError
-        return [_function(_without_nulls(tool, ("default", "const"))) for tool in given]
+        return [_function(_without_nulls(tool)) for tool in given]
     except ValueError:
         raise InvalidError(
             f"the tools {value!r:.60} must be a list of functions, each with a name and its parameters as a JSON schema"
@@ -97,11 +97,12 @@ def _function(given: Any) -> dict[str, Any]:
     return given
 
 
-def _without_nulls(value: Any, kept: tuple[str, ...] = ()) -> Any:
-    """Parquet gives every object the keys of all the others in its column, as nulls."""
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every object the keys of all the others in its column, as nulls. A schema may mean a default."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item, kept) for key, item in value.items() if item is not None or key in kept}
-    return [_without_nulls(item, kept) for item in value] if isinstance(value, list) else value
+        meant = "default" if value.get("default", 0) is None and '"null"' in json.dumps(value) else None
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None or key == meant}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def with_reply(messages: list[Message], reply: list[Message]) -> list[Message]:

@@ -52,7 +52,7 @@ class Call:
     _cancelled = False
     _metrics: Metrics | None = None
     # These are replaced and never changed, so that a call which has none makes none.
-    _input_origins: Mapping[str, str] = {}
+    _input_origins: Mapping[str, tuple[str, str]] = {}
     _output_origins: Mapping[str, str] = {}
     _dropped: dict[int, str] | None = None
 

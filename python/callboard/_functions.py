@@ -25,7 +25,7 @@ from ._extras import EXTRAS, NONE, Extras, with_none
 from ._frames import DENSE, STRING, Column
 from ._methods import LOOK_EVERY, Input, Method, Output, finish, stop_if_cancelled
 from ._methods import Source as Columns
-from ._origins import origin
+from ._origins import Origin, origin
 from ._source import SCORE_KEYS, Source
 
 # What a parameter reads where there is no column of its own name.
@@ -86,8 +86,10 @@ class RewardFunction(Actor):
         optional = [p if p.kind == p.VAR_KEYWORD else p.replace(default=None) for p in parameters]
         self.name, self._function, self._config = name, function, _settings.fill(optional, config)
         self.requires = getattr(function, "__callboard_requires__", ())
-        self.holds: dict[str, str] = getattr(function, "__callboard_holds__", {})
+        self.holds: dict[str, str] = dict(getattr(function, "__callboard_holds__", {}))
         self.source = Source(function)
+        if self.source.forgets_return:
+            raise InvalidError(f"{name} never returns a value, so no row would have a reward; add a return")
         self.takes_others = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
         self._filled = {*config, *(function.keywords if isinstance(function, functools.partial) else ())}
@@ -104,6 +106,11 @@ class RewardFunction(Actor):
         )
         completion = item_of(named[_TRL].annotation) if _TRL in named else None
         self._wants_messages = item_of(completion) is not None
+        # Those frameworks check no annotation, so only a plain str is trusted: it turns 42 in the data into "42".
+        # A row may still have None, as where the reward does not apply.
+        for key, parameter in self._named.items():
+            if self._style and without_none(parameter.annotation) in (str, list[str]) and key not in _EMPTY:
+                self.holds.setdefault(key, "text")
 
     def _style_of(self, named: Mapping[str, Any], returned: Any) -> str:
         if style := next((each for each in _PASSED if each in named), ""):
@@ -135,13 +142,14 @@ class RewardFunction(Actor):
             inputs.setdefault("prompt", Input(_ANY, optional=True))
         if self._style == _TRL:
             inputs.setdefault("messages", Input(_ANY, optional=True))
+        if "completion_ids" in (*self._named, *self._unnamed):
+            inputs.setdefault("loss_mask", Input(_ANY, optional=True))
         return inputs
 
     def _column_type(self, parameter: inspect.Parameter) -> ColumnType:
         annotation = without_none(parameter.annotation)
         if self._style or annotation is Any:
-            # Those frameworks check no annotation, so only a plain str is trusted: it turns 42 in the data into "42".
-            return ColumnType(STRING) if annotation in (str, list[str]) and parameter.name not in _EMPTY else _ANY
+            return _ANY
         return column_type(annotation) if self._per_batch and holds_rows(annotation) else row_type(annotation)
 
     def score(self, columns: dict[str, Any], rows: int, extras: Extras) -> list[float]:
@@ -171,6 +179,10 @@ class RewardFunction(Actor):
                 values = [_EMPTY[name]() if value is None else value for value in values or [None] * rows]
             if values is not None:
                 arguments[name] = values
+        if (masks := columns.get("loss_mask")) and any(arguments.get("completion_ids", ())):  # the model's own tokens
+            arguments["completion_ids"] = [
+                list(itertools.compress(*row)) for row in zip(arguments["completion_ids"], masks, strict=True)
+            ]
         if self._style == _TRL and _TRL in arguments:
             arguments |= self._as_in_trl(arguments, columns)
         others = {name: values for name, values in others.items() if name not in (*self._filled, *self._helpers)}
@@ -179,8 +191,8 @@ class RewardFunction(Actor):
     def _as_in_trl(self, arguments: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
         """TRL's completions are messages where its prompts are, and both are after turns."""
         prompts = columns.get("prompts" if "prompts" in self._named and "prompts" in columns else "prompt")
-        # The data may have such a column too, but only a policy's has an origin.
-        if origin("messages").temperature is not None:
+        # The data may have such a column too, and the stage may read another response. Only a policy's have an origin.
+        if Origin() != origin("messages") == origin(_TRL if _TRL in columns and _TRL in self._named else "response"):
             halves = list(map(split_conversation, prompts or itertools.repeat(""), columns["messages"]))
             return {name: [half[i] for half in halves] for i, name in enumerate(("prompts", _TRL)) if name in arguments}
         if self._wants_messages or (prompts and isinstance(prompts[0], list)):

@@ -14,6 +14,7 @@ from ._annotations import TORCH, ColumnType
 from ._columns import read_column
 from ._elements import STORAGE, Array
 from ._frames import DENSE, Column, FrameReader, Memory
+from ._origins import sort_of
 from ._segments import Segments
 from ._weights import Weight
 
@@ -33,8 +34,8 @@ class Inputs:
         self._segments, self._frames, self._leased = segments, frames, leased
         self._columns = {view.name: view for view in views}
         self._readers: dict[tuple[int, bool], FrameReader] = {}
-        self.origins: dict[str, str] = {}
-        """Those of the columns that have been read. It is empty where a column's rows disagree."""
+        self.origins: dict[str, tuple[str, str]] = {}
+        """The origin of each column that has been read, which is empty where its rows disagree, and its sort."""
 
     def names(self) -> list[str]:
         return list(self._columns)
@@ -49,8 +50,9 @@ class Inputs:
             if index not in stored:
                 frame = self._open(index, writable)
                 stored[index] = frame.column(stored_name)
-                if (origin := frame.origins.get(stored_name)) and self.origins.setdefault(name, origin) != origin:
-                    self.origins[name] = ""
+                if origin := frame.origins.get(stored_name):
+                    agreed = self.origins.get(name, (origin,))[0] == origin
+                    self.origins[name] = origin if agreed else "", sort_of(stored[index])
             spans.append((stored[index], start, step, count))
         if not spans:
             kind, dtype = view.type.kind, view.type.dtype or "U8"

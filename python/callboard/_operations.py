@@ -24,6 +24,7 @@ from ._frames import Column, FrameWriter
 from ._inputs import Inputs, Leased
 from ._link import Link
 from ._loading import Built, build, find
+from ._origins import of_outputs
 from ._random import child_ids, seed_for
 from ._version import PROTOCOL, RELEASE
 from ._weights import check_finite, finite_names, held_by, into_buckets
@@ -211,7 +212,7 @@ class Operations:
         if ids is None:
             numbered = np.arange(next((column.rows for column in columns.values()), 0), dtype=np.uint64)
             ids = numbered, numbered
-        frame = FrameWriter(ids[0], ids[1], columns, {**call._input_origins, **call._output_origins})
+        frame = FrameWriter(ids[0], ids[1], columns, of_outputs(call, columns))
         if frame.size <= _MAX_INLINE_BYTES:
             outcome.frames.add(size=frame.size, inline=frame.to_bytes())
             return

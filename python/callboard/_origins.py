@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 
-from ._context import current
-from ._frames import compact_json
+from ._context import Call, current
+from ._frames import DENSE, RAGGED, Column, compact_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +30,32 @@ def decode(text: str) -> Origin:
     return Origin(**{key: item for key, item in json.loads(text or "{}").items() if key in Origin.__annotations__})
 
 
+def of_outputs(call: Call, columns: Mapping[str, Column]) -> dict[str, str]:
+    """Token ids are made from token ids, and advantages from rewards."""
+    origins = {}
+    for name, column in columns.items() if call._input_origins else ():
+        if sort := sort_of(column):
+            alike = {text for text, its_sort in call._input_origins.values() if text and its_sort == sort}
+            origins[name] = call._input_origins.get(name, ("",))[0] or (alike.pop() if len(alike) == 1 else "")
+    return origins | dict(call._output_origins)
+
+
+def sort_of(column: Column) -> str:
+    if column.kind not in (DENSE, RAGGED) or column.dtype == "BOOL":
+        return ""
+    return "floats" if "F" in column.dtype else "whole numbers"
+
+
 def origin(column: str) -> Origin:
     """Returns the origin of one of the call's input columns."""
-    return decode(current()._input_origins.get(column, ""))
+    return decode(current()._input_origins.get(column, ("",))[0])
 
 
 def set_origin(column: str, value: Origin) -> None:
-    """Gives an output column its origin. By default that has the origin of the input of the same name."""
+    """Gives an output column its origin.
+
+    By default a column of numbers has that of the input of the same name, or else the one
+    that its inputs of whole numbers, or of floats, agree on.
+    """
     call = current()
     call._output_origins = {**call._output_origins, column: encode(value)}

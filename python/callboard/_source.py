@@ -20,8 +20,15 @@ class Source:
         """What it looks up in its **kwargs."""
         self.keys: set[str] = set()
         """What it returns beside a score, or gives to log_extra."""
-        for tree in _trees(function):
+        self.forgets_return = False
+        """Whether it ends without a value, and not by an error."""
+        for place, tree in enumerate(_trees(function)):
             nodes = list(ast.walk(tree))
+            if place == 0 and not hasattr(function, "__wrapped__"):
+                self.forgets_return = not any(
+                    isinstance(node, ast.Lambda | ast.Raise) or (isinstance(node, ast.Return) and node.value)
+                    for node in nodes
+                )
             others = {node.kwarg.arg for node in nodes if isinstance(node, ast.arguments) and node.kwarg}
             results = {name for node in nodes for name in _given_a_score(node)}
             for node in nodes:

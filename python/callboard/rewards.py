@@ -1,5 +1,6 @@
 """Ready-made reward functions. A pipeline names one as python:callboard.rewards:NAME."""
 
+import dataclasses
 import functools
 import re
 from typing import Any
@@ -13,6 +14,10 @@ _RESPONSE_SECONDS = 10
 _ANSWER_SECONDS = 60
 
 _BOX = re.compile(r"\\(boxed|fbox)\b")
+_EMPTY_BOX = re.compile(r"\\boxed\{\s*\}")
+_NOUN = re.compile(r"(?<=\d) (?!.*illion|thousand|hundred|dozen|squared|cubed)[a-z]{4,}\.?$")
+# math-verify takes many letters at the end for units, as in 3t. One that is meant so is set as text, or is a word.
+_UNIT = re.compile(r"\\(text|mbox|mathrm)\b|\d[\s\\,]*[a-zA-Z]{2,}[\s^\d]*\}")
 _MARKED = re.compile(r"(?s:.*)(?:####|(?<![^\n])A:|(?i:answer is:?|answer:))[\s*]*(.*)")
 _DELIMITER = re.compile(r"(?<!\\)\$|(?<!\\)\\[()\[\]]")
 _COMMAND = re.compile(r"\\(text|mbox|mathrm|begin|end)\w*\s*\{[^{}]*\}|\\[a-zA-Z]+|\b(and|or)\b")
@@ -70,10 +75,12 @@ def _read_answer(answer: str) -> list[Any]:
 
 def _read_response(response: str) -> list[Any]:
     """Numbers are never picked out of plain text, since math-verify would find 6 in 6x."""
-    if _BOX.search(response):
+    if _BOX.search(response := _EMPTY_BOX.sub("", response)):
         return _parse(response, _RESPONSE_SECONDS)
     marked = _MARKED.match(response)
-    return _parse_bare(marked[1] if marked else response, _RESPONSE_SECONDS) or _parse(response, _RESPONSE_SECONDS)
+    return _parse_bare(_NOUN.sub("", marked[1]) if marked else response, _RESPONSE_SECONDS) or _parse(
+        response, _RESPONSE_SECONDS
+    )
 
 
 def _parse_bare(text: str, seconds: int) -> list[Any]:
@@ -92,5 +99,9 @@ def _parse_bare(text: str, seconds: int) -> list[Any]:
 def _parse(text: str, seconds: int) -> list[Any]:
     from math_verify import LatexExtractionConfig, parse
 
-    latex = [LatexExtractionConfig(boxed_match_priority=0)]
-    return list(parse(text, latex, "no_fallback", "first_match", parsing_timeout=seconds, raise_on_error=True))
+    latex = LatexExtractionConfig(boxed_match_priority=0)
+    has_unit = bool(_UNIT.search(text.rpartition("\\boxed")[2].partition("\n")[0]))
+    latex = dataclasses.replace(
+        latex, normalization_config=dataclasses.replace(latex.normalization_config, units=has_unit)
+    )
+    return list(parse(text, [latex], "no_fallback", "first_match", parsing_timeout=seconds, raise_on_error=True))

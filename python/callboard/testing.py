@@ -214,12 +214,17 @@ def call(
 ) -> Result:
     """Runs a method of what build returned on columns and a stage's args. The options are those of context."""
     built = _loading.describe_instance(type(actor).__name__, actor) if isinstance(actor, Actor) else actor
-    target, batch = built.method(method), _Batch({name: _as_data(values) for name, values in columns.items()})
+    typed = {name: _as_data(values) for name, values in columns.items()}
+    target, batch = built.method(method), _Batch(typed)
     with context(options.pop("rows", batch.rows), **options) as running:
         inputs = target.read_inputs(batch)
-        running._input_origins = {name: _origins.encode(it) for name, it in (origins or {}).items() if name in inputs}
+        running._input_origins = {
+            name: (_origins.encode(it), _origins.sort_of(typed[name]))
+            for name, it in (origins or {}).items()
+            if name in inputs
+        }
         output = target.run(inputs | target.parse_args(to_json(args or {})), batch.rows)
-        stored, known = _Batch(output.columns or {}), {**running._input_origins, **running._output_origins}
+        stored, known = _Batch(output.columns or {}), _origins.of_outputs(running, output.columns or {})
         plain = {name: stored.read(name, ColumnType(form=PYTHON)) for name in stored.names()}
         made = {name: _origins.decode(known[name]) for name in plain if known.get(name)}
         return Result(plain, metric_values(), output.parents, output.value, made, running._dropped or {})

@@ -70,9 +70,8 @@ func (*Advantage) RLOO(ctx context.Context, in In) (Out, error) {
 // hopelessGroups is how many of a run's first groups, with nothing to compare in any, show a mistake in the pipeline.
 const hopelessGroups = 4
 
-// toCompare takes the reward from a row that a filter has left alone in its group. It passes the rewards' origin on.
+// toCompare takes the reward from a row that a filter has left alone in its group.
 func toCompare(ctx context.Context, rewards []float32) ([]float32, error) {
-	actor.SetOrigin(ctx, "advantage", actor.OriginOf(ctx, "reward"))
 	call, rewards := actor.Current(ctx), slices.Clone(rewards)
 	groups, useful := call.Rows.ByGroup(), false
 	for _, rows := range groups {

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
@@ -21,7 +20,7 @@ func Tools(given value.Value) (tools []json.RawMessage, _ error) {
 		return nil, wrong
 	}
 	for tool := range given.Items() {
-		tool = withoutNulls(nil, tool, "default", "const")
+		tool = withoutNulls(nil, tool)
 		function := functionOf(tool)
 		if function == nil {
 			return nil, wrong
@@ -88,21 +87,21 @@ func parsed(v value.Value) value.Value {
 	return nil
 }
 
-// withoutNulls appends a value, less the members that are null at any depth, unless they have one of these keys.
-func withoutNulls(to, v value.Value, kept ...string) value.Value {
+// withoutNulls appends a value, less the members that are null at any depth, but for the default of a schema that allows null.
+func withoutNulls(to, v value.Value) value.Value {
 	switch v.Kind() {
 	case value.Object:
 		to = append(to, '{')
 		for key, item := range v.Members() {
-			if item.Kind() != value.Null || slices.Contains(kept, key) {
-				to = withoutNulls(value.AppendKey(to, key), item, kept...)
+			if item.Kind() != value.Null || key == "default" && bytes.Contains(v, []byte(`"null"`)) {
+				to = withoutNulls(value.AppendKey(to, key), item)
 			}
 		}
 		return append(to, '}')
 	case value.List:
 		to = append(to, '[')
 		for item := range v.Items() {
-			to = append(withoutNulls(to, item, kept...), ',')
+			to = append(withoutNulls(to, item), ',')
 		}
 		return append(bytes.TrimSuffix(to, []byte(",")), ']')
 	}

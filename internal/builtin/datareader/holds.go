@@ -3,6 +3,7 @@ package datareader
 import (
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/callboard/callboard/internal/builtin/chat"
@@ -23,10 +24,10 @@ func (s *survey) checkHolds(w *wantedColumn, at formats.Place, columns row) erro
 			}
 		case holds == "tools":
 			if _, err := chat.Tools(v.Typed()); err != nil {
-				return at.Errorf("%q %v; if it is not meant for the model, rename it in the data", path, err)
+				return at.Errorf("%q %v; if it is not meant for the model, give the stage `inputs: {tools: \"\"}`", path, err)
 			}
 		case holds == "messages" || holds == "messages-with-media":
-			if err := checkMessages(v, w.Optional); err != nil && (holds == "messages" || !errors.Is(err, chat.ErrMedia)) {
+			if err := w.checkMessages(v); err != nil && (holds == "messages" || !errors.Is(err, chat.ErrMedia)) {
 				return at.Errorf("%q %v", path, err)
 			}
 			if key := s.unreadMedia(columns); key != "" {
@@ -38,11 +39,23 @@ func (s *survey) checkHolds(w *wantedColumn, at formats.Place, columns row) erro
 	return nil
 }
 
-func checkMessages(v value.Value, optional bool) error {
-	if nested := v.Typed(); v.Kind() == value.Cell && slices.ContainsFunc(slices.Collect(nested.Items()), func(item value.Value) bool { return item.Kind() == value.Object }) {
-		v = nested
+// spelledMessages is the start of text that holds messages as JSON, or as Python prints them.
+var spelledMessages = regexp.MustCompile(`^\s*\[\s*\{\s*['"](role|content|from)['"]\s*:`)
+
+func (w *wantedColumn) checkMessages(v value.Value) error {
+	if v.Kind()&(value.Text|value.Cell) != 0 {
+		isCell, spelled := v.Kind() == value.Cell, spelledMessages.MatchString(v.Text())
+		w.hasCellMessages, w.hasCellText = w.hasCellMessages || isCell && spelled, w.hasCellText || isCell && !spelled && !chat.IsEmpty(v)
+		switch {
+		case w.hasCellMessages && w.hasCellText:
+			return errors.New("is text in some rows and messages in others, which a table cannot mix; give all as messages, or save the data as JSON Lines")
+		case spelled && v.Typed().Kind() != value.List:
+			return errors.New("has messages written out as text, which the model would read with their brackets; save the data as JSON Lines or Parquet, with the messages as a list")
+		case spelled:
+			v = v.Typed()
+		}
 	}
-	if v.Kind()&(value.List|value.Object|value.Null) == 0 || optional && chat.IsEmpty(v) {
+	if v.Kind()&(value.List|value.Object|value.Null) == 0 || w.Optional && chat.IsEmpty(v) {
 		return nil
 	}
 	_, err := chat.Messages(v)

@@ -34,6 +34,8 @@ type wantedColumn struct {
 	presentAt, absentAt formats.Place
 	// holds is what any stage says that its values must be.
 	holds []string
+	// These say what its cells have been, where it holds messages.
+	hasCellMessages, hasCellText bool
 	// marks are those of the numbers that its answers end in.
 	marks decimalMarks
 }
@@ -191,6 +193,10 @@ func (s *survey) columns() []column {
 			inferred := cmp.Or(c.DType, batching.F64)
 			if c.Type, c.settle = w.Type, nil; isNumeric(c.Type) {
 				c.DType = cmp.Or(c.DType, inferred)
+			}
+		case w != nil && slices.Contains(w.holds, "text") && stats.values&^(value.Text|value.Number|value.Null|value.NotFinite) == 0:
+			if c.Type, c.settle = (batching.Type{Kind: batching.JSON}), asText; stats.values&(value.Null|value.NotFinite) == 0 && stats.records == s.records {
+				c.Kind = batching.String
 			}
 		case stats.isText():
 			c.settle = asText

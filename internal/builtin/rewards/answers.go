@@ -10,10 +10,13 @@ import (
 
 var (
 	// alternative, between two final answers, makes a hedge of them, and listed a list of two boxes.
-	alternative = regexp.MustCompile(`(?i)\bor\b[^.\n]*$`)
+	alternative = regexp.MustCompile(`(?i)\bor\b[^.?!<\n]*$`)
 	listed      = regexp.MustCompile(`^[^\pL\d=]*((\pL+\s+)?and)?[^\pL\d=]*(\pL[_\s\d]*=)?[^\pL\d=]*$`)
 	// afterthought is another answer straight after one.
 	afterthought = regexp.MustCompile(`^[^\pL\d]*(?i:or(?: maybe| perhaps)?) ([^\n]*)`)
+	// goesOn, after a box, shows that it is only the start of the answer, and negated before one that it is only the end.
+	goesOn       = regexp.MustCompile(`^(?: ?[-+/×] ?[\d\\(]|\^\{?\d| ?\\(?:sqrt|pi|times|cdot|d?frac)|[a-fijknp-rt-zπ](?:\PL|$)|, ?-?[\d.]+\W*$| (?:thousand|million|billion))`)
+	negated      = regexp.MustCompile(`(?:^|[\s$(=])[-−]$`)
 	decimalComma = regexp.MustCompile(`^\D*[\d.]+,\d+\D*$`)
 )
 
@@ -54,7 +57,11 @@ func readResponse(response string) *quantity {
 	if len(finals) == 0 {
 		return nil
 	}
-	got := finals[len(finals)-1].read()
+	last := finals[len(finals)-1]
+	if before, after := response[max(last.start-4, 0):last.start], response[last.end:]; last.maths && (negated.MatchString(before) || goesOn.MatchString(after[:min(len(after), maxGapBytes)])) {
+		return nil
+	}
+	got := last.read()
 	if got == nil || isHedged(response, finals, got) {
 		return nil
 	}

@@ -20,6 +20,7 @@ var (
 	title         = regexp.MustCompile(`^[^\pL\d\\]*\pL\pL`)
 	numberedTitle = regexp.MustCompile(`^[\s*]*\d+(\.\d+)*[.):][\s*]+\pL`)
 	sentenceEnd   = regexp.MustCompile(`[.!][*_$]* +\p{Lu}|</|<\|`)
+	secondGuess   = regexp.MustCompile(`\. +(?:Or maybe|Or|Maybe|Perhaps) (\d)`)
 	bareBox       = regexp.MustCompile(`^[\d.]*\d[^$\n]*`)
 )
 
@@ -35,6 +36,7 @@ type final struct {
 func (f final) read() *quantity {
 	text := f.text
 	if !f.maths {
+		text = secondGuess.ReplaceAllString(text, " or $1")
 		if at := sentenceEnd.FindStringIndex(text); at != nil && text[at[0]] == '!' {
 			text = text[:at[0]+1]
 		} else if at != nil {

@@ -65,7 +65,7 @@ func unitOf(word string) string {
 	return cmp.Or(units[lower], units[strings.TrimSuffix(lower, "s")])
 }
 
-var respelled = strings.NewReplacer("a.m.", "am", "p.m.", "pm", "A.M.", "am", "P.M.", "pm", "per cent", "percent", "万", " 万 ", "亿", " 亿 ")
+var respelled = strings.NewReplacer("a.m.", "am", "p.m.", "pm", "A.M.", "am", "P.M.", "pm", "per cent", "percent", "third grade", "grade", "fourth grade", "grade", "fifth grade", "grade", "T-shirt", "shirt", "t-shirt", "shirt", "and a quarter", "and a half", "万", " 万 ", "亿", " 亿 ")
 
 // withUnits returns value as what follows it makes it, or nil if that is more than scale words and units.
 func withUnits(value *big.Rat, rest string, as style) *quantity {

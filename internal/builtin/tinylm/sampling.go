@@ -43,8 +43,9 @@ func (n *network) agree(ctx context.Context, args Sampling) (temperature float64
 func (lm *LM) beginSampling(ctx context.Context, args Sampling) (float64, error) {
 	temperature, err := lm.agree(ctx, args)
 	origin := actor.Origin{Temperature: &temperature, Vocabulary: lm.vocabulary(), VocabularySize: int(lm.model.End()) + 1}
-	actor.SetOrigin(ctx, "response_tokens", origin)
-	actor.SetOrigin(ctx, "messages", origin)
+	for _, column := range []string{"response_tokens", "response", "messages"} {
+		actor.SetOrigin(ctx, column, origin)
+	}
 	return temperature, cmp.Or(err, lm.need(actor.Weights))
 }
 

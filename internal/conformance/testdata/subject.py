@@ -40,7 +40,7 @@ class Subject(callboard.Actor):
                 callboard.drop(row, f"{each} is too long")
         return [np.zeros(len(each), np.int32) for each in text]
 
-    @callboard.method(outputs=["tokens"])
+    @callboard.method(outputs=["passed"])
     def warm(self, tokens: list[NDArray[np.int32]]) -> list[NDArray[np.int32]]:
         if (origin := callboard.origin("tokens")).vocabulary == "é":
             callboard.metrics().sum("heat", len(tokens) * origin.vocabulary_size * origin.temperature)

@@ -21,7 +21,7 @@ class ScoringArgs:
 
 @dataclasses.dataclass
 class CausalLM(Pretrained):
-    @callboard.method(outputs=["log_probs"])
+    @callboard.method(outputs=["log_probs"], drops=True)
     def log_probs(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ScoringArgs) -> TokenValues:
         """Returns the log-probability of each token of each response."""
         from ._scoring import score, token_log_probs

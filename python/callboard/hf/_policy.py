@@ -100,7 +100,7 @@ class Policy(CausalLM):
     def _begin_sampling(self, args: SamplingArgs) -> Distribution:
         """Returns the distribution to sample from, and passes it on with the tokens."""
         temperature, size = distribution = self._distribution(args.temperature)
-        for column in ("response_tokens", "messages"):
+        for column in ("response_tokens", "response", "messages"):
             callboard.set_origin(column, callboard.Origin(temperature, self._text.digest(size), size))
         return distribution
 

@@ -24,10 +24,15 @@ def check_rows(network: Network, prompts: Tokens, responses: Tokens, distributio
         if tokens.min() < 0 or tokens.max() >= vocabulary:
             raise callboard.InvalidError(f"a token is outside the model's {vocabulary}; give all models one tokenizer")
         if network.max_tokens and len(tokens) > network.max_tokens:
-            raise callboard.InvalidError(
-                f"a row of {len(tokens)} tokens is over the model's limit of {network.max_tokens}"
-            )
+            raise callboard.InvalidError(_too_long(len(tokens), network))
     return [len(prompt) + len(response) for prompt, response in zip(prompts, responses, strict=True)]
+
+
+def _too_long(length: int, network: Network) -> str:
+    return (
+        f"a row of {length} tokens is over the model's limit of {network.max_tokens}; "
+        "lower max_new_tokens, shorten such prompts, or choose a model with a longer context"
+    )
 
 
 def _outputs(network: Network, model: Any, prompts: Tokens, responses: Tokens) -> tuple[torch.Tensor, torch.Tensor]:
@@ -76,6 +81,12 @@ def score(
     compute: Callable[..., torch.Tensor],
 ) -> TokenValues:
     scores: dict[int, Any] = {}
+    prompts, responses = list(prompts), list(responses)
+    for row, length in enumerate(map(len, map(np.concatenate, zip(prompts, responses, strict=True)))):
+        if network.max_tokens and length > network.max_tokens:
+            callboard.drop(row, _too_long(length, network))
+            # The ranks of a sharded model each need some row to pass.
+            prompts[row], responses[row] = prompts[row][:1], responses[row][:1]
     for rows in network.passes(check_rows(network, prompts, responses, distribution), budget):
         chosen = [responses[row] for row in rows]
         padded = compute(network, network.model, [prompts[row] for row in rows], chosen, distribution).cpu().numpy()

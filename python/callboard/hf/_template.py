@@ -14,6 +14,7 @@ from .._chat import Message
 
 Form: TypeAlias = Callable[[Message], Message]
 
+UNMEANT_TOOLS = 'If the column is not meant for the model, give the stage `inputs: {tools: ""}`'
 _MARK = "CALLBOARD-MARK"
 _QUESTION = {"role": "user", "content": "?"}
 _TAG = re.compile(r"<[^>]+>|\[[^]]+\]")
@@ -33,6 +34,10 @@ class Template:
             )
         text = self._apply(messages, variables)
         self._require_shown(messages, variables)
+        if variables.get("tools") and not self._shows_tools:
+            raise callboard.InvalidError(
+                f"the model's chat template has no place for tools; choose one that knows them. {UNMEANT_TOOLS}"
+            )
         return text
 
     def render_scored(self, messages: list[Message], **variables: Any) -> str:
@@ -52,8 +57,9 @@ class Template:
         return opening.rstrip().removesuffix(tag[0]) + begun if opening.rstrip().endswith(tag[0]) else opening + begun
 
     def has_written(self, text: str) -> bool:
-        """Reports whether the text opens as the template's do."""
-        return self._without_start(text).startswith(self._openings)
+        """Reports whether the text opens or ends as the template's do."""
+        ends_so = bool(self._handover) and text.rstrip().endswith(self._handover)
+        return ends_so or self._without_start(text).startswith(self._openings)
 
     def between(self, system: list[Message], observed: list[Message], ends: Sequence[str], **variables: Any) -> str:
         """Returns the text that closes the assistant's turn, says what was observed, and opens its next turn."""
@@ -139,6 +145,20 @@ class Template:
             _with_calls_as_text,
             lambda message: _with_calls_as_text(message) | {"content": message["content"] or None},
         )
+
+    @functools.cached_property
+    def _shows_tools(self) -> bool:
+        function = {"name": _MARK, "description": "?", "parameters": {"type": "object", "properties": {}}}
+        return _MARK in self._apply([_QUESTION], {"tools": [{"type": "function", "function": function}]})
+
+    @functools.cached_property
+    def _handover(self) -> str:
+        """What comes between a question and the reply."""
+        try:
+            text = self._apply([_QUESTION | {"content": _MARK}], {"add_generation_prompt": True})
+            return _after_mark(text).rstrip()
+        except callboard.InvalidError:
+            return ""
 
     def _first_shown(self, marked: list[Message], *forms: Form) -> Form:
         """Returns the first form in which the template shows the mark. It prefers to leave messages as they are."""

@@ -9,7 +9,9 @@ from typing import Any
 import callboard
 
 from .._chat import Message, as_messages, as_tools, with_reply
-from ._template import Template
+from ._template import UNMEANT_TOOLS, Template
+
+_ENDINGS = ("add_generation_prompt", "continue_final_message")
 
 
 @dataclasses.dataclass
@@ -48,26 +50,16 @@ class Text:
         """Returns the tokens that the model is to go on from."""
         variables = args.variables(tools)
         if args.is_plain(prompt):
-            text, tokens = prompt, self._plain(prompt)
+            tokens = self._finished(prompt, variables)
         elif (text := self._templated(as_messages(prompt, "user", "prompt"))) is not None:
             if args.system_prompt:
                 raise callboard.InvalidError(
                     f"the prompt {text!r:.60} has been through the chat template already, which leaves no place for "
                     "system_prompt; remove that, or give the prompt as messages"
                 )
-            tokens = self._plain(text)
+            tokens = self._finished(text, variables)
         else:
-            text = self._render(args.messages(prompt), variables)
-            tokens = self._bare(text)
-        for tool in variables["tools"] or ():
-            if (name := tool["function"]["name"]) not in text:
-                why = "a plain prompt has no place for tools; give `chat: true`"
-                if not args.is_plain(prompt):
-                    why = "its chat template has no place for tools; choose a model that was trained with them"
-                raise callboard.InvalidError(
-                    f"the model would not see the tool {name!r:.60}, since {why}. "
-                    "If the column is not meant for it, give `template_args: {tools: null}`"
-                )
+            tokens = self._bare(self._render(args.messages(prompt), variables))
         if not tokens and self._tokenizer.bos_token_id is None:
             raise callboard.InvalidError("a prompt is empty, and the tokenizer has no token to start from")
         return tokens or [self._tokenizer.bos_token_id]
@@ -80,7 +72,8 @@ class Text:
             return self._inside(plain_observation(observation))
         system = [message for message in args.messages(prompt)[:1] if message["role"] in ("system", "developer")]
         observed, closers = as_messages(observation, "user", "observation"), self._tokens_of(ends)
-        return self._inside(self._template.between(system, observed, closers, **args.variables(tools)))
+        variables = {key: value for key, value in args.variables(tools).items() if key not in _ENDINGS}
+        return self._inside(self._template.between(system, observed, closers, **variables))
 
     def exchange(self, prompt: Any, response: Any, tools: Any, chat: bool, column: str) -> tuple[str, bool]:
         """Returns a prompt and its response as one text to score, and whether the chat template has made it."""
@@ -140,13 +133,16 @@ class Text:
     def _render(self, messages: list[Message], variables: dict[str, Any]) -> str:
         if self._starts_itself(messages[0]["content"]):
             messages[0]["content"] = messages[0]["content"].removeprefix(self._tokenizer.bos_token)
-        last = messages[-1]
+        last, variables = messages[-1], dict(variables)
+        if not variables.pop("continue_final_message", True):
+            return self._template.render(messages, **{"add_generation_prompt": True} | variables)
         if last["role"] == "assistant" and "tool_calls" in last:
             raise callboard.InvalidError(
                 f"a prompt ends with a call of {last['tool_calls'][-1]['function']['name']!r:.60}; "
                 "add its result as a tool's message, or end the prompt before the call"
             )
         if last["role"] == "assistant" and last["content"]:
+            variables.pop("add_generation_prompt", None)
             return self._template.continue_reply(messages, **variables)
         asked = messages[:-1] if last["role"] == "assistant" and len(messages) > 1 else messages
         return self._template.render(asked, **{"add_generation_prompt": True} | variables)
@@ -154,7 +150,15 @@ class Text:
     def _starts_itself(self, text: str) -> bool:
         return bool(self._tokenizer.bos_token) and text.startswith(self._tokenizer.bos_token)
 
-    def _plain(self, text: str) -> list[int]:
+    def _finished(self, text: str, variables: dict[str, Any]) -> list[int]:
+        """Returns the tokens of text that gets no template. One that has had it may hold its tools already."""
+        for tool in variables["tools"] or ():
+            if f'"{tool["function"]["name"]}"' not in text and not (
+                tool["function"]["name"] in text and self._template.has_written(text)
+            ):
+                raise callboard.InvalidError(
+                    f"a plain prompt has no place for tools; give it as messages, or with `chat: true`. {UNMEANT_TOOLS}"
+                )
         if self._starts_itself(text):
             return self._bare(text)
         tokens = self._tokenizer.encode(text, verbose=False)

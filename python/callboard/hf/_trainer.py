@@ -80,7 +80,7 @@ class Critic(Trainable):
         # A random head would add noise to the first advantages.
         self._load(AutoModelForTokenClassification, zero_new_head=True, num_labels=1)
 
-    @callboard.method(outputs=["values"])
+    @callboard.method(outputs=["values"], drops=True)
     def values(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ValueArgs) -> TokenValues:
         """Returns the expected return before each token of each response."""
         from ._scoring import score, token_values

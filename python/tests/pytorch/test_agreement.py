@@ -65,6 +65,14 @@ def test_another_vocabulary_is_refused_and_a_longer_one_is_not(sampled, tmp_path
     assert read(hf.Critic, save_model(tmp_path / "longer", longer), "values", sampled).columns["values"]
 
 
+def test_a_reader_with_a_shorter_context_drops_what_it_cannot_take(tmp_path):
+    folder = save_model(tmp_path, make_tokenizer(), max_position_embeddings=4)
+    rows = {"prompt_tokens": [[9, 9], [9, 9]], "response_tokens": [[9, 9, 9], [9, 9]]}
+    for kind, method in ((hf.Reference, "log_probs"), (hf.Critic, "values")):
+        result = testing.call(testing.build(kind, {"model": folder}), method, rows)
+        assert list(result.dropped) == [0] and len(result.columns[method][1]) == 2
+
+
 def test_a_kl_penalty_counts_once(padded, sampled):
     reference = {"ref_log_probs": [[value - 2 for value in row] for row in sampled.columns["log_probs"]]}
     penalised = {"advantage": callboard.Origin(kl_weight=0.05)}

@@ -27,6 +27,12 @@ def score(responses, answer):
             [r"\boxed{5}. That is wrong. It is \boxed{6}"],
             [r"It has $6$. \boxed{\frac{1}{}}", r"\boxed{\begin{pmatrix}6\\6\end{pmatrix}}"],
         ),
+        ("x+2d", [r"\boxed{2d + x}"], [r"\boxed{x+2}"]),
+        (
+            "18",
+            ["#### 18 dollars", r"\boxed{18 \text{ km}}", r"\boxed{18 cm}", r"In \boxed{}, so \boxed{18}"],
+            [r"\boxed{18t}", "#### 18 million"],
+        ),
         ("3, 5", [r"\boxed{5, 3}"], [r"\boxed{3}", r"\boxed{5}"]),
         ("$3$ or $5$", [r"\boxed{3, 5}"], [r"\boxed{5}"]),
         ("(1,2]", [r"\boxed{(1, 2]}"], [r"\boxed{[1,2]}", r"\boxed{1}"]),

@@ -130,9 +130,9 @@ def test_a_prompt_never_ends_with_the_tokenizers_end_token():
     [
         ("qwen3", [user([{"type": "image"}])], None, 'the type "image"'),
         ("qwen3", [QUESTION, CALL], None, "ends with a call of 'tide_table'"),
-        ("qwen3", "Hi", [TOOL], "a plain prompt has no place for tools"),
+        ("qwen3", "Ask the tide_table.", [TOOL], "a plain prompt has no place for tools"),
         ("qwen3", [{"role": "User", "content": "Hi"}], None, 'leaves out a message in the role "User"'),
-        ("smollm2", [QUESTION], [TOOL], "its chat template has no place for tools"),
+        ("smollm2", [user("Ask the tide_table.")], [TOOL], "chat template has no place for tools"),
         ("smollm2", [QUESTION, CALL, RESULT], None, "leaves out tool_calls"),
         ("gemma", [SYSTEM, QUESTION], None, "refuses the messages of system, user.*System role not supported"),
         (None, [QUESTION], None, "has no chat template"),
@@ -143,9 +143,21 @@ def test_what_the_model_would_not_see_is_refused(template, prompt, tools, messag
         Text(make_tokenizer(template)).prompt(prompt, tools, Prompting())
 
 
-def test_a_column_of_tools_can_be_kept_from_the_model():
-    text, args = Text(make_tokenizer("smollm2")), Prompting(template_args={"tools": None})
-    assert text.prompt([QUESTION], [TOOL], args) == text.prompt([QUESTION], None, Prompting())
+@pytest.mark.parametrize("template", ["deepseekv3", "idefics2"])
+def test_templated_text_is_known_by_its_end_where_no_tag_opens_it(template):
+    text, args = Text(make_tokenizer(template, around="$A")), Prompting(chat=True)
+    text._tokenizer.add_tokens(sorted(set(re.findall(r"[^\x00-\x7f]", template_named(template)))))
+    tokens = text.prompt([SYSTEM, QUESTION], None, args)
+    assert text.prompt(text.written(tokens, ()), None, args) == tokens
+
+
+def test_a_stage_may_say_itself_whether_a_message_is_continued():
+    text, prompt = Text(make_tokenizer()), [QUESTION, assistant("It is")]
+    continued, closed = (
+        text.written(text.prompt(prompt, None, Prompting(template_args={"continue_final_message": choice})), ())
+        for choice in (True, False)
+    )
+    assert continued.endswith("It is") and closed.endswith("It is<|im_end|>\n<|im_start|>assistant\n")
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in TEMPLATES.glob("*.jinja") if "training" not in file.stem))
@@ -153,6 +165,10 @@ def test_a_real_template_shows_the_question_and_goes_on_after_an_action(name):
     tokenizer = make_tokenizer(name)
     tokenizer.add_tokens(sorted(set(re.findall(r"[^\x00-\x7f]", template_named(name)))))
     text, args = Text(tokenizer), Prompting()
+    try:
+        assert "tide_table" in text.written(text.prompt([QUESTION], [TOOL], args), ())
+    except callboard.InvalidError as error:
+        assert "no place for tools" in str(error) and not name.startswith(("qwen3", "llama3_2", "gptoss", "glm"))
     assert QUESTION["content"] in text.written(text.prompt([QUESTION], None, args), ())
     between = text.written(text.observation([QUESTION], "Try again.", None, args, ()), ())
     assert "Try again." in between and "CALLBOARD" not in between
