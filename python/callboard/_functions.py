@@ -88,8 +88,6 @@ class RewardFunction(Actor):
         self.requires = getattr(function, "__callboard_requires__", ())
         self.holds: dict[str, str] = dict(getattr(function, "__callboard_holds__", {}))
         self.source = Source(function)
-        if self.source.forgets_return:
-            raise InvalidError(f"{name} never returns a value, so no row would have a reward; add a return")
         self.takes_others = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
         self._filled = {*config, *(function.keywords if isinstance(function, functools.partial) else ())}
@@ -259,6 +257,8 @@ class RewardFunction(Actor):
                     if isinstance(value, numbers.Real | np.bool_):
                         metrics().mean(str(name), value)
             result = result[key]
+        if result is None and self.source.forgets_return:
+            raise InvalidError(f"{self.name} never returns a value, so no row would have a reward; add a return")
         if result is None:
             return NONE
         if isinstance(result, numbers.Number | np.bool_) or (is_array(result) and result.ndim == 0):

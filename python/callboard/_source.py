@@ -21,13 +21,12 @@ class Source:
         self.keys: set[str] = set()
         """What it returns beside a score, or gives to log_extra."""
         self.forgets_return = False
-        """Whether it ends without a value, and not by an error."""
+        """Whether it has no return with a value."""
         for place, tree in enumerate(_trees(function)):
             nodes = list(ast.walk(tree))
             if place == 0 and not hasattr(function, "__wrapped__"):
                 self.forgets_return = not any(
-                    isinstance(node, ast.Lambda | ast.Raise) or (isinstance(node, ast.Return) and node.value)
-                    for node in nodes
+                    isinstance(node, ast.Lambda) or (isinstance(node, ast.Return) and node.value) for node in nodes
                 )
             others = {node.kwarg.arg for node in nodes if isinstance(node, ast.arguments) and node.kwarg}
             results = {name for node in nodes for name in _given_a_score(node)}

@@ -28,7 +28,10 @@ class Folder:
         self.path = Path(name)
         self._on_hub = not self.path.is_dir()
         if self._on_hub:
-            found = self._download("config.json") or self._download(ADAPTER_CONFIG)
+            # What is cached serves while the hub is away. Without that, the error must say that it is.
+            found = (
+                self._download("config.json") or self._download(ADAPTER_CONFIG) or self._download("config.json", True)
+            )
             self.path = found.parent if found else self.path
         self.adapter = self.json(ADAPTER_CONFIG)
         if not self.adapter and not self.file("config.json"):
@@ -65,13 +68,13 @@ class Folder:
                     Path(links, file.name).symlink_to(file.absolute())
             yield links
 
-    def _download(self, name: str) -> Path | None:
+    def _download(self, name: str, needs_hub: bool = False) -> Path | None:
         found = cached_file(
             self.name,
             name,
             revision=self.revision,
             _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
+            _raise_exceptions_for_connection_errors=needs_hub,
         )
         return Path(found) if found else None
 
@@ -93,15 +96,17 @@ def find(name: str, revision: str | None) -> list[Folder]:
 
 def _base_of(adapter: Folder) -> Folder:
     """A relative base is looked for where the pipeline is, then on the hub, and then from the adapter's folder."""
-    name = adapter.adapter.get("base_model_name_or_path")
+    name, cause = adapter.adapter.get("base_model_name_or_path"), None
     for place in (callboard.locate(name), adapter.path / name, adapter.path / ".." / name) if name else ():
         if os.path.isdir(place) or (place == name and not name.startswith((".", "/"))):
-            with contextlib.suppress(OSError, ValueError):
+            try:
                 return Folder(str(place), adapter.adapter.get("revision"))
+            except (OSError, ValueError) as error:
+                cause = cause or error
     raise callboard.InvalidError(
         f"{adapter.name} is an adapter, and its base model {name!r} cannot be found; set base_model_name_or_path in "
         f"{adapter.path / ADAPTER_CONFIG} to a name on the hub that this worker can reach, or to a folder"
-    )
+    ) from cause
 
 
 def _locate(name: str) -> str:

@@ -26,7 +26,7 @@ def code_of(work):
 def hub(monkeypatch, tmp_path):
     """Points the hub's client at a port of this process, and returns a function that loads a model from there."""
 
-    def load(port):
+    def load(port, model="made-up/model"):
         template = f"http://127.0.0.1:{port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{port}")
@@ -34,7 +34,7 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr("time.sleep", lambda _: None)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        return code_of(lambda: testing.build(hf.Policy, {"model": "made-up/model"}))
+        return code_of(lambda: testing.build(hf.Policy, {"model": model}))
 
     return load
 
@@ -59,10 +59,12 @@ def test_the_hub_being_away_is_no_mistake_in_the_config(hub, status, passes):
     assert code == (Failure.CODE_UNAVAILABLE if passes else Failure.CODE_INVALID)
 
 
-def test_a_hub_that_refuses_connections_is_away(hub):
+def test_a_hub_that_refuses_connections_is_away(hub, tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "made-up/model"}')
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         assert hub(closed.getsockname()[1]) == Failure.CODE_UNAVAILABLE
+        assert hub(closed.getsockname()[1], str(tmp_path)) == Failure.CODE_UNAVAILABLE
 
 
 def test_a_checkpoint_on_storage_that_is_away_is_not_called_unfit(llama, tmp_path, monkeypatch):

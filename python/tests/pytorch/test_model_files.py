@@ -275,9 +275,9 @@ def test_the_context_length_honours_rope_scaling_once(family, rope, limit, tmp_p
     del config["rope_parameters"]
     (tmp_path / "config.json").write_text(json.dumps(config | {"rope_scaling": rope}))
     reference = testing.build(hf.Reference, {"model": model})
-    testing.call(reference, "log_probs", {"prompt_tokens": [[5] * (limit - 1)], "response_tokens": [[6]]})
-    with pytest.raises(callboard.InvalidError, match=f"limit of {limit}"):
-        testing.call(reference, "log_probs", {"prompt_tokens": [[5] * limit], "response_tokens": [[6]]})
+    rows = {"prompt_tokens": [[5] * (limit - 1), [5] * limit], "response_tokens": [[6], [6]]}
+    dropped = testing.call(reference, "log_probs", rows).dropped
+    assert list(dropped) == [1] and f"limit of {limit}" in dropped[1]
 
 
 def test_the_positions_that_roberta_reserves_hold_no_text(tmp_path):

@@ -61,4 +61,4 @@ def test_a_function_that_returns_nothing_is_refused():
         len(response)
 
     with pytest.raises(callboard.InvalidError, match="never returns a value"):
-        testing.build(reward)
+        testing.call(testing.build(reward), "score", {"response": ["a"]})
