@@ -68,13 +68,13 @@ class Folder:
                     Path(links, file.name).symlink_to(file.absolute())
             yield links
 
-    def _download(self, name: str, needs_hub: bool = False) -> Path | None:
+    def _download(self, name: str, required: bool = False) -> Path | None:
         found = cached_file(
             self.name,
             name,
             revision=self.revision,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=needs_hub,
+            _raise_exceptions_for_missing_entries=required,
+            _raise_exceptions_for_connection_errors=required,
         )
         return Path(found) if found else None
 
