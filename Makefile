@@ -13,8 +13,9 @@ test: test-go
 
 # These packages start no goroutines, or only other programs, so the race detector would only slow them.
 SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|raftlog|simulation)
-# These start over a hundred runs, which would take `make test` past 8 minutes on two cores.
+# These start hundreds of runs, which would take `make test` past 8 minutes on two cores.
 MANY_RUNS := internal/e2e/endings internal/e2e/pins
+MANY_CLUSTERS := internal/e2e/clusters internal/e2e/faults
 # Collecting garbage less often saves the compiler and the linter a quarter of their time. Tests run without that.
 ROOMY := GOGC=400 GOMEMLIMIT=4GiB
 # The linter runs go vet.
@@ -22,11 +23,12 @@ GO_TEST := $(ROOMY) GORACE=atexit_sleep_ms=0 go test -exec 'env -u GOGC -u GOMEM
 
 test-go: $(VENV)/.installed
 	$(GO_TEST) $$(go list ./... | grep -E '^$(MODULE)/($(SEQUENTIAL))(/|$$)')
-	$(GO_TEST) -race $$(go list ./... | grep -vE -e '^$(MODULE)/($(SEQUENTIAL))(/|$$)' $(MANY_RUNS:%=-e /%))
+	$(GO_TEST) -race $$(go list ./... | grep -vE -e '^$(MODULE)/($(SEQUENTIAL))(/|$$)' $(MANY_RUNS:%=-e /%) $(MANY_CLUSTERS:%=-e /%))
 
 # Tests that need root, several GiB of memory, or minutes.
 test-slow: $(TOOLS)/prometheus/.installed $(VENV)/.installed
 	$(GO_TEST) $(MANY_RUNS:%=./%)
+	$(GO_TEST) -race $(MANY_CLUSTERS:%=./%)
 	$(GO_TEST) -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
 
 FAULTS ?= 200
