@@ -189,10 +189,10 @@ func (*Team) Call(ctx context.Context, in Prompts) (Roll, error) {
 type Bulk struct {
 	// Width is the numbers in a row.
 	Width int
-	// Retain keeps the first input, and Peek keeps it without saying so. Scribble writes to it.
+	// Retain keeps every input, and Peek does without saying so: timing decides which are reused. Scribble writes to one.
 	Retain, Peek, Scribble bool
 
-	kept, copied []int64
+	kept, copied [][]int64
 }
 
 // Payload differs by step, row and position.
@@ -212,7 +212,7 @@ func (b *Bulk) Make(ctx context.Context, _ struct{}) (Payload, error) {
 	return Payload{batching.Tensor[int64]{Shape: []int{call.Rows.Len(), b.Width}, Data: data}}, nil
 }
 
-// Check reads all of its input, and of the one that it has kept.
+// Check reads all of its input, and of those that it has kept.
 func (b *Bulk) Check(ctx context.Context, in Payload) error {
 	call, data, width := actor.Current(ctx), in.Payload.Data, in.Payload.Shape[1]
 	for i, value := range data {
@@ -224,12 +224,12 @@ func (b *Bulk) Check(ctx context.Context, in Payload) error {
 	if b.Scribble {
 		data[0]++
 	}
-	if b.kept == nil && (b.Retain || b.Peek) {
-		if b.kept, b.copied = data, slices.Clone(data); b.Retain {
+	if b.Retain || b.Peek {
+		if b.kept, b.copied = append(b.kept, data), append(b.copied, slices.Clone(data)); b.Retain {
 			actor.Retain(ctx)
 		}
 	}
-	if !slices.Equal(b.kept, b.copied) {
+	if !slices.EqualFunc(b.kept, b.copied, slices.Equal) {
 		return errors.New("the input that was kept has been overwritten")
 	}
 	return nil
