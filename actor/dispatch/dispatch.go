@@ -175,8 +175,8 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 	if err := m.Invoke(ctx, self, call); err != nil || m.Returns == spec.Values {
 		return nil, err
 	}
-	for i, written := range call.Output.columns {
-		if notes != nil {
+	if notes != nil {
+		for i, written := range call.Output.columns {
 			call.Output.columns[i].column = notes.Stamp(written.name, written.column)
 		}
 	}

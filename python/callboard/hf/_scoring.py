@@ -82,7 +82,8 @@ def score(
 ) -> TokenValues:
     scores: dict[int, Any] = {}
     prompts, responses = list(prompts), list(responses)
-    for row, length in enumerate(map(len, map(np.concatenate, zip(prompts, responses, strict=True)))):
+    for row in range(len(prompts)):
+        length = len(prompts[row]) + len(responses[row])
         if network.max_tokens and length > network.max_tokens:
             callboard.drop(row, _too_long(length, network))
             # The ranks of a sharded model each need some row to pass.
