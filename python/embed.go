@@ -8,5 +8,5 @@ import "embed"
 
 // Source is the callboard package, and the script that starts an actor.
 //
-//go:embed callboard_actor.py callboard/*.py callboard/*/*.py
+//go:embed callboard_actor.py callboard/*.py callboard/*/*.py callboard/*/*/*.py
 var Source embed.FS

@@ -5,23 +5,10 @@ from typing import Any
 
 import callboard
 
-from .._objective import PolicyLoss, ValueLoss, at_least
-from ._base import Tokens, TokenValues
+from ._columns import Tokens, TokenValues
 from ._lm import CausalLM
-from ._trainable import Schedule, Trainable
-
-
-@dataclasses.dataclass
-class TrainArgs(Schedule, PolicyLoss):
-    kl_weight: float | None = None  # type: ignore[assignment]
-    """By default 0.001 where there is a column ref_log_probs, unless the advantages hold a penalty."""
-    temperature: float | None = None
-    """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_schedule()
-        at_least(0, self, "temperature")
+from ._settings import CriticArgs, TrainArgs, ValueArgs
+from ._trainable import Trainable
 
 
 @dataclasses.dataclass
@@ -29,9 +16,7 @@ class Trainer(Trainable, CausalLM):
     """Trains a causal language model on the clipped policy loss."""
 
     def setup(self) -> None:
-        from transformers import AutoModelForCausalLM
-
-        self._load(AutoModelForCausalLM)
+        self._load("AutoModelForCausalLM")
 
     @callboard.method(mutates=True, needed_by={"ref_log_probs": "kl_weight"})
     def train(
@@ -46,26 +31,11 @@ class Trainer(Trainable, CausalLM):
         args: TrainArgs,
     ) -> None:
         """Makes one update for each mini-batch. A row's advantage is one number, or one for each token."""
-        from ._objectives import Responses, train_policy
+        from ._engine._objectives import Responses, train_policy
 
-        distribution = self._distribution(args.temperature)
+        distribution = self._network.distribution(args.temperature)
         responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, distribution)
         train_policy(self._learner, responses, log_probs, advantage, ref_log_probs, args)
-
-
-@dataclasses.dataclass
-class CriticArgs(Schedule, ValueLoss):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_schedule()
-
-
-@dataclasses.dataclass
-class ValueArgs:
-    micro_batch_tokens: int = 4096
-
-    def __post_init__(self) -> None:
-        at_least(0, self, "micro_batch_tokens")
 
 
 @dataclasses.dataclass
@@ -75,17 +45,15 @@ class Critic(Trainable):
     learning_rate: float = 1e-5
 
     def setup(self) -> None:
-        from transformers import AutoModelForTokenClassification
-
         # A random head would add noise to the first advantages.
-        self._load(AutoModelForTokenClassification, zero_new_head=True, num_labels=1)
+        self._load("AutoModelForTokenClassification", zero_new_head=True, num_labels=1)
 
     @callboard.method(outputs=["values"], drops=True)
     def values(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ValueArgs) -> TokenValues:
         """Returns the expected return before each token of each response."""
-        from ._scoring import score, token_values
+        from ._engine._scoring import score, token_values
 
-        distribution = self._distribution()
+        distribution = self._network.distribution()
         return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, token_values)
 
     @callboard.method(mutates=True)
@@ -100,7 +68,7 @@ class Critic(Trainable):
         args: CriticArgs,
     ) -> None:
         """Makes one update on the clipped value loss for each mini-batch."""
-        from ._objectives import Responses, train_critic
+        from ._engine._objectives import Responses, train_critic
 
-        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, self._distribution())
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, self._network.distribution())
         train_critic(self._learner, responses, values, returns, args)

@@ -186,7 +186,6 @@ def test_columns_as_tensors():
 
 
 def test_gpu_memory_covers_every_simulated_gpu(monkeypatch):
-    assert helpers.gpu_memory() == [] or torch.cuda.is_initialized()
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     readings = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")

@@ -25,7 +25,8 @@ from families import (
 
 import callboard
 from callboard import hf, testing
-from callboard.hf import _saving, _versions
+from callboard.hf import _versions
+from callboard.hf._engine import _saving
 
 CLASSIFIER = transformers.AutoModelForSequenceClassification
 ACTORS = [hf.Policy, hf.Reference, hf.Trainer, hf.Critic, hf.RewardTrainer, hf.Reward]

@@ -11,7 +11,8 @@ from chat_models import TEMPLATES, assistant, make_tokenizer, one_row, save_mode
 
 import callboard
 from callboard import hf, testing
-from callboard.hf._text import Prompting, Text
+from callboard.hf._engine._text import Text
+from callboard.hf._settings import Prompting
 
 ONE_TOKEN = {"max_new_tokens": 1}
 

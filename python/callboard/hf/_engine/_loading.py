@@ -14,9 +14,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 import callboard
 
+from .._settings import ModelConfig
 from . import _parts
 from ._adapters import Adapter
-from ._base import Pretrained
 from ._folders import Folder, find, map_tensors
 from ._names import Names
 
@@ -31,7 +31,9 @@ class Loaded:
     It has the dtype that it computes in. One that trains keeps what its files hold more exactly than that.
     """
 
-    def __init__(self, config: Pretrained, auto_class: Any, dtype: torch.dtype, trains: bool, **overrides: Any) -> None:
+    def __init__(
+        self, config: ModelConfig, auto_class: Any, dtype: torch.dtype, trains: bool, **overrides: Any
+    ) -> None:
         transformers.logging.disable_progress_bar()
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._config, self._trains = config, trains

@@ -1,34 +1,43 @@
 """A loaded model, and where it lives."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
+import transformers
 
 import callboard
 import callboard.torch
 
+from .._settings import ModelConfig
 from . import _parts
-from ._base import Pretrained, under_budget
-from ._versions import require
+from ._loading import Loaded
+from ._text import Text
+
+
+class Distribution(NamedTuple):
+    """How a model's logits become the probabilities of tokens."""
+
+    temperature: float
+    size: int
+    """Ids from this one on have none."""
 
 
 class Network:
     """Loads a model onto the CPU. `place` or `shard` then puts it where it computes."""
 
-    def __init__(self, config: Pretrained, auto_class: Any, trains: bool = False, **overrides: Any) -> None:
-        require("transformers")
-        from ._loading import Loaded  # an older one lacks what this imports
-
+    def __init__(self, config: ModelConfig, auto_class: str, trains: bool = False, **overrides: Any) -> None:
+        self.name = config.model
         self.device = callboard.torch.device()
         on_gpu = self.device.type == "cuda"
         self.dtype = getattr(torch, config.dtype.replace("auto", "bfloat16" if on_gpu else "float32"))
         self.sharded = False
         self._offloaded: set[str] = set()
 
-        self.loaded = loaded = Loaded(config, auto_class, self.dtype, trains, **overrides)
+        self.loaded = loaded = Loaded(config, getattr(transformers, auto_class), self.dtype, trains, **overrides)
         self.model, self.tokenizer = loaded.model, loaded.tokenizer
+        self.text = Text(self.tokenizer)
         self.untrained = loaded.untrained
         """The tensors of a new head."""
         # No dropout, in training either: log-probabilities must be those of the policy that sampled.
@@ -38,6 +47,25 @@ class Network:
         self._idle = _parts.idle(self.model)
         for name in self._idle:
             self.model.get_parameter(name).requires_grad_(False)
+
+    def distribution(self, temperature: float | None = None) -> Distribution:
+        """Returns the one that the call's response_tokens come from, unless this model or stage would misread them."""
+        origin, rows = callboard.origin("response_tokens"), self.model.get_input_embeddings().weight.shape[0]
+        if origin.vocabulary and origin.vocabulary != self.text.digest(origin.vocabulary_size):
+            raise callboard.InvalidError(
+                f"{self.name} has another vocabulary than the model that sampled response_tokens, so it would take "
+                "them for other words; choose models with one tokenizer"
+            )
+        if origin.temperature is None:
+            return Distribution(1 if temperature is None else temperature, min(self.text.size, rows))
+        if temperature is not None and (temperature or 1) != (origin.temperature or 1):  # at 0 they are those of 1
+            raise callboard.InvalidError(
+                f"temperature is {temperature:g} here, but the tokens were sampled at {origin.temperature:g}; "
+                "give it only to the stage that samples"
+            )
+        # An inference server names no vocabulary, and samples from all of the model's rows.
+        size = min(origin.vocabulary_size or rows, rows)
+        return Distribution(origin.temperature if temperature is None else temperature, size)
 
     def blocks(self) -> list[torch.nn.Module]:
         """Returns the model's repeated layers."""
@@ -65,7 +93,7 @@ class Network:
     def passes(self, lengths: Sequence[int], budget: int) -> list[list[int]]:
         """Returns the rows of each forward pass. It is a collective call if the model is sharded."""
         self.need("weights")
-        groups = list(under_budget(lengths, budget))
+        groups = list(_under_budget(lengths, budget))
         if not self._mixes_lengths:
             groups = [list(alike) for group in groups for _, alike in itertools.groupby(group, lengths.__getitem__)]
         if not self.sharded:
@@ -103,6 +131,18 @@ class Network:
         buffers = dict(self.model.named_buffers(remove_duplicate=False))
         parameters = dict(self.model.named_parameters(remove_duplicate=False))
         self.loaded.names.assign(parameters | buffers, weights, optional=[*buffers, *self._idle])
+
+
+def _under_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Groups rows of like length, so that each group has at most `budget` tokens once padded. 0 is no limit."""
+    group: list[int] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        if group and 0 < budget < lengths[group[0]] * (len(group) + 1):
+            yield group
+            group = []
+        group.append(row)
+    if group:
+        yield group
 
 
 def _cast(parameters: Iterable[torch.nn.Parameter], dtype: torch.dtype | None) -> None:

@@ -10,8 +10,8 @@ import torch
 import callboard
 import callboard.torch
 
-from ._base import Distribution, Tokens, TokenValues
-from ._network import Network
+from .._columns import Tokens, TokenValues
+from ._network import Distribution, Network
 
 
 def check_rows(network: Network, prompts: Tokens, responses: Tokens, distribution: Distribution) -> list[int]:

@@ -1,6 +1,5 @@
 """Turns records into tokens, and tokens into what the model wrote, for every actor."""
 
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Collection, Sequence
@@ -8,37 +7,11 @@ from typing import Any
 
 import callboard
 
-from .._chat import Message, as_messages, as_tools, with_reply
+from ..._chat import Message, as_messages, as_tools, with_reply
+from .._settings import Prompting
 from ._template import UNMEANT_TOOLS, Template
 
 _ENDINGS = ("add_generation_prompt", "continue_final_message")
-
-
-@dataclasses.dataclass
-class Prompting:
-    """The args that say how a prompt is put to the model."""
-
-    chat: bool = False
-    """Treats a plain prompt as a user's message. Prompts that are messages always get the chat template."""
-    system_prompt: str = ""
-    """Goes before prompts that have no system message, and implies chat."""
-    template_args: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """Further variables for the chat template, such as enable_thinking."""
-
-    def is_plain(self, prompt: Any) -> bool:
-        return isinstance(prompt, str) and not (self.chat or self.system_prompt)
-
-    def messages(self, prompt: Any) -> list[Message]:
-        messages = as_messages(prompt, "user", "prompt")
-        if self.system_prompt and messages[0]["role"] not in ("system", "developer"):
-            return [{"role": "system", "content": self.system_prompt}, *messages]
-        return messages
-
-    def variables(self, tools: Any) -> dict[str, Any]:
-        # Some templates take an empty list for a reason to talk about tools.
-        return {"tools": as_tools(self.template_args.get("tools", tools)) or None} | {
-            key: value for key, value in self.template_args.items() if key != "tools"
-        }
 
 
 class Text:

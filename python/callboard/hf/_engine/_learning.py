@@ -15,11 +15,11 @@ from torch.utils.checkpoint import checkpoint
 import callboard
 import callboard.torch
 
+from .._settings import Schedule, TrainingConfig
 from . import _parts
 from ._lora import add_lora
 from ._network import Network
 from ._saving import Writer
-from ._trainable import Schedule, Trainable
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -40,7 +40,7 @@ Objective = Callable[[Share], dict[str, torch.Tensor]]
 
 
 class Learner:
-    def __init__(self, config: Trainable, auto_class: Any, zero_new_head: bool = False, **overrides: Any) -> None:
+    def __init__(self, config: TrainingConfig, auto_class: str, zero_new_head: bool = False, **overrides: Any) -> None:
         self._config, self._process = config, callboard.current_process()
         self.network = network = Network(config, auto_class, trains=True, **overrides)
         self.writer = Writer(network)

@@ -9,11 +9,10 @@ import transformers
 import callboard
 import callboard.torch
 
-from .._methods import stop_if_cancelled
-from ._base import Distribution, Texts, Tools
-from ._network import Network
-from ._policy import Samples, SamplingArgs
-from ._text import Text
+from ..._methods import stop_if_cancelled
+from .._columns import Samples, Texts, Tools
+from .._settings import SamplingArgs
+from ._network import Distribution, Network
 
 NO_TOKENS, NO_VALUES = np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -47,14 +46,21 @@ class _Chooser(transformers.LogitsProcessor):
 
 
 class Sampler:
-    def __init__(self, network: Network, text: Text) -> None:
-        self._network, self.text = network, text
+    def __init__(self, network: Network) -> None:
+        self._network, self.text = network, network.text
         ends = network.model.generation_config.eos_token_id
         self.ends = sorted({*(ends if isinstance(ends, list) else [ends]), network.tokenizer.eos_token_id} - {None})
         # A model's own penalties and cut-offs would sample from another distribution than the one that is trained.
         network.model.generation_config = transformers.GenerationConfig(
             eos_token_id=self.ends or None, pad_token_id=(self.ends or [0])[0], use_cache=True
         )
+
+    def begin(self, args: SamplingArgs) -> Distribution:
+        """Returns the distribution to sample from, and passes it on with the tokens."""
+        temperature, size = distribution = self._network.distribution(args.temperature)
+        for column in ("response_tokens", "response", "messages"):
+            callboard.set_origin(column, callboard.Origin(temperature, self.text.digest(size), size))
+        return distribution
 
     def sample(self, prompts: Texts, tools: Tools, args: SamplingArgs, distribution: Distribution) -> Samples:
         encoded = self.encode(prompts, tools, args)

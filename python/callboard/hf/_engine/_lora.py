@@ -12,9 +12,9 @@ from transformers.pytorch_utils import Conv1D
 import callboard
 from callboard.torch import full_tensor
 
+from .._settings import LoRA
 from . import _parts
 from ._network import Network
-from ._trainable import LoRA
 
 _ALL = "all-linear"
 _HALVES = ("lora_A", "lora_B")

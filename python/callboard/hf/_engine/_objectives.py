@@ -10,11 +10,11 @@ import torch
 import callboard
 import callboard.torch
 
-from ._base import Distribution, Tokens, TokenValues
+from .._columns import Tokens, TokenValues
+from .._settings import CriticArgs, TrainArgs
 from ._learning import Learner, Share
-from ._network import Network
+from ._network import Distribution, Network
 from ._scoring import check_rows, token_log_probs, token_values
-from ._trainer import CriticArgs, TrainArgs
 
 _DEFAULT_KL_WEIGHT = 0.001
 

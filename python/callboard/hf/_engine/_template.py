@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import callboard
 
-from .._chat import Message
+from ..._chat import Message
 
 Form: TypeAlias = Callable[[Message], Message]
 

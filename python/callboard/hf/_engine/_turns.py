@@ -7,9 +7,10 @@ import numpy as np
 
 import callboard
 
-from .._chat import Message, as_messages, with_reply
-from ._base import Distribution, Texts, Tools
-from ._policy import SamplingArgs, Turns
+from ..._chat import Message, as_messages, with_reply
+from .._columns import Texts, Tools, Turns
+from .._settings import SamplingArgs
+from ._network import Distribution
 from ._sampling import NO_TOKENS, NO_VALUES, Sampler
 from ._text import plain_observation
 

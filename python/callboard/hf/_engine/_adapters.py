@@ -8,9 +8,9 @@ import torch
 
 import callboard
 
+from .._versions import require
 from . import _parts
 from ._folders import Folder, map_tensors
-from ._versions import require
 
 _PREFIX = "base_model.model."
 # peft saves resized embeddings under these names too.

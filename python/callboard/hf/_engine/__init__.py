@@ -1,0 +1,1 @@
+"""What the actors do with tensors and tokenizers. It imports their declarations, and knows nothing of the actors."""

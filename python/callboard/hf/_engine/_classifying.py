@@ -1,0 +1,109 @@
+"""Scores exchanges with a sequence classifier, and trains one on preferences."""
+
+import os
+
+import torch
+
+import callboard
+from callboard.torch import preference_loss
+
+from ..._errors import hint
+from .._columns import Texts, Tools
+from .._settings import ClassifierConfig, PairArgs
+from ._learning import Learner, Share
+from ._network import Network
+
+
+class Scorer:
+    """Takes the first logit for the score, unless a label is chosen."""
+
+    def __init__(self, network: Network, config: ClassifierConfig) -> None:
+        self._network, self._config = network, config
+        self._index, self._output = 0, "logit"
+
+    def choose_label(self, label: str | int | None, output: str) -> None:
+        labels = {name: int(index) for index, name in self._network.model.config.id2label.items()}
+        chosen = len(labels) - 1 if label is None else label
+        self._index, self._output = labels.get(chosen, -1) if isinstance(chosen, str) else chosen, output
+        if not 0 <= self._index < len(labels):
+            raise callboard.InvalidError(f"{self._network.name} has no label {label!r}; {hint(str(label), labels)}")
+
+    def settle_padding(self) -> None:
+        tokenizer = self._network.tokenizer
+        known = [
+            token for token in (self._padding(), tokenizer.pad_token_id, tokenizer.eos_token_id) if token is not None
+        ]
+        if not known:
+            raise callboard.InvalidError(f"{self._network.name} has no padding or end token; add one to its tokenizer")
+        self._network.model.config.get_text_config().pad_token_id = known[0]
+
+    def score(self, encoded: list[list[int]]) -> list[float]:
+        # A decoder finds each row's end by its padding token. Without one, it takes a row at a time.
+        budget = 1 if self._padding() is None else self._config.micro_batch_tokens
+        rewards: dict[int, float] = {}
+        for rows in self._network.passes([len(tokens) for tokens in encoded], budget):
+            with torch.no_grad():
+                scores = self._rewards(self._network.model, [encoded[row] for row in rows])
+            rewards |= dict(zip(rows, scores.tolist(), strict=True))
+        return [rewards[row] for row in range(len(encoded))]
+
+    def _padding(self) -> int | None:
+        return self._network.model.config.get_text_config().pad_token_id
+
+    def _rewards(self, model: torch.nn.Module, rows: list[list[int]]) -> torch.Tensor:
+        return self._choose(self._network.logits(model, rows, self._padding() or 0).float())
+
+    def settle_ending(self) -> None:
+        """Finds out how the texts ended that the model has learned from, and keeps that in its config."""
+        config, end = self._network.model.config, self._network.tokenizer.eos_token_id
+        if not hasattr(config, "scores_end_token"):
+            # Only a reward model from before this key has our training state without it.
+            ours = not self._network.untrained and os.path.isdir(os.path.join(config.name_or_path, "training-state-1"))
+            config.scores_end_token = config.num_labels == 1 and not (
+                ours or end is None or self._network.text.adds_end
+            )
+        if _is_openrlhf(config):
+            # It scores the last token whatever that is, where transformers would pass over padding.
+            config.get_text_config().pad_token_id = int(end == 0)
+
+    def encode(self, prompts: Texts | None, tools: Tools | None, responses: Texts, column: str) -> list[list[int]]:
+        tokenizer, config = self._network.tokenizer, self._network.model.config
+        limit, encoded = min(tokenizer.model_max_length, self._network.max_tokens or 1 << 30), []
+        for row, response in enumerate(responses):
+            prompt = prompts[row] if prompts and self._config.with_prompt else ""
+            offered = tools[row] if tools and self._config.with_prompt else None
+            text, templated = self._network.text.exchange(prompt or "", response, offered, self._config.chat, column)
+            if _is_openrlhf(config):
+                text, templated = text.rstrip("\n"), True  # it adds no start token either
+                text += "" if text.endswith(tokenizer.eos_token) else f" {tokenizer.eos_token}"
+            elif config.scores_end_token and not templated and not text.endswith(tokenizer.eos_token):
+                text += tokenizer.eos_token
+            tokens = self._network.text.whole(text, templated, limit)
+            callboard.metrics().mean("at_length_limit", len(tokens) == limit)
+            encoded.append(tokens or [tokenizer.eos_token_id or 0])
+        return encoded
+
+    def _choose(self, logits: torch.Tensor) -> torch.Tensor:
+        if logits.shape[1] > 1 and self._output != "logit":
+            logits = logits.softmax(-1)
+        elif self._output == "probability":
+            logits = logits.sigmoid()
+        return logits[:, self._index]
+
+    def train(self, learner: Learner, chosen: list[list[int]], rejected: list[list[int]], args: PairArgs) -> None:
+        def objective(share: Share) -> dict[str, torch.Tensor]:
+            rows = [side[row] for side in (chosen, rejected) for row in share.rows]
+            better, worse = self._rewards(share.model, rows).chunk(2)
+            weight = share.counts / share.total_rows
+            return {
+                "loss": preference_loss(args, better, worse).sum() * weight,
+                "accuracy": (better > worse).sum() * weight,
+            }
+
+        # The loss is a mean over pairs, so each counts as one token.
+        lengths = [len(a) + len(b) for a, b in zip(chosen, rejected, strict=True)]
+        learner.learn(lengths, [1] * len(chosen), args, objective)
+
+
+def _is_openrlhf(config: object) -> bool:
+    return hasattr(config, "value_head_prefix")

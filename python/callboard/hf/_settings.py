@@ -1,0 +1,173 @@
+"""The actors' config and their methods' args."""
+
+import dataclasses
+import re
+from typing import Any, Literal
+
+from .._chat import Message, as_messages, as_tools
+from .._objective import PolicyLoss, PreferenceLoss, ValueLoss, at_least
+
+
+@dataclasses.dataclass
+class ModelConfig:
+    model: str
+    """A name on the Hugging Face hub, or a folder."""
+    revision: str | None = None
+    trust_remote_code: bool = False
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What it computes in: by default bfloat16 on a GPU and float32 on a CPU."""
+    attention: str | None = None
+    """An attn_implementation, such as flash_attention_2."""
+
+    def __post_init__(self) -> None:
+        pass
+
+
+@dataclasses.dataclass
+class ClassifierConfig(ModelConfig):
+    with_prompt: bool = True
+    chat: bool = False
+    """Treats a plain prompt as a user's message. Messages always get the chat template."""
+    micro_batch_tokens: int = 8192
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class LoRA:
+    rank: int = 16
+    alpha: float = 32
+    target_modules: str | list[str] = "all-linear"
+
+    def __post_init__(self) -> None:
+        at_least(1, self, "rank")
+        try:
+            re.compile(self.target_modules if isinstance(self.target_modules, str) else "")
+        except re.error as error:
+            raise ValueError(f"target_modules is not a regular expression: {error}; or give a list of names") from None
+
+
+@dataclasses.dataclass
+class TrainingConfig(ModelConfig):
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    learning_rate: float = 1e-6
+    warmup_steps: int = 0
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    max_grad_norm: float = 1.0
+    """0 is no clipping."""
+    report_norms: bool = False
+    """Adds the norms of the weights that train, and of each layer's weights and gradients, to the metrics."""
+    gradient_checkpointing: bool = False
+    lora: LoRA | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(0, self, "learning_rate", "warmup_steps", "epsilon", "weight_decay", "max_grad_norm")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError(f"betas is {list(self.betas)}; each must be at least 0 and below 1")
+
+
+@dataclasses.dataclass
+class Prompting:
+    """The args that say how a prompt is put to the model."""
+
+    chat: bool = False
+    """Treats a plain prompt as a user's message. Prompts that are messages always get the chat template."""
+    system_prompt: str = ""
+    """Goes before prompts that have no system message, and implies chat."""
+    template_args: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further variables for the chat template, such as enable_thinking."""
+
+    def is_plain(self, prompt: Any) -> bool:
+        return isinstance(prompt, str) and not (self.chat or self.system_prompt)
+
+    def messages(self, prompt: Any) -> list[Message]:
+        messages = as_messages(prompt, "user", "prompt")
+        if self.system_prompt and messages[0]["role"] not in ("system", "developer"):
+            return [{"role": "system", "content": self.system_prompt}, *messages]
+        return messages
+
+    def variables(self, tools: Any) -> dict[str, Any]:
+        # Some templates take an empty list for a reason to talk about tools.
+        return {"tools": as_tools(self.template_args.get("tools", tools)) or None} | {
+            key: value for key, value in self.template_args.items() if key != "tools"
+        }
+
+
+@dataclasses.dataclass
+class SamplingArgs(Prompting):
+    max_new_tokens: int = 256
+    temperature: float = 1.0
+    """0 takes the likeliest token."""
+    top_k: int = 0
+    top_p: float = 1.0
+    micro_batch_tokens: int = 32768
+
+    def __post_init__(self) -> None:
+        at_least(1, self, "max_new_tokens")
+        at_least(0, self, "temperature", "top_k", "micro_batch_tokens")
+        if not 0 < self.top_p <= 1:
+            raise ValueError(f"top_p is {self.top_p}; it must be above 0 and at most 1")
+
+
+@dataclasses.dataclass
+class ScoringArgs:
+    temperature: float | None = None
+    """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
+    micro_batch_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "temperature", "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class ValueArgs:
+    micro_batch_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        at_least(0, self, "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class Schedule:
+    """The args that cut a step's rows into updates."""
+
+    epochs: int = 1
+    mini_batch_rows: int = 0
+    micro_batch_rows: int = 0
+    micro_batch_tokens: int = 4096
+
+    def check_schedule(self) -> None:
+        at_least(0, self, "epochs", "mini_batch_rows", "micro_batch_rows", "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class TrainArgs(Schedule, PolicyLoss):
+    kl_weight: float | None = None  # type: ignore[assignment]
+    """By default 0.001 where there is a column ref_log_probs, unless the advantages hold a penalty."""
+    temperature: float | None = None
+    """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_schedule()
+        at_least(0, self, "temperature")
+
+
+@dataclasses.dataclass
+class CriticArgs(Schedule, ValueLoss):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_schedule()
+
+
+@dataclasses.dataclass
+class PairArgs(Schedule, PreferenceLoss):
+    center_weight: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_schedule()
