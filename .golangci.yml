@@ -17,14 +17,14 @@ linters:
     - wastedassign
   settings:
     staticcheck:
-      dot-import-whitelist: [github.com/callboard/callboard/internal/e2e/harness]
+      dot-import-whitelist: [github.com/callboard/callboard/internal/test/harness]
     misspell:
       ignore-rules: [cancelled]
   exclusions:
     presets: [std-error-handling]
     rules:
       # An actor's method returns an error whether or not it can fail.
-      - path: ^(examples|internal/e2e)/
+      - path: ^(examples|internal/test/e2e)/
         linters: [unparam]
         text: "\\(error\\) is always nil"
       # Test fixtures need no doc comments.
@@ -32,7 +32,7 @@ linters:
         linters: [revive]
         text: "^(exported|package-comments):"
       # End-to-end tests read as scripts with the harness's verbs unqualified.
-      - path: (internal/e2e|bench)/.*_test\.go
+      - path: (internal/test/e2e|bench)/.*_test\.go
         linters: [revive]
         text: "^dot-imports:"
       # These are called through the constraint Table, which the linter does not follow.

@@ -12,10 +12,10 @@ build:
 test: test-go
 
 # These packages start no goroutines, or only other programs, so the race detector would only slow them.
-SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(layout|pipelineschema|planner|raftlog|simulation)
+SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(base/pipefile|planner|head/raftlog|test/(layout|simulation))
 # These start hundreds of runs, which would take `make test` past 8 minutes on two cores.
-MANY_RUNS := internal/e2e/endings internal/e2e/pins
-MANY_CLUSTERS := internal/e2e/clusters internal/e2e/faults
+MANY_RUNS := internal/test/e2e/endings internal/test/e2e/pins
+MANY_CLUSTERS := internal/test/e2e/clusters internal/test/e2e/faults
 # Collecting garbage less often saves the compiler and the linter a quarter of their time. Tests run without that.
 ROOMY := GOGC=400 GOMEMLIMIT=4GiB
 # The linter runs go vet.
@@ -29,13 +29,13 @@ test-go: $(VENV)/.installed
 test-slow: $(TOOLS)/prometheus/.installed $(VENV)/.installed
 	$(GO_TEST) $(MANY_RUNS:%=./%)
 	$(GO_TEST) -race $(MANY_CLUSTERS:%=./%)
-	$(GO_TEST) -tags slow -run '^TestSlow' ./internal/simulation ./internal/e2e/...
+	$(GO_TEST) -tags slow -run '^TestSlow' ./internal/test/simulation ./internal/test/e2e/...
 
 FAULTS ?= 200
 SEED   ?= 1
 
 chaos:
-	go test -tags slow -run '^TestSlowChaos$$' -count 1 -timeout 1h -v ./internal/e2e/faults -faults $(FAULTS) -seed $(SEED)
+	go test -tags slow -run '^TestSlowChaos$$' -count 1 -timeout 1h -v ./internal/test/e2e/faults -faults $(FAULTS) -seed $(SEED)
 
 lint: lint-go
 
@@ -49,11 +49,11 @@ generate-go: $(TOOLS)/protoc/.installed $(TOOLS)/bin/protoc-gen-go $(TOOLS)/bin/
 	$(PROTOC) --go_out=. --go_opt=module=$(MODULE) --go-grpc_out=. --go-grpc_opt=module=$(MODULE) proto/callboard/v1/*.proto
 	$(PROTOC) --go-vtproto_out=. --go-vtproto_opt=module=$(MODULE),features=marshal+unmarshal+size proto/callboard/v1/actor.proto proto/callboard/v1/worker.proto
 	@# The generator names a variable wire, which would hide the package.
-	perl -pi -e 's/\bwire(?= uint64| \|=| >>| &|\))/tag/g' internal/wire/rpc/worker_vtproto.pb.go
+	perl -pi -e 's/\bwire(?= uint64| \|=| >>| &|\))/tag/g' internal/base/wire/rpc/worker_vtproto.pb.go
 	go generate ./...
 
 generate-api: build generate-go
-	go run ./internal/apilist >api.txt.new
+	go run ./internal/tools/apilist >api.txt.new
 	mv api.txt.new api.txt
 
 check-generated: generate

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 const (

@@ -12,11 +12,11 @@ import (
 
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/exchange"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/exchange"
 )
 
 // exchangeBytes bounds one message. Successive pieces are summed on successive ranks' nodes.

@@ -10,10 +10,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

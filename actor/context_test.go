@@ -11,7 +11,7 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 func TestAllReduceSumsPastOneMessage(t *testing.T) {

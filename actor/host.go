@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/actor/dispatch"
-	"github.com/callboard/callboard/internal/shm"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/shm"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // maxQueued is the most invocations that a worker sends ahead.

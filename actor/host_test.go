@@ -15,10 +15,9 @@ import (
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/shm"
-	"github.com/callboard/callboard/internal/version"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/shm"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -119,7 +118,7 @@ func (w *worker) describe(identity *wire.Identity) *wire.Outcome {
 func start(t *testing.T, do func(context.Context, *dispatch.Call) error) *worker {
 	w := connect(t)
 	nextScript <- do
-	check(w.describe(&wire.Identity{Protocol: version.Protocol, Actor: "puppet", WorldSize: 1}).Failure.Err())
+	check(w.describe(&wire.Identity{Protocol: wire.Protocol, Actor: "puppet", WorldSize: 1}).Failure.Err())
 	check(w.call(&wire.Invocation{Operation: wire.Operation_OPERATION_SETUP}).Failure.Err())
 	return w
 }
@@ -187,19 +186,19 @@ func valuesOf(batch *batching.Batch) []int32 {
 
 func TestDescribe(t *testing.T) {
 	w := connect(t)
-	otherRelease := "|the worker is Callboard 9.1.0 (protocol 9), and this actor was built with " + version.This().String()
+	otherRelease := "|the worker is Callboard 9.1.0 (protocol 9), and this actor was built with " + wire.ThisBuild().String()
 	for want, identity := range map[string]*wire.Identity{
 		otherRelease:                 {Protocol: 9, Release: "9.1.0", Actor: "puppet"},
-		`|there is no actor "pupet"`: {Protocol: version.Protocol, Actor: "pupet"},
-		"config.size|":               {Protocol: version.Protocol, Actor: "puppet", Config: []byte(`{"size": []}`)},
-		"stages.0|the method read":   {Protocol: version.Protocol, Actor: "puppet", Stages: []*wire.StageArgs{{Method: "read", Args: []byte(`{"a": 1}`)}}},
+		`|there is no actor "pupet"`: {Protocol: wire.Protocol, Actor: "pupet"},
+		"config.size|":               {Protocol: wire.Protocol, Actor: "puppet", Config: []byte(`{"size": []}`)},
+		"stages.0|the method read":   {Protocol: wire.Protocol, Actor: "puppet", Stages: []*wire.StageArgs{{Method: "read", Args: []byte(`{"a": 1}`)}}},
 	} {
 		if f := w.describe(identity).Failure; f.GetCode() != wire.Invalid || !strings.HasPrefix(f.Key+"|"+f.Message, want) {
 			t.Errorf("got %q at %q, want %q", f.GetMessage(), f.GetKey(), want)
 		}
 	}
 	var described spec.Actor
-	check(json.Unmarshal(w.describe(&wire.Identity{Protocol: version.Protocol, Actor: "puppet"}).Value, &described))
+	check(json.Unmarshal(w.describe(&wire.Identity{Protocol: wire.Protocol, Actor: "puppet"}).Value, &described))
 	if !slices.Equal(described.Hooks, []spec.Hook{spec.ExportsWeights, spec.ImportsWeights}) || !described.Method("write").Mutates {
 		t.Errorf("got %+v", described)
 	}

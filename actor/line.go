@@ -5,8 +5,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // line is a driver's own pair of sockets to this process. The goroutine that reads

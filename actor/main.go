@@ -6,9 +6,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/callboard/callboard/internal/quietio"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/quietio"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // Main serves the program's actors to the worker that started it, and exits.

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/exchange"
-	"github.com/callboard/callboard/internal/seed"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/exchange"
+	"github.com/callboard/callboard/internal/base/seed"
 )
 
 // Schedule says how to cut a step's rows up for training. Zero means no cut.

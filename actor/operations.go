@@ -12,10 +12,9 @@ import (
 
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/logging"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/version"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/program"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 // operate runs the method or hook that the invocation names.
@@ -74,8 +73,8 @@ func (c *hostedCall) setup(ctx context.Context) error {
 }
 
 func (c *hostedCall) describe(identity *wire.Identity) error {
-	if worker := (version.Build{Release: identity.GetRelease(), Protocol: identity.GetProtocol()}); worker.Protocol != version.Protocol {
-		return wire.Failf(wire.Invalid, "the worker is Callboard %s, and this actor was built with %s; build it with the worker's release", worker, version.This())
+	if worker := (wire.Build{Release: identity.GetRelease(), Protocol: identity.GetProtocol()}); worker.Protocol != wire.Protocol {
+		return wire.Failf(wire.Invalid, "the worker is Callboard %s, and this actor was built with %s; build it with the worker's release", worker, wire.ThisBuild())
 	}
 	actor, err := dispatch.Lookup(identity.Actor)
 	if err != nil {
@@ -94,7 +93,7 @@ func (c *hostedCall) describe(identity *wire.Identity) error {
 		}
 	}
 	c.identity, c.actor, c.self = identity, actor, self
-	c.logger = logging.New(os.Stderr, zapcore.InfoLevel).With(zap.String("model", identity.Model))
+	c.logger = program.NewLogger(os.Stderr, zapcore.InfoLevel).With(zap.String("model", identity.Model))
 
 	description := spec.Actor{Name: actor.Name, Hooks: hooksOf(self), Concurrency: actor.Concurrency, LoadsAnyLayout: actor.LoadsAnyLayout}
 	for _, method := range actor.Methods {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/callboard/callboard/internal/callctx"
+	"github.com/callboard/callboard/internal/base/callctx"
 )
 
 // Origin is what the readers of a column must agree on with its maker. It is zero for a column from the data.

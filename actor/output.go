@@ -7,8 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 // profiler takes a CPU profile over the steps of a pipeline's `profile` window, and a heap profile at its end.

@@ -110,7 +110,7 @@ func (b *Batch) Select(names ...string) (*Batch, error) {
 // Take returns the rows at these positions, which may repeat. Adjacent rows
 // are not copied. Like indexing, it panics on a position out of range.
 func (b *Batch) Take(rows []int) *Batch {
-	out := &Batch{rows: b.rows.take(rows), columns: slices.Clone(b.columns)}
+	out := &Batch{rows: b.rows.Take(rows), columns: slices.Clone(b.columns)}
 	for i, column := range b.columns {
 		out.columns[i].Column = column.take(rows)
 	}

@@ -8,7 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 func drawRoute(t *rapid.T) (route batching.Route, parts int) {

@@ -48,7 +48,7 @@ func (r Rows) Len() int { return len(r.IDs) }
 // Expand returns the rows that a method made from r, where parents[i] is the
 // position in r of the i-th new row's parent. Each inherits its parent's group.
 func (r Rows) Expand(parents []int) Rows {
-	children := r.take(parents)
+	children := r.Take(parents)
 	born := make([]int, r.Len())
 	for i, parent := range parents {
 		children.IDs[i] = r.IDs[parent].Child(born[parent])
@@ -72,7 +72,8 @@ func (r Rows) ByGroup() [][]int {
 	return members
 }
 
-func (r Rows) take(rows []int) Rows {
+// Take returns the rows at these positions.
+func (r Rows) Take(rows []int) Rows {
 	return Rows{IDs: pick(r.IDs, rows), Groups: pick(r.Groups, rows)}
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/vectors"
+	"github.com/callboard/callboard/internal/test/vectors"
 )
 
 type vectorBatch = map[string]vectors.Value

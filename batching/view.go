@@ -53,17 +53,38 @@ type deferredPad struct {
 
 // NewView returns the view of a whole stored frame with these rows and columns.
 func NewView(segment Segment, rows Rows, columns map[string]Layout) (*View, error) {
-	view := &View{rows: rows, columns: make(map[string]viewColumn, len(columns))}
+	whole := make(map[string]Scattered, len(columns))
 	for name, layout := range columns {
-		if layout.Type.Kind != Dense && len(layout.Lengths) != rows.Len() {
-			return nil, fmt.Errorf("column %q has %d rows, but the view has %d", name, len(layout.Lengths), rows.Len())
+		whole[name] = Scattered{Layout: layout, Stored: name, At: func(row int) (Segment, int) { return segment, row }}
+	}
+	return NewScatteredView(rows, whole)
+}
+
+// Scattered is a column whose rows may lie in several frames, under the name Stored.
+type Scattered struct {
+	Layout
+	Stored string
+	// At returns a row's frame, and its position there.
+	At func(row int) (Segment, int)
+}
+
+// NewScatteredView returns the view of rows from any frames.
+func NewScatteredView(rows Rows, columns map[string]Scattered) (*View, error) {
+	view := &View{rows: rows, columns: make(map[string]viewColumn, len(columns))}
+	for name, column := range columns {
+		if column.Type.Kind != Dense && len(column.Lengths) != rows.Len() {
+			return nil, fmt.Errorf("column %q has %d rows, but the view has %d", name, len(column.Lengths), rows.Len())
 		}
-		from := &source{segment: segment, column: name}
+		var from *source
 		cells := make([]cell, rows.Len())
 		for row := range cells {
-			cells[row] = cell{source: from, row: row}
+			segment, at := column.At(row)
+			if from == nil || from.segment != segment {
+				from = &source{segment: segment, column: column.Stored}
+			}
+			cells[row] = cell{source: from, row: at}
 		}
-		view.columns[name] = viewColumn{Layout: layout, cells: cells}
+		view.columns[name] = viewColumn{Layout: column.Layout, cells: cells}
 	}
 	return view, nil
 }
@@ -97,7 +118,7 @@ func (v *View) Select(names ...string) (*View, error) {
 
 // Take returns the rows at these positions, which may repeat. Like indexing,
 // it panics on a position out of range.
-func (v *View) Take(rows []int) *View { return v.takeAs(rows, v.rows.take(rows)) }
+func (v *View) Take(rows []int) *View { return v.takeAs(rows, v.rows.Take(rows)) }
 
 // Inherit returns children with their parents' columns, where parents[i] is
 // the position in v of the i-th child's parent.

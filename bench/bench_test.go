@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/test/harness"
 )
 
 func TestEveryCaseRunsAtATinySize(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // contender does a case's work and checks the result. Each sample is the

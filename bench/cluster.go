@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/cluster"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/supervise"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/worker/supervise"
 )
 
 // liveCluster is the head and worker programs as an operator starts them, and a client.

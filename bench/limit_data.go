@@ -12,7 +12,7 @@ import (
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/bench/internal/actors"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/transport"
 )
 
 // These limits run in one process, on memory that is already touched, with no messages but the payload.

@@ -11,11 +11,11 @@ import (
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // maxInlineInput is the largest input that goes inside its call's message.

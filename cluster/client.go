@@ -18,11 +18,11 @@ import (
 	"github.com/sourcegraph/conc"
 	"github.com/sourcegraph/conc/pool"
 
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // The reasons why a cluster cannot be used. Test for them with [errors.Is].

@@ -12,7 +12,7 @@ import (
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/cluster/internal/fixture"
 	"github.com/callboard/callboard/cluster/local"
-	"github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/test/harness"
 )
 
 // bounded turns a deadlock into a failure.

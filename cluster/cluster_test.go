@@ -19,7 +19,7 @@ import (
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/cluster/internal/fixture"
 	"github.com/callboard/callboard/cluster/local"
-	"github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/test/harness"
 	"github.com/callboard/callboard/pipeline"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // enter waits until the operation's ranks can be called, and returns all of the group's.

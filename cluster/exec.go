@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // Command is a shell command for workers.

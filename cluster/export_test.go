@@ -3,8 +3,8 @@ package cluster
 import (
 	"context"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // SendToOneRank leaves a call to the whole group as a client does that stops halfway through sending it.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // gather joins the parts' outputs in the order of the input. For a method that

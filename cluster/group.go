@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // maxInFlight bounds a client's unfinished calls to one group. A further call waits for a free place.
@@ -27,7 +27,7 @@ type Group struct {
 type spawned struct {
 	client   *Client
 	run      string
-	model    planner.Model
+	model    pipefile.PlannedModel
 	seed     uint64
 	inFlight chan struct{}
 	found    sync.Once

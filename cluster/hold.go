@@ -3,8 +3,8 @@ package cluster
 import (
 	"slices"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // hold keeps one generation of some ranks in place while the client may have calls under way to them. When a drain asks

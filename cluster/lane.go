@@ -1,6 +1,6 @@
 package cluster
 
-import "github.com/callboard/callboard/internal/wire/rpc"
+import "github.com/callboard/callboard/internal/base/wire/rpc"
 
 // lane keeps a session's calls to one process in order. They go through the worker or, if
 // the process is nearby, on a line. Only one of the two ways has calls on it at a time. The session's lock guards a lane.

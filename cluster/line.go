@@ -4,9 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

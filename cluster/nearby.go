@@ -8,10 +8,10 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/shm"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/shm"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // runNearby runs the session on a Unix socket until it breaks, if the worker turns out to be on this node.

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // rescue is what an operation needs in case its results must leave a draining worker. The operation's lock guards it.

@@ -10,13 +10,12 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // uploadWindow is how many chunks may be on their way to one worker.
@@ -137,7 +136,7 @@ func (s *session) send(request *rpc.Request, alone bool) {
 }
 
 // sendOn answers a request that cannot be sent, unless the session's end will.
-func (s *session) sendOn(conn *socket.Conn, id uint64, message proto.Message, alone bool) {
+func (s *session) sendOn(conn *socket.Conn, id uint64, message wire.Message, alone bool) {
 	if err := conn.SendIf(alone, message); err != nil && !errors.Is(err, net.ErrClosed) {
 		go s.receive(&rpc.Reply{Id: id, Failure: wire.AsFailure(err, wire.Invalid)})
 	}

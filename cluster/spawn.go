@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/dispatch"
-	"github.com/callboard/callboard/internal/bundle"
-	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/pipeline"
 )
 
@@ -103,8 +103,8 @@ func (c *Client) Lookup(ctx context.Context, name string) (*Group, error) {
 // A name becomes part of file names and metric names.
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 
-func planModel(actor any, options SpawnOptions) (model planner.Model, err error) {
-	model = planner.Model{
+func planModel(actor any, options SpawnOptions) (model pipefile.PlannedModel, err error) {
+	model = pipefile.PlannedModel{
 		Replicas: cmp.Or(options.Replicas, 1), Ranks: cmp.Or(options.Ranks, 1), Collective: options.Collective,
 		Resources: options.Resources, On: options.On, Env: options.Env, StartTimeout: cmp.Or(options.StartTimeout, defaultStartTimeout),
 	}
@@ -126,8 +126,8 @@ func planModel(actor any, options SpawnOptions) (model planner.Model, err error)
 	return model, err
 }
 
-func (e External) fill(model *planner.Model) error {
-	ref, err := pipeline.ParseActorRef(e.Actor)
+func (e External) fill(model *pipefile.PlannedModel) error {
+	ref, err := pipefile.ParseActorRef(e.Actor)
 	switch {
 	case err != nil:
 		return err
@@ -145,7 +145,7 @@ func (e External) fill(model *planner.Model) error {
 	return err
 }
 
-func fillOwn(model *planner.Model, actor any) error {
+func fillOwn(model *pipefile.PlannedModel, actor any) error {
 	registered, err := dispatch.Of(actor)
 	if err != nil {
 		return err
@@ -162,7 +162,7 @@ func fillOwn(model *planner.Model, actor any) error {
 }
 
 // ship gives the leader the model's code, for workers to fetch, and returns the archive's name.
-func (c *Client) ship(ctx context.Context, head rpc.HeadClient, model planner.Model) (string, error) {
+func (c *Client) ship(ctx context.Context, head rpc.HeadClient, model pipefile.PlannedModel) (string, error) {
 	if c.sharedFiles || !filepath.IsAbs(model.Path) {
 		return "", nil
 	}

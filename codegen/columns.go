@@ -9,8 +9,8 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 type direction int

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 const directivePrefix = "//callboard:"

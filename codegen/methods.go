@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 const valuesHint = "mark the method " + directivePrefix + "method values to pass plain values"

@@ -4,7 +4,7 @@ DIST   ?= dist
 DIST_GOFLAGS ?= -trimpath
 
 RELEASE := $(shell sed -n 's/^RELEASE = "\(.*\)"/\1/p' python/callboard/_version.py)
-# A commit that is not the release's tag is named as internal/version names it.
+# A commit that is not the release's tag is named as internal/base/wire/version.go names it.
 VERSION := $(RELEASE)$(shell git describe --tags --match v$(RELEASE) --dirty 2>/dev/null | grep -qx v$(RELEASE) || \
 	{ printf +g; git describe --always --exclude '*' --abbrev=12 --dirty=.dirty 2>/dev/null || echo unknown; } | sed s/gunknown/unknown/)
 ARCHIVE = callboard-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
@@ -38,7 +38,7 @@ uninstall:
 
 stage-programs:
 	rm -rf "$(PACKED)"
-	go build $(DIST_GOFLAGS) -ldflags "-s -X $(MODULE)/internal/version.stamp=$(VERSION)" -o "$(PACKED)/bin/" $(PROGRAMS:%=./cmd/%)
+	go build $(DIST_GOFLAGS) -ldflags "-s -X $(MODULE)/internal/base/wire.stamp=$(VERSION)" -o "$(PACKED)/bin/" $(PROGRAMS:%=./cmd/%)
 	cd "$(PACKED)" && for name in $(PROGRAMS); do mv bin/$$name bin/callboard-$$name || exit; done
 	cd "$(PACKED)" && for name in head worker; do for file in $(call COMPLETIONS,$$name); do \
 		mkdir -p share/$${file%/*} && bin/callboard-$$name completion $${file%%[-/]*} > share/$$file || exit; \

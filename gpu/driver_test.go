@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/callboard/callboard/internal/nvmltest"
+	"github.com/callboard/callboard/internal/test/nvmltest"
 )
 
 const standInEnv = "GPU_TEST_STAND_IN"

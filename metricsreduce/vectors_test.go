@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/callboard/callboard/internal/vectors"
+	"github.com/callboard/callboard/internal/test/vectors"
 )
 
 // plain replaces one-element tensors by numbers, as a Python SDK's item() would.

@@ -1,6 +1,6 @@
 # The Python SDK's share of the targets in the Makefile.
 TORCH := $(TOOLS)/torch
-PYTHON_CODE := python bench/python examples/python internal/conformance internal/apilist internal/e2e
+PYTHON_CODE := python bench/python examples/python internal
 
 .PHONY: test-python test-torch lint-python generate-python
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/callboard/callboard/internal/vectors"
+	"github.com/callboard/callboard/internal/test/vectors"
 )
 
 // input has the keys of all topics.

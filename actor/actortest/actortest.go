@@ -18,9 +18,9 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/exchange"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/exchange"
+	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

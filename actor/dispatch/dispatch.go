@@ -13,9 +13,9 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/settings"
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // SupportsGeneratorV1 is referred to by generated code. If it is undefined,

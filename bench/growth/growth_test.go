@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/callboard/callboard/internal/e2e/harness"
+	. "github.com/callboard/callboard/internal/test/harness"
 )
 
 // slack is how much worse than linear a tenfold growth may measure, on a noisy machine.

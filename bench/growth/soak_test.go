@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/callboard/callboard/internal/e2e/harness"
+	. "github.com/callboard/callboard/internal/test/harness"
 )
 
 const (

@@ -14,13 +14,13 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	. "github.com/callboard/callboard/internal/e2e/harness"
-	"github.com/callboard/callboard/internal/link"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/summary"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/summary"
+	. "github.com/callboard/callboard/internal/test/harness"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

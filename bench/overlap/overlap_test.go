@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/callboard/callboard/internal/e2e/harness"
+	. "github.com/callboard/callboard/internal/test/harness"
 )
 
 const flow = `version: 1

@@ -16,11 +16,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/heapfloor"
-	"github.com/callboard/callboard/internal/logging"
-	"github.com/callboard/callboard/internal/schedbatch"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/program"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
 )
 
 // The exit codes.
@@ -55,8 +53,8 @@ func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, 
 
 // Execute runs a command line and returns its exit code.
 func Execute(root *cobra.Command) int {
-	heapfloor.Raise()
-	schedbatch.Enter()
+	program.RaiseHeapFloor()
+	program.EnterBatchClass()
 	root.Use = strings.TrimSpace(Name() + " " + root.Use)
 	root.Version = Version()
 	root.SetVersionTemplate("{{.Version}}\n")
@@ -118,7 +116,7 @@ func HeadsFlag(flags *pflag.FlagSet) func() ([]string, error) {
 func LoggerFlag(flags *pflag.FlagSet) func() *zap.Logger {
 	level := zapcore.InfoLevel
 	flags.TextVar(&level, "log-level", level, "`LEVEL` of logging: debug, info, warn or error")
-	return func() *zap.Logger { return logging.New(os.Stderr, level) }
+	return func() *zap.Logger { return program.NewLogger(os.Stderr, level) }
 }
 
 // Size is a flag's number of bytes, such as 16GiB.

@@ -6,8 +6,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/callboard/callboard/internal/httpd"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/monitor/httpd"
 )
 
 // ReadOnlyToken returns the token for a cluster's HTTP ports. It follows from the

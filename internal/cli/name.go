@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/callboard/callboard/internal/version"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 // Name returns the name that the program was called by.
@@ -31,4 +31,4 @@ func Examples(lines ...string) string {
 }
 
 // Version returns the line that says which release the program is.
-func Version() string { return "Callboard " + version.This().String() }
+func Version() string { return "Callboard " + wire.ThisBuild().String() }

@@ -14,14 +14,14 @@ import (
 	"github.com/sourcegraph/conc"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/callboard/callboard/internal/bundle"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/program"
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/logging"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
 	"github.com/callboard/callboard/internal/worker"
 )
 
@@ -77,7 +77,7 @@ func Start(ctx context.Context, options Options) (_ *Cluster, err error) {
 		return nil, err
 	}
 	c.head, err = head.Start(ctx, head.Config{
-		Listen: loopback, DataDir: filepath.Join(c.dir, "head"), Credentials: credentials, Logger: logging.New(os.Stderr, zapcore.ErrorLevel),
+		Listen: loopback, DataDir: filepath.Join(c.dir, "head"), Credentials: credentials, Logger: program.NewLogger(os.Stderr, zapcore.ErrorLevel),
 	})
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(c.dir))

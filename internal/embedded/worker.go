@@ -14,12 +14,9 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
-	"github.com/callboard/callboard/internal/heapfloor"
-	"github.com/callboard/callboard/internal/logging"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/role"
-	"github.com/callboard/callboard/internal/schedbatch"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/program"
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/worker"
 )
 
@@ -30,7 +27,7 @@ const (
 )
 
 func init() {
-	role.Become(workerRole, func() int {
+	program.Become(workerRole, func() int {
 		if err := workerMain(); err != nil {
 			fmt.Fprintln(os.Stderr, "callboard worker:", err)
 			return 1
@@ -47,8 +44,8 @@ type workerLaunch struct {
 
 // workerMain serves until its standard input closes, as it does however its parent ends.
 func workerMain() error {
-	heapfloor.Raise()
-	schedbatch.Enter()
+	program.RaiseHeapFloor()
+	program.EnterBatchClass()
 	// A signal to the whole job is the parent's to act on.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	var launch workerLaunch
@@ -59,7 +56,7 @@ func workerMain() error {
 	if err != nil {
 		return err
 	}
-	launch.Config.Logger = logging.New(os.Stderr, zapcore.ErrorLevel)
+	launch.Config.Logger = program.NewLogger(os.Stderr, zapcore.ErrorLevel)
 	w, err := worker.Start(launch.Config)
 	if err != nil {
 		return err
@@ -79,8 +76,8 @@ func (l *workerLaunch) keepRunning(ctx context.Context) error {
 }
 
 func (l *workerLaunch) run(ctx context.Context) error {
-	cmd := exec.CommandContext(ctx, role.Executable())
-	cmd.Args, cmd.Env, cmd.Stderr = []string{"callboard-worker"}, append(os.Environ(), role.Env(workerRole)), os.Stderr
+	cmd := exec.CommandContext(ctx, program.Executable())
+	cmd.Args, cmd.Env, cmd.Stderr = []string{"callboard-worker"}, append(os.Environ(), program.RoleEnv(workerRole)), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // ownAddress returns the head's address, which is also its name in raft. One

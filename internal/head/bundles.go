@@ -11,12 +11,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/callboard/callboard/internal/bundle"
-	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // bundleLifetime is how long a head keeps code that no live run uses.
@@ -105,7 +106,7 @@ func (h *Head) readManifest(name string) (bundle.Manifest, error) {
 }
 
 // keepBundle copies a run's code into its folder, where it outlives this head.
-func (h *Head) keepBundle(spec *state.Spec) error {
+func (h *Head) keepBundle(spec *history.Spec) error {
 	if spec.Bundle == "" {
 		return nil
 	}

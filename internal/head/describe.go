@@ -13,28 +13,28 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller"
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/headclient"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const maxParallelProbes = 8
 
 // compile has workers describe the actors and the data, since only they need be able to run them.
-func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *state.Spec, pins *pinner) (*planner.Plan, error) {
+func (l *leader) compile(ctx context.Context, file *pipefile.File, runSpec *history.Spec, pins *pinner) (*planner.Plan, error) {
 	workspace, out := controller.Workspace(runSpec), runSpec.Out
 	type described struct {
 		actor  spec.Actor
 		probed *rpc.ProbeResponse
 		err    error
 	}
-	results := iter.Mapper[pipeline.Model, described]{MaxGoroutines: maxParallelProbes}.Map(file.Models, func(model *pipeline.Model) (d described) {
+	results := iter.Mapper[pipefile.Model, described]{MaxGoroutines: maxParallelProbes}.Map(file.Models, func(model *pipefile.Model) (d described) {
 		d.actor, d.probed, d.err = l.describe(ctx, file, model, workspace)
 		return d
 	})
@@ -76,7 +76,7 @@ func (l *leader) compile(ctx context.Context, file *pipeline.File, runSpec *stat
 	return plan, err
 }
 
-func (l *leader) describe(ctx context.Context, file *pipeline.File, model *pipeline.Model, workspace *rpc.Workspace) (actor spec.Actor, _ *rpc.ProbeResponse, _ error) {
+func (l *leader) describe(ctx context.Context, file *pipefile.File, model *pipefile.Model, workspace *rpc.Workspace) (actor spec.Actor, _ *rpc.ProbeResponse, _ error) {
 	var stages []*wire.StageArgs
 	var keys []string
 	for key, stage := range file.Calls() {

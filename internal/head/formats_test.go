@@ -11,11 +11,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/head/raftlog"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/raftlog"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // firstRelease answers as a head of format 1 does.
@@ -65,7 +66,7 @@ func TestTheFormatRisesOnceEveryHeadKnowsIt(t *testing.T) {
 		await(t, "a leader's answer", func() bool {
 			l := settle(all[:2]...)[0].leader.Load()
 			if l != nil {
-				err = l.apply(state.Command{Submit: &state.Submit{Spec: &state.Spec{Key: "k", Name: "n", Plan: &planner.Plan{}}}})
+				err = l.apply(state.Command{Submit: &state.Submit{Spec: &history.Spec{Key: "k", Name: "n", Plan: &planner.Plan{}}}})
 			}
 			return l != nil && status.Code(err) != codes.Unavailable
 		})

@@ -21,10 +21,10 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // How long a worker may be silent.

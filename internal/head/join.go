@@ -14,9 +14,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // An empty data folder may be a lost one, whose votes and entries the other heads still count on.

@@ -16,9 +16,10 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const (
@@ -216,7 +217,7 @@ func (v *liveness) overdue(cluster *state.State, listeningSince time.Time, timeo
 	}
 	for _, run := range cluster.Runs {
 		if owner := run.Spec.Owner; owner != "" && run.Outcome == nil && silent(v.drivers[owner], driverTimeouts*timeout) {
-			commands = append(commands, state.Command{Run: run.ID, Decide: &state.Outcome{State: state.Cancelled, Cause: state.Cause{Message: "its driver is gone"}}})
+			commands = append(commands, state.Command{Run: run.ID, Decide: &history.Outcome{State: history.Cancelled, Cause: history.Cause{Message: "its driver is gone"}}})
 		}
 	}
 	for owner, last := range v.drivers {

@@ -12,12 +12,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/logfile"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/logfile"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // Shared storage tells nobody of changes, so logs are polled.

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/zap"
 
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/base/transport"
 )
 
 // raftStream carries raft over the head's one port.

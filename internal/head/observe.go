@@ -7,7 +7,7 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/callboard/callboard/internal/head/controller"
-	"github.com/callboard/callboard/internal/runfolder"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (

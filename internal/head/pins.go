@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/version"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // pinner gathers a submission's pins from the client and the workers.
@@ -23,7 +23,7 @@ type pinner struct {
 
 func newPinner(request *rpc.SubmitRequest, workDir string, code map[string]string) *pinner {
 	p := &pinner{workDir: workDir, Pins: runfolder.Pins{
-		Release: version.This().Release, Archive: request.Bundle,
+		Release: wire.ThisBuild().Release, Archive: request.Bundle,
 		Code: map[string]string{}, Data: map[string]runfolder.DataPin{}, Models: map[string]runfolder.ModelPin{},
 	}}
 	p.addCode(code)

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/zap"
 
-	"github.com/callboard/callboard/internal/raftlog"
+	"github.com/callboard/callboard/internal/head/raftlog"
 )
 
 const (

@@ -10,11 +10,12 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/callboard/callboard/internal/disclose"
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/planner/disclose"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // planResume makes a submission continue the run in its folder, if there is one.
@@ -26,10 +27,10 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 	}
 	submit.Checkpoints, submit.Metrics, submit.Attempt, submit.LastEvent = past.Checkpoints, past.Metrics, past.NextAttempt, past.LastEvent
 	note := func(kind, message string) {
-		submit.Notes = append(submit.Notes, state.Event{Kind: kind, Cause: state.Cause{Message: message}})
+		submit.Notes = append(submit.Notes, history.Event{Kind: kind, Cause: history.Cause{Message: message}})
 	}
 	for _, damage := range past.Damaged {
-		note(state.EventWarning, damage.Error())
+		note(history.EventWarning, damage.Error())
 	}
 	from := "the start, since it has no checkpoint"
 	if n := len(past.Checkpoints); n > 0 {
@@ -45,7 +46,7 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 		return fmt.Errorf("cannot resume %s from %s: %w", spec.Out, from, err)
 	}
 	changes = slices.Insert(changes, 0, configChanges(spec, past.Config))
-	note(state.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
+	note(history.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
 	return nil
 }
 
@@ -72,7 +73,7 @@ func pinChanges(out string, past *runfolder.Past, pins *runfolder.Pins, newData 
 
 const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
 
-func checkLoadable(plan *planner.Plan, checkpoint state.Checkpoint) error {
+func checkLoadable(plan *planner.Plan, checkpoint history.Checkpoint) error {
 	if plan.MaxSteps > 0 && checkpoint.Step > plan.MaxSteps {
 		return fmt.Errorf("it is past the run's %d steps; raise `steps`", plan.MaxSteps)
 	}
@@ -95,18 +96,18 @@ func checkLoadable(plan *planner.Plan, checkpoint state.Checkpoint) error {
 	return nil
 }
 
-func configChanges(spec *state.Spec, before []byte) string {
+func configChanges(spec *history.Spec, before []byte) string {
 	if before == nil {
 		return "its earlier config.yaml is gone"
 	}
-	var parsed [2]*pipeline.File
+	var parsed [2]*pipefile.File
 	for i, text := range [][]byte{before, []byte(spec.Config)} {
 		var err error
-		if parsed[i], err = pipeline.Parse(pipeline.Source{Path: runfolder.ConfigFile(spec.Out), Name: "config.yaml", Text: text}); err != nil {
+		if parsed[i], err = pipefile.Parse(pipefile.Source{Path: runfolder.ConfigFile(spec.Out), Name: "config.yaml", Text: text}); err != nil {
 			return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
 		}
 	}
-	changes := pipeline.Diff(parsed[0], parsed[1])
+	changes := pipefile.Diff(parsed[0], parsed[1])
 	if len(changes) == 0 {
 		return "the config is unchanged"
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/sourcegraph/conc"
 	"go.uber.org/zap"
 
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/queue"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // Each of the controller's steps looks at every group. So in a large run, replies are left to
@@ -34,8 +34,8 @@ type runner struct {
 	links  map[string]*link.Reliable
 	// unsent are the links that hold requests from the controller's last step.
 	unsent    map[*link.Reliable]bool
-	replies   *queue.Queue[*rpc.Reply]
-	proposals *queue.Queue[state.Command]
+	replies   *link.Queue[*rpc.Reply]
+	proposals *link.Queue[state.Command]
 	concluded bool
 	tracer    tracer
 	gpuMemory gpuGauge
@@ -44,7 +44,7 @@ type runner struct {
 func newRunner(l *leader, id string) *runner {
 	return &runner{
 		leader: l, id: id, links: map[string]*link.Reliable{}, unsent: map[*link.Reliable]bool{},
-		replies: queue.New[*rpc.Reply](), proposals: queue.New[state.Command](),
+		replies: link.NewQueue[*rpc.Reply](), proposals: link.NewQueue[state.Command](),
 	}
 }
 
@@ -61,7 +61,7 @@ func (r *runner) drive(inherited bool) {
 	defer r.closeFolder()
 	defer r.tracer.writing.Wait()
 	if inherited {
-		r.Propose(state.Command{Run: r.id, Note: &state.Event{Kind: state.EventLeader, Cause: state.Cause{Message: "the head at " + l.address + " leads now, and adopts the run"}}})
+		r.Propose(state.Command{Run: r.id, Note: &history.Event{Kind: history.EventLeader, Cause: history.Cause{Message: "the head at " + l.address + " leads now, and adopts the run"}}})
 	}
 
 	control := controller.New(r, l.term, r.id)
@@ -77,8 +77,8 @@ func (r *runner) drive(inherited bool) {
 		if err := r.syncFolder(run); errors.Is(err, runfolder.ErrSuperseded) {
 			return
 		} else if err != nil && run.Outcome == nil && run.Ending == nil {
-			cause := state.Cause{Message: fmt.Sprintf("cannot write to the run folder: %v; its checkpoints are whole, so mend that and use --resume", err)}
-			if l.apply(cluster.End(run, state.Outcome{State: state.Failed, Cause: cause})) != nil {
+			cause := history.Cause{Message: fmt.Sprintf("cannot write to the run folder: %v; its checkpoints are whole, so mend that and use --resume", err)}
+			if l.apply(cluster.End(run, history.Outcome{State: history.Failed, Cause: cause})) != nil {
 				return
 			}
 			continue
@@ -119,7 +119,7 @@ func (r *runner) logEvents(run *state.Run, logged int64) int64 {
 	return run.LastEvent
 }
 
-func eventsAfter(run *state.Run, seq int64) []state.Event {
+func eventsAfter(run *state.Run, seq int64) []history.Event {
 	known := int64(len(run.Events))
 	return run.Events[min(max(known-(run.LastEvent-seq), 0), known):]
 }

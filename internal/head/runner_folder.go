@@ -6,10 +6,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // storagePatience is how long a run waits for its folder's storage to come back.
@@ -42,22 +43,22 @@ func (r *runner) syncFolder(run *state.Run) error {
 	}
 	return r.persist(func() (err error) {
 		if r.folder != nil {
-			return r.folder.Sync(run)
+			return r.folder.Sync(&run.Record)
 		}
-		r.folder, err = runfolder.Open(run, r.leader.term)
+		r.folder, err = runfolder.Open(&run.Record, r.leader.term)
 		return err
 	})
 }
 
-func (r *runner) PrepareCheckpoint(saved state.Checkpoint) error {
+func (r *runner) PrepareCheckpoint(saved history.Checkpoint) error {
 	return r.inFolder(func(f *runfolder.Folder) error { return f.PrepareCheckpoint(saved) })
 }
 
-func (r *runner) SealCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
+func (r *runner) SealCheckpoint(saved history.Checkpoint, sums []*rpc.FileSum) error {
 	return r.inFolder(func(f *runfolder.Folder) error { return f.SealCheckpoint(saved, sums) })
 }
 
-func (r *runner) VerifyCheckpoint(saved state.Checkpoint, sums []*rpc.FileSum) error {
+func (r *runner) VerifyCheckpoint(saved history.Checkpoint, sums []*rpc.FileSum) error {
 	return r.inFolder(func(f *runfolder.Folder) error { return f.VerifyCheckpoint(saved, sums) })
 }
 
@@ -78,8 +79,8 @@ func (r *runner) closeFolder() {
 // conclude writes the summary before the run is seen to end, so that whoever waits for it finds the file.
 func (r *runner) conclude(run *state.Run) {
 	if r.folder != nil {
-		if err := r.persist(func() error { return r.folder.Finish(run) }); err != nil {
-			warning := &state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: "cannot finish the run folder: " + err.Error()}}
+		if err := r.persist(func() error { return r.folder.Finish(&run.Record) }); err != nil {
+			warning := &history.Event{Kind: history.EventWarning, Cause: history.Cause{Message: "cannot finish the run folder: " + err.Error()}}
 			_ = r.leader.apply(state.Command{Run: r.id, Note: warning})
 		}
 		r.folder.Close() // or a resume that follows at once would find the folder in use

@@ -11,11 +11,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -102,7 +103,7 @@ func patience(run, sent *state.Run) time.Duration {
 	switch {
 	case run == sent:
 		return pulse
-	case sent != nil && run.Outcome == nil && run.LastEvent == sent.LastEvent && run.Step > sent.Step && run.Step-sent.Step < state.RecentSteps/2:
+	case sent != nil && run.Outcome == nil && run.LastEvent == sent.LastEvent && run.Step > sent.Step && run.Step-sent.Step < history.RecentSteps/2:
 		return stepsPace
 	}
 	return 0
@@ -138,7 +139,7 @@ func (h *Head) Stop(ctx context.Context, request *rpc.StopRequest) (*rpc.RunStat
 	if err != nil {
 		return nil, err
 	}
-	cancelled := state.Outcome{State: state.Cancelled}
+	cancelled := history.Outcome{State: history.Cancelled}
 	command := l.state().End(run, cancelled)
 	switch {
 	case request.AtOnce:

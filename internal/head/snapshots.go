@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/raftlog"
 )
 
 const startOver = "move that folder away and start the head again, and it takes its data from the other heads; if there are none, submit each run with --resume"
@@ -25,7 +25,7 @@ type storedSnapshot struct {
 
 // checkSnapshots makes sure that the newest sound snapshot and the log after it hold all that the folder has
 // ever held, and then sets damaged snapshots aside. Left to itself, raft panics on a gap, or overlooks it.
-func checkSnapshots(dir string, snapshots raft.SnapshotStore, log *raftlog.Store, logger *zap.Logger) error {
+func checkSnapshots(dir string, snapshots raft.SnapshotStore, log *raftboltdb.BoltStore, logger *zap.Logger) error {
 	stored, err := listSnapshots(filepath.Join(dir, "snapshots"))
 	if err != nil {
 		return err

@@ -10,11 +10,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // Spawn implements the gRPC service. A driver's actors are a run without stages, whose controller only keeps them up.
@@ -27,8 +28,8 @@ func (h *Head) Spawn(ctx context.Context, request *rpc.SpawnRequest) (*rpc.Spawn
 	if err := json.Unmarshal(request.Model, &model); err != nil || model.Replicas < 1 || model.Ranks < 1 {
 		return nil, invalid(cmp.Or(err, errors.New("a group needs at least one replica and one rank")))
 	}
-	spec := &state.Spec{Key: request.Key, Name: request.Name, Owner: request.Owner, Bundle: request.Bundle, Plan: &planner.Plan{
-		Name: model.Name, Seed: request.Seed, Dir: request.WorkDir, Retries: pipeline.Retries{Infrastructure: int(request.MaxRestarts)},
+	spec := &history.Spec{Key: request.Key, Name: request.Name, Owner: request.Owner, Bundle: request.Bundle, Plan: &planner.Plan{
+		Name: model.Name, Seed: request.Seed, Dir: request.WorkDir, Retries: pipefile.Retries{Infrastructure: int(request.MaxRestarts)},
 	}}
 	if err := l.checkFits(ctx, []planner.Model{model}); err != nil {
 		return nil, err

@@ -11,14 +11,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller"
 	"github.com/callboard/callboard/internal/head/placement"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 func invalid(err error) error { return status.Error(codes.InvalidArgument, wire.Text(err.Error())) }
@@ -31,7 +32,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if err != nil {
 		return nil, err
 	}
-	file, err := pipeline.Parse(pipeline.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, CurrentDir: request.WorkDir})
+	file, err := pipefile.Parse(pipefile.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, CurrentDir: request.WorkDir})
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -40,7 +41,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 		return nil, err
 	}
 	pins := newPinner(request, file.WorkDir, manifest.Code)
-	spec := &state.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Private: manifest.Private, Plan: &planner.Plan{Dir: file.WorkDir}}
+	spec := &history.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Private: manifest.Private, Plan: &planner.Plan{Dir: file.WorkDir}}
 	if !request.CheckOnly {
 		spec.Out, spec.Plan.Setup = request.Out, file.Setup
 		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
@@ -91,7 +92,7 @@ func runID(run *state.Run) string {
 }
 
 // checkOut returns the run to follow instead, if this one is going already.
-func (l *leader) checkOut(spec *state.Spec, resume bool) (*state.Run, error) {
+func (l *leader) checkOut(spec *history.Spec, resume bool) (*state.Run, error) {
 	cluster := l.state()
 	if run := cluster.FindRun(func(r *state.Run) bool { return r.Spec.Key == spec.Key }); run != nil {
 		return run, nil
@@ -145,7 +146,7 @@ func readyNodes(cluster *state.State) []*state.Node {
 }
 
 // prepareWorkers makes sure that every head and worker sees the run folder, and runs the set-up commands.
-func (l *leader) prepareWorkers(ctx context.Context, spec *state.Spec) error {
+func (l *leader) prepareWorkers(ctx context.Context, spec *history.Spec) error {
 	heads := l.members()
 	for i, answer := range l.askHeads(ctx, heads, &rpc.LeaderRequest{Witness: runfolder.Witness(spec.Out)}) {
 		if answer != nil && !answer.SeesWitness {
@@ -184,7 +185,7 @@ func withDetail(err error, detail string) error {
 	return fmt.Errorf("%w\n%s", err, detail)
 }
 
-func (l *leader) start(spec *state.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest) (*state.Run, error) {
+func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest) (*state.Run, error) {
 	// Describing can take minutes, in which another run may have taken the folder.
 	if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
 		return run, err
@@ -196,10 +197,10 @@ func (l *leader) start(spec *state.Spec, pins *runfolder.Pins, request *rpc.Subm
 		}
 	}
 	if len(submit.Notes) == 0 {
-		submit.Notes = []state.Event{{Kind: state.EventStarted, Cause: state.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}
+		submit.Notes = []history.Event{{Kind: history.EventStarted, Cause: history.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}
 	}
 	for _, warning := range spec.Plan.Warnings() {
-		submit.Notes = append(submit.Notes, state.Event{Kind: state.EventWarning, Cause: state.Cause{Message: warning}})
+		submit.Notes = append(submit.Notes, history.Event{Kind: history.EventWarning, Cause: history.Cause{Message: warning}})
 	}
 	if err := l.keepBundle(spec); err != nil {
 		return nil, err

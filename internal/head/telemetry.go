@@ -8,9 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/telemetry"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/monitor/telemetry"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	maxRunMetrics = 256
 )
 
-var runStates = []string{"waiting", "running", "stopping", state.Succeeded, state.Failed, state.Cancelled, state.Stopped}
+var runStates = []string{"waiting", "running", "stopping", history.Succeeded, history.Failed, history.Cancelled, history.Stopped}
 
 // Runs returns the runs as this head's own copy of the state has them, so it needs no leader.
 func (h *Head) Runs() (runs []*rpc.RunStatus) {

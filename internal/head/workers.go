@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // Exec implements the gRPC service.

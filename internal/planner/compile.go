@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
 )
 
 // The models that a plan adds to the file's.
@@ -49,7 +49,7 @@ type Facts struct {
 
 type compiler struct {
 	Facts
-	file *pipeline.File
+	file *pipefile.File
 	plan *Plan
 	errs []error
 }
@@ -61,8 +61,8 @@ func (c *compiler) errorf(key, format string, args ...any) {
 func subKey(parent string, child any) string { return fmt.Sprint(parent, ".", child) }
 
 // Compile checks the file against its actors and data, and works out the edges
-// between its stages. Its errors are like those of [pipeline.Parse].
-func Compile(f *pipeline.File, facts Facts) (*Plan, error) {
+// between its stages. Its errors are like those of [pipefile.Parse].
+func Compile(f *pipefile.File, facts Facts) (*Plan, error) {
 	c := &compiler{Facts: facts, file: f, plan: &Plan{
 		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.WorkDir, Report: f.Report, Profile: f.Profile,
@@ -97,13 +97,13 @@ func (c *compiler) countHeldOut() {
 	if data.Shuffle = given.Prompts > 0 && int64(given.Prompts) < data.Records; data.Shuffle {
 		data.PromptsPerStep = int64(given.Prompts)
 	}
-	if rows := data.PromptsPerStep * int64(data.SamplesPerPrompt); rows > pipeline.MaxRows {
-		c.errorf("evaluation.data.path", "the evaluation has %d rows, above the limit of %d; take a subset with evaluation.prompts", rows, pipeline.MaxRows)
+	if rows := data.PromptsPerStep * int64(data.SamplesPerPrompt); rows > pipefile.MaxRows {
+		c.errorf("evaluation.data.path", "the evaluation has %d rows, above the limit of %d; take a subset with evaluation.prompts", rows, pipefile.MaxRows)
 	}
 }
 
 // ModelOf returns a model as a plan holds it, with only a name for a description.
-func ModelOf(m pipeline.Model) Model {
+func ModelOf(m pipefile.Model) Model {
 	return Model{
 		Name: m.Name, Kind: m.Actor.Kind, Path: m.Actor.Path, Actor: spec.Actor{Name: m.Actor.Name},
 		Config: objectJSON(m.Config), Env: m.Env, Python: m.Python, Replicas: m.Replicas, Ranks: m.Ranks,
@@ -113,7 +113,7 @@ func ModelOf(m pipeline.Model) Model {
 }
 
 // ArgsOf returns a stage's args as its method receives them.
-func ArgsOf(s pipeline.Stage) []byte { return objectJSON(s.Args) }
+func ArgsOf(s pipefile.Stage) []byte { return objectJSON(s.Args) }
 
 func objectJSON(object map[string]any) json.RawMessage {
 	if len(object) == 0 {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/pipeline"
 )
 
 func numbers(names ...string) (columns []spec.Column) {
@@ -41,7 +41,7 @@ func compile(flow string, sets ...string) (*planner.Plan, error) {
 		}
 		text += "  - {" + stage + "}\n"
 	}
-	file, err := pipeline.Parse(pipeline.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets})
+	file, err := pipefile.Parse(pipefile.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: sets})
 	if err != nil {
 		return nil, err
 	}

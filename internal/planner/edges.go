@@ -8,7 +8,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // producer is a stage that writes a pipeline column, and the column as it declares it.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // A reward function may return keys that it has not declared. One that the file

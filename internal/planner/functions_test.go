@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/pipeline"
 )
 
 func function(name string, source spec.Function, inputs ...spec.Column) spec.Method {
@@ -51,7 +51,7 @@ func TestFunctionsAreWiredByWhatTheyRead(t *testing.T) {
 		{"{call: m.graded, outputs: {score: r}}", "answer", "write `outputs: {reward: r}`"},
 	} {
 		text := "version: 1\ndata: {path: d.jsonl}\nmodels: {m: {actor: builtin:t}}\nflow: [" + c.flow + "]"
-		file, err := pipeline.Parse(pipeline.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text)})
+		file, err := pipefile.Parse(pipefile.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text)})
 		if err != nil {
 			t.Fatal(err)
 		}

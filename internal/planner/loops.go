@@ -6,11 +6,11 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
-func (c *flowCompiler) addLoop(key string, repeat pipeline.Stage) {
+func (c *flowCompiler) addLoop(key string, repeat pipefile.Stage) {
 	loop := Loop{First: len(c.Stages), MaxTurns: repeat.MaxTurns}
 	for i, stage := range repeat.Repeat {
 		c.addCall(subKey(key+".repeat", i), stage)

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/pipeline"
 )
 
 func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
@@ -32,7 +32,7 @@ func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
 		{"[{call: m.learn, args: {weight: 1}}, {call: m.refer}]", "", ""},
 	} {
 		text := "version: 1\ndata: {path: d.jsonl, prompts_per_step: 4}\nmodels: {m: {actor: builtin:t}}\nflow: " + c.flow
-		file, err := pipeline.Parse(pipeline.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: strings.FieldsFunc(c.set, func(r rune) bool { return r == ';' })})
+		file, err := pipefile.Parse(pipefile.Source{Path: "/p.yaml", Name: "p.yaml", Text: []byte(text), Sets: strings.FieldsFunc(c.set, func(r rune) bool { return r == ';' })})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
 )
 
 // sort adds the edges that no column shows, and puts every stage after all that it waits for.
@@ -39,7 +39,7 @@ func (c *flowCompiler) sort() {
 // honourDrops keeps a dropped group from the updates and filters listed later, even if they read nothing of the stage that drops it.
 func (c *flowCompiler) honourDrops() {
 	for i := range c.Stages {
-		for later := i + 1; later < len(c.Stages) && c.Stages[i].May(pipeline.DropGroup); later++ {
+		for later := i + 1; later < len(c.Stages) && c.Stages[i].May(pipefile.DropGroup); later++ {
 			if stage := c.Stages[later]; (stage.Method.Mutates || stage.Method.Expands || stage.Model == ReportModel && c.evaluates()) && !c.waitsFor(i, later, map[int]bool{}) {
 				c.follow(later, i)
 			}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
 )
 
 // WeightVersionColumn says which version of the weights made a row. It is the
@@ -29,11 +29,11 @@ type Plan struct {
 	MaxStaleness  int64               `json:"max_staleness"`
 	Deterministic bool                `json:"deterministic,omitempty"`
 	Priority      int                 `json:"priority,omitempty"`
-	Checkpoint    pipeline.Checkpoint `json:"checkpoint"`
-	Report        pipeline.Report     `json:"report"`
-	Profile       *pipeline.Profile   `json:"profile,omitempty"`
-	Retries       pipeline.Retries    `json:"retries"`
-	Setup         []pipeline.Command  `json:"setup,omitempty"`
+	Checkpoint    pipefile.Checkpoint `json:"checkpoint"`
+	Report        pipefile.Report     `json:"report"`
+	Profile       *pipefile.Profile   `json:"profile,omitempty"`
+	Retries       pipefile.Retries    `json:"retries"`
+	Setup         []pipefile.Command  `json:"setup,omitempty"`
 	Dir           string              `json:"dir"`
 }
 
@@ -45,7 +45,7 @@ type Flow struct {
 	Loops  []Loop  `json:"loops,omitempty"`
 }
 
-// Evaluation is an [pipeline.Evaluation] and its edges.
+// Evaluation is an [pipefile.Evaluation] and its edges.
 type Evaluation struct {
 	Flow
 	EverySteps int64 `json:"every_steps"`
@@ -86,32 +86,10 @@ func (f *Flow) Refiller() int {
 	return max(slices.IndexFunc(f.Stages, func(s Stage) bool { return s.RefillRounds > 0 }), 0)
 }
 
-// Model is a [pipeline.Model] and the description of its actor.
-type Model struct {
-	Name            string             `json:"name"`
-	Kind            string             `json:"kind"`
-	Path            string             `json:"path,omitempty"`
-	Actor           spec.Actor         `json:"actor"`
-	Config          json.RawMessage    `json:"config,omitempty"`
-	Env             map[string]string  `json:"env,omitempty"`
-	Python          string             `json:"python,omitempty"`
-	Replicas        int                `json:"replicas"`
-	Ranks           int                `json:"ranks"`
-	Collective      bool               `json:"collective,omitempty"`
-	Trains          bool               `json:"trains,omitempty"`
-	WeightsFrom     string             `json:"weights_from,omitempty"`
-	OwnChannel      bool               `json:"own_channel,omitempty"`
-	Resources       pipeline.Resources `json:"resources"`
-	On              map[string]string  `json:"on,omitempty"`
-	Colocate        string             `json:"colocate,omitempty"`
-	Spread          bool               `json:"spread,omitempty"`
-	SeeGroupDevices bool               `json:"see_group_devices,omitempty"`
-	StartTimeout    time.Duration      `json:"start_timeout"`
-	// BaseModel is the digest of the model folder that its config names, when the run was planned.
-	BaseModel string `json:"base_model,omitempty"`
-}
+// Model is a [pipefile.Model] and the description of its actor.
+type Model = pipefile.PlannedModel
 
-// Stage is a [pipeline.Stage] and its edges. Stages are referred to by their place in [Plan.Stages].
+// Stage is a [pipefile.Stage] and its edges. Stages are referred to by their place in [Plan.Stages].
 type Stage struct {
 	Name   string          `json:"name"`
 	Model  string          `json:"model"`
@@ -139,9 +117,9 @@ type Stage struct {
 	Versioned  bool                    `json:"versioned,omitempty"`
 	Cast       batching.DType          `json:"cast,omitempty"`
 	Deadline   time.Duration           `json:"deadline"`
-	OnDeadline pipeline.DeadlinePolicy `json:"on_deadline,omitempty"`
+	OnDeadline pipefile.DeadlinePolicy `json:"on_deadline,omitempty"`
 	// OnError is empty for the policy of failing.
-	OnError pipeline.DeadlinePolicy `json:"on_error,omitempty"`
+	OnError pipefile.DeadlinePolicy `json:"on_error,omitempty"`
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`

@@ -7,24 +7,24 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // May reports whether the stage has this policy, for missed deadlines, for errors, or for rows that its method cannot take.
-func (s *Stage) May(policy pipeline.DeadlinePolicy) bool {
-	return s.OnDeadline == policy || s.OnError == policy || policy == pipeline.DropGroup && s.Method.Drops
+func (s *Stage) May(policy pipefile.DeadlinePolicy) bool {
+	return s.OnDeadline == policy || s.OnError == policy || policy == pipefile.DropGroup && s.Method.Drops
 }
 
 // GivesUp reports whether a policy lets the run go on without some rows' results.
-func GivesUp(policy pipeline.DeadlinePolicy) bool {
-	return policy == pipeline.DropGroup || policy == pipeline.UseDefaults
+func GivesUp(policy pipefile.DeadlinePolicy) bool {
+	return policy == pipefile.DropGroup || policy == pipefile.UseDefaults
 }
 
 // planPolicies checks what a stage does with rows that hang or raise errors.
 func (c *flowCompiler) planPolicies(index int, model *Model) {
 	stage := &c.Stages[index]
-	if policy := pipeline.DeadlinePolicy(c.origins[index].OnError); GivesUp(policy) {
+	if policy := pipefile.DeadlinePolicy(c.origins[index].OnError); GivesUp(policy) {
 		stage.OnError = policy
 	}
 	const inStep = "each call of %s reaches all replicas of %s, so no row can be given up alone; choose %s"
@@ -39,10 +39,10 @@ func (c *flowCompiler) planPolicies(index int, model *Model) {
 // planDefaults runs once the types of the stage's outputs are settled.
 func (c *flowCompiler) planDefaults(index int) {
 	stage, defaults, key := &c.Stages[index], c.origins[index].Defaults, "on_deadline"
-	if !stage.May(pipeline.UseDefaults) {
+	if !stage.May(pipefile.UseDefaults) {
 		return
 	}
-	if stage.OnDeadline != pipeline.UseDefaults {
+	if stage.OnDeadline != pipefile.UseDefaults {
 		key = "on_error"
 	}
 	if stage.Method.Expands {

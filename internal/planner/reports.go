@@ -6,8 +6,8 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/disclose"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/planner/disclose"
 )
 
 // A worker sums up the columns of each call. That cannot tell a row's last turn
@@ -105,7 +105,7 @@ func (c *compiler) addSink() {
 }
 
 // Sink returns the model that passes a run's metrics on to Weights & Biases. The file must have report.wandb.
-func Sink(f *pipeline.File, out string) Model {
+func Sink(f *pipefile.File, out string) Model {
 	given := f.Report.WandB
 	init := map[string]any{"project": given.Project, "name": f.Name, "tags": given.Tags}
 	for key, value := range map[string]string{"entity": given.Entity, "mode": given.Mode} {

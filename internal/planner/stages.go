@@ -7,8 +7,8 @@ import (
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // flowCompiler holds one flow's stages in the file's order, after the reader, until it sorts them.
@@ -17,8 +17,8 @@ type flowCompiler struct {
 	*Flow
 	// section is "" for a step's flow, and "evaluation." for the other.
 	section string
-	files   pipeline.Files
-	listed  []pipeline.Stage
+	files   pipefile.Files
+	listed  []pipefile.Stage
 	// origins has an entry for each of Stages.
 	origins []origin
 	columns columns
@@ -26,7 +26,7 @@ type flowCompiler struct {
 
 // origin is a stage as the file gives it. Those that the plan adds have none of its keys.
 type origin struct {
-	pipeline.Stage
+	pipefile.Stage
 	key string
 	// fallbacks has the column that an input reads if there is none of its own name.
 	fallbacks map[string]string
@@ -34,7 +34,7 @@ type origin struct {
 	showsFrom int
 }
 
-func (c *compiler) newFlow(flow *Flow, section string, files pipeline.Files, listed []pipeline.Stage) *flowCompiler {
+func (c *compiler) newFlow(flow *Flow, section string, files pipefile.Files, listed []pipefile.Stage) *flowCompiler {
 	fc := &flowCompiler{compiler: c, Flow: flow, section: section, files: files, listed: listed}
 	flow.Data.Path = strings.Join(files.Paths, ", ")
 	reader := readerModel
@@ -74,7 +74,7 @@ func (c *flowCompiler) addStages() {
 	}
 }
 
-func (c *flowCompiler) addCall(key string, stage pipeline.Stage) {
+func (c *flowCompiler) addCall(key string, stage pipefile.Stage) {
 	modelName, methodName := stage.Target()
 	model := c.plan.Model(modelName)
 	method := model.Actor.Method(methodName)

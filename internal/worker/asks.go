@@ -7,10 +7,10 @@ import (
 	"net"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/exchange"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/exchange"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 )
 
 // grant answers what an actor asks of its worker. Asks that wait do so in a goroutine.

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // A model's file is known by its size and so many pieces of it. Training changes nearly every weight, so few will do.

@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/callboard/callboard/internal/logfile"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/run/logfile"
 )
 
 const (

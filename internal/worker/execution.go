@@ -7,9 +7,9 @@ import (
 
 	"github.com/sourcegraph/conc/pool"
 
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // maxParallelFetches bounds the transfers for one call.

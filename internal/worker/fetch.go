@@ -13,11 +13,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // copies holds what this node has fetched from others, so that it fetches each thing once.

@@ -2,8 +2,8 @@ package worker
 
 import (
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // maxGatheredRows bounds the frame that gatherSmall makes, since a view can repeat a row.

@@ -12,9 +12,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/gpu"
-	"github.com/callboard/callboard/internal/supervise"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/supervise"
 )
 
 // driverPatience allows for a driver that has to wake every GPU first.

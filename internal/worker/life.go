@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/worker/ledger"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // rememberedRuns is how many ended runs are remembered, to refuse their late requests.

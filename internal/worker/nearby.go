@@ -4,11 +4,11 @@ import (
 	"context"
 	"os"
 
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // Nearby implements the gRPC service. The stream carries nothing more, but its pings tell when either end has frozen.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // probeRun stands for the id that a run does not have yet.

@@ -9,13 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/callboard/callboard/internal/ports"
-	"github.com/callboard/callboard/internal/sequencer"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/supervise"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
+	"github.com/callboard/callboard/internal/worker/ports"
+	"github.com/callboard/callboard/internal/worker/store"
+	"github.com/callboard/callboard/internal/worker/supervise"
 )
 
 const (
@@ -51,7 +50,7 @@ type process struct {
 	// changed is set once a driver has called a method that mutates, or given it weights.
 	changed atomic.Bool
 	// sequencer is used in a group's first rank.
-	sequencer sequencer.Sequencer
+	sequencer sequencer
 
 	mu     sync.Mutex
 	lastID uint64

@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/callboard/callboard/internal/bundle"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 const (

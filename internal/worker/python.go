@@ -12,8 +12,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/callboard/callboard/internal/supervise"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/supervise"
 	"github.com/callboard/callboard/python"
 )
 

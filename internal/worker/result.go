@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/summary"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/run/summary"
+	"github.com/callboard/callboard/internal/worker/store"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/callboard/callboard/internal/ports"
-	"github.com/callboard/callboard/internal/store"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/worker/ledger"
+	"github.com/callboard/callboard/internal/worker/ports"
+	"github.com/callboard/callboard/internal/worker/store"
 )
 
 // run carries out the decisions of one run's ledger. The ledger calls its

@@ -12,21 +12,20 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/internal/base/program"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/socket"
 	_ "github.com/callboard/callboard/internal/builtin" // served by this program in builtinRole
-	"github.com/callboard/callboard/internal/logfile"
-	"github.com/callboard/callboard/internal/role"
-	"github.com/callboard/callboard/internal/supervise"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/version"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/internal/wire/socket"
+	"github.com/callboard/callboard/internal/run/logfile"
+	"github.com/callboard/callboard/internal/worker/supervise"
 )
 
 const builtinRole = "builtin-actor"
 
 func init() {
-	role.Become(builtinRole, func() int {
+	program.Become(builtinRole, func() int {
 		actor.Main()
 		return 0
 	})
@@ -38,7 +37,7 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	if err != nil {
 		return nil, err
 	}
-	start.Identity.ShippedRoot, start.Identity.Protocol, start.Identity.Release = space.root, version.Protocol, version.This().Release
+	start.Identity.ShippedRoot, start.Identity.Protocol, start.Identity.Release = space.root, wire.Protocol, wire.ThisBuild().Release
 	p := newProcess(l, run, start)
 	defer func() {
 		if err != nil {
@@ -91,20 +90,20 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 
 // setCommand fills in what to run for the actor's kind of program.
 func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspace) error {
-	program := start.Program
+	wanted := start.Program
 	// The label is for people who read ps.
 	label := fmt.Sprintf("%s/%d/%d", start.Actor.Model, start.Actor.Replica, start.Actor.Rank)
-	switch program.Kind {
+	switch wanted.Kind {
 	case "builtin":
-		spec.Path, spec.Args = role.Executable(), []string{"callboard-actor", label}
-		spec.Env = append(spec.Env, role.ChildEnv(builtinRole))
+		spec.Path, spec.Args = program.Executable(), []string{"callboard-actor", label}
+		spec.Env = append(spec.Env, program.ChildRoleEnv(builtinRole))
 	case "exec":
-		spec.Args = []string{space.locate(program.Path)}
+		spec.Args = []string{space.locate(wanted.Path)}
 		spec.Path = l.config.Snapshot.Locate(spec.Args[0])
 	case "python":
-		return l.setPythonCommand(spec, program, space, label)
+		return l.setPythonCommand(spec, wanted, space, label)
 	default:
-		return fmt.Errorf("the worker at %s cannot run %s actors", l.address, program.Kind)
+		return fmt.Errorf("the worker at %s cannot run %s actors", l.address, wanted.Kind)
 	}
 	return nil
 }

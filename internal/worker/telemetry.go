@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/callboard/callboard/internal/telemetry"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/monitor/telemetry"
 )
 
 // totals is what a worker counts for its metrics alone. They outlast its lives.

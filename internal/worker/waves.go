@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // wavePatience counts from a wave's arrival, so the reply to a call that takes longer is never held.

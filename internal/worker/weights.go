@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/base/files"
 )
 
 func weightsLabel(model string, version int64) string {

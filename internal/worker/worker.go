@@ -19,13 +19,13 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/callboard/callboard/internal/bundle"
-	"github.com/callboard/callboard/internal/exchange"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/link"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/exchange"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/transport/link"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // What a worker keeps in its data folder.

@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/callboard/callboard/internal/bundle"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 const workspaceNameLength = 32

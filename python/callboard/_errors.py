@@ -15,7 +15,7 @@ _SDK_PREFIX = os.path.join(os.path.dirname(__file__), "_")
 _PIP_NAMES = {"yaml": "pyyaml", "PIL": "pillow", "cv2": "opencv-python", "sklearn": "scikit-learn"}
 _PIP_NAMES |= {"math_verify": "math-verify"}
 _MAX_CAUSES = 16
-# internal/retry/passing.go has the same.
+# internal/base/retry/passing.go has the same.
 _STORAGE_AWAY = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN, errno.ESHUTDOWN)
 _NETWORK_ERRORS = ("TransportError", "ConnectionError", "Timeout", "ChunkedEncodingError")
 # torch.distributed tells of a dead peer only in the text of a RuntimeError.

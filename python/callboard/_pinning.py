@@ -1,6 +1,6 @@
 """Keeps edits from reaching an actor that works in the user's own folder.
 
-`head run` copies the code and the settings files into a snapshot; internal/bundle/snapshot.go has its layout. A module
+A run copies the code and the settings files into a snapshot; internal/base/bundle/snapshot.go has its layout. A module
 or file whose original has changed is read from there. Paths stay as they are, so writes land where the user looks.
 A file that the run itself writes is no setting, and loses its copy.
 """

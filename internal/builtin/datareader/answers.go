@@ -34,14 +34,14 @@ func (s *survey) settleAnswer(w *wantedColumn, at formats.Place, columns row) er
 	if parts == nil {
 		return nil
 	}
-	mark := value.Value(value.AppendCell(nil, []byte(parts[2]), true)).Mark()
+	mark := value.Value(value.AppendCell(nil, parts[2], true)).Mark()
 	switch bracketed := strings.ContainsAny(parts[1], "([{"); {
 	case bracketed && mark == value.UnclearComma:
 		return at.Errorf(unclearComma, path)
 	case bracketed: // such as the pair (1,2)
 		return nil
 	case mark == value.Comma || mark == value.UnclearComma:
-		columns[w.Name] = value.AppendCell(nil, []byte(parts[1]+strings.Replace(parts[2], ",", ".", 1)+parts[3]), true)
+		columns[w.Name] = value.AppendCell(nil, parts[1]+strings.Replace(parts[2], ",", ".", 1)+parts[3], true)
 	}
 	w.marks.add(at, mark)
 	return nil

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/internal/base/suggest"
 	"github.com/callboard/callboard/internal/builtin/datareader/filelist"
-	"github.com/callboard/callboard/internal/suggest"
 )
 
 // findFiles returns the files in the order in which their records are numbered.

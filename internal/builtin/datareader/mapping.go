@@ -9,8 +9,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/callboard/callboard/internal/base/suggest"
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
-	"github.com/callboard/callboard/internal/suggest"
 )
 
 // row holds a record's values under the pipeline's column names.

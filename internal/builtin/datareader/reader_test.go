@@ -14,9 +14,9 @@ import (
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/builtin/datareader/formats"
-	"github.com/callboard/callboard/internal/callctx"
-	"github.com/callboard/callboard/internal/wire"
 )
 
 func want(kind batching.Kind, dtype batching.DType, shape ...int) spec.Column {

@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
-	"github.com/callboard/callboard/internal/files"
 )
 
 const (

@@ -93,6 +93,7 @@ func TestMistakesInTables(t *testing.T) {
 		{text, "x,y\na,1\nTotal,1\n", ":3: the last row looks like a spreadsheet's totals"},
 		{text, "x\n\"[{'role': 'a'}\n {'role': 'b'}]\"\n", "NumPy printed"},
 		{text, "x" + strings.Repeat(",y", 30_000), "limit of 10000 columns"},
+		{text, utf16LE("x\na\n")[2:], "UTF-16 without a byte order mark; save it as UTF-8"},
 		{text, "PK\x03\x04", "save the sheet as CSV UTF-8"},
 		{number, "x,y\n1,0\n\"1,250\",0\n", `:3: the comma in "x" could mark decimals or thousands`},
 		{number, "x;y\n1,5;0\n1.250;0\n", `:3: "x" has a point here, but a decimal comma on line 2`},

@@ -16,7 +16,7 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/logging"
+	"github.com/callboard/callboard/internal/base/program"
 )
 
 func TestOverlappingCallsShareTheBoundAndKeepTheirOrder(t *testing.T) {
@@ -145,7 +145,7 @@ func TestTheKeyIsSentButNeverShown(t *testing.T) {
 		http.Error(w, key+` made-up\/key `+strings.Repeat(".", 468)+key, http.StatusBadGateway)
 	})
 	var log bytes.Buffer
-	ctx := actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Rows: batching.NumberedRows(1)}, Logger: logging.New(&log, zapcore.DebugLevel)})
+	ctx := actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Rows: batching.NumberedRows(1)}, Logger: program.NewLogger(&log, zapcore.DebugLevel)})
 	_, err := generate(ctx, c, "hi")
 	for _, shown := range []string{fmt.Sprint(err), log.String()} {
 		if strings.Contains(shown, "made") || !strings.Contains(shown, "[key]") {

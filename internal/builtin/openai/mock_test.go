@@ -20,7 +20,7 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 func TestMain(m *testing.M) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/callboard/callboard/internal/e2e/harness"
+	"github.com/callboard/callboard/internal/test/harness"
 )
 
 // servedPolicy returns the flags that make the quickstart's policy a preset that runs the mock engine.

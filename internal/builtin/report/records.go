@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/summary"
+	"github.com/callboard/callboard/internal/run/summary"
 )
 
 // Records returns the rows as users see them: with null for [batching.None], and a key for each of a reward function's extras.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/summary"
+	"github.com/callboard/callboard/internal/run/summary"
 	"github.com/callboard/callboard/metricsreduce"
 )
 

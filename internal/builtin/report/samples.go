@@ -9,7 +9,7 @@ import (
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/files"
+	"github.com/callboard/callboard/internal/base/files"
 )
 
 // maxSampleBytes bounds one value of a sample.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 func scoreOne(t *testing.T, response, answer string) float32 {

@@ -11,8 +11,8 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/builtin/rowwriter"
-	"github.com/callboard/callboard/internal/wire"
 )
 
 func ok(t *testing.T, err error) {

@@ -14,7 +14,7 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
 )
 
 func must[T any](value T, err error) T {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/pipelineschema"
 )
 
 func versionCommand() *cobra.Command {
@@ -25,10 +25,10 @@ func schemaCommand() *cobra.Command {
 		Long: `Print the JSON Schema of a pipeline file, for editors. Those that use the YAML
 language server find it by this first line in the pipeline:
 
-  # yaml-language-server: $schema=` + pipelineschema.FileName,
-		Example: example("schema > " + pipelineschema.FileName),
+  # yaml-language-server: $schema=` + pipefile.SchemaFile,
+		Example: example("schema > " + pipefile.SchemaFile),
 		RunE: func(*cobra.Command, []string) error {
-			_, err := os.Stdout.Write(pipelineschema.JSON)
+			_, err := os.Stdout.Write(pipefile.Schema)
 			return err
 		},
 	}

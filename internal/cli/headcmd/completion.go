@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
 )
 
 // completeFromCluster offers a command's one argument from the cluster's status, if that comes at once.
@@ -55,7 +55,7 @@ func completeKeys(_ *cobra.Command, args []string, typed string) ([]cobra.Comple
 		return nil, directive
 	}
 	var resolved any
-	if file, err := pipeline.Load(args[0]); err != nil || yaml.Unmarshal(file.YAML(), &resolved) != nil {
+	if file, err := pipefile.Load(args[0]); err != nil || yaml.Unmarshal(file.YAML(), &resolved) != nil {
 		return nil, directive
 	}
 	return slices.Sorted(slices.Values(nextKeys(resolved, "", typed))), directive

@@ -15,11 +15,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/progress"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/cli/headcmd/progress"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const (
@@ -75,7 +75,7 @@ func terminalWidth() int {
 }
 
 func report(run *rpc.RunStatus) error {
-	if run.State != state.Succeeded {
+	if run.State != history.Succeeded {
 		lines := []string{fmt.Sprintf("the run %s after step %d: %s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked")), run.Detail, whatIsSaved(run), cutShort(run), givenUp(run)}
 		err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
 		if run.Invalid {
@@ -97,7 +97,7 @@ func whatIsSaved(run *rpc.RunStatus) string {
 	switch {
 	case run.Weights != "":
 		return "its weights are in " + run.Weights
-	case run.Step == 0 || run.State == state.Stopped && run.Reason != "": // which says so
+	case run.Step == 0 || run.State == history.Stopped && run.Reason != "": // which says so
 		return ""
 	case run.Checkpoint == 0:
 		return "no step is saved"
@@ -114,7 +114,7 @@ func cutShort(run *rpc.RunStatus) string {
 
 func givenUp(run *rpc.RunStatus) string {
 	switch rows := run.GivenUpRows; {
-	case rows == nil, *rows == 0 && run.State != state.Succeeded: // the reason has those of a step that was not finished
+	case rows == nil, *rows == 0 && run.State != history.Succeeded: // the reason has those of a step that was not finished
 		return ""
 	case *rows == 0:
 		return "no row was given up"
@@ -126,7 +126,7 @@ func givenUp(run *rpc.RunStatus) string {
 }
 
 func pastTense(outcome string) string {
-	if outcome == state.Cancelled {
+	if outcome == history.Cancelled {
 		return "was cancelled"
 	}
 	return outcome

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/callboard/callboard/internal/base/transport"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/cli/headcmd/quickstart"
 	"github.com/callboard/callboard/internal/head"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/quickstart"
-	"github.com/callboard/callboard/internal/transport"
 )
 
 // Command returns the head's command, with all of its subcommands.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 func execCommand() *cobra.Command {

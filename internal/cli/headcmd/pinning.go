@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/suggest"
+	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/builtin/datareader/filelist"
-	"github.com/callboard/callboard/internal/bundle"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/files"
-	"github.com/callboard/callboard/internal/suggest"
-	"github.com/callboard/callboard/internal/transport"
-	"github.com/callboard/callboard/pipeline"
 )
 
 func (s *submission) manifest() bundle.Manifest {
@@ -25,11 +25,11 @@ func (s *submission) manifest() bundle.Manifest {
 }
 
 func (s *submission) hasOwnCode() bool {
-	return len(s.file.Setup) > 0 || slices.ContainsFunc(s.file.Models, func(model pipeline.Model) bool { return model.Actor.Kind != "builtin" })
+	return len(s.file.Setup) > 0 || slices.ContainsFunc(s.file.Models, func(model pipefile.Model) bool { return model.Actor.Kind != "builtin" })
 }
 
 // program returns the file or Python module that an actor is started from.
-func (s *submission) program(actor pipeline.ActorRef) string {
+func (s *submission) program(actor pipefile.ActorRef) string {
 	if actor.Kind == "go" {
 		return s.request.Binaries[actor.Path]
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/embedded"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 var errInterrupted = errors.New("interrupted")

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // echoTime covers a launcher that passes on a Ctrl-C which the terminal has sent here too.

@@ -9,16 +9,16 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/callboard/callboard/internal/bundle"
+	"github.com/callboard/callboard/internal/base/bundle"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/headclient"
-	"github.com/callboard/callboard/internal/wire/rpc"
-	"github.com/callboard/callboard/pipeline"
 )
 
 // submission is a pipeline on its way to a head.
 type submission struct {
-	file    *pipeline.File
+	file    *pipefile.File
 	request *rpc.SubmitRequest
 	// scratchDir holds the Go actors' binaries, and the snapshot.
 	scratchDir string
@@ -27,14 +27,14 @@ type submission struct {
 
 // newSubmission reads a pipeline and builds its Go actors. The caller closes it.
 func newSubmission(ctx context.Context, path string, sets []string) (*submission, error) {
-	source, err := pipeline.Read(path, sets...)
+	source, err := pipefile.Read(path, sets...)
 	if err != nil {
 		return nil, cli.Usage(err)
 	}
 	s := &submission{request: &rpc.SubmitRequest{
 		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Binaries: map[string]string{},
 	}}
-	if s.file, err = pipeline.Parse(source); err != nil {
+	if s.file, err = pipefile.Parse(source); err != nil {
 		return nil, cli.Usage(err)
 	}
 	for _, model := range s.file.Models {

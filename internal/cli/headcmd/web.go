@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/dashboard"
 	"github.com/callboard/callboard/internal/head"
-	"github.com/callboard/callboard/internal/httpd"
-	"github.com/callboard/callboard/internal/telemetry"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/monitor/dashboard"
+	"github.com/callboard/callboard/internal/monitor/httpd"
+	"github.com/callboard/callboard/internal/monitor/telemetry"
 )
 
 const (

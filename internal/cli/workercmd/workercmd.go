@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/httpd"
-	"github.com/callboard/callboard/internal/telemetry"
-	"github.com/callboard/callboard/internal/transport"
+	"github.com/callboard/callboard/internal/monitor/httpd"
+	"github.com/callboard/callboard/internal/monitor/telemetry"
 	"github.com/callboard/callboard/internal/worker"
 )
 

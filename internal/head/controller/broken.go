@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // An epoch may end while a call is on its way, so that only some ranks get it.
@@ -92,7 +93,7 @@ func (c *Controller) resolveBrokenCalls() {
 		switch {
 		case g.phase != ready:
 		case g.broken && quiet:
-			c.fault([]*group{g}, state.Infrastructure, state.Cause{Message: c.nameOf(g) + " was left in a call that only some of its ranks received"})
+			c.fault([]*group{g}, state.Infrastructure, history.Cause{Message: c.nameOf(g) + " was left in a call that only some of its ranks received"})
 		case g.busyRanks > 0 && g.inFlight == 0 && c.reached(g.busySince.Add(c.deadlineOf(g.lastHeld.Stage))):
 			c.fault([]*group{g}, state.Infrastructure, causeOf(wire.Failf(wire.Deadline, "it is still busy with %s of step %d, past its deadline", g.lastHeld.Stage, g.lastHeld.Step), c.nameOf(g)))
 		}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // channel is the way by which a trainer sends its weights to one model itself.

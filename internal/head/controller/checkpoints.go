@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // saving is a checkpoint of the committed step on its way: models save, workers
 // hash the files, the manifest is written, and raft commits it.
 type saving struct {
-	state.Checkpoint
+	history.Checkpoint
 	models          map[string]*op
 	archives        map[string]*op
 	sums            checksums
@@ -141,17 +142,17 @@ func (c *Controller) failCheckpoint(err error) {
 	c.abandon(&c.saving.sums.op, c.unsavable(err))
 }
 
-func (c *Controller) unsavable(err error) state.Outcome {
-	return state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf("cannot save step %d: %v; earlier checkpoints are whole, so mend that and use --resume", c.run.Step, err)}}
+func (c *Controller) unsavable(err error) history.Outcome {
+	return history.Outcome{State: history.Failed, Cause: history.Cause{Message: fmt.Sprintf("cannot save step %d: %v; earlier checkpoints are whole, so mend that and use --resume", c.run.Step, err)}}
 }
 
 func (c *Controller) planCheckpoint() *saving {
 	step := c.run.Step
-	s := &saving{models: map[string]*op{}, archives: map[string]*op{}, Checkpoint: state.Checkpoint{
-		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, GivenUp: c.run.GivenUp, Models: map[string]state.SavedModel{},
+	s := &saving{models: map[string]*op{}, archives: map[string]*op{}, Checkpoint: history.Checkpoint{
+		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, GivenUp: c.run.GivenUp, Models: map[string]history.SavedModel{},
 	}}
 	for _, t := range c.trainers {
-		saved := state.SavedModel{Replicas: t.model.Replicas, Ranks: t.model.Ranks, OldestWeights: step}
+		saved := history.SavedModel{Replicas: t.model.Replicas, Ranks: t.model.Ranks, OldestWeights: step}
 		if t.publishes {
 			saved.OldestWeights = c.versionFor(t.model.Name, step+1)
 		}
@@ -184,7 +185,7 @@ func (c *Controller) save(s *saving, t *trainer) (written bool) {
 	return written
 }
 
-func (c *Controller) modelCheckpoint(of state.Checkpoint, model string, saved state.SavedModel) *wire.Checkpoint {
+func (c *Controller) modelCheckpoint(of history.Checkpoint, model string, saved history.SavedModel) *wire.Checkpoint {
 	return &wire.Checkpoint{
 		Dir: runfolder.ModelDir(c.run.Spec.Out, of.Name, model), Step: of.Step, Replicas: int32(saved.Replicas), RanksPerReplica: int32(saved.Ranks),
 	}
@@ -233,9 +234,9 @@ func (c *Controller) baseVerified() bool {
 	if v := c.verification; !v.checked && !c.halted && c.summed(v, base.Name) {
 		switch err := c.world.VerifyCheckpoint(base, v.files); {
 		case errors.Is(err, runfolder.ErrDamaged):
-			c.proposeAndHalt(state.Command{Damaged: &state.Cause{Message: err.Error()}})
+			c.proposeAndHalt(state.Command{Damaged: &history.Cause{Message: err.Error()}})
 		case err != nil:
-			c.decide(state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf("cannot check %s: %v", base.Name, err)}})
+			c.decide(history.Outcome{State: history.Failed, Cause: history.Cause{Message: fmt.Sprintf("cannot check %s: %v", base.Name, err)}})
 		default:
 			v.checked = true
 		}

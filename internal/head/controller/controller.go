@@ -11,11 +11,12 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/timeline"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/timeline"
 )
 
 // World is all that a controller can do. No method may call back into it.
@@ -28,11 +29,11 @@ type World interface {
 	Propose(state.Command)
 
 	// PrepareCheckpoint makes the folders that models save into.
-	PrepareCheckpoint(state.Checkpoint) error
+	PrepareCheckpoint(history.Checkpoint) error
 	// SealCheckpoint writes the manifest that makes a checkpoint complete.
-	SealCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	SealCheckpoint(history.Checkpoint, []*rpc.FileSum) error
 	// VerifyCheckpoint compares files with the manifest, and sets aside a checkpoint for which it returns [runfolder.ErrDamaged].
-	VerifyCheckpoint(state.Checkpoint, []*rpc.FileSum) error
+	VerifyCheckpoint(history.Checkpoint, []*rpc.FileSum) error
 	// HasCheckpoint reports whether a complete checkpoint is still there.
 	HasCheckpoint(name string) bool
 	// PrepareWeights makes the folders that models leave their weights in, where they cannot all save.
@@ -72,7 +73,7 @@ type epoch struct {
 	recoveries int64
 	decided    bool
 	// ending is the run's, from when this controller has proposed it.
-	ending *state.Outcome
+	ending *history.Outcome
 	// halted is set once a proposal will end this epoch.
 	halted  bool
 	onReply map[uint64]func(*rpc.Reply)
@@ -231,14 +232,14 @@ func (c *Controller) proposeAndHalt(command state.Command) {
 	}
 }
 
-func (c *Controller) note(kind string, cause state.Cause) {
-	c.propose(state.Command{Note: &state.Event{Kind: kind, Cause: cause}})
+func (c *Controller) note(kind string, cause history.Cause) {
+	c.propose(state.Command{Note: &history.Event{Kind: kind, Cause: cause}})
 }
 
 func (c *Controller) warnOnce(topic, message string) {
 	if !c.warned[topic] {
 		c.warned[topic] = true
-		c.note(state.EventWarning, state.Cause{Message: message})
+		c.note(history.EventWarning, history.Cause{Message: message})
 	}
 }
 

@@ -5,34 +5,40 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/head/controller/flow"
 )
 
 // dispatchTasks starts every task that can run, the oldest step first.
 func (c *Controller) dispatchTasks() {
 	for _, s := range c.steps {
 		for _, p := range s.passes {
-			if p.done || p.stuck || s.number > c.lastStep() || !s.allows(p) {
+			if s.number > c.lastStep() || !s.allows(p) {
 				continue
 			}
-			for st := range p.stages {
-				if st.unfinished > 0 && (st.index == 0 || c.mayWork(s)) && c.stateAllows(st) {
-					c.dispatchStage(st)
+			for st := range p.Waiting {
+				if (st.ReadsData() || c.mayWork(s)) && c.stateAllows(st) {
+					c.dispatchStage(s, st)
 				}
 			}
 		}
 	}
 }
 
-func (c *Controller) dispatchStage(st *stage) {
-	st.weights = c.weightsFor(st.model, st.pass)
-	st.waiting = slices.DeleteFunc(st.waiting, func(t *task) bool { return t.finished })
+func (c *Controller) dispatchStage(s *step, st *flow.Stage) {
+	st.Weights = c.weightsFor(st.Callee, st.Pass)
+	s.waiting[st] = slices.DeleteFunc(s.waiting[st], func(t *task) bool { return t.finished })
 	free := freeList{all: c.byModel[st.Model], taken: map[*group]bool{}}
-	for i := 0; i < len(st.waiting) && !c.halted && st.pass.step <= c.lastStep(); i++ { // a split adds some
-		if t := st.waiting[i]; c.due(&t.op) && !c.settleMiss(t) && !c.recall(t) {
-			c.dispatch(t, &free)
+	for i := 0; i < len(s.waiting[st]) && !c.halted && st.Pass.Step <= c.lastStep(); i++ { // a split adds some
+		switch t := s.waiting[st][i]; {
+		case !c.due(&t.op):
+		case c.hasFailedForGood(t):
+			c.salvage(t)
+		default:
+			if asked := c.recall(t); !asked {
+				c.dispatch(t, &free)
+			}
 		}
 	}
 }
@@ -68,12 +74,12 @@ func (f *freeList) giveBack(g *group) {
 // choose returns the group that has the task's result already, or else its
 // home, or else, if it has none or that is down, one that is free.
 func (c *Controller) choose(t *task, free *freeList) *group {
-	if t.stage.pass.step <= c.lastHeldStep {
+	if t.Stage.Pass.Step <= c.lastHeldStep {
 		if at := slices.IndexFunc(free.all, func(g *group) bool { return g.phase != down && c.inHand(g, t.key(g)) }); at >= 0 {
 			return free.all[at]
 		}
 	}
-	if home := free.all[t.home]; t.stage.Route.Kind == batching.Broadcast || !t.stage.Queued && t.of == nil && home.expected() {
+	if home := free.all[t.Home]; t.Stage.Route.Kind == batching.Broadcast || !t.Stage.Queued && t.of == nil && home.expected() {
 		return home
 	}
 	if g := t.readying; g != nil && g.phase == ready {
@@ -83,8 +89,21 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 	return free.next()
 }
 
+// prepareForTask is prepare, after getting the group the weights that the task needs.
+func (c *Controller) prepareForTask(g *group, key rpc.CallKey, t *task) bool {
+	switch st := t.Stage; {
+	case c.inHand(g, key):
+	case g.draining || c.keepsWeights(g, st):
+		return false
+	case st.Weights != nil && !st.Weights.Equal(g.weights):
+		c.fetchWeights(g, st.Weights)
+		return false
+	}
+	return c.prepare(g, key, &t.op, allParts)
+}
+
 func (c *Controller) dispatch(t *task, free *freeList) {
-	st, run := t.stage, t
+	st, run := t.Stage, t
 	if probe := t.hunt.probe(t); probe != nil {
 		run = probe
 	}
@@ -98,7 +117,7 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		return
 	}
 	key := run.key(g)
-	if !c.inHand(g, key) && (g.draining || c.keepsWeights(g, st) || !c.hasWeights(g, st.weights) || !c.claim(&t.op, allParts, g)) || !c.accepts(g, key) {
+	if ready := c.prepareForTask(g, key, t); !ready {
 		if g.turnFor != nil || g.importing.running {
 			run.readying = g
 		}
@@ -106,20 +125,20 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 	}
 	g.turnFor, run.readying = nil, nil
 	delete(free.taken, g)
-	j := &job{op: &t.op, what: "running " + st.describe()}
+	j := &job{op: &t.op, what: "running " + st.Describe()}
 	c.addCall(j, g, key, func(rank int) *rpc.Call {
-		call := run.call(run.shards[rank/g.model.Ranks])
-		call.Invocation.Profile = c.profileFor(g, rank, st.pass.step)
+		call := run.Call(rank / g.model.Ranks)
+		call.Invocation.Profile = c.profileFor(g, rank, st.Pass.Step)
 		return call
 	})
 	g.alone, j.deadline = alone, t.patience(run)
-	if st.index > 0 {
-		j.rows = func(rank int) string { return st.pass.describe(run.shards[rank/g.model.Ranks].rows) }
+	if !st.ReadsData() {
+		j.rows = func(rank int) string { return st.Pass.Describe(run.Rows(rank / g.model.Ranks)) }
 		j.blameRows = func(failure *wire.Failure) bool { return c.blameRows(j, t, run, failure) }
 	}
 	if st.Method.Mutates {
 		trainer := c.trainer(st.Model)
-		trainer.furthest = max(trainer.furthest, st.pass.step)
+		trainer.furthest = max(trainer.furthest, st.Pass.Step)
 	}
 	j.done = func(replies []*rpc.Reply) {
 		if run != t {
@@ -133,27 +152,11 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 	free.giveBack(g)
 }
 
-func (c *Controller) take(t *task, replies []*rpc.Reply) {
-	st := t.stage
-	if t.of != nil {
-		t.of.answered = true
-	}
-	if err := t.take(replies); err != nil {
-		st.pass.stuck = true
-		c.failRun(state.Cause{Message: err.Error()})
-	}
-	if st.Method.Mutates {
-		c.trainer(st.Model).version = st.pass.step
-	}
-	c.noteUnfit(t)
-	c.checkSalvaged(t)
-}
-
 // recall asks for a result that has outlived the processes that made it. An
 // update may have been made from it, and that could not be made again from another.
 func (c *Controller) recall(t *task) (asked bool) {
-	st := t.stage
-	if st.pass.step > c.lastHeldStep {
+	st := t.Stage
+	if st.Pass.Step > c.lastHeldStep {
 		return false
 	}
 	has := func(g *group) bool { return g.model.Name == st.Model && c.holds(g, t.key(g)) }
@@ -168,10 +171,10 @@ func (c *Controller) recall(t *task) (asked bool) {
 		return false
 	}
 	g := holders[at]
-	j := &job{op: &t.op, what: "looking up " + st.describe(), kind: "recall", deadline: hookDeadline, done: func(replies []*rpc.Reply) { c.take(t, replies) }}
+	j := &job{op: &t.op, what: "looking up " + st.Describe(), kind: "recall", deadline: hookDeadline, done: func(replies []*rpc.Reply) { c.take(t, replies) }}
 	for rank := range g.slots {
 		id := callID(t.key(g), rank)
-		j.addFor(c.heldCalls[id.Key()].node, &rpc.Request{Order: &rpc.Request_Call{Call: &rpc.Call{Id: id, Actor: g.actor(rank), KeepUntil: st.pass.step}}})
+		j.addFor(c.heldCalls[id.Key()].node, &rpc.Request{Order: &rpc.Request_Call{Call: &rpc.Call{Id: id, Actor: g.actor(rank), KeepUntil: st.Pass.Step}}})
 	}
 	c.issue(j)
 	return true

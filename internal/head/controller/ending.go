@@ -6,9 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // A run that fails or is cancelled ends as one that is stopped: it pauses after the last update that has begun,
@@ -17,19 +18,19 @@ import (
 // pausePatience leaves time to save within the 30 s that batch systems give.
 const pausePatience = 10 * time.Second
 
-func (c *Controller) failRun(cause state.Cause) {
-	c.windUp(state.Outcome{State: state.Failed, Cause: cause})
+func (c *Controller) failRun(cause history.Cause) {
+	c.windUp(history.Outcome{State: history.Failed, Cause: cause})
 }
 
 // abandon gives up a piece of work, and with it the run.
-func (c *Controller) abandon(work *op, outcome state.Outcome) {
+func (c *Controller) abandon(work *op, outcome history.Outcome) {
 	if work.abandoned = true; c.ending != nil && c.ending.Message != outcome.Message {
-		c.note(state.EventFailure, outcome.Cause)
+		c.note(history.EventFailure, outcome.Cause)
 	}
 	c.windUp(outcome)
 }
 
-func (c *Controller) windUp(outcome state.Outcome) {
+func (c *Controller) windUp(outcome history.Outcome) {
 	switch command := c.cluster.End(c.run, outcome); {
 	case command.Decide != nil:
 		c.proposeAndHalt(command)
@@ -66,7 +67,7 @@ func (c *Controller) hurry() {
 	case owed && c.run.Step == c.pauseAt:
 		for _, j := range c.jobs {
 			if g := j.orders[0].group; !j.over && j.rows != nil && !g.model.Trains && slices.ContainsFunc(g.rivals, func(g *group) bool { return g.model.Trains }) && late() {
-				c.fault([]*group{g}, state.Nobody, state.Cause{Message: j.describe(0, "is stopped") + ", so that the run can be saved"})
+				c.fault([]*group{g}, state.Nobody, history.Cause{Message: j.describe(0, "is stopped") + ", so that the run can be saved"})
 			}
 		}
 	case !owed && c.run.Step < c.pauseAt && len(c.steps) > 0 && c.onlyTrails(c.steps[0]) && late():
@@ -78,7 +79,7 @@ func (c *Controller) hurry() {
 // in its last step would succeed with it, and so waits for all.
 func (c *Controller) onlyTrails(s *step) bool {
 	lags := func(t *trainer) bool { return t.version < s.number && (!isOwn(t.model.Name) || !c.groupOf(t).idle()) }
-	return s.own.drawn && c.run.Redo == 0 && (c.ending != nil || s.number < c.finalStep()) && !slices.ContainsFunc(c.trainers, lags)
+	return s.own.Drawn() && c.run.Redo == 0 && (c.ending != nil || s.number < c.finalStep()) && !slices.ContainsFunc(c.trainers, lags)
 }
 
 func (c *Controller) makeDo() {
@@ -89,10 +90,10 @@ func (c *Controller) makeDo() {
 		c.pauseAt, c.pauseMoved = c.run.Step, true
 	case c.run.Step < c.pauseAt && !c.catchingUp:
 		c.catchingUp, c.pauseMoved = true, true
-	case c.run.Step < c.pauseAt && !slices.ContainsFunc(c.trainers, lacksUpdate) && !c.owesCheckpoint(c.run.Step) && c.steps[0].own.drawn && c.cutShort(c.steps[0]):
+	case c.run.Step < c.pauseAt && !slices.ContainsFunc(c.trainers, lacksUpdate) && !c.owesCheckpoint(c.run.Step) && c.steps[0].own.Drawn() && c.cutShort(c.steps[0]):
 	default:
 		if c.run.Step > c.run.Saved() {
-			c.note(state.EventWarning, state.Cause{Message: fmt.Sprintf("the steps after %d could not be saved", c.run.Saved())})
+			c.note(history.EventWarning, history.Cause{Message: fmt.Sprintf("the steps after %d could not be saved", c.run.Saved())})
 		}
 		c.decide(c.pauseOutcome())
 	}
@@ -113,13 +114,13 @@ func (c *Controller) cutShort(s *step) bool {
 		t.version = max(t.version, s.number)
 	}
 	for _, p := range s.passes {
-		p.stuck = true
+		p.Abandon()
 	}
-	c.note(state.EventWarning, state.Cause{Message: fmt.Sprintf("step %d is trained and kept, but has no metrics or saved rows from the stages that did not finish", s.number)})
+	c.note(history.EventWarning, history.Cause{Message: fmt.Sprintf("step %d is trained and kept, but has no metrics or saved rows from the stages that did not finish", s.number)})
 	values := make(map[string]float64)
 	for _, p := range s.passes {
-		if p.done || !p.evaluating {
-			_ = c.addMetrics(values, p) // that may be what has failed
+		if p.Done() || !p.Evaluating {
+			_ = p.AddMetrics(values, c.warnOnce) // that may be what has failed
 		}
 	}
 	s.givenUp.CutShort = s.number
@@ -129,7 +130,7 @@ func (c *Controller) cutShort(s *step) bool {
 
 // skipUpdate moves the model that saves rows past a step for which it gets none.
 func (c *Controller) skipUpdate(t *trainer, s *step) (issued bool) {
-	s.own.stuck = true
+	s.own.Abandon()
 	j := &job{op: &s.skipping, what: fmt.Sprintf("skipping step %d", s.number), done: func([]*rpc.Reply) { t.version = s.number }}
 	c.readState(t, j, s.number-1, "skip", allParts, func() *rpc.Call {
 		return &rpc.Call{KeepUntil: s.number, Mutates: true, Skip: true, Invocation: &wire.Invocation{}}
@@ -137,14 +138,14 @@ func (c *Controller) skipUpdate(t *trainer, s *step) (issued bool) {
 	return s.skipping.running
 }
 
-func (c *Controller) pauseOutcome() state.Outcome {
-	stopped := &state.Outcome{State: state.Stopped}
+func (c *Controller) pauseOutcome() history.Outcome {
+	stopped := &history.Outcome{State: history.Stopped}
 	if c.plan.CanCheckpoint() {
 		stopped.Message = fmt.Sprintf("the run is saved up to step %d; continue it with --resume", c.run.Saved())
 	}
 	return *cmp.Or(c.ending, stopped)
 }
 
-func (c *Controller) decide(outcome state.Outcome) {
+func (c *Controller) decide(outcome history.Outcome) {
 	c.proposeAndHalt(state.Command{Decide: &outcome})
 }

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // causeGrace is how long a group's failure waits for a better explanation. When
@@ -70,8 +71,8 @@ func (g *group) describeRank(rank int) string {
 	return fmt.Sprintf("%s replica %d", actor.Model, actor.Replica)
 }
 
-func causeOf(failure *wire.Failure, context string) state.Cause {
-	return state.Cause{Message: context + ": " + failure.GetMessage(), Detail: failure.GetDetail()}
+func causeOf(failure *wire.Failure, context string) history.Cause {
+	return history.Cause{Message: context + ": " + failure.GetMessage(), Detail: failure.GetDetail()}
 }
 
 // describe says who does what in one of the job's orders, as in "reward replica 2 VERB while running ...".
@@ -118,9 +119,9 @@ func (c *Controller) failJob(j *job) {
 		c.startOver(cause)
 	case j.aside && !j.leavesUnfit(g):
 		j.blameRows(j.failure)
-		c.note(state.EventWarning, cause)
+		c.note(history.EventWarning, cause)
 	case code == wire.Invalid || code == wire.Exhausted:
-		c.abandon(j.op, state.Outcome{State: state.Failed, Cause: cause, Invalid: code == wire.Invalid})
+		c.abandon(j.op, history.Outcome{State: history.Failed, Cause: cause, Invalid: code == wire.Invalid})
 		if g != nil && j.spoils {
 			c.restartAfter(j, g, true, cause)
 		}
@@ -151,7 +152,7 @@ func (j *job) leavesUnfit(g *group) bool {
 }
 
 // restartAfter restarts a failed job's groups. Unless the failure is accounted for, the culprit's budget pays.
-func (c *Controller) restartAfter(j *job, culprit *group, accounted bool, cause state.Cause) {
+func (c *Controller) restartAfter(j *job, culprit *group, accounted bool, cause history.Cause) {
 	blame := blameFor(j.failure)
 	if accounted {
 		blame = state.Nobody
@@ -161,10 +162,10 @@ func (c *Controller) restartAfter(j *job, culprit *group, accounted bool, cause 
 }
 
 // retryCancelled keeps the process that has let go of a late call, unless the same call is late again.
-func (c *Controller) retryCancelled(j *job, g *group, cause state.Cause) {
+func (c *Controller) retryCancelled(j *job, g *group, cause history.Cause) {
 	switch accounted := c.suspectJobs(g, j); {
 	case accounted:
-		c.note(state.EventFailure, state.Cause{Message: cause.Message + ", and was cancelled", Detail: cause.Detail})
+		c.note(history.EventFailure, history.Cause{Message: cause.Message + ", and was cancelled", Detail: cause.Detail})
 	case j.op.cancelled:
 		c.restartAfter(j, g, false, cause)
 	default:
@@ -173,10 +174,10 @@ func (c *Controller) retryCancelled(j *job, g *group, cause state.Cause) {
 	}
 }
 
-func (c *Controller) retryError(o *op, blame state.Blame, cause state.Cause) {
+func (c *Controller) retryError(o *op, blame state.Blame, cause history.Cause) {
 	count, spent := o.failures.Charge(blame, cause, c.plan.Retries)
 	if spent != nil {
-		c.abandon(o, state.Outcome{State: state.Failed, Cause: *spent})
+		c.abandon(o, history.Outcome{State: history.Failed, Cause: *spent})
 		return
 	}
 	backoff := outageBackoff
@@ -187,11 +188,11 @@ func (c *Controller) retryError(o *op, blame state.Blame, cause state.Cause) {
 	c.noteRetry(cause)
 }
 
-func (c *Controller) noteRetry(cause state.Cause) {
-	c.note(state.EventFailure, state.Cause{Message: cause.Message + "; trying again", Detail: cause.Detail})
+func (c *Controller) noteRetry(cause history.Cause) {
+	c.note(history.EventFailure, history.Cause{Message: cause.Message + "; trying again", Detail: cause.Detail})
 }
 
-func (c *Controller) retryDisturbance(o *op, cause state.Cause) {
+func (c *Controller) retryDisturbance(o *op, cause history.Cause) {
 	if o.disturbances++; o.disturbances >= disturbanceBackoff.Tries {
 		c.startOver(cause)
 		return
@@ -200,12 +201,12 @@ func (c *Controller) retryDisturbance(o *op, cause state.Cause) {
 }
 
 // startOver has the controller take stock again, and restarts nothing.
-func (c *Controller) startOver(cause state.Cause) {
+func (c *Controller) startOver(cause history.Cause) {
 	c.proposeAndHalt(state.Command{Fault: &state.Fault{Blame: state.Infrastructure, Cause: cause, Recoveries: c.recoveries}})
 }
 
 // fault has the groups restarted. The first takes the blame.
-func (c *Controller) fault(groups []*group, blame state.Blame, cause state.Cause) {
+func (c *Controller) fault(groups []*group, blame state.Blame, cause history.Cause) {
 	if c.halted {
 		return
 	}

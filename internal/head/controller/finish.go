@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // finish ends the run once its last step is committed and saved, and its weights are hashed.
@@ -21,7 +21,7 @@ func (c *Controller) finish() {
 		c.feedSink("")
 		return
 	}
-	outcome := state.Outcome{State: state.Succeeded, WeightsSHA256: map[string]string{}}
+	outcome := history.Outcome{State: history.Succeeded, WeightsSHA256: map[string]string{}}
 	complete := c.leaveWeights(&outcome) && !c.owesCheckpoint(c.run.Step) && c.stillSaved()
 	for _, t := range c.trainers {
 		if t.model.Actor.Has(spec.ExportsWeights) {
@@ -58,7 +58,7 @@ type leaving map[string]*op
 
 // leaveWeights has each training model save its state or, lacking that hook, export its weights to files.
 // It reports whether that is done, and names their folder in the outcome.
-func (c *Controller) leaveWeights(outcome *state.Outcome) (left bool) {
+func (c *Controller) leaveWeights(outcome *history.Outcome) (left bool) {
 	if c.plan.CanCheckpoint() || c.run.Step == 0 || !c.cluster.WindsUp(c.run) {
 		return true
 	}

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/retry"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/retry"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // restartBackoff paces a group that keeps failing. Its first restart is immediate.

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // deathsBeforeHunt tells a task that kills its actor from one that was unlucky.
@@ -19,8 +19,8 @@ type hunt struct {
 	deaths int
 	// hangs means that it began with a missed deadline.
 	hangs bool
-	// suspects are sets of rows that the method's scope keeps together, by place in the stage's set.
-	suspects [][]int
+	// suspects are some of the task's units.
+	suspects batching.Range
 	// confirmed means that the last suspect has already killed an actor by itself.
 	confirmed bool
 	hunted    bool
@@ -29,31 +29,30 @@ type hunt struct {
 
 // probe returns the task to run in place of t, or nil if there is no hunt.
 func (h *hunt) probe(t *task) *task {
-	if len(h.suspects) > 0 && h.next == nil {
-		var positions []int
-		for _, unit := range h.tried() {
-			positions = append(positions, unit...)
-		}
-		h.next = t.some(positions)
-		h.next.digest = seed.Mix(h.next.digest, seed.Text("hunt"))
+	if h.left() > 0 && h.next == nil {
+		h.next = &task{Task: t.Probe(h.tried())}
 	}
 	return h.next
 }
 
-func (h *hunt) tried() [][]int { return h.suspects[:(len(h.suspects)+1)/2] }
+func (h *hunt) left() int { return h.suspects.End - h.suspects.Start }
+
+func (h *hunt) tried() batching.Range {
+	return batching.Range{Start: h.suspects.Start, End: h.suspects.End - h.left()/2}
+}
 
 func (h *hunt) survived() {
-	h.suspects, h.next, h.confirmed = h.suspects[len(h.tried()):], nil, false
+	h.suspects.Start, h.next, h.confirmed = h.tried().End, nil, false
 }
 
 // patience returns the deadline for running the task, or a probe with some of its rows.
 func (t *task) patience(run *task) time.Duration {
 	const leastShare = 10
-	deadline := t.stage.Deadline
+	deadline := t.Stage.Deadline
 	if run == t || !t.hunt.hangs {
 		return deadline
 	}
-	return max(deadline/time.Duration(len(t.shards[0].positions))*time.Duration(len(run.shards[0].positions)), deadline/leastShare)
+	return max(deadline/time.Duration(t.Rows(0).Len())*time.Duration(run.Rows(0).Len()), deadline/leastShare)
 }
 
 // suspectJobs puts a failure down to the job that reported it, and a death also to all that ran beside that.
@@ -75,23 +74,23 @@ func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked b
 	h := &t.hunt
 	if ran == t {
 		// One hunt is enough: if no row is to blame, the batch's size may be.
-		if h.deaths++; h.deaths >= deathsBeforeHunt && !h.hunted && t.stage.Method.Scope != spec.BatchScope {
-			h.hunted, h.suspects, h.hangs = true, t.units(), failure.Code == wire.Deadline
+		if h.deaths++; h.deaths >= deathsBeforeHunt && !h.hunted && t.Stage.Method.Scope != spec.BatchScope {
+			h.hunted, h.suspects, h.hangs = true, batching.Range{End: t.Units()}, failure.Code == wire.Deadline
 		}
 		return false
 	}
-	if len(h.suspects) == 1 && h.confirmed {
-		st := t.stage
+	if h.left() == 1 && h.confirmed {
+		st := t.Stage
 		verb, advice := "kills", ""
 		if failure.Code == wire.Deadline {
 			verb, advice = "hangs", " (to go on without such rows, set the stage's on_deadline to drop or default)"
 		}
 		cause := causeOf(failure, fmt.Sprintf("%s (of %s) %s %s every time that %s runs on it, in step %d",
-			st.pass.describe(ran.shards[0].rows), st.pass.Data.Path, verb, st.Model, st.Name, st.pass.step))
+			st.Pass.Describe(ran.Rows(0)), st.Pass.Data.Path, verb, st.Model, st.Name, st.Pass.Step))
 		cause.Message += advice
-		c.abandon(&t.op, state.Outcome{State: state.Failed, Cause: cause})
+		c.abandon(&t.op, history.Outcome{State: history.Failed, Cause: cause})
 	}
 	h.suspects, h.next = h.tried(), nil
-	h.confirmed = len(h.suspects) == 1
+	h.confirmed = h.left() == 1
 	return true
 }

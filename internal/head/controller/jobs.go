@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // hookDeadline bounds a hook, or work that a worker does itself.
@@ -78,13 +78,17 @@ func (j *job) addFor(node string, request *rpc.Request) {
 	j.orders = append(j.orders, order{node: node, request: request})
 }
 
-// keyFor returns the id of a call to a group, less the rank. The ranks of one
-// generation take part together, so another cannot use their results.
+// keyFor returns the id of a call to a group, less the rank.
 func keyFor(g *group, step int64, stage string, digest uint64) rpc.CallKey {
+	return g.own(rpc.CallKey{Step: step, Stage: stage, Rows: digest})
+}
+
+// own ties a key to a group of several ranks. Those of one generation take part together, so another cannot use their results.
+func (g *group) own(key rpc.CallKey) rpc.CallKey {
 	if len(g.slots) > 1 {
-		digest = seed.Mix(digest, uint64(g.replica), uint64(g.generation))
+		key.Rows = seed.Mix(key.Rows, uint64(g.replica), uint64(g.generation))
 	}
-	return rpc.CallKey{Step: step, Stage: stage, Rows: digest}
+	return key
 }
 
 func callID(key rpc.CallKey, rank int) *rpc.CallID {
@@ -134,6 +138,14 @@ func (g *group) hasRoom() bool {
 // accepts reports whether the group can be sent this call now.
 func (c *Controller) accepts(g *group, key rpc.CallKey) bool {
 	return g.hasRoom() && (g.busyRanks == 0 && !g.broken || c.inHand(g, key))
+}
+
+// prepare reports whether the group can be sent this call now, and otherwise works towards having these parts on its GPUs.
+func (c *Controller) prepare(g *group, key rpc.CallKey, work *op, parts []string) bool {
+	if !c.inHand(g, key) && !c.claim(work, parts, g) {
+		return false
+	}
+	return c.accepts(g, key)
 }
 
 // inHand reports whether some of the group's ranks have this call already, so that it needs no preparation.

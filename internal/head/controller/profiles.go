@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // profileFor returns what a rank is to profile in a step, or nil.

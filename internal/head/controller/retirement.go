@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // retirement is the wait for drivers to finish with a group that is on a draining node.
@@ -42,7 +43,7 @@ func (c *Controller) endForLostState(lost *group) {
 		idle = c.hasRetired(g, drained) && idle
 	}
 	if idle {
-		c.decide(state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf(
+		c.decide(history.Outcome{State: history.Failed, Cause: history.Cause{Message: fmt.Sprintf(
 			"the worker %s was drained, and the state of %s cannot move; to go on with a fresh actor, spawn it with MaxRestarts above 0", drained, c.nameOf(lost))}})
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // storesHaveRoom reports whether a version of the weights may be published now. Unless the stores could hold all
@@ -22,7 +22,7 @@ func (c *Controller) storesHaveRoom(version int64) bool {
 		roomy = roomy && weights*(c.plan.MaxStaleness+1+c.window()) <= size/2
 	}
 	evaluated := slices.ContainsFunc(c.steps, func(s *step) bool {
-		return s.number == version && (!s.planned || s.passes[len(s.passes)-1].evaluating)
+		return s.number == version && (!s.planned || s.passes[len(s.passes)-1].Evaluating)
 	})
 	return roomy || version <= c.run.Step || version == c.run.Step+1 && evaluated && c.plan.Evaluation != nil
 }
@@ -48,7 +48,7 @@ func (c *Controller) measure(t *trainer, p *publication) {
 	versions := c.plan.WeightVersions()
 	for _, node := range slices.Sorted(maps.Keys(onNode)) {
 		if need, size := onNode[node]*versions, c.storeSize[node]; size > 0 && need > size {
-			c.windUp(state.Outcome{State: state.Failed, Cause: state.Cause{Message: fmt.Sprintf(
+			c.windUp(history.Outcome{State: history.Failed, Cause: history.Cause{Message: fmt.Sprintf(
 				"the store on %s is too small: it has %s, and must hold %d versions of %s's weights, of %s each; raise --store-size, or lower max_staleness (an evaluation adds a version)",
 				node, humanize.IBytes(uint64(size)), versions, t.model.Name, humanize.IBytes(uint64(onNode[node])))}})
 		}

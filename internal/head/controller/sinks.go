@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const sinkDeadline = 10 * time.Minute
@@ -21,13 +21,13 @@ type sink struct {
 }
 
 // closeSink tells the sink how the run has ended, and reports whether that is over. A run that is ending waits for no sink that cannot start.
-func (c *Controller) closeSink(outcome state.Outcome) (closed bool) {
+func (c *Controller) closeSink(outcome history.Outcome) (closed bool) {
 	groups := c.byModel[planner.SinkModel]
 	if len(groups) == 0 || c.sink.closed || c.ends() && (c.sink.abandoned || groups[0].abandoned || len(groups[0].slots) == 0) {
 		return true
 	}
-	if outcome.State == state.Cancelled {
-		outcome.State = state.Stopped
+	if outcome.State == history.Cancelled {
+		outcome.State = history.Stopped
 	}
 	c.feedSink(outcome.State)
 	return false
@@ -52,7 +52,7 @@ func (c *Controller) feedSink(outcome string) {
 		c.sink = sink{told: step, closed: last}
 		var trouble string
 		if json.Unmarshal(replies[0].GetResult().GetValue(), &trouble) == nil && trouble != "" {
-			c.note(state.EventWarning, state.Cause{Message: trouble})
+			c.note(history.EventWarning, history.Cause{Message: trouble})
 		}
 	}}
 	c.addCall(j, g, keyFor(g, step, planner.SinkModel, c.unique()), func(int) *rpc.Call {

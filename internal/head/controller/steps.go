@@ -3,37 +3,43 @@ package controller
 import (
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/head/controller/flow"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // step is one that is in flight.
 type step struct {
 	number int64
-	own    *pass
+	own    *flow.Pass
 	// passes are its own, and the evaluations before and after it.
-	passes []*pass
+	passes []*flow.Pass
 	// planned means that it is settled whether an evaluation follows.
 	planned bool
+	// waiting has each stage's tasks in the order to try them. Those that have finished are taken out late.
+	waiting map[*flow.Stage][]*task
 	// givenUp counts the steps before it too.
-	givenUp  state.GivenUp
+	givenUp  history.GivenUp
 	skipping op
 }
 
 func (c *Controller) newStep(number, cursor int64) *step {
-	s := &step{number: number, own: newPass(c.plan, number, cursor)}
+	s := &step{number: number, own: flow.NewPass(c.plan, number, cursor), waiting: map[*flow.Stage][]*task{}}
 	if e := c.plan.Evaluation; e != nil && e.AtStart && number == 1 {
-		s.passes = append(s.passes, newEvaluation(c.plan, number, 0, "baseline/"))
+		s.passes = append(s.passes, flow.NewEvaluation(c.plan, number, 0))
 	}
 	s.passes = append(s.passes, s.own)
 	return s
 }
 
 // allows keeps the evaluation of a step's weights from competing with the step itself.
-func (s *step) allows(p *pass) bool { return !p.evaluating || p.version < s.number || s.own.done }
+func (s *step) allows(p *flow.Pass) bool {
+	return !p.Evaluating || p.Version < s.number || s.own.Done()
+}
 
 func (s *step) done() bool {
-	return !slices.ContainsFunc(s.passes, func(p *pass) bool { return !p.done })
+	return !slices.ContainsFunc(s.passes, func(p *flow.Pass) bool { return !p.Done() })
 }
 
 // finalStep returns the run's last step, as far as is known: refills may use the data up sooner than planned.
@@ -41,7 +47,7 @@ func (c *Controller) finalStep() int64 {
 	switch limit := c.plan.Data.Limit; {
 	case limit > 0 && c.run.Cursor >= limit:
 		return c.run.Step
-	case limit > 0 && len(c.steps) > 0 && c.steps[len(c.steps)-1].own.cursor() >= limit:
+	case limit > 0 && len(c.steps) > 0 && c.steps[len(c.steps)-1].own.Cursor() >= limit:
 		return c.steps[len(c.steps)-1].number
 	}
 	return c.plan.Steps
@@ -86,42 +92,54 @@ func (c *Controller) advanceSteps() {
 		}
 		s := c.steps[i]
 		c.advanceStep(s, givenUp)
-		if cursor, givenUp = s.own.cursor(), s.givenUp; !s.own.drawn { // steps draw in order
+		if cursor, givenUp = s.own.Cursor(), s.givenUp; !s.own.Drawn() { // steps draw in order
 			return
 		}
 	}
 }
 
-func (c *Controller) advanceStep(s *step, before state.GivenUp) {
+func (c *Controller) advanceStep(s *step, before history.GivenUp) {
 	for _, p := range s.passes {
-		if err := p.advance(); err != nil {
-			c.failRun(state.Cause{Message: err.Error()})
-		}
+		c.advancePass(s, p)
 	}
 	if c.cluster.WindsUp(c.run) {
 		c.tally(s, before)
 	}
-	if e := c.plan.Evaluation; e != nil && s.own.drawn && !s.planned {
+	if e := c.plan.Evaluation; e != nil && s.own.Drawn() && !s.planned {
 		if s.planned = true; s.number == c.finalStep() || e.EverySteps > 0 && s.number%e.EverySteps == 0 {
-			s.passes = append(s.passes, newEvaluation(c.plan, s.number, s.number, "eval/"))
+			s.passes = append(s.passes, flow.NewEvaluation(c.plan, s.number, s.number))
+			c.advancePass(s, s.passes[len(s.passes)-1])
 		}
 	}
-	if s.number != c.proposed+1 || s.number > c.lastStep() || !s.done() || c.owesCheckpoint(s.number-1) || c.halted {
+	if !c.mayCommit(s) {
 		return
 	}
 	values := make(map[string]float64)
 	for _, p := range s.passes {
-		if err := c.addMetrics(values, p); err != nil {
-			c.failRun(state.Cause{Message: err.Error()})
+		if err := p.AddMetrics(values, c.warnOnce); err != nil {
+			c.failRun(history.Cause{Message: err.Error()})
 			return
 		}
 	}
 	c.commit(s, values)
 }
 
+func (c *Controller) advancePass(s *step, p *flow.Pass) {
+	tasks, err := p.Advance()
+	if err != nil {
+		c.failRun(history.Cause{Message: err.Error()})
+	}
+	s.enqueue(tasks, nil)
+}
+
+func (c *Controller) mayCommit(s *step) bool {
+	isNext := s.number == c.proposed+1 && s.number <= c.lastStep()
+	return isNext && s.done() && !c.owesCheckpoint(s.number-1) && !c.halted
+}
+
 // unsettled reports whether a task has ended since its pass was last moved along.
 func (c *Controller) unsettled() bool {
-	return slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, func(p *pass) bool { return p.changed }) })
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, (*flow.Pass).Changed) })
 }
 
 // announceCommit lets workers free the results of committed steps.
@@ -138,7 +156,7 @@ func (c *Controller) announceCommit() {
 }
 
 func (c *Controller) commit(s *step, values map[string]float64) {
-	commit := &state.Commit{Step: s.number, Cursor: s.own.cursor(), GivenUp: s.givenUp, Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
+	commit := &state.Commit{Step: s.number, Cursor: s.own.Cursor(), GivenUp: s.givenUp, Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
 	for _, g := range c.groups {
 		if g.phase != ready {
 			commit.Down = append(commit.Down, g.index)

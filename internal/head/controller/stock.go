@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // stock is what the workers held when they were fenced.

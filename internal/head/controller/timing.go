@@ -3,9 +3,9 @@ package controller
 import (
 	"time"
 
-	"github.com/callboard/callboard/internal/timeline"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/run/timeline"
 )
 
 // Nothing here has any effect on what the controller does.

@@ -4,8 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/head/controller/flow"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/wire/rpc"
 )
 
 // trainer follows a training model's state. All that reads one version of it is done before the next update.
@@ -50,24 +51,13 @@ func (c *Controller) trainer(model string) *trainer {
 
 func (c *Controller) groupOf(t *trainer) *group { return c.byModel[t.model.Name][0] }
 
-// stateVersion returns the version of its training model that a stage runs on.
-func (st *stage) stateVersion() int64 {
-	switch {
-	case st.pass.evaluating:
-		return st.pass.version
-	case st.Updated:
-		return st.pass.step
-	}
-	return st.pass.step - 1
-}
-
 // stateAllows reports whether the stage's model is at the right version and, for an update, may leave it.
-func (c *Controller) stateAllows(st *stage) bool {
+func (c *Controller) stateAllows(st *flow.Stage) bool {
 	t := c.trainer(st.Model)
 	switch {
 	case t == nil:
 		return true
-	case t.version != st.stateVersion():
+	case t.version != st.StateVersion():
 		return false
 	case !st.Method.Mutates:
 		return true
@@ -75,7 +65,7 @@ func (c *Controller) stateAllows(st *stage) bool {
 		return false
 	case c.owesCheckpoint(t.version) && !c.saving.isWritten(t.version):
 		return false
-	case t.furthest < st.pass.step && !st.pass.feedsAllUpdates(c.updateInputs):
+	case t.furthest < st.Pass.Step && slices.ContainsFunc(c.updateInputs, func(index int) bool { return !st.Pass.Finished(index) }):
 		return false
 	}
 	return c.catchingUp || !slices.ContainsFunc(c.steps, func(s *step) bool { return slices.ContainsFunc(s.passes, t.neededBy) })
@@ -99,18 +89,14 @@ func inputsOfUpdates(plan *planner.Plan) (inputs []int) {
 	return inputs
 }
 
-func (p *pass) feedsAllUpdates(inputs []int) bool {
-	return !slices.ContainsFunc(inputs, func(index int) bool { return !p.finished(index) })
-}
-
 // neededBy reports whether a pass other than the next step's own has work left that needs the trainer's state as it is.
-func (t *trainer) neededBy(p *pass) bool {
-	if p.evaluating {
-		return p.version == t.version && p.needs(func(m *planner.Model) bool {
+func (t *trainer) neededBy(p *flow.Pass) bool {
+	if p.Evaluating {
+		return p.Version == t.version && p.Needs(func(m *planner.Model) bool {
 			return m.Name == t.model.Name || m.OwnChannel && m.WeightsFrom == t.model.Name
 		})
 	}
-	return p.step == t.version && p.needs(func(m *planner.Model) bool { return m.Name == t.model.Name })
+	return p.Step == t.version && p.Needs(func(m *planner.Model) bool { return m.Name == t.model.Name })
 }
 
 // readState runs a hook on all of a trainer's ranks, at one version of its state, if it can run now.
@@ -120,7 +106,10 @@ func (c *Controller) readState(t *trainer, j *job, version int64, name string, p
 	if name == saveStage {
 		key.Iteration = c.run.Resaves
 	}
-	if !c.due(j.op) || !c.inHand(g, key) && !c.claim(j.op, parts, g) || !c.accepts(g, key) {
+	if !c.due(j.op) {
+		return
+	}
+	if ready := c.prepare(g, key, j.op, parts); !ready {
 		return
 	}
 	g.turnFor = nil

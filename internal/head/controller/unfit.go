@@ -3,8 +3,8 @@ package controller
 import (
 	"fmt"
 
-	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/head/controller/flow"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // A method may drop a row that it cannot take, such as a prompt that is too long. That follows from
@@ -17,52 +17,34 @@ const (
 	hopelessPrompts = 4
 )
 
-func (st *stage) dropUnfit(position int) {
-	if st.pass.unfit == nil {
-		st.pass.unfit = make(map[batching.GroupID]bool)
-	}
-	st.pass.unfit[st.set.Groups[position]] = true
-	st.drop(position)
-}
-
-// noteUnfit makes an event of the rows that a task's calls have dropped. A stage's first is also a warning.
-func (c *Controller) noteUnfit(t *task) {
-	st := t.stage
-	for _, s := range t.shards {
-		dropped := s.result.GetDropped()
-		if dropped == nil || st.pass.stuck {
-			continue
-		}
-		positions := make([]int, len(dropped.Rows))
-		for i, row := range dropped.Rows {
-			positions[i] = s.positions[row]
-		}
-		st.pass.whyUnfit = fmt.Sprintf("%s drops %s (of %s): %s", st.describe(), st.pass.describe(st.set.rowsAt(positions)), st.pass.Data.Path, dropped.Reason)
+// noteUnfit makes events of the rows that a stage's calls have dropped. Its first is a warning.
+func (c *Controller) noteUnfit(st *flow.Stage, drops []string) {
+	for _, message := range drops {
 		if topic := "unfit " + st.Name; c.warned[topic] {
-			c.note(state.EventError, state.Cause{Message: st.pass.whyUnfit})
+			c.note(history.EventError, history.Cause{Message: message})
 		} else {
-			c.warnOnce(topic, st.pass.whyUnfit)
+			c.warnOnce(topic, message)
 		}
 	}
 }
 
 // tallyUnfit adds a pass's unfit prompts to the step's count, and fails the run if they are too many.
-func (c *Controller) tallyUnfit(s *step, p *pass) {
-	unfit := int64(len(p.unfit))
+func (c *Controller) tallyUnfit(s *step, p *flow.Pass, lost flow.Losses) {
+	unfit := lost.Unfit
 	if unfit == 0 {
 		return
 	}
 	s.givenUp.Rows += unfit * int64(p.Data.SamplesPerPrompt)
 	drawn, sample := p.Data.PromptsPerStep, int64(0)
-	if !p.evaluating {
+	if !p.Evaluating {
 		s.givenUp.Unfit += unfit
-		unfit, drawn, sample = s.givenUp.Unfit, p.cursor(), min(unfitSample, c.plan.Steps*p.Data.PromptsPerStep)
+		unfit, drawn, sample = s.givenUp.Unfit, p.Cursor(), min(unfitSample, c.plan.Steps*p.Data.PromptsPerStep)
 		if p.Data.Limit > 0 {
 			sample = min(sample, p.Data.Limit)
 		}
 	}
 	if unfit*maxUnfitShare > max(drawn, sample) || unfit == drawn && unfit >= hopelessPrompts {
-		message := fmt.Sprintf("%d of %d prompts had to be dropped, and over a quarter is too many. %s", unfit, drawn, p.whyUnfit)
-		c.windUp(state.Outcome{State: state.Failed, Invalid: true, Cause: state.Cause{Message: message}})
+		message := fmt.Sprintf("%d of %d prompts had to be dropped, and over a quarter is too many. %s", unfit, drawn, lost.WhyUnfit)
+		c.windUp(history.Outcome{State: history.Failed, Invalid: true, Cause: history.Cause{Message: message}})
 	}
 }

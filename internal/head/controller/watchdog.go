@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/callboard/callboard/internal/head/state"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // The watchdog speaks up once a job has taken slowFactor times as long as any
@@ -42,7 +42,7 @@ func (c *Controller) watchJob(j *job) {
 		j.warned = true
 		awaited := j.firstAwaited()
 		message := fmt.Sprintf("%s; its deadline is %s", j.describe(awaited, "has been silent for "+c.now.Sub(j.started).Round(time.Second).String()), j.deadline)
-		c.dumpStacks(j.orders[awaited], func(stacks string) { c.note(state.EventWarning, state.Cause{Message: message, Detail: stacks}) })
+		c.dumpStacks(j.orders[awaited], func(stacks string) { c.note(history.EventWarning, history.Cause{Message: message, Detail: stacks}) })
 	}
 }
 

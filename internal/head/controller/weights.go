@@ -5,11 +5,12 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/seed"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/head/controller/flow"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/seed"
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // publication is one version of a trainer's weights in the stores.
@@ -42,14 +43,14 @@ func (c *Controller) weightVersion(model *planner.Model, version int64) *rpc.Wei
 }
 
 // weightsFor returns the weights that a model needs for a pass, or nil if it keeps its own. An evaluation's are never stale.
-func (c *Controller) weightsFor(model *planner.Model, p *pass) *rpc.WeightVersion {
+func (c *Controller) weightsFor(model *planner.Model, p *flow.Pass) *rpc.WeightVersion {
 	switch {
 	case model.WeightsFrom == "":
 		return nil
-	case p.evaluating:
-		return c.weightVersion(model, p.version)
+	case p.Evaluating:
+		return c.weightVersion(model, p.Version)
 	}
-	return c.weightVersion(model, c.versionFor(model.WeightsFrom, p.step))
+	return c.weightVersion(model, c.versionFor(model.WeightsFrom, p.Step))
 }
 
 // publishWeights puts every version that a step still needs into the stores.
@@ -109,17 +110,17 @@ func archiveJob(o *op, node, what string, done func([]*rpc.Reply), call *rpc.Cal
 
 // keepsWeights reports whether a group must stay with its weights, and not take a later stage's, because
 // an earlier pass has turns left on its model. It would otherwise import twice for every turn.
-func (c *Controller) keepsWeights(g *group, later *stage) bool {
-	if later.weights == nil || later.weights.Equal(g.weights) {
+func (c *Controller) keepsWeights(g *group, later *flow.Stage) bool {
+	if later.Weights == nil || later.Weights.Equal(g.weights) {
 		return false
 	}
 	for _, s := range c.steps {
 		for _, p := range s.passes {
-			if p == later.pass {
+			if p == later.Pass {
 				return false
 			}
 			for i := range p.Stages {
-				if p.Stages[i].Model == later.Model && p.LoopOf(i) != nil && s.allows(p) && !p.finished(i) && !later.weights.Equal(c.weightsFor(g.model, p)) {
+				if p.Stages[i].Model == later.Model && p.LoopOf(i) != nil && s.allows(p) && !p.Finished(i) && !later.Weights.Equal(c.weightsFor(g.model, p)) {
 					return true
 				}
 			}
@@ -128,17 +129,13 @@ func (c *Controller) keepsWeights(g *group, later *stage) bool {
 	return false
 }
 
-// hasWeights reports whether the group holds a version, and otherwise works towards it.
-func (c *Controller) hasWeights(g *group, want *rpc.WeightVersion) bool {
-	switch {
-	case want == nil || want.Equal(g.weights):
-		return true
-	case g.model.OwnChannel:
+// fetchWeights works towards the group holding a version.
+func (c *Controller) fetchWeights(g *group, want *rpc.WeightVersion) {
+	if g.model.OwnChannel {
 		c.syncByChannel(g.model, want.Step)
-	default:
+	} else {
 		c.importWeights(g, want)
 	}
-	return false
 }
 
 func importStage(model *planner.Model) string { return "import " + model.Name }
@@ -147,7 +144,10 @@ func (c *Controller) importWeights(g *group, want *rpc.WeightVersion) {
 	p := c.trainer(want.Model).published[want.Step]
 	key := keyFor(g, want.Step, importStage(g.model), seed.Mix(0, uint64(want.Attempt)))
 	g.draining = g.draining || p.available() && g.inFlight > 0
-	if !p.available() || !c.due(&g.importing) || !c.inHand(g, key) && !c.claim(&g.importing, weightsOnly, g) || g.inFlight > 0 || !c.accepts(g, key) {
+	if !p.available() || !c.due(&g.importing) {
+		return
+	}
+	if ready := c.prepare(g, key, &g.importing, weightsOnly); !ready || g.inFlight > 0 {
 		return
 	}
 	g.weights = nil

@@ -1,10 +1,10 @@
 package controller
 
 import (
-	"github.com/callboard/callboard/internal/head/state"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/internal/runfolder"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // Program returns what a worker runs for a model.
@@ -13,7 +13,7 @@ func Program(model *planner.Model, workspace *rpc.Workspace) *rpc.Program {
 }
 
 // Workspace returns what a worker needs before it can start a run's actors.
-func Workspace(spec *state.Spec) *rpc.Workspace {
+func Workspace(spec *history.Spec) *rpc.Workspace {
 	workspace := &rpc.Workspace{Key: spec.Key, Dir: spec.Plan.Dir, Bundle: spec.Bundle}
 	if spec.Out != "" {
 		workspace.Witness, workspace.BundleFile = runfolder.Witness(spec.Out), runfolder.BundleFile(spec.Out, spec.Bundle)

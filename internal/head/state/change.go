@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const maxDetailBytes = 16 << 10
@@ -32,8 +34,8 @@ func (r change) apply(c Command) {
 	case c.Checkpointed != nil:
 		r.checkpointed(*c.Checkpointed)
 	case c.Damaged != nil:
-		r.record(EventWarning, *c.Damaged)
-		r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved Checkpoint) bool { return saved.Name == r.Base.Name })
+		r.record(history.EventWarning, *c.Damaged)
+		r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved history.Checkpoint) bool { return saved.Name == r.Base.Name })
 		r.rollBack()
 	case c.Gone != "":
 		r.forget(c.Gone)
@@ -46,23 +48,23 @@ func (r change) apply(c Command) {
 	}
 }
 
-func (r change) record(kind string, cause Cause) {
+func (r change) record(kind string, cause history.Cause) {
 	r.LastEvent++
-	event := Event{Seq: r.LastEvent, Time: r.now, Kind: kind, Step: r.Step, Attempt: r.Attempt, Cause: cause.bounded()}
+	event := history.Event{Seq: r.LastEvent, Time: r.now, Kind: kind, Step: r.Step, Attempt: r.Attempt, Cause: bounded(cause)}
 	r.Events = appendRecent(r.Events, event, recentEvents)
 }
 
-func (r change) recordf(kind, format string, args ...any) {
-	r.record(kind, Cause{Message: fmt.Sprintf(format, args...)})
-}
-
-func (c Cause) bounded() Cause {
+func bounded(c history.Cause) history.Cause {
 	for _, text := range []*string{&c.Message, &c.Detail} {
 		if len(*text) > maxDetailBytes {
 			*text = strings.ToValidUTF8((*text)[:maxDetailBytes/2]+"\n[...]\n"+(*text)[len(*text)-maxDetailBytes/2:], "")
 		}
 	}
 	return c
+}
+
+func (r change) recordf(kind, format string, args ...any) {
+	r.record(kind, history.Cause{Message: fmt.Sprintf(format, args...)})
 }
 
 // appendRecent leaves the old slice's elements as they are, since earlier states share them.
@@ -90,7 +92,7 @@ func (r change) place(place *Place) {
 		places = append(places, r.Name(group)+" on "+strings.Join(slices.Compact(nodes), ", "))
 	}
 	r.Waiting = ""
-	r.recordf(EventPlaced, "%s", strings.Join(places, "; "))
+	r.recordf(history.EventPlaced, "%s", strings.Join(places, "; "))
 }
 
 func (s *State) usable(slot Slot) bool {
@@ -102,7 +104,7 @@ func (s *State) usable(slot Slot) bool {
 func (r change) wait(wait *Wait) {
 	if wait.Reason != r.Waiting {
 		r.Waiting = wait.Reason
-		r.recordf(EventWaiting, "%s", wait.Reason)
+		r.recordf(history.EventWaiting, "%s", wait.Reason)
 	}
 	if wait.Yield && r.Ending == nil && slices.ContainsFunc(r.Groups, func(g Group) bool { return len(g.Slots) > 0 }) {
 		r.unplace(func(Slot) bool { return true })
@@ -113,7 +115,7 @@ func (r change) commit(commit *Commit) {
 	if commit.Step != r.Step+1 {
 		return
 	}
-	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, RecentSteps)
+	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, history.RecentSteps)
 	r.GivenUp = commit.GivenUp
 	if commit.Timing != nil {
 		r.Timings, r.Spent = appendRecent(r.Timings, commit.Timing, recentTimings), r.Spent.With(commit.Timing)
@@ -129,25 +131,17 @@ func (r change) commit(commit *Commit) {
 	}
 }
 
-func (r change) checkpointed(saved Checkpoint) {
+func (r change) checkpointed(saved history.Checkpoint) {
 	if saved.Step <= r.Saved() {
 		return
 	}
 	r.Checkpoints = appendRecent(r.Checkpoints, saved, max(r.Spec.Plan.Checkpoint.Keep, 1))
-	r.recordf(EventCheckpoint, "saved checkpoints/%s", saved.Name)
+	r.recordf(history.EventCheckpoint, "saved checkpoints/%s", saved.Name)
 }
 
 func (r change) forget(name string) {
-	if at := slices.IndexFunc(r.Checkpoints, func(saved Checkpoint) bool { return saved.Name == name }); at >= 0 {
+	if at := slices.IndexFunc(r.Checkpoints, func(saved history.Checkpoint) bool { return saved.Name == name }); at >= 0 {
 		r.Checkpoints, r.Resaves = slices.Delete(slices.Clone(r.Checkpoints), at, at+1), r.Resaves+1
-		r.recordf(EventWarning, "checkpoints/%s has been removed", name)
+		r.recordf(history.EventWarning, "checkpoints/%s has been removed", name)
 	}
-}
-
-// Saved returns the step of the newest checkpoint.
-func (r *Run) Saved() int64 {
-	if len(r.Checkpoints) == 0 {
-		return 0
-	}
-	return r.Checkpoints[len(r.Checkpoints)-1].Step
 }

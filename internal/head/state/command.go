@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/callboard/callboard/internal/timeline"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/timeline"
 )
 
 // keptRuns is how many ended runs the cluster remembers.
@@ -30,11 +31,11 @@ type Command struct {
 	Run     string `json:"run,omitempty"`
 	Attempt int64  `json:"attempt,omitempty"`
 
-	Place        *Place      `json:"place,omitempty"`
-	Wait         *Wait       `json:"wait,omitempty"`
-	Commit       *Commit     `json:"commit,omitempty"`
-	Checkpointed *Checkpoint `json:"checkpointed,omitempty"`
-	Damaged      *Cause      `json:"damaged,omitempty"`
+	Place        *Place              `json:"place,omitempty"`
+	Wait         *Wait               `json:"wait,omitempty"`
+	Commit       *Commit             `json:"commit,omitempty"`
+	Checkpointed *history.Checkpoint `json:"checkpointed,omitempty"`
+	Damaged      *history.Cause      `json:"damaged,omitempty"`
 	// Gone names a checkpoint that somebody has removed.
 	Gone  string `json:"gone,omitempty"`
 	Fault *Fault `json:"fault,omitempty"`
@@ -43,11 +44,11 @@ type Command struct {
 	Retired []FailedGroup `json:"retired,omitempty"`
 
 	// These hold at any attempt.
-	Note   *Event   `json:"note,omitempty"`
-	Stop   bool     `json:"stop,omitempty"`
-	WindUp *Outcome `json:"wind_up,omitempty"`
-	Decide *Outcome `json:"decide,omitempty"`
-	End    bool     `json:"end,omitempty"`
+	Note   *history.Event   `json:"note,omitempty"`
+	Stop   bool             `json:"stop,omitempty"`
+	WindUp *history.Outcome `json:"wind_up,omitempty"`
+	Decide *history.Outcome `json:"decide,omitempty"`
+	End    bool             `json:"end,omitempty"`
 }
 
 // NodeDown takes a node out of use.
@@ -61,14 +62,14 @@ type NodeDown struct {
 
 // Submit starts a run, from the newest of Checkpoints if there are any.
 type Submit struct {
-	Spec        *Spec        `json:"spec"`
-	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
-	Attempt     int64        `json:"attempt,omitempty"`
+	Spec        *history.Spec        `json:"spec"`
+	Checkpoints []history.Checkpoint `json:"checkpoints,omitempty"`
+	Attempt     int64                `json:"attempt,omitempty"`
 	// Metrics are the lines that lead up to the newest checkpoint.
 	Metrics []json.RawMessage `json:"metrics,omitempty"`
 	// LastEvent continues the numbering of a resumed run's events.
-	LastEvent int64   `json:"last_event,omitempty"`
-	Notes     []Event `json:"notes,omitempty"`
+	LastEvent int64           `json:"last_event,omitempty"`
+	Notes     []history.Event `json:"notes,omitempty"`
 }
 
 // Place gives slots to the groups that lack them, by index.
@@ -89,7 +90,7 @@ type Commit struct {
 	Cursor  int64           `json:"cursor"`
 	Metrics json.RawMessage `json:"metrics"`
 	Timing  *timeline.Step  `json:"timing,omitempty"`
-	GivenUp GivenUp         `json:"given_up,omitzero"`
+	GivenUp history.GivenUp `json:"given_up,omitzero"`
 	// Down lists the groups that are not serving, whose failures still count.
 	Down []int `json:"down,omitempty"`
 }
@@ -110,7 +111,7 @@ type Fault struct {
 	// The first of Groups takes the blame.
 	Groups []FailedGroup `json:"groups,omitempty"`
 	Blame  Blame         `json:"blame"`
-	Cause  Cause         `json:"cause"`
+	Cause  history.Cause `json:"cause"`
 	// Recoveries is the run's count when it happened. Without groups, a later recovery has dealt with it.
 	Recoveries int64 `json:"recoveries,omitempty"`
 }
@@ -167,10 +168,10 @@ func (s *State) submit(submit *Submit, now time.Time) {
 	}
 	s.LastRun++
 	s.Layout++
-	r := s.edit(&Run{
-		ID: fmt.Sprintf("r%d", s.LastRun), Number: s.LastRun, Spec: spec,
+	r := s.edit(&Run{Number: s.LastRun, Record: history.Record{
+		ID: fmt.Sprintf("r%d", s.LastRun), Spec: spec,
 		Attempt: submit.Attempt, Checkpoints: submit.Checkpoints, Metrics: submit.Metrics, LastEvent: submit.LastEvent,
-	}, now)
+	}}, now)
 	r.rewind()
 	r.Furthest = r.Step
 	for _, model := range spec.Plan.Models {
@@ -185,11 +186,6 @@ func (s *State) submit(submit *Submit, now time.Time) {
 	for _, note := range submit.Notes {
 		r.record(note.Kind, note.Cause)
 	}
-}
-
-// ClashesWith reports whether two runs have one folder or name, and so cannot both be live.
-func (s *Spec) ClashesWith(other *Spec) bool {
-	return s.Out != "" && s.Out == other.Out || s.Name != "" && s.Name == other.Name
 }
 
 func (s *State) forgetOldRuns() {

@@ -5,11 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/callboard/callboard/internal/timeline"
+	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/timeline"
 )
 
 func TestWhatRunsNeedFitsTheFirstFormat(t *testing.T) {
-	cause := Cause{Message: "not UTF-8: \xff <&>", Detail: "d"}
+	cause := history.Cause{Message: "not UTF-8: \xff <&>", Detail: "d"}
 	timing := &timeline.Step{
 		Step: 1, Seconds: 0.1, DataSeconds: 1e-9, Rows: 1, Tokens: 1, GPUMemory: 1,
 		Stages: map[string]timeline.Stage{"s": {Seconds: 1, Share: 1}}, Models: map[string]timeline.Model{"m": {Idle: 1}},
@@ -24,11 +25,11 @@ func TestWhatRunsNeedFitsTheFirstFormat(t *testing.T) {
 		Place:        &Place{Slots: map[int][]Slot{3: {{Node: "a", GPUs: []int{0}}}}},
 		Wait:         &Wait{Reason: "r", Yield: true},
 		Commit:       &Commit{Step: 1, Cursor: 1, Metrics: []byte(`{"step":1,"any":"NaN"}`), Timing: timing, Down: []int{1}},
-		Checkpointed: &Checkpoint{Name: "n", Step: 1, Attempt: 1, Cursor: 1, Models: map[string]SavedModel{"m": {Replicas: 1, Ranks: 1, OldestWeights: 1}}},
+		Checkpointed: &history.Checkpoint{Name: "n", Step: 1, Attempt: 1, Cursor: 1, Models: map[string]history.SavedModel{"m": {Replicas: 1, Ranks: 1, OldestWeights: 1}}},
 		Damaged:      &cause,
 		Fault:        &Fault{Groups: []FailedGroup{{Index: 1, Generation: 1}}, Blame: User, Cause: cause, Recoveries: 1},
-		Note:         &Event{Seq: 1, Kind: EventWarning, Step: 1, Attempt: 1, Cause: cause},
-		Decide:       &Outcome{State: Failed, Cause: cause, Invalid: true, WeightsSHA256: map[string]string{"m": "0"}},
+		Note:         &history.Event{Seq: 1, Kind: history.EventWarning, Step: 1, Attempt: 1, Cause: cause},
+		Decide:       &history.Outcome{State: history.Failed, Cause: cause, Invalid: true, WeightsSHA256: map[string]string{"m": "0"}},
 	})
 	if err != nil {
 		t.Fatal(err)

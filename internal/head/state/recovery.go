@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 func (r change) trains(group *Group) bool { return r.Spec.Plan.Model(group.Model).Trains }
@@ -31,7 +32,7 @@ func (r change) fault(fault *Fault) {
 			// Only a fence stops its surviving ranks before another model needs their GPUs.
 			takeStock = takeStock || r.Spec.Plan.Model(group.Model).Colocate != ""
 			if !group.Abandoned {
-				r.recordf(EventRestart, "restarting %s", r.Name(group))
+				r.recordf(history.EventRestart, "restarting %s", r.Name(group))
 			}
 		}
 	}
@@ -43,25 +44,25 @@ func (r change) fault(fault *Fault) {
 }
 
 // charge records a failure, and ends the run with the first cause if the budget is spent.
-func (r change) charge(budget *Failures, blame Blame, cause Cause) (goOn bool) {
-	r.record(EventFailure, cause)
+func (r change) charge(budget *Failures, blame Blame, cause history.Cause) (goOn bool) {
+	r.record(history.EventFailure, cause)
 	if blame == Nobody {
 		return true
 	}
-	_, spent := budget.Charge(blame, cause.bounded(), r.Spec.Plan.Retries)
+	_, spent := budget.Charge(blame, bounded(cause), r.Spec.Plan.Retries)
 	if spent == nil {
 		return true
 	}
 	if r.Ending != nil && budget == &r.Failures { // a group's failures end with the group
 		r.endUnsaved()
 	} else {
-		r.windUp(Outcome{State: Failed, Cause: *spent})
+		r.windUp(history.Outcome{State: history.Failed, Cause: *spent})
 	}
 	return r.Outcome == nil
 }
 
 // Charge counts a failure against its budget. Once that is spent, it says why the run ends.
-func (f *Failures) Charge(blame Blame, cause Cause, limits pipeline.Retries) (count int, spent *Cause) {
+func (f *Failures) Charge(blame Blame, cause history.Cause, limits pipefile.Retries) (count int, spent *history.Cause) {
 	f.First = cmp.Or(f.First, &cause)
 	counter, limit := &f.Infrastructure, limits.Infrastructure
 	if blame == User {
@@ -74,7 +75,7 @@ func (f *Failures) Charge(blame Blame, cause Cause, limits pipeline.Retries) (co
 }
 
 // GaveUp returns why a run ends that has spent a budget: the first cause, since the later ones may follow from it.
-func GaveUp(first, last Cause, blame Blame, limit int) Cause {
+func GaveUp(first, last history.Cause, blame Blame, limit int) history.Cause {
 	if last.Message != first.Message {
 		first.Detail = strings.TrimSpace(first.Detail + "\n\nThe last failure: " + last.Message)
 	}
@@ -92,7 +93,7 @@ func (r change) lose(matches func(Slot) bool, why string) {
 			names = append(names, r.Name(&r.Groups[i]))
 		}
 	}
-	if r.charge(&r.Failures, Infrastructure, Cause{Message: why + "; it held " + strings.Join(names, ", ")}) {
+	if r.charge(&r.Failures, Infrastructure, history.Cause{Message: why + "; it held " + strings.Join(names, ", ")}) {
 		r.unplace(matches)
 	}
 }
@@ -106,7 +107,7 @@ func (r change) move() {
 		r.lose(r.state.Drains, "a worker is being drained") // only in format 1, which lacks Retired
 		return
 	}
-	r.recordf(EventMoved, "leaving the draining workers after step %d", r.Step)
+	r.recordf(history.EventMoved, "leaving the draining workers after step %d", r.Step)
 	r.unplace(r.state.Drains)
 }
 
@@ -143,11 +144,11 @@ func (r change) rollBack() {
 			r.Groups[i].Generation++
 		}
 	}
-	r.recordf(EventRollback, "restarting the training models from step %d, so %d steps are done again", r.Step, from-r.Step)
+	r.recordf(history.EventRollback, "restarting the training models from step %d, so %d steps are done again", r.Step, from-r.Step)
 }
 
 func (r change) rewind() {
-	r.Base = Checkpoint{}
+	r.Base = history.Checkpoint{}
 	if len(r.Checkpoints) > 0 {
 		r.Base = r.Checkpoints[len(r.Checkpoints)-1]
 	}

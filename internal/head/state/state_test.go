@@ -9,8 +9,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/planner"
-	"github.com/callboard/callboard/pipeline"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // The groups of the run in running.
@@ -20,8 +21,8 @@ const (
 )
 
 func submission() Command {
-	return Command{Submit: &Submit{Spec: &Spec{Key: "key", Out: "/out", Plan: &planner.Plan{
-		Steps: 100, Flow: planner.Flow{Stages: []planner.Stage{{Name: "data"}}}, Checkpoint: pipeline.Checkpoint{Keep: 2}, Retries: pipeline.Retries{Infrastructure: 2, User: 1},
+	return Command{Submit: &Submit{Spec: &history.Spec{Key: "key", Out: "/out", Plan: &planner.Plan{
+		Steps: 100, Flow: planner.Flow{Stages: []planner.Stage{{Name: "data"}}}, Checkpoint: pipefile.Checkpoint{Keep: 2}, Retries: pipefile.Retries{Infrastructure: 2, User: 1},
 		Models: []planner.Model{{Name: "trainer", Replicas: 1, Ranks: 1, Trains: true, Collective: true}, {Name: "reward", Replicas: 1, Ranks: 1}},
 	}}}}
 }
@@ -43,12 +44,12 @@ func nextCommit(s *State) Command {
 
 func checkpoint(s *State) Command {
 	run := s.Runs["r1"]
-	return forRun(s, Command{Checkpointed: &Checkpoint{Name: fmt.Sprint(run.Step, "-", run.Attempt), Step: run.Step, Cursor: run.Cursor}})
+	return forRun(s, Command{Checkpointed: &history.Checkpoint{Name: fmt.Sprint(run.Step, "-", run.Attempt), Step: run.Step, Cursor: run.Cursor}})
 }
 
 func failure(s *State, group int, blame Blame, message string) Command {
 	failed := FailedGroup{Index: group, Generation: s.Runs["r1"].Groups[group].Generation}
-	return forRun(s, Command{Fault: &Fault{Groups: []FailedGroup{failed}, Blame: blame, Cause: Cause{Message: message}}})
+	return forRun(s, Command{Fault: &Fault{Groups: []FailedGroup{failed}, Blame: blame, Cause: history.Cause{Message: message}}})
 }
 
 // plausible returns what a leader might propose in this state. Notes are left out: each is an event of its own.
@@ -58,7 +59,7 @@ func plausible(t *rapid.T, s *State) Command {
 	return rapid.SampledFrom([]Command{
 		nextCommit(s), nextCommit(s), nextCommit(s), checkpoint(s), failure(s, group, Nobody, "it died"), failure(s, group, Infrastructure, "it died"),
 		forRun(s, Command{Fault: &Fault{Blame: Infrastructure, Recoveries: run.Recoveries}}),
-		forRun(s, Command{Damaged: &Cause{Message: "it is damaged"}}),
+		forRun(s, Command{Damaged: &history.Cause{Message: "it is damaged"}}),
 		forRun(s, Command{Place: &Place{Slots: map[int][]Slot{group: {{Node: node.Address}}}}}),
 		forRun(s, Command{Wait: &Wait{Reason: "no room", Yield: group == trainer}}),
 		forRun(s, Command{Move: true}), forRun(s, Command{Stop: true}),
@@ -97,7 +98,7 @@ func TestCommandsAreHarmlessWhenRepeated(t *testing.T) {
 		for range rapid.IntRange(1, 15).Draw(t, "commands") {
 			check(plausible(t, s))
 		}
-		check(Command{Run: "r1", Decide: &Outcome{State: Cancelled}})
+		check(Command{Run: "r1", Decide: &history.Outcome{State: history.Cancelled}})
 		check(Command{Run: "r1", End: true})
 	})
 }
@@ -140,7 +141,7 @@ func TestOnlyANewStepRefillsTheBudgets(t *testing.T) {
 		t.Fatalf("the run ended within its budgets: %+v", outcome)
 	}
 	fail(Infrastructure, "the third")
-	want := &Outcome{State: Failed, Cause: Cause{
+	want := &history.Outcome{State: history.Failed, Cause: history.Cause{
 		Message: "the first (gave up after 3 failures without progress; retries.infrastructure is 2)", Detail: "The last failure: the third",
 	}}
 	if diff := cmp.Diff(want, s.Runs["r1"].Outcome); diff != "" {

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // Actor is one generation of one rank.

@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // Call is a call that was accepted.

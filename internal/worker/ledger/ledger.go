@@ -8,8 +8,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // Machine carries out the ledger's decisions. Its methods must not call back

@@ -3,8 +3,8 @@ package ledger
 import (
 	"testing"
 
-	"github.com/callboard/callboard/internal/wire"
-	"github.com/callboard/callboard/internal/wire/rpc"
+	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
 // bench is a ledger with two ready actors, its machine, and the head that has fenced it.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-sys.path.insert(0, str(ROOT / "internal/e2e/reports/testdata"))
+sys.path.insert(0, str(ROOT / "internal/test/e2e/reports/testdata"))
 from read_wandb import records  # noqa: E402
 
 PRELUDE = """

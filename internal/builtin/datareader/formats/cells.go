@@ -3,145 +3,161 @@ package formats
 import (
 	"bufio"
 	"bytes"
+	"encoding/csv"
 	"errors"
 	"io"
+	"regexp"
+	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
-// rowReader splits delimited text into cells. encoding/csv cannot do it: it has
-// no size limit, misses CR line ends, and either refuses a quote inside an
-// unquoted cell or lets an unclosed one swallow the following rows.
+// rowReader has encoding/csv split a table into cells. It hands that one checked line at a time,
+// and so has the text of each row, to bound its size and to mend quotes that were typed as text.
 type rowReader struct {
-	in        *bufio.Reader
-	separator []byte
+	in     *bufio.Reader
+	parser *csv.Reader
 	// padded says that a space follows each separator.
 	padded bool
 	// at is the last line read, and start the first of the last row.
 	at, start Place
-
-	line, content []byte
-	ends          []int
-	cells         [][]byte
-	rowBytes      int
+	// The parser has had the first given bytes of row.
+	row   []byte
+	given int
 }
 
 const quotingFix = `put the whole cell in quotes, and double each quote inside it ("")`
 
-// readLine returns the next line without its end, which is LF, CRLF or CR.
-func (r *rowReader) readLine() ([]byte, error) {
-	r.line = r.line[:0]
+func (r *rowReader) begin(separator string, padded bool) {
+	r.parser, r.padded = csv.NewReader(r), padded
+	r.parser.Comma, _ = utf8.DecodeRuneInString(separator)
+	r.parser.FieldsPerRecord, r.parser.ReuseRecord = -1, true
+}
+
+func (r *rowReader) separator() string { return string(r.parser.Comma) }
+
+// Read is for the parser.
+func (r *rowReader) Read(into []byte) (int, error) {
+	if r.given == len(r.row) {
+		if err := r.readLine(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(into, r.row[r.given:])
+	r.given += n
+	return n, nil
+}
+
+// readLine adds a line to the row, with LF in place of CRLF or CR.
+func (r *rowReader) readLine() error {
+	from := len(r.row)
 	r.at.Line++
-	for {
-		if _, err := r.in.Peek(1); errors.Is(err, io.EOF) && len(r.line) > 0 {
+	for ended := false; !ended; {
+		if _, err := r.in.Peek(1); errors.Is(err, io.EOF) && len(r.row) > from {
 			break
 		} else if errors.Is(err, io.EOF) {
-			return nil, err
+			return err
 		} else if err != nil {
-			return nil, r.at.readError(err)
+			return r.at.readError(err)
 		}
 		chunk, _ := r.in.Peek(r.in.Buffered())
-		n := 0
-		for n < len(chunk) && chunk[n] != '\n' && chunk[n] != '\r' {
-			n++
+		end := bytes.IndexAny(chunk, "\r\n")
+		if ended = end >= 0; ended {
+			chunk = chunk[:end]
 		}
-		if r.rowBytes += min(n+1, len(chunk)); r.rowBytes > MaxRecordBytes {
-			return nil, r.start.tooLarge("check that its quotes are closed")
+		if r.row = append(r.row, chunk...); len(r.row) >= MaxRecordBytes {
+			return r.start.tooLarge("check that its quotes are closed")
 		}
-		r.line = append(r.line, chunk[:n]...)
-		_, _ = r.in.Discard(n) // they are in the buffer
-		if n < len(chunk) {
-			if end, _ := r.in.ReadByte(); end == '\r' && startsWith(r.in, "\n") {
-				_, _ = r.in.Discard(1)
-			}
-			break
-		}
+		_, _ = r.in.Discard(len(chunk)) // they are in the buffer
 	}
-	if bytes.IndexByte(r.line, 0) >= 0 {
-		return nil, r.at.Errorf("the line holds a zero byte; remove it, or check that this is a text file")
+	if end, _ := r.in.ReadByte(); end == '\r' && startsWith(r.in, "\n") {
+		_, _ = r.in.Discard(1)
 	}
-	if !utf8.Valid(r.line) {
-		return nil, r.at.notUTF8(r.line, `save the file as UTF-8, which Excel calls "CSV UTF-8"`)
+	if bytes.IndexByte(r.row[from:], 0) >= 0 {
+		return r.at.Errorf("the line holds a zero byte; remove it, or check that this is a text file")
 	}
-	return r.line, nil
+	if !utf8.Valid(r.row[from:]) {
+		return r.at.notUTF8(r.row[from:], `save the file as UTF-8, which Excel calls "CSV UTF-8"`)
+	}
+	r.row = append(r.row, '\n')
+	return nil
 }
 
 // readRow returns the next row that is not blank, or io.EOF. It is valid until the next call.
-func (r *rowReader) readRow() ([][]byte, error) {
-	for {
-		r.start, r.rowBytes, r.content, r.ends = r.at, 0, r.content[:0], r.ends[:0]
-		r.start.Line++
-		rest, err := r.readLine()
-		if err != nil {
+func (r *rowReader) readRow() (cells []string, err error) {
+	for !slices.ContainsFunc(cells, func(cell string) bool { return !isBlank(cell) }) {
+		r.row, r.given = r.row[:0], 0
+		r.start = Place{File: r.at.File, Line: r.at.Line + 1}
+		if err := r.readLine(); err != nil {
 			return nil, err
 		}
-		rest = bytes.TrimPrefix(rest, []byte(byteOrderMark)) // files that were joined have several
-		for more := true; more; {
-			if len(r.ends) == 2*MaxColumns { // a sheet may be saved with all its 16,384 columns, most of them empty
-				return nil, r.start.tooWide()
-			}
-			if rest, more, err = r.readCell(rest); err != nil {
-				return nil, err
-			}
-			if r.ends = append(r.ends, len(r.content)); r.padded {
-				rest = bytes.TrimPrefix(rest, []byte(" "))
-			}
+		if r.row = bytes.TrimPrefix(r.row, []byte(byteOrderMark)); len(r.row) == 1 { // files that were joined have several
+			continue
 		}
-		if !isBlank(r.content) {
-			break
+		if cells, err = r.parse(); err != nil {
+			return nil, err
+		}
+		if len(cells) > 2*MaxColumns { // a sheet may be saved with all its 16,384 columns, most of them empty
+			return nil, r.start.tooWide()
 		}
 	}
-	r.cells = r.cells[:0]
-	from := 0
-	for _, end := range r.ends {
-		r.cells, from = append(r.cells, r.content[from:end]), end
+	for i := 1; i < len(cells) && r.padded; i++ {
+		cells[i] = strings.TrimPrefix(cells[i], " ")
 	}
-	return r.cells, nil
+	return cells, nil
 }
 
-func isBlank(cell []byte) bool { return len(bytes.TrimSpace(cell)) == 0 }
+func (r *rowReader) parse() ([]string, error) {
+	for ; ; r.given = 0 {
+		cells, err := r.parser.Read()
+		fault, ok := errors.AsType[*csv.ParseError](err)
+		if !ok {
+			return cells, err
+		}
+		opened := r.start
+		opened.Line += int64(strings.Count(strings.Join(cells, ""), "\n"))
+		if err := r.mend(fault, opened); err != nil {
+			return nil, err
+		}
+	}
+}
+
+var openCell = regexp.MustCompile(`(?:^|\t)("(?:[^"]|"")*)$`)
+
+// mend rewrites a cell whose quotes break CSV's rules, where it is clear what was meant. The parser's
+// LazyQuotes would take such cells too, but also lets an unclosed quote swallow the rows that follow.
+func (r *rowReader) mend(fault *csv.ParseError, opened Place) error {
+	row, separator := string(r.row[:len(r.row)-1]), r.separator()
+	quote := strings.LastIndexByte(row, '\n') + fault.Column
+	if quote >= len(row) {
+		return opened.Errorf("a quote opens here and is never closed; %s", quotingFix)
+	}
+	after, _, _ := strings.Cut(row[quote+1:], separator)
+	start := 0
+	switch before := strings.LastIndex(row[:quote], separator); {
+	case errors.Is(fault.Err, csv.ErrBareQuote):
+		if before >= 0 {
+			start = before + len(separator)
+		}
+		if r.padded && start > 0 && row[start:quote] == " " {
+			r.row[start], r.row[quote] = '"', ' '
+			return nil
+		}
+	case isBlank(after):
+		r.row = slices.Delete(r.row, quote+1, quote+1+len(after))
+		return nil
+	case separator == "\t" && !r.padded && opened == r.at: // much TSV is written with no quoting at all
+		start = openCell.FindStringSubmatchIndex(row[:quote])[2]
+	default:
+		return opened.Errorf("a cell starts with a quote, but %.20q follows the closing one on line %d; %s", after, r.at.Line, quotingFix)
+	}
+	cell, _, _ := strings.Cut(row[start:], separator)
+	r.row = slices.Replace(r.row, start, start+len(cell), []byte(`"`+strings.ReplaceAll(cell, `"`, `""`)+`"`)...)
+	return nil
+}
+
+func isBlank(cell string) bool { return strings.TrimSpace(cell) == "" }
 
 func (p Place) tooWide() error {
 	return p.Errorf("the table is over the limit of %d columns", MaxColumns)
-}
-
-// readCell appends the cell that text starts with to the content, and says whether another follows.
-func (r *rowReader) readCell(text []byte) (rest []byte, more bool, err error) {
-	if quoted, ok := bytes.CutPrefix(text, []byte(`"`)); ok {
-		opened, length := r.at, len(r.content)
-		if rest, err = r.readQuoted(quoted); err != nil {
-			return nil, false, err
-		}
-		after, rest, more := bytes.Cut(rest, r.separator)
-		if isBlank(after) {
-			return rest, more, nil
-		}
-		// Much TSV is written with no quoting at all.
-		if string(r.separator) != "\t" || r.at != opened {
-			return nil, false, opened.Errorf("a cell starts with a quote, but %.20q follows the closing one on line %d; %s", after, r.at.Line, quotingFix)
-		}
-		r.content = r.content[:length]
-	}
-	cell, rest, more := bytes.Cut(text, r.separator)
-	r.content = append(r.content, cell...)
-	return rest, more, nil
-}
-
-func (r *rowReader) readQuoted(text []byte) (rest []byte, err error) {
-	for opened := r.at; ; {
-		part, rest, closed := bytes.Cut(text, []byte(`"`))
-		r.content = append(r.content, part...)
-		switch {
-		case !closed:
-			r.content = append(r.content, '\n')
-			if text, err = r.readLine(); errors.Is(err, io.EOF) {
-				return nil, opened.Errorf("a quote opens here and is never closed; %s", quotingFix)
-			} else if err != nil {
-				return nil, err
-			}
-		case bytes.HasPrefix(rest, []byte(`"`)):
-			r.content, text = append(r.content, '"'), rest[1:]
-		default:
-			return rest, nil
-		}
-	}
 }

@@ -141,6 +141,9 @@ func Scan(file *os.File, options Options, visit func(Record) error) error {
 			return whole.Errorf("this is %s", kind[1])
 		}
 	}
+	if bytes.IndexByte(start[:min(len(start), 2)], 0) >= 0 {
+		return whole.Errorf("this is not text, or is UTF-16 without a byte order mark; save it as UTF-8")
+	}
 	if isJSON(start, options) {
 		return scanJSON(text, text == in, options, visit)
 	}
@@ -164,19 +167,12 @@ func decompress(in *bufio.Reader) (unpacked *bufio.Reader, done func(), err erro
 	return in, func() {}, nil
 }
 
-// decodeUTF16 goes by the byte order mark, or else by the zero half of a first ASCII character.
+// decodeUTF16 leaves any other file as it is, so that it can be read in place.
 func decodeUTF16(in *bufio.Reader) *bufio.Reader {
-	start, _ := in.Peek(2) // a failure shows again when the file is read
-	order := unicode.BigEndian
-	switch {
-	case len(start) < 2:
-		return in
-	case string(start) == "\xff\xfe" || start[0] != 0 && start[1] == 0:
-		order = unicode.LittleEndian
-	case string(start) != "\xfe\xff" && (start[0] != 0 || start[1] == 0):
+	if !startsWith(in, "\xff\xfe") && !startsWith(in, "\xfe\xff") {
 		return in
 	}
-	return bufio.NewReaderSize(unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Reader(in), bufferBytes)
+	return bufio.NewReaderSize(unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Reader(in), bufferBytes)
 }
 
 // extension returns a name's extension in lower case, without that of compression.

@@ -147,7 +147,7 @@ func appendString(to []byte, v parquet.Value) []byte {
 	if !utf8.Valid(bytesOf(v)) {
 		return nil
 	}
-	return value.AppendText(to, bytesOf(v))
+	return value.AppendText(to, string(bytesOf(v)))
 }
 
 func appendJSON(to []byte, v parquet.Value) []byte {

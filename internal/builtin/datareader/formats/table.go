@@ -64,16 +64,16 @@ func scanTable(in *bufio.Reader, start []byte, options Options, visit func(Recor
 }
 
 // isUnits recognizes a row of nothing but blanks, dashes and such as (kg).
-func isUnits(cells [][]byte) bool {
-	return len(cells) > 1 && isBlank(bytes.Trim(cells[0], "-")) && !slices.ContainsFunc(cells, func(cell []byte) bool {
-		cell = bytes.Trim(cell, " -")
+func isUnits(cells []string) bool {
+	return len(cells) > 1 && isBlank(strings.Trim(cells[0], "-")) && !slices.ContainsFunc(cells, func(cell string) bool {
+		cell = strings.Trim(cell, " -")
 		return len(cell) > 0 && (cell[0] != '(' || cell[len(cell)-1] != ')')
 	})
 }
 
-func isTotal(cells [][]byte) bool {
-	label := bytes.Trim(cells[0], " :")
-	return len(cells) > 1 && slices.ContainsFunc([]string{"total", "totals", "grand total"}, func(word string) bool { return bytes.EqualFold(label, []byte(word)) })
+func isTotal(cells []string) bool {
+	label := strings.Trim(cells[0], " :")
+	return len(cells) > 1 && slices.ContainsFunc([]string{"total", "totals", "grand total"}, func(word string) bool { return strings.EqualFold(label, word) })
 }
 
 func firstLine(text []byte) string {
@@ -104,8 +104,7 @@ func (t *table) readHeader(start []byte) error {
 			return Place{File: t.options.Name, Line: 1}.Errorf("both %q and %q could part the column names; set %s.separator", separator, rival, t.options.Key)
 		}
 	}
-	t.rows.separator = []byte(separator)
-	t.rows.padded = strings.Contains(line, separator+" ") && strings.Count(strings.TrimSuffix(line, separator), separator) == strings.Count(line, separator+" ")
+	t.rows.begin(separator, strings.Contains(line, separator+" ") && strings.Count(strings.TrimSuffix(line, separator), separator) == strings.Count(line, separator+" "))
 	cells, err := t.rows.readRow()
 	if err == nil && declared != "" {
 		cells, err = t.rows.readRow()
@@ -115,7 +114,7 @@ func (t *table) readHeader(start []byte) error {
 	}
 	t.header = t.rows.start
 	for _, cell := range cells {
-		t.names = append(t.names, strings.TrimSpace(string(cell)))
+		t.names = append(t.names, strings.TrimSpace(cell))
 	}
 	for len(t.names) > 0 && t.names[len(t.names)-1] == "" {
 		t.names = t.names[:len(t.names)-1]
@@ -196,13 +195,13 @@ func looksLikeTable(start []byte, options Options) bool {
 }
 
 // repeatsHeader finds the place where two files were joined.
-func (t *table) repeatsHeader(cells [][]byte) bool {
-	return len(t.names) > 1 && len(cells) >= len(t.names) && slices.EqualFunc(cells[:len(t.names)], t.names, func(cell []byte, name string) bool {
-		return bytes.EqualFold(bytes.TrimSpace(cell), []byte(name))
+func (t *table) repeatsHeader(cells []string) bool {
+	return len(t.names) > 1 && len(cells) >= len(t.names) && slices.EqualFunc(cells[:len(t.names)], t.names, func(cell, name string) bool {
+		return strings.EqualFold(strings.TrimSpace(cell), name)
 	})
 }
 
-func (t *table) appendRecord(object []byte, cells [][]byte) ([]byte, error) {
+func (t *table) appendRecord(object []byte, cells []string) ([]byte, error) {
 	for len(cells) > len(t.names) && isBlank(cells[len(cells)-1]) {
 		cells = cells[:len(cells)-1]
 	}
@@ -217,16 +216,16 @@ func (t *table) appendRecord(object []byte, cells [][]byte) ([]byte, error) {
 			}
 			name = fmt.Sprintf("column_%d", i+1)
 		}
-		object = value.AppendCell(value.AppendKey(object, name), cells[i], string(t.rows.separator) == ";")
+		object = value.AppendCell(value.AppendKey(object, name), cells[i], t.rows.separator() == ";")
 	}
 	return append(object, '}'), nil
 }
 
 func (t *table) misfit(cells int) error {
-	fix := fmt.Sprintf("put cells that hold %q or a line break in quotes", t.rows.separator)
+	fix := fmt.Sprintf("put cells that hold %q or a line break in quotes", t.rows.separator())
 	if t.records == 0 {
 		fix = fmt.Sprintf("remove any title above the column names, %s, or set %s.separator", fix, t.options.Key)
 	}
 	return t.rows.start.Errorf("the row has %s, but line %d names %s (%.60q); %s",
-		english.Plural(cells, "cell", ""), t.header.Line, english.Plural(len(t.names), "column", ""), strings.Join(t.names, string(t.rows.separator)), fix)
+		english.Plural(cells, "cell", ""), t.header.Line, english.Plural(len(t.names), "column", ""), strings.Join(t.names, t.rows.separator()), fix)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // AppendCell appends a table's cell. With decimalComma, 1,5 counts as a number even where none is asked for.
-func AppendCell(to, text []byte, decimalComma bool) []byte {
+func AppendCell(to []byte, text string, decimalComma bool) []byte {
 	if decimalComma {
 		return AppendText(append(to, commaCellMark), text)
 	}
@@ -96,7 +96,7 @@ func fromPython(text string) Value {
 			}
 			content, text = utf8.AppendRune(content, r), rest
 		}
-		out, text = AppendText(out, content), text[1:]
+		out, text = AppendText(out, string(content)), text[1:]
 	}
 }
 

@@ -5,8 +5,9 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
-	"iter"
 	"strconv"
+
+	"github.com/parquet-go/jsonlite"
 )
 
 // Value is sound JSON with three additions: NaN and Infinity as Python writes
@@ -105,29 +106,7 @@ func (v Value) Text() string {
 }
 
 // AppendText appends UTF-8 text as a value.
-func AppendText[T string | []byte](to []byte, text T) []byte {
-	const hex = "0123456789abcdef"
-	to = append(to, '"')
-	done := 0
-	for i := range len(text) {
-		c := text[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		to, done = append(to, text[done:i]...), i+1
-		switch c {
-		case '"', '\\':
-			to = append(to, '\\', c)
-		case '\n':
-			to = append(to, `\n`...)
-		case '\t':
-			to = append(to, `\t`...)
-		default:
-			to = append(to, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
-		}
-	}
-	return append(append(to, text[done:]...), '"')
-}
+func AppendText(to []byte, text string) []byte { return jsonlite.AppendQuote(to, text) }
 
 // AppendBytes appends bytes as a value.
 func AppendBytes(to, content []byte) []byte {
@@ -140,136 +119,4 @@ func AppendKey(to []byte, key string) []byte {
 		to = append(to, ',')
 	}
 	return append(AppendText(to, key), ':')
-}
-
-// Members yields an object's keys and values in order, and nothing for other kinds.
-func (v Value) Members() iter.Seq2[string, Value] {
-	return func(yield func(string, Value) bool) {
-		if len(v) == 0 || v[0] != '{' {
-			return
-		}
-		for key, rest := next(v[1:]); key != nil; key, rest = next(rest) {
-			var member Value
-			if member, rest = next(rest); !yield(key.Text(), member) {
-				return
-			}
-		}
-	}
-}
-
-// Member returns an object's value for a key.
-func (v Value) Member(key string) Value {
-	for name, member := range v.Members() {
-		if name == key {
-			return member
-		}
-	}
-	return nil
-}
-
-// Items yields a list's items, and nothing for other kinds.
-func (v Value) Items() iter.Seq[Value] {
-	return func(yield func(Value) bool) {
-		if len(v) == 0 || v[0] != '[' {
-			return
-		}
-		for item, rest := next(v[1:]); item != nil && yield(item); {
-			item, rest = next(rest)
-		}
-	}
-}
-
-var between = [256]bool{' ': true, '\t': true, '\r': true, '\n': true, ',': true, ':': true}
-
-// next cuts the next value from the inside of a list or object. At their end it gives nil.
-func next(text []byte) (v Value, rest []byte) {
-	for between[text[0]] {
-		text = text[1:]
-	}
-	for i, depth := 0, 0; ; i++ {
-		switch c := text[i]; {
-		case c == '"':
-			if i = closingQuote(text, i); depth == 0 {
-				return text[:i+1], text[i+1:]
-			}
-		case c == '[' || c == '{':
-			depth++
-		case c == ']' || c == '}':
-			if i == 0 {
-				return nil, nil
-			}
-			if depth--; depth <= 0 {
-				return text[:i+1+depth], text[i+1+depth:]
-			}
-		case depth == 0 && between[c]:
-			return text[:i], text[i:]
-		}
-	}
-}
-
-// closingQuote returns where the string that opens at this place ends, or the end of the text.
-func closingQuote(text []byte, open int) int {
-	for at := open; ; {
-		ahead := bytes.IndexByte(text[at+1:], '"')
-		if ahead < 0 {
-			return len(text) - 1
-		}
-		at += 1 + ahead
-		slashes := 0
-		for text[at-1-slashes] == '\\' {
-			slashes++
-		}
-		if slashes%2 == 0 {
-			return at
-		}
-	}
-}
-
-var notFinite = [][2]string{{"NaN", `"NaN"`}, {"Infinity", `"+Inf"`}, {"-Infinity", `"-Inf"`}}
-
-// JSON returns v as saved rows have it: bytes in base64, and numbers that are not finite as strings.
-func (v Value) JSON() json.RawMessage {
-	var out []byte
-	done := 0
-	for i := 0; i < len(v); i++ {
-		switch v[i] {
-		case '"':
-			i = closingQuote(v, i)
-		case bytesMark, cellMark, commaCellMark:
-			out, done = append(out, v[done:i]...), i+1
-		case 'N', 'I', '-':
-			for _, word := range notFinite {
-				rest, found := bytes.CutPrefix(v[i:], []byte(word[0]))
-				if found && !bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":")) {
-					out, done = append(append(out, v[done:i]...), word[1]...), i+len(word[0])
-					i = done - 1
-					break
-				}
-			}
-		}
-	}
-	if done == 0 {
-		return json.RawMessage(v)
-	}
-	return append(out, v[done:]...)
-}
-
-// Valid reports whether text is JSON, with NaN and Infinity allowed.
-func Valid(text []byte) bool {
-	return json.Valid(text) || !bytes.ContainsAny(text, "\x01\x02\x03") && json.Valid(Value(text).JSON())
-}
-
-func depthOf(v Value) (deepest int) {
-	for i, depth := 0, 0; i < len(v); i++ {
-		switch v[i] {
-		case '"':
-			i = closingQuote(v, i)
-		case '[', '{':
-			depth++
-			deepest = max(deepest, depth)
-		case ']', '}':
-			depth--
-		}
-	}
-	return deepest
 }

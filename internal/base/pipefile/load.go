@@ -1,0 +1,131 @@
+package pipefile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+)
+
+// Source is all that [Parse] needs, so that any machine gets the same [File] from it.
+type Source struct {
+	// Path is the absolute path of the file. Paths in the file are relative to its folder.
+	Path string
+	// Name is the path as the user typed it, for messages.
+	Name string
+	Text []byte
+	// Sets are overrides of the form a.b=value, applied in order.
+	Sets []string
+	// CurrentDir is the user's current folder. Paths in Sets are relative to it.
+	CurrentDir string
+}
+
+// Load reads and parses a pipeline file, with overrides of the form a.b=value.
+func Load(path string, sets ...string) (*File, error) {
+	src, err := Read(path, sets...)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(src)
+}
+
+// Read reads a pipeline file without parsing it.
+func Read(path string, sets ...string) (Source, error) {
+	currentDir, err := os.Getwd()
+	if err != nil {
+		return Source{}, fmt.Errorf("find the current folder: %w", err)
+	}
+	text, err := readUpTo(path, maxFileBytes+1)
+	if err != nil {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		return Source{}, place{file: path}.errorf("cannot read the pipeline: %v; give the path of a YAML file", err)
+	}
+	if len(text) > maxFileBytes {
+		return Source{}, tooLarge(place{file: path}, "the file")
+	}
+	return Source{Path: absolute(currentDir, path), Name: path, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}, nil
+}
+
+func readUpTo(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, limit))
+	return text, errors.Join(err, file.Close())
+}
+
+func absolute(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+// Parse applies the overrides and defaults, and checks all that needs no
+// description of an actor. It does no I/O.
+//
+// Each mistake is an [*Error]. Independent mistakes are joined, one to a line.
+func Parse(src Source) (*File, error) {
+	start := place{file: cmp.Or(src.Name, src.Path)}
+	root, err := parseFile(src.Text, start)
+	if err != nil {
+		return nil, err
+	}
+	if err := applyOverrides(root, src.Sets); err != nil {
+		return nil, err
+	}
+	if root.count() > maxValues {
+		return nil, tooManyValues(start)
+	}
+	if err := checkVersion(root); err != nil {
+		return nil, err
+	}
+
+	f := &File{source: source{start: start, places: map[string]place{}}}
+	d := decoder{file: f, fileDir: filepath.Dir(src.Path), currentDir: src.CurrentDir, given: map[string]bool{}}
+	d.decode(root, reflect.ValueOf(f).Elem(), "", field{})
+	d.deriveDefaults(src.Path)
+	d.validate()
+	if err := d.report(); err != nil {
+		return nil, err
+	}
+	if resolved := f.tree(); resolved.count() > maxValues {
+		return nil, tooManyValues(start)
+	} else if len(resolved.document()) > maxFileBytes {
+		return nil, tooLarge(start, "the pipeline, with its aliases and defaults written out,")
+	}
+	return f, nil
+}
+
+// checkVersion goes first, since the keys of another version are no mistakes.
+func checkVersion(root *node) error {
+	version := root.child("version")
+	if version == nil {
+		return nil
+	}
+	if n, ok := version.wholeNumber(); ok && (!n.IsInt64() || n.Int64() != Version) {
+		return version.at.errorf("this release reads pipelines of version %d, not %s; write version: %d, or upgrade Callboard",
+			Version, version.describe(), Version)
+	}
+	return nil
+}
+
+func tooLarge(at place, what string) *Error {
+	return at.errorf("%s is larger than the limit of %d KiB; keep data in files of its own", what, maxFileBytes>>10)
+}
+
+func tooManyValues(at place) *Error {
+	return at.errorf("the pipeline has more than the limit of %d values, those from aliases included; keep data in files of its own", maxValues)
+}
+
+func tooDeep(at place) *Error {
+	return at.errorf("values are nested deeper than the limit of %d levels", maxDepth)
+}

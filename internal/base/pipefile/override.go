@@ -1,0 +1,108 @@
+package pipefile
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// applyOverrides applies each a.b=value in turn.
+func applyOverrides(root *node, sets []string) error {
+	var found []*Error
+	size := 0
+	for _, set := range sets {
+		at := place{set: showOverride(set)}
+		if size += len(set); size > maxFileBytes {
+			return tooLarge(at, "the text of all overrides")
+		}
+		if err := applyOverride(root, set, at); err != nil {
+			found = append(found, err)
+		}
+	}
+	return joinErrors(found)
+}
+
+// showOverride shortens an override for messages, and keeps a secret out of them.
+func showOverride(set string) string {
+	const longest = 200
+	if key, _, ok := strings.Cut(set, "="); ok && strings.Contains(set, "env") && secretName.MatchString(set) {
+		set = key + "=..."
+	}
+	if len(set) > longest {
+		set = set[:longest] + "..."
+	}
+	return cmp.Or(strings.ToValidUTF8(set, "?"), `""`)
+}
+
+func applyOverride(root *node, set string, at place) *Error {
+	key, text, ok := strings.Cut(set, "=")
+	path := splitKey(strings.TrimSpace(key))
+	switch {
+	case !ok || slices.Contains(path, ""):
+		return at.errorf("an override is KEY=VALUE, as in models.policy.replicas=4")
+	case !utf8.ValidString(set) || strings.ContainsRune(set, 0):
+		return at.errorf("the override is not UTF-8 text")
+	case strings.ContainsAny(key, "[]"):
+		return at.errorf("name a list's item by its index after a dot, as in flow.0.route=stride")
+	case len(path) > maxDepth:
+		return tooDeep(at)
+	case slices.ContainsFunc(path, func(name string) bool { return len(name) > maxKeyBytes }):
+		return keyTooLong(at)
+	}
+	value, err := parseYAML(newlines.Replace(text), at, len(path))
+	if err != nil {
+		return err
+	}
+	if value.isBlank() && strings.TrimSpace(text) != "" {
+		return at.errorf("YAML finds no value in this text; quote it inside the shell's quotes, as in 'key=\"#text\"'")
+	}
+	target := root
+	for i, name := range path {
+		if target, err = target.descend(name, strings.Join(path[:i], "."), at); err != nil {
+			return err
+		}
+	}
+	value.key = target.key
+	*target = *value
+	return nil
+}
+
+// splitKey splits at dots, except those after a backslash, as in a label's name.
+func splitKey(key string) []string {
+	path := strings.Split(strings.ReplaceAll(key, `\.`, "\x00"), ".")
+	for i, name := range path {
+		path[i] = strings.ReplaceAll(name, "\x00", ".")
+	}
+	return path
+}
+
+// descend returns the child of that name or index, and adds it if need be.
+func (n *node) descend(name, key string, at place) (*node, *Error) {
+	if n.isBlank() || n.isNull() {
+		n.kind, n.text = mappingNode, ""
+		if name == "0" {
+			n.kind = listNode
+		}
+	}
+	switch n.kind {
+	case mappingNode:
+		if child := n.child(name); child != nil {
+			return child, nil
+		}
+	case listNode:
+		i, err := strconv.Atoi(name)
+		if err != nil || i < 0 || i > len(n.children) {
+			return nil, at.errorf("%s is a list and has no item %q; count from 0, and use %d to add an item", key, name, len(n.children))
+		}
+		if i < len(n.children) {
+			return n.children[i], nil
+		}
+	default:
+		return nil, at.errorf("%s is a single value and has no key %q; set %s itself", key, name, key)
+	}
+	child := &node{key: name, at: at, implied: true}
+	n.children = append(n.children, child)
+	return child, nil
+}

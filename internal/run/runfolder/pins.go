@@ -1,0 +1,98 @@
+package runfolder
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/callboard/callboard/internal/base/files"
+)
+
+const pinsName = "attempt-%d.json"
+
+// Pins is what a run was started or resumed with. It holds from that attempt until the next resume.
+type Pins struct {
+	Version int    `json:"version"`
+	Release string `json:"release"`
+	// Archive is the name of the sources' copy; see [BundleFile].
+	Archive string `json:"archive,omitempty"`
+	// Code has each file's SHA-256. Paths inside the working folder are relative to it.
+	Code map[string]string `json:"code"`
+	// Data is by the pipeline's key: data, and evaluation.data.
+	Data   map[string]DataPin  `json:"data"`
+	Models map[string]ModelPin `json:"models"`
+}
+
+// DataPin identifies a dataset.
+type DataPin struct {
+	Path    string `json:"path"`
+	Records int64  `json:"records"`
+	Digest  string `json:"digest"`
+}
+
+// ModelPin is what a model's actor ran on.
+type ModelPin struct {
+	Packages map[string]string `json:"packages,omitempty"`
+	// BaseModel is the digest of the folder that it started from, and HubRevision the commit if it came from the hub.
+	BaseModel   string `json:"base_model,omitempty"`
+	HubRevision string `json:"hub_revision,omitempty"`
+}
+
+func pinsFile(out string, attempt int64) string {
+	return filepath.Join(out, privateDir, "pins", fmt.Sprintf(pinsName, attempt))
+}
+
+// pinnedAttempt returns the last attempt up to limit that has a record, or -1.
+func pinnedAttempt(out string, limit int64) int64 {
+	entries, _ := os.ReadDir(filepath.Dir(pinsFile(out, 0))) // a folder of an earlier release has none
+	last := int64(-1)
+	for _, entry := range entries {
+		var attempt int64
+		if _, err := fmt.Sscanf(entry.Name(), pinsName, &attempt); err == nil && attempt <= limit {
+			last = max(last, attempt)
+		}
+	}
+	return last
+}
+
+// WritePins records what a run is about to start with. The names and digests of private files are in it, so it is private.
+func WritePins(out string, attempt int64, pins *Pins) error {
+	pins.Version = Version
+	path := pinsFile(out, attempt)
+	err := os.MkdirAll(filepath.Dir(path), 0o755)
+	// Later records are of attempts that have left nothing, and whose numbers will be used again.
+	for err == nil && pinnedAttempt(out, math.MaxInt64) > attempt {
+		err = os.Remove(pinsFile(out, pinnedAttempt(out, math.MaxInt64)))
+	}
+	if err != nil {
+		return err
+	}
+	return files.ReplaceAs(files.Private, path, filepath.Dir(path), func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(pins)
+	})
+}
+
+// ErrNoPins means that the folder does not say what an attempt ran with.
+var ErrNoPins = errors.New("it has no record of its code and data")
+
+// ReadPins returns what an attempt ran with.
+func ReadPins(out string, attempt int64) (*Pins, error) {
+	if attempt = pinnedAttempt(out, attempt); attempt < 0 {
+		return nil, ErrNoPins
+	}
+	var pins Pins
+	text, err := os.ReadFile(pinsFile(out, attempt))
+	if err == nil {
+		err = json.Unmarshal(text, &pins)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its record of its code and data, %s, is unreadable: %w", pinsFile(out, attempt), err)
+	}
+	return &pins, nil
+}

@@ -1,0 +1,102 @@
+package local_test
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	. "github.com/callboard/callboard/internal/test/harness"
+)
+
+// checkout copies configs/ into the environment, so that the recipes' relative paths lead to its own runs/.
+func checkout(t *testing.T) *Env {
+	e := NewFast(t)
+	Must(t, os.CopyFS(e.Path("configs"), os.DirFS(Config(""))))
+	return e
+}
+
+func recipe(e *Env, name string, sets ...string) Folder {
+	return e.Run("runs/"+name, "configs/"+name+".yaml", Sets(sets...)...)
+}
+
+func TestEveryConfigPassesTheCheck(t *testing.T) {
+	e := NewFast(t)
+	// The check only looks for these.
+	e.Write("modules/torch.py", "")
+	e.Write("modules/transformers.py", "")
+	e.Vars = append(e.Vars, "PYTHONPATH="+e.Path("modules"))
+	plain, _ := filepath.Glob(Config("*.yaml"))
+	huggingFace, _ := filepath.Glob(Config("hf/*.yaml"))
+	if len(plain) == 0 || len(huggingFace) == 0 {
+		t.Fatal("there are no configs")
+	}
+	for _, file := range slices.Concat(plain, huggingFace) {
+		e.Head(0, "check", file, "--simulate-gpus", "4")
+	}
+}
+
+func TestRecipesStartFromEachOthersWeights(t *testing.T) {
+	e := checkout(t)
+	Contains(t, e.Head(2, "run", "configs/ppo.yaml", "--out", "early").Stderr, "first run", "--out "+e.Path("runs/reward-model"))
+	recipe(e, "reward-model", "steps=2")
+	ppo := recipe(e, "ppo", "steps=2")
+	if last := ppo.Metrics()[1]; last["advantage/kl"] == 0 || last["critic/grad_norm"] == 0 || len(ppo.Summary().WeightsSHA256) != 2 {
+		t.Errorf("PPO ended with %v", last)
+	}
+
+	// On a cluster the actors work in a copy of configs/, which has no runs/ beside it.
+	client, submitted := e.Cluster(1, 2).Submit("submitted", "configs/ppo.yaml", Sets("steps=2", "models.policy.replicas=3", "models.reward.replicas=2")...)
+	client.Expect(0)
+	submitted.RequireWeights(ppo.Weights())
+
+	best := recipe(e, "best-of-n", "steps=2", "models.policy.config.weights=./runs/ppo/final/trainer")
+	type row struct {
+		Prompt string
+		Reward float64
+	}
+	highest := map[string]float64{}
+	for _, r := range Lines[row](e.Run("all", best.Dir+"/config.yaml", Sets("flow.2.args.keep_rows=16")...), "rows.jsonl") {
+		if reward, seen := highest[r.Prompt]; !seen || r.Reward > reward {
+			highest[r.Prompt] = r.Reward
+		}
+	}
+	kept := Lines[row](best, "rows.jsonl")
+	if len(kept) != 128 || len(highest) != 128 || slices.ContainsFunc(kept, func(r row) bool { return r.Reward != highest[r.Prompt] }) {
+		t.Errorf("the rows kept are %v, and the best rewards %v", kept, highest)
+	}
+}
+
+func TestOneLineChoosesTheAdvantage(t *testing.T) {
+	e, seen := NewFast(t), map[string]bool{}
+	for _, method := range []string{"grpo", "rloo", "reinforce_pp", "reinforce_pp_baseline"} {
+		run := e.Run(method, Config("grpo.yaml"), Sets("steps=2", "flow.6.call=advantage."+method)...)
+		line := run.Metrics()[1]
+		if sum := line["match/mean"] + 0.1*line["brevity/mean"]; sum == 0 || math.Abs(line["reward/mean"]-sum) > 1e-6 {
+			t.Errorf("with %s, the rewards do not add up: %v", method, line)
+		}
+		seen[run.Weights()] = true
+	}
+	if len(seen) != 4 {
+		t.Errorf("four methods gave %d sets of weights", len(seen))
+	}
+	Contains(t, e.Head(2, "check", Config("grpo.yaml"), "--set", "flow.3.args.weights={mtach: 1}").Stderr, `did you mean "match"`)
+}
+
+func TestTheGamesRepliesAreMasked(t *testing.T) {
+	type row struct {
+		Guesses  int
+		Done     bool
+		LossMask []bool `json:"loss_mask"`
+	}
+	rows := Lines[row](recipe(checkout(t), "multi-turn", "steps=2", "save_rows=true"), "rows.jsonl")
+	for _, r := range rows {
+		if !slices.Equal(r.LossMask, slices.Repeat([]bool{false, true}, r.Guesses)[1:]) || !r.Done && r.Guesses != 4 {
+			t.Fatalf("a game ended as %+v", r)
+		}
+	}
+	if len(rows) != 640 {
+		t.Errorf("%d rows were saved", len(rows))
+	}
+}

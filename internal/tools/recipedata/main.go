@@ -1,0 +1,84 @@
+// Command recipedata writes the data of the recipes in configs/ into the folder that it is given.
+package main
+
+//go:generate go run . ../../../configs
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+)
+
+type record = map[string]any
+
+// source draws from PCG's own output, which unlike rand.Rand's methods is fixed across Go releases.
+type source struct{ *rand.PCG }
+
+func (s source) below(n int) int { return int(s.Uint64() % uint64(n)) }
+
+func main() {
+	if err := run(os.Args[1]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(dir string) error {
+	training, err := readPrompts(filepath.Join(dir, "data", "sort.jsonl"))
+	if err != nil {
+		return err
+	}
+	random := source{rand.NewPCG(3, 4)}
+	heldOut := random.otherPrompts(training, 512)
+	sums := random.sums(320)
+	return errors.Join(
+		write(dir, "data/sort-held-out.jsonl", heldOut[:256], sortRecord),
+		write(dir, "data/pairs.jsonl", training, random.sortPair),
+		write(dir, "data/pairs-held-out.jsonl", heldOut, random.sortPair),
+		write(dir, "data/secrets.jsonl", upTo(10), func(secret int) record { return record{"prompt": "?", "secret": secret} }),
+		write(dir, "hf/data/sums.jsonl", sums[:256], sum.record),
+		write(dir, "hf/data/sums-held-out.jsonl", sums[256:], sum.record),
+		write(dir, "hf/data/pairs.jsonl", sums[:256], random.sumPair),
+		write(dir, "hf/data/pairs-held-out.jsonl", sums[256:], random.sumPair),
+		write(dir, "hf/data/secrets.jsonl", upTo(10), func(secret int) record {
+			return record{"prompt": say("user", "Guess my number, from 0 to 9. Reply with one number."), "secret": secret}
+		}),
+	)
+}
+
+func upTo(n int) (numbers []int) {
+	for i := range n {
+		numbers = append(numbers, i)
+	}
+	return numbers
+}
+
+func readPrompts(path string) (prompts []string, err error) {
+	text, err := os.ReadFile(path)
+	for line := range bytes.Lines(text) {
+		var row struct{ Prompt string }
+		if err := json.Unmarshal(line, &row); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		prompts = append(prompts, row.Prompt)
+	}
+	return prompts, err
+}
+
+func write[T any](dir, name string, items []T, convert func(T) record) error {
+	var lines bytes.Buffer
+	for _, item := range items {
+		if err := json.NewEncoder(&lines).Encode(convert(item)); err != nil {
+			return err
+		}
+	}
+	path := filepath.Join(dir, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	return os.WriteFile(path, lines.Bytes(), 0o666)
+}
