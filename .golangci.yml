@@ -38,7 +38,7 @@ linters:
       # These are called through the constraint Table, which the linter does not follow.
       - path: ^batching/
         linters: [unused]
-        text: "(typeOf|concat|withPad) is unused"
+        text: "(typeOf|concat) is unused"
 formatters:
   enable: [gofmt, goimports]
   settings:

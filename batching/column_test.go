@@ -73,25 +73,6 @@ func TestConcatPadsEveryDimension(t *testing.T) {
 	equal(t, columnOf(must(batching.ConcatPadded(batching.Padding{Left: true}, wide, tall)), "x"), tensor([]int{2, 2, 2}, 0, 0, 1, 2, 0, 3, 0, 4))
 }
 
-func TestViewsPadAsCopiesDo(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var stored store
-		part := func() *batching.Batch {
-			shape := rapid.SliceOfN(rapid.IntRange(0, 3), 3, 3).Draw(t, "shape")
-			return single(tensor(shape, positions(1, 1+shape[0]*shape[1]*shape[2])...))
-		}
-		batch := part()
-		view := stored.put(batch)
-		for round := range 3 {
-			next, padding := part(), batching.Padding{Left: rapid.Bool().Draw(t, "left"), Value: float64(-round)}
-			batch, view = must(batching.ConcatPadded(padding, batch, next)), must(batching.ConcatPadded(padding, view, stored.put(next)))
-			order := rapid.Permutation(positions(0, batch.Len())).Draw(t, "order")
-			batch, view = batch.Take(order), view.Take(order)
-			equal(t, stored.read(view), batch)
-		}
-	})
-}
-
 func TestRecords(t *testing.T) {
 	got := map[string]string{}
 	for _, record := range must(sample().Records()) {

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/seed"
 )
 
 type columns = map[string]batching.Column
@@ -72,7 +73,7 @@ func encode(b *batching.Batch) []byte { return must(b.Frame()).AppendTo(nil) }
 
 // sample has a column of every kind, and elements of every width.
 func sample() *batching.Batch {
-	group := batching.PromptGroup(0, 1)
+	group := seed.PromptGroup(0, 1)
 	return must(batching.NewWithRows(batching.Rows{IDs: []batching.RowID{1 << 63, 7}, Groups: []batching.GroupID{group, group}}, columns{
 		"done":    batching.FromScalars([]bool{true, false}),
 		"half":    must(batching.FromScalars([]float32{0.5, -2}).Convert(batching.F16)),
@@ -116,8 +117,8 @@ func drawColumn(t *rapid.T, rows int) batching.Column {
 func drawBatch(t *rapid.T) *batching.Batch {
 	var rows batching.Rows
 	for i, record := range rapid.SliceOfN(rapid.Int64Range(0, 5), 0, 24).Draw(t, "records") {
-		group := batching.PromptGroup(0, record)
-		rows.IDs, rows.Groups = append(rows.IDs, group.Sample(i)), append(rows.Groups, group)
+		group := seed.PromptGroup(0, record)
+		rows.IDs, rows.Groups = append(rows.IDs, seed.Sample(group, i)), append(rows.Groups, group)
 	}
 	all := columns{}
 	for i := range rapid.IntRange(0, 4).Draw(t, "columns") {

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 )
 
@@ -164,8 +165,8 @@ func TestChildrenInheritAndKeepTheirIDsUnderAnySplit(t *testing.T) {
 
 // Stored runs replay only while these hold. The first is SplitMix64's first output for seed 0.
 func TestRowIDsNeverChange(t *testing.T) {
-	equal(t, batching.GroupID(0).Sample(0), 0xe220a8397b1dcdaf)
-	equal(t, batching.PromptGroup(0, 3), batching.GroupID(batching.GroupID(0xe220a8397b1dcdaf).Sample(3)))
+	equal(t, seed.Sample(batching.GroupID(0), 0), 0xe220a8397b1dcdaf)
+	equal(t, seed.PromptGroup(0, 3), batching.GroupID(seed.Sample(batching.GroupID(0xe220a8397b1dcdaf), 3)))
 	equal(t, (^batching.RowID(0)).Child(0), 0xe220a8397b1dcdaf)
 }
 

@@ -22,14 +22,6 @@ func NumberedRows(n int) Rows {
 	return rows
 }
 
-// PromptGroup returns the group of a data record in one epoch.
-func PromptGroup(epoch, record int64) GroupID {
-	return GroupID(mix(mix(0, uint64(epoch)), uint64(record)))
-}
-
-// Sample returns the id of the group's n-th sample.
-func (g GroupID) Sample(n int) RowID { return RowID(mix(uint64(g), uint64(n))) }
-
 // Child returns the id of the n-th row that a method made from this one.
 func (id RowID) Child(n int) RowID { return RowID(mix(^uint64(id), uint64(n))) }
 

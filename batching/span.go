@@ -8,8 +8,6 @@ type Span struct {
 	Segment            Segment
 	Column             string
 	Start, Step, Count int
-
-	pads []deferredPad
 }
 
 // Spans returns where a column's rows are stored, in the view's order.
@@ -28,7 +26,7 @@ func (v *View) Spans(name string) []Span {
 			}
 		}
 		last = c.source
-		spans = append(spans, Span{Segment: last.segment, Column: last.column, Start: c.row, Step: 1, Count: 1, pads: last.pads})
+		spans = append(spans, Span{Segment: last.segment, Column: last.column, Start: c.row, Step: 1, Count: 1})
 	}
 	return spans
 }
@@ -82,13 +80,5 @@ func (s Span) locate(frame *Batch) (run, error) {
 	if s.Start < 0 || s.Step < 0 || s.Count < 1 || s.Start+s.Step*(s.Count-1) >= column.rows {
 		return run{}, fmt.Errorf("%d rows from row %d, %d apart, are outside the %d stored", s.Count, s.Start, s.Step, column.rows)
 	}
-	located := run{column: column, start: s.Start, step: s.Step, count: s.Count}
-	for _, pad := range s.pads {
-		padded, err := assemble(located.column.typ, []run{located}).widen(pad.shape, pad.padding)
-		if err != nil {
-			return run{}, err
-		}
-		located = run{column: &padded, step: 1, count: s.Count}
-	}
-	return located, nil
+	return run{column: column, start: s.Start, step: s.Step, count: s.Count}, nil
 }

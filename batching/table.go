@@ -41,7 +41,7 @@ func Concat[T Table[T]](parts ...T) (T, error) { return concat(parts, Padding{},
 
 // ConcatPadded is [Concat] for dense columns whose shapes differ between
 // parts: each dimension is padded to the largest.
-func ConcatPadded[T Table[T]](padding Padding, parts ...T) (T, error) {
+func ConcatPadded(padding Padding, parts ...*Batch) (*Batch, error) {
 	return concat(parts, padding, true)
 }
 

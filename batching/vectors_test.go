@@ -85,17 +85,13 @@ func TestConcatVectors(t *testing.T) {
 		if c.Failed(t, errors.Join(unfit, err)) {
 			return
 		}
-		var stored store
-		var views []*batching.View
 		start := 0
 		for _, part := range parts {
-			views = append(views, stored.put(part))
 			if c.Quirk != "" {
 				equal(t, got.Take(positions(start, start+part.Len())), part)
 			}
 			start += part.Len()
 		}
-		equal(t, stored.read(must(batching.ConcatPadded(batching.Padding{}, views...))), got)
 		if c.Quirk == "" {
 			sameColumns(t, got, c.Expected.Batch)
 		}

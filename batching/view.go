@@ -42,13 +42,6 @@ type cell struct {
 type source struct {
 	segment Segment
 	column  string
-	// pads are the paddings that concatenation asked for, in order.
-	pads []deferredPad
-}
-
-type deferredPad struct {
-	shape   []int
-	padding Padding
 }
 
 // NewView returns the view of a whole stored frame with these rows and columns.
@@ -164,37 +157,16 @@ func (v *View) Join(other *View, columns map[string]string) (*View, error) {
 
 func (v *View) typeOf(name string) Type { return v.columns[name].Type }
 
-func (*View) concat(parts []*View, rows Rows, types map[string]Type, padding Padding) (*View, error) {
+func (*View) concat(parts []*View, rows Rows, types map[string]Type, _ Padding) (*View, error) {
 	out := &View{rows: rows, columns: make(map[string]viewColumn, len(types))}
 	for name, typ := range types {
 		joined := viewColumn{Layout: Layout{Type: typ}, cells: make([]cell, 0, rows.Len())}
 		for _, part := range parts {
 			column := part.columns[name]
-			cells := column.cells
-			if len(cells) > 0 && !column.Type.Equal(typ) {
-				if _, err := padding.element(typ.DType); err != nil {
-					return nil, fmt.Errorf("column %q: %w", name, err)
-				}
-				cells = withPad(cells, deferredPad{shape: typ.Shape, padding: padding})
-			}
-			joined.cells = append(joined.cells, cells...)
+			joined.cells = append(joined.cells, column.cells...)
 			joined.Lengths = append(joined.Lengths, column.Lengths...)
 		}
 		out.columns[name] = joined
 	}
 	return out, nil
-}
-
-func withPad(cells []cell, pad deferredPad) []cell {
-	padded := make(map[*source]*source)
-	cells = slices.Clone(cells)
-	for i, c := range cells {
-		if padded[c.source] == nil {
-			from := *c.source
-			from.pads = append(slices.Clip(from.pads), pad)
-			padded[c.source] = &from
-		}
-		cells[i].source = padded[c.source]
-	}
-	return cells
 }

@@ -1,21 +1,19 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/callboard/callboard/bench/internal/actors"
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/cluster/local"
+	"github.com/callboard/callboard/internal/worker/supervise"
 )
 
 // firstAnswer is a whole driver program, from no cluster to one printed result.
@@ -77,25 +75,13 @@ func (b *bench) idleMemory(ctx context.Context, s settings) ([]float64, error) {
 		}
 		var pids []int
 		for _, server := range c.servers {
-			pids = append(append(pids, server.PID), childrenOf(server.PID)...)
+			pids = append(append(pids, server.PID), supervise.Children(server.PID)...)
 		}
 		if err := cmp.Or(checkCounts(ctx, counter, 1, 0), expect("the number of processes", len(pids), 3)); err != nil {
 			return nil, err
 		}
 		return s.sampleMemory(pids...)
 	})
-}
-
-func childrenOf(parent int) (pids []int) {
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		status, _ := os.ReadFile(filepath.Join(process, "status")) // it may have gone since
-		if bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", parent)) {
-			pid, _ := strconv.Atoi(filepath.Base(process))
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 // sampleMemory adds up proportional set sizes, in which a shared page counts once.

@@ -19,6 +19,7 @@ import (
 	"github.com/sourcegraph/conc/pool"
 
 	"github.com/callboard/callboard/internal/base/callctx"
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire"
@@ -146,12 +147,7 @@ func (c *Client) spawnBackground(work func()) {
 }
 
 func (c *Client) sendKeepAlives() {
-	for {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-time.After(keepAliveInterval):
-		}
+	for retry.Pause(c.ctx, keepAliveInterval) {
 		ctx, cancel := context.WithTimeout(c.ctx, 2*keepAliveInterval)
 		_ = c.heads.Once(ctx, func(head rpc.HeadClient) error { // the next one will do
 			_, err := head.KeepAlive(ctx, &rpc.KeepAliveRequest{Owner: c.owner})

@@ -96,9 +96,6 @@ func (w *Window) Add(value, n float64) {
 	w.global.Add(value, n)
 }
 
-// Latest returns the value added last.
-func (w *Window) Latest() float64 { return w.global.Latest }
-
 // Global returns the weighted average of all values ever added.
 func (w *Window) Global() Average { return w.global }
 

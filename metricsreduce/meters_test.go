@@ -9,7 +9,7 @@ func TestEmptyMetersReadZero(t *testing.T) {
 	w := sent(t, NewWindow(3))
 	var a Average
 	a.Add(nan, 0)
-	for i, got := range []float64{a.Mean(), w.Mean(), w.Median(), w.Max(), w.Latest(), w.Global().Mean(), MergeAverages().Mean()} {
+	for i, got := range []float64{a.Mean(), w.Mean(), w.Median(), w.Max(), w.Global().Latest, w.Global().Mean(), MergeAverages().Mean()} {
 		if got != 0 {
 			t.Errorf("reading %d = %v", i, got)
 		}

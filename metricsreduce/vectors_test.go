@@ -211,7 +211,7 @@ func TestVectorsSmoothedValue(t *testing.T) {
 			vectors.Default.Check(t, "Median", window.Median(), want.Median)
 			vectors.Default.Check(t, "Mean", window.Mean(), want.Avg)
 			vectors.Default.Check(t, "Max", window.Max(), want.Max)
-			vectors.Default.Check(t, "Latest", window.Latest(), want.Value)
+			vectors.Default.Check(t, "Latest", window.Global().Latest, want.Value)
 			vectors.Default.Check(t, "global Mean", window.Global().Mean(), want.GlobalAvg)
 			vectors.Default.Check(t, "global Count", window.Global().Count, want.Count)
 			vectors.Default.Check(t, "global Sum", window.Global().Sum, want.Total)

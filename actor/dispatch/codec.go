@@ -38,7 +38,7 @@ func (c Codec[T]) Decode(batch *batching.Batch, parents []int) (T, error) {
 func (c Codec[T]) Encode(value T) (*batching.Batch, error) {
 	var w Writer
 	c.Write(&w, value)
-	return w.Batch()
+	return w.batch()
 }
 
 // Reader hands out a batch's columns, and remembers the first error.
@@ -110,8 +110,8 @@ func Write[T any](w *Writer, name string, value T, from func(T) (batching.Column
 	w.Set(name, column)
 }
 
-// Batch returns the columns as a batch with numbered rows.
-func (w *Writer) Batch() (*batching.Batch, error) {
+// batch returns the columns as a batch with numbered rows.
+func (w *Writer) batch() (*batching.Batch, error) {
 	if w.err != nil {
 		return nil, w.err
 	}

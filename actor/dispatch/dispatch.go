@@ -181,7 +181,7 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 		}
 	}
 	if m.Takes == spec.Values {
-		return call.Output.Batch()
+		return call.Output.batch()
 	}
 	rows := call.Input.Rows()
 	if m.Expands {

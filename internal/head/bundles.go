@@ -57,7 +57,7 @@ func saveBundle(path, name string, archive io.Reader) error {
 	if err := files.MkdirPrivate(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return files.ReplaceAs(files.Private, path, filepath.Dir(path), func(w io.Writer) error {
+	return files.Replace(files.Private, path, filepath.Dir(path), func(w io.Writer) error {
 		return bundle.Verify(archive, name, func(r io.Reader) error {
 			_, err := io.Copy(w, r)
 			return err

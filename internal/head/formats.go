@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
 )
@@ -42,7 +43,7 @@ func (l *leader) raiseFormat() (older []string) {
 }
 
 func (l *leader) watchFormat() {
-	for l.state().Version < state.Version && pause(l.ctx, formatCheck) {
+	for l.state().Version < state.Version && retry.Pause(l.ctx, formatCheck) {
 		l.raiseFormat()
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
@@ -58,7 +59,7 @@ func (h *Head) awaitPeers(ctx context.Context) error {
 		if err == nil || errors.Is(err, errTooOld) {
 			return err
 		}
-		if !pause(ctx, peerCheck) {
+		if !retry.Pause(ctx, peerCheck) {
 			return nil
 		}
 		if reason := headclient.Plain(err).Error(); reason != told && time.Since(began) > joinNotice {

@@ -25,14 +25,13 @@ type leader struct {
 
 	liveness liveness
 
-	mu sync.Mutex
-	// rosters has the actors of each live run, as its controller knows them.
-	rosters map[string]*roster
+	// rosters has the *roster of each live run: its actors, as its controller knows them.
+	rosters sync.Map
 }
 
 // lead returns when the term is over.
 func (h *Head) lead(ctx context.Context) error {
-	l := &leader{Head: h, ctx: ctx, rosters: map[string]*roster{}}
+	l := &leader{Head: h, ctx: ctx}
 	// Once this entry is applied, so are all of earlier terms.
 	term, err := l.commit(state.Command{Found: rand.Text(), Version: int(h.firstFormat.Load())})
 	if err != nil {
@@ -148,16 +147,6 @@ func (l *leader) confirm() error {
 type roster = watched[[]*rpc.ActorStatus]
 
 func (l *leader) roster(run string) *roster {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.rosters[run] == nil {
-		l.rosters[run] = &roster{}
-	}
-	return l.rosters[run]
-}
-
-func (l *leader) dropRoster(run string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.rosters, run)
+	found, _ := l.rosters.LoadOrStore(run, &roster{})
+	return found.(*roster)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/head/state"
 )
 
@@ -20,11 +21,11 @@ func (h *Head) Linger(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, maxLinger)
 	defer cancel()
 	cluster, _ := h.machine.get()
-	if cluster.FindRun(func(run *state.Run) bool { return !run.Ended && !run.Spec.Spawned() }) == nil || !pause(ctx, signalSpread) {
+	if cluster.FindRun(func(run *state.Run) bool { return !run.Ended && !run.Spec.Spawned() }) == nil || !retry.Pause(ctx, signalSpread) {
 		return
 	}
 	for told, led := false, time.Now(); time.Since(led) < h.config.LostAfter; told = true {
-		if cluster, _ = h.machine.get(); !isSaving(cluster) || !pause(ctx, peerCheck) {
+		if cluster, _ = h.machine.get(); !isSaving(cluster) || !retry.Pause(ctx, peerCheck) {
 			return
 		}
 		if !told {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
@@ -171,13 +172,7 @@ func (l *leader) watchLiveness() {
 	timeout := l.config.LostAfter
 	// Silence counts only while this head could have heard. Workers also need a moment to find a new leader.
 	listeningSince := l.since.Add(timeout / 2)
-	for {
-		slept := time.Now()
-		select {
-		case <-l.ctx.Done():
-			return
-		case <-time.After(timeout / 30):
-		}
+	for slept := time.Now(); retry.Pause(l.ctx, timeout/30); slept = time.Now() {
 		if time.Since(slept) > timeout/3 {
 			listeningSince = time.Now()
 		}

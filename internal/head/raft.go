@@ -1,7 +1,6 @@
 package head
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -75,16 +74,6 @@ func (h *Head) handOver() {
 	if h.raft.State() == raft.Leader && len(h.members()) > 1 {
 		err := h.raft.LeadershipTransfer().Error() // raft gives up after an election's time
 		h.log.Debug("handed over the lead", zap.Error(err))
-	}
-}
-
-// pause reports whether the time has passed before ctx has ended.
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

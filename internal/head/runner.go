@@ -56,7 +56,7 @@ func (r *runner) drive(inherited bool) {
 	proposing.Go(func() { r.proposeInOrder(stop) })
 	defer proposing.Wait()
 	defer close(stop)
-	defer l.dropRoster(r.id)
+	defer l.rosters.Delete(r.id)
 	defer r.Hangup()
 	defer r.closeFolder()
 	defer r.tracer.writing.Wait()

@@ -48,7 +48,7 @@ func (h *Head) Spawn(ctx context.Context, request *rpc.SpawnRequest) (*rpc.Spawn
 	spec.Plan.Models = []planner.Model{model}
 	l.liveness.sawDriver(request.Owner)
 	run, err := l.register(&state.Submit{Spec: spec})
-	return &rpc.SpawnResponse{Run: runID(run)}, err
+	return &rpc.SpawnResponse{Run: run}, err
 }
 
 // Locate implements the gRPC service.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
@@ -60,7 +61,7 @@ func (h *Head) catchesUp(ctx context.Context) bool {
 	committed := h.askHeads(ctx, []string{string(leader)}, &rpc.LeaderRequest{})[0].GetCommitIndex()
 	// A head's own commit index is 0 until the log has reached it. That is all there is to go by under a leader of format 1.
 	for h.raft.LastIndex() < committed || h.raft.CommitIndex() == 0 || !slices.Contains(h.members(), h.address) {
-		if !pause(ctx, 5*time.Millisecond) {
+		if !retry.Pause(ctx, 5*time.Millisecond) {
 			return false
 		}
 	}

@@ -44,8 +44,8 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	spec := &history.Spec{Key: request.Key, Config: string(file.YAML()), Bundle: request.Bundle, Private: manifest.Private, Plan: &planner.Plan{Dir: file.WorkDir}}
 	if !request.CheckOnly {
 		spec.Out, spec.Plan.Setup = request.Out, file.Setup
-		if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
-			return &rpc.SubmitResponse{Run: runID(run)}, err
+		if run, err := l.checkOut(spec, request.Resume); run != "" || err != nil {
+			return &rpc.SubmitResponse{Run: run}, err
 		}
 	}
 	var models []planner.Model
@@ -81,40 +81,33 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 		return &rpc.SubmitResponse{Plan: text}, nil
 	}
 	run, err := l.start(spec, &pins.Pins, request)
-	return &rpc.SubmitResponse{Run: runID(run), Plan: text}, err
-}
-
-func runID(run *state.Run) string {
-	if run == nil {
-		return ""
-	}
-	return run.ID
+	return &rpc.SubmitResponse{Run: run, Plan: text}, err
 }
 
 // checkOut returns the run to follow instead, if this one is going already.
-func (l *leader) checkOut(spec *history.Spec, resume bool) (*state.Run, error) {
+func (l *leader) checkOut(spec *history.Spec, resume bool) (string, error) {
 	cluster := l.state()
 	if run := cluster.FindRun(func(r *state.Run) bool { return r.Spec.Key == spec.Key }); run != nil {
-		return run, nil
+		return run.ID, nil
 	}
 	live := cluster.FindRun(func(r *state.Run) bool { return !r.Ended && spec.ClashesWith(r.Spec) })
 	switch {
 	case !filepath.IsAbs(spec.Out):
-		return nil, invalidf("the run folder %q is not an absolute path", spec.Out)
+		return "", invalidf("the run folder %q is not an absolute path", spec.Out)
 	case live != nil && resume && live.Outcome == nil && live.Spec.Config == spec.Config:
-		return live, nil
+		return live.ID, nil
 	case live != nil:
-		return nil, invalidf("run %s (%s) is still using %s; wait for it or cancel it, or choose another --out", live.ID, live.State(), spec.Out)
+		return "", invalidf("run %s (%s) is still using %s; wait for it or cancel it, or choose another --out", live.ID, live.State(), spec.Out)
 	case runfolder.InUse(spec.Out):
-		return nil, invalidf("%s is in use by a live run, of another cluster or under another name; wait for it or stop it, or choose another --out", spec.Out)
+		return "", invalidf("%s is in use by a live run, of another cluster or under another name; wait for it or stop it, or choose another --out", spec.Out)
 	}
 	switch name := runfolder.Occupied(spec.Out); {
 	case name != "" && !runfolder.HoldsRun(spec.Out):
-		return nil, invalidf("%s already holds %s, which is not from a run; choose another --out", spec.Out, name)
+		return "", invalidf("%s already holds %s, which is not from a run; choose another --out", spec.Out, name)
 	case name != "" && !resume:
-		return nil, invalidf("%s already holds a run; add --resume to continue it, or choose another --out", spec.Out)
+		return "", invalidf("%s already holds a run; add --resume to continue it, or choose another --out", spec.Out)
 	}
-	return nil, nil
+	return "", nil
 }
 
 // checkFits refuses what could not be placed even on an empty cluster.
@@ -185,15 +178,15 @@ func withDetail(err error, detail string) error {
 	return fmt.Errorf("%w\n%s", err, detail)
 }
 
-func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest) (*state.Run, error) {
+func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest) (string, error) {
 	// Describing can take minutes, in which another run may have taken the folder.
-	if run, err := l.checkOut(spec, request.Resume); run != nil || err != nil {
+	if run, err := l.checkOut(spec, request.Resume); run != "" || err != nil {
 		return run, err
 	}
 	submit := &state.Submit{Spec: spec}
 	if request.Resume {
 		if err := planResume(submit, pins, request.NewData); err != nil {
-			return nil, invalid(err)
+			return "", invalid(err)
 		}
 	}
 	if len(submit.Notes) == 0 {
@@ -203,21 +196,21 @@ func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.Su
 		submit.Notes = append(submit.Notes, history.Event{Kind: history.EventWarning, Cause: history.Cause{Message: warning}})
 	}
 	if err := l.keepBundle(spec); err != nil {
-		return nil, err
+		return "", err
 	}
 	if err := runfolder.WritePins(spec.Out, submit.Attempt, pins); err != nil {
-		return nil, invalidf("--out: the head at %s cannot write there: %v", l.address, err)
+		return "", invalidf("--out: the head at %s cannot write there: %v", l.address, err)
 	}
 	return l.register(submit)
 }
 
-func (l *leader) register(submit *state.Submit) (*state.Run, error) {
+func (l *leader) register(submit *state.Submit) (string, error) {
 	if err := l.apply(state.Command{Submit: submit}); err != nil {
-		return nil, err
+		return "", err
 	}
-	run := l.state().FindRun(func(r *state.Run) bool { return r.Spec.Key == submit.Spec.Key })
-	if run == nil {
-		return nil, status.Errorf(codes.AlreadyExists, "%s%s is in use by another run", submit.Spec.Out, submit.Spec.Name)
+	found := l.state().FindRun(func(r *state.Run) bool { return r.Spec.Key == submit.Spec.Key })
+	if found == nil {
+		return "", status.Errorf(codes.AlreadyExists, "%s%s is in use by another run", submit.Spec.Out, submit.Spec.Name)
 	}
-	return run, nil
+	return found.ID, nil
 }

@@ -1,17 +1,15 @@
 package head
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/monitor/telemetry"
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -82,16 +80,10 @@ func measureRun(s *telemetry.Scrape, run *state.Run) {
 	s.Gauge("callboard_run_checkpoint_step", "The step of the newest checkpoint.", float64(run.Saved()), labels()...)
 	s.Gauge("callboard_run_attempt", "The run's rollbacks and resumes so far.", float64(run.Attempt), labels()...)
 
-	var last map[string]json.RawMessage
-	if n := len(run.Metrics); n == 0 || json.Unmarshal(run.Metrics[n-1], &last) != nil {
-		return
-	}
-	delete(last, "step")
-	keys := slices.Sorted(maps.Keys(last))
-	for _, key := range keys[:min(len(keys), maxRunMetrics)] {
-		// What is not finite is a string in the line.
-		if value, err := strconv.ParseFloat(strings.Trim(string(last[key]), `"`), 64); err == nil {
-			s.Gauge("callboard_run_metric", "A value in the last line of the run's metrics.jsonl.", value, labels("metric", key)...)
+	if n := len(run.Metrics); n > 0 {
+		values := runfolder.Scalars(run.Metrics[n-1])
+		for _, key := range slices.Sorted(maps.Keys(values))[:min(len(values), maxRunMetrics)] {
+			s.Gauge("callboard_run_metric", "A value in the last line of the run's metrics.jsonl.", values[key], labels("metric", key)...)
 		}
 	}
 }

@@ -114,12 +114,12 @@ type Stage struct {
 	// Updated says that it runs on a training model after that step's update.
 	Updated bool `json:"updated,omitempty"`
 	// Versioned says that its output also has [WeightVersionColumn].
-	Versioned  bool                    `json:"versioned,omitempty"`
-	Cast       batching.DType          `json:"cast,omitempty"`
-	Deadline   time.Duration           `json:"deadline"`
-	OnDeadline pipefile.DeadlinePolicy `json:"on_deadline,omitempty"`
+	Versioned  bool            `json:"versioned,omitempty"`
+	Cast       batching.DType  `json:"cast,omitempty"`
+	Deadline   time.Duration   `json:"deadline"`
+	OnDeadline pipefile.Policy `json:"on_deadline,omitempty"`
 	// OnError is empty for the policy of failing.
-	OnError pipefile.DeadlinePolicy `json:"on_error,omitempty"`
+	OnError pipefile.Policy `json:"on_error,omitempty"`
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`

@@ -12,19 +12,19 @@ import (
 )
 
 // May reports whether the stage has this policy, for missed deadlines, for errors, or for rows that its method cannot take.
-func (s *Stage) May(policy pipefile.DeadlinePolicy) bool {
+func (s *Stage) May(policy pipefile.Policy) bool {
 	return s.OnDeadline == policy || s.OnError == policy || policy == pipefile.DropGroup && s.Method.Drops
 }
 
 // GivesUp reports whether a policy lets the run go on without some rows' results.
-func GivesUp(policy pipefile.DeadlinePolicy) bool {
+func GivesUp(policy pipefile.Policy) bool {
 	return policy == pipefile.DropGroup || policy == pipefile.UseDefaults
 }
 
 // planPolicies checks what a stage does with rows that hang or raise errors.
 func (c *flowCompiler) planPolicies(index int, model *Model) {
 	stage := &c.Stages[index]
-	if policy := pipefile.DeadlinePolicy(c.origins[index].OnError); GivesUp(policy) {
+	if policy := c.origins[index].OnError; GivesUp(policy) {
 		stage.OnError = policy
 	}
 	const inStep = "each call of %s reaches all replicas of %s, so no row can be given up alone; choose %s"

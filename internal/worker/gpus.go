@@ -3,9 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -105,7 +103,7 @@ func known[T int32 | int64](value T) *T {
 
 // track counts the GPU memory of a process's whole tree as that actor's, while it lives.
 func (g *gpus) track(actor *supervise.Process) {
-	if supervisor := parentOf(actor.PID); supervisor != 0 {
+	if supervisor := supervise.ParentOf(actor.PID); supervisor != 0 {
 		g.actors.Store(supervisor, actor.PID)
 		go func() {
 			<-actor.Done()
@@ -118,19 +116,12 @@ func (g *gpus) track(actor *supervise.Process) {
 func (g *gpus) actorOf(pid int) int {
 	const maxDepth = 64
 	for depth := 0; pid > 1 && depth < maxDepth; depth++ {
-		pid = parentOf(pid)
+		pid = supervise.ParentOf(pid)
 		if actor, ok := g.actors.Load(pid); ok {
 			return actor.(int)
 		}
 	}
 	return 0
-}
-
-func parentOf(pid int) (parent int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // the process may have gone
-	_, rest, _ := strings.Cut(string(status), "\nPPid:")
-	_, _ = fmt.Sscan(rest, &parent)
-	return parent
 }
 
 // env returns the variables that show a process just these GPUs.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
@@ -58,10 +59,8 @@ func (w *Worker) heartbeat(ctx context.Context) {
 			}
 		}
 		w.totals.joined.Store(joined)
-		select {
-		case <-ctx.Done():
+		if !retry.Pause(ctx, wait) {
 			return
-		case <-time.After(wait):
 		}
 	}
 }

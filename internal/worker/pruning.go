@@ -15,6 +15,7 @@ import (
 
 	"github.com/callboard/callboard/internal/base/bundle"
 	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
@@ -105,12 +106,7 @@ func isDigest(name string, length int) bool {
 
 func (w *Worker) keepPruning(ctx context.Context) {
 	var logsPruned time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pruneInterval):
-		}
+	for retry.Pause(ctx, pruneInterval) {
 		if w.workspaces.prune(ctx); time.Since(logsPruned) > time.Hour {
 			w.pruneLogs()
 			logsPruned = time.Now()

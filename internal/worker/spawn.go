@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -140,7 +141,7 @@ func (l *life) actorEnv(start *rpc.Start, masterPort int) []string {
 
 	master := "127.0.0.1"
 	if slices.ContainsFunc(start.Peers, func(peer string) bool { return peer != l.address }) {
-		master = hostOf(start.Peers[0])
+		master, _, _ = net.SplitHostPort(start.Peers[0])
 	}
 	visible, localRank := id.Gpus, 0
 	if len(start.VisibleGpus) > 0 {

@@ -35,7 +35,7 @@ func writeWeights(path string, bucket *batching.Batch) error {
 	header, _ := json.Marshal(tensors) // cannot fail for plain values
 	header = append(header, strings.Repeat(" ", -len(header)&7)...)
 	data[0] = append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
-	return files.Replace(path, filepath.Dir(path), func(w io.Writer) error {
+	return files.Replace(files.Public, path, filepath.Dir(path), func(w io.Writer) error {
 		_, err := data.WriteTo(w)
 		return err
 	})

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -183,9 +182,4 @@ func (w *Worker) Close() {
 	w.collector.Close()
 	w.gpus.close()
 	_ = w.dataLock.Close()
-}
-
-func hostOf(address string) string {
-	host, _, _ := net.SplitHostPort(address)
-	return host
 }

@@ -15,7 +15,12 @@ import (
 
 // WriteAtomic makes path hold data, or leaves it as it was.
 func WriteAtomic(path string, data []byte) error {
-	return Replace(path, filepath.Dir(path), func(w io.Writer) error {
+	return Write(Public, path, filepath.Dir(path), data)
+}
+
+// Write is [Replace] with bytes.
+func Write(mode fs.FileMode, path, scratch string, data []byte) error {
+	return Replace(mode, path, scratch, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
@@ -31,12 +36,7 @@ func CreateSuccessor(path, scratch string, mode fs.FileMode) (*os.File, error) {
 }
 
 // Replace writes a new file in scratch, which must be on the same file system, and renames it to path.
-func Replace(path, scratch string, write func(io.Writer) error) error {
-	return ReplaceAs(Public, path, scratch, write)
-}
-
-// ReplaceAs is Replace with a mode of the caller's.
-func ReplaceAs(mode fs.FileMode, path, scratch string, write func(io.Writer) error) error {
+func Replace(mode fs.FileMode, path, scratch string, write func(io.Writer) error) error {
 	file, err := CreateSuccessor(path, scratch, mode)
 	if err != nil {
 		return err

@@ -77,7 +77,7 @@ func completeStages(flow []Stage) {
 	for _, s := range calls {
 		taken[s.Name] = true
 		s.Route, s.Deadline, s.OnDeadline = cmp.Or(s.Route, "split"), cmp.Or(s.Deadline, time.Hour), cmp.Or(s.OnDeadline, Retry)
-		s.OnError = cmp.Or(s.OnError, FailOnError)
+		s.OnError = cmp.Or(s.OnError, Fail)
 	}
 	for _, s := range calls[:min(len(calls), maxStages)] {
 		if s.Name != "" || s.Call == "" {

@@ -195,9 +195,11 @@ type Stage struct {
 	// Cast is "f16" or "bf16" to narrow the stage's float outputs.
 	Cast string `yaml:"cast"`
 	// Deadline bounds each call of the stage.
-	Deadline   time.Duration  `yaml:"deadline,omitempty"`
-	OnDeadline DeadlinePolicy `yaml:"on_deadline"`
-	OnError    ErrorPolicy    `yaml:"on_error"`
+	Deadline time.Duration `yaml:"deadline,omitempty"`
+	// OnDeadline says what becomes of the rows that a call does not answer in time.
+	OnDeadline Policy `yaml:"on_deadline"`
+	// OnError says what becomes of the rows on which an actor's code keeps raising errors.
+	OnError Policy `yaml:"on_error"`
 	// Defaults has a value for each output, by its name in the pipeline, for when OnDeadline or OnError is "default".
 	Defaults map[string]any `yaml:"defaults"`
 	// RefillRounds is how often new prompts are drawn for the groups that this stage leaves without rows.
@@ -209,29 +211,19 @@ type Stage struct {
 	MaxTurns int     `yaml:"max_turns,omitempty"`
 }
 
-// DeadlinePolicy says what becomes of the rows that a call does not answer in time.
-type DeadlinePolicy string
+// Policy says what becomes of rows that fail.
+type Policy string
 
 // The policies.
 const (
 	// Retry takes the first miss for a fault of the machine.
-	Retry DeadlinePolicy = "retry"
+	Retry Policy = "retry"
 	// Fail ends the run.
-	Fail DeadlinePolicy = "fail"
+	Fail Policy = "fail"
 	// DropGroup leaves the row's whole group out of the stages that follow.
-	DropGroup DeadlinePolicy = "drop"
+	DropGroup Policy = "drop"
 	// UseDefaults gives the row the stage's defaults.
-	UseDefaults DeadlinePolicy = "default"
-)
-
-// ErrorPolicy says what becomes of the rows on which an actor's code keeps raising errors.
-type ErrorPolicy string
-
-// The policies, which do as those for deadlines.
-const (
-	FailOnError    ErrorPolicy = "fail"
-	DropOnError    ErrorPolicy = "drop"
-	DefaultOnError ErrorPolicy = "default"
+	UseDefaults Policy = "default"
 )
 
 // Target returns the two halves of the stage's call.

@@ -58,7 +58,7 @@ func TestDefaults(t *testing.T) {
 		Version: 1, Name: "p", WorkDir: "/project/configs", Report: Report{SampleRows: 8},
 		Data:       Data{Files: Files{Paths: []string{"/project/configs/d.jsonl"}}, PromptsPerStep: 64, SamplesPerPrompt: 1},
 		Models:     []Model{{Name: "m", Actor: ActorRef{Kind: "builtin", Name: "x"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute}},
-		Flow:       []Stage{{Call: "m.f", Name: "m.f", Route: "split", OnDeadline: Retry, OnError: FailOnError, Deadline: time.Hour}},
+		Flow:       []Stage{{Call: "m.f", Name: "m.f", Route: "split", OnDeadline: Retry, OnError: Fail, Deadline: time.Hour}},
 		Checkpoint: Checkpoint{Interval: 30 * time.Minute, Keep: 2}, Retries: Retries{Infrastructure: 10, User: 2},
 		Setup: []Command{{Run: "true", Timeout: 10 * time.Minute}},
 	}
@@ -96,13 +96,13 @@ func TestEveryKey(t *testing.T) {
 			{Name: "trainer", Actor: ActorRef{"go", "/project/configs", "Trainer"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute, Trains: true, Collective: true},
 		},
 		Flow: []Stage{
-			{Call: "policy.generate", Name: "policy.generate", Route: "split", OnDeadline: Retry, OnError: FailOnError, Deadline: time.Hour, Args: map[string]any{"prompt": "Réponds :\n  \"vite\"\n"}},
+			{Call: "policy.generate", Name: "policy.generate", Route: "split", OnDeadline: Retry, OnError: Fail, Deadline: time.Hour, Args: map[string]any{"prompt": "Réponds :\n  \"vite\"\n"}},
 			{
-				Call: "reference.log_probs", Name: "reference.log_probs", Route: "stride", OnDeadline: Retry, OnError: FailOnError, Deadline: time.Hour, Cast: "bf16",
+				Call: "reference.log_probs", Name: "reference.log_probs", Route: "stride", OnDeadline: Retry, OnError: Fail, Deadline: time.Hour, Cast: "bf16",
 				Inputs: map[string]string{"tokens": "response"}, Outputs: map[string]string{"log_probs": "ref_log_probs"},
 			},
-			{Call: "reward.score", Name: "first", Route: "split", OnDeadline: Retry, OnError: FailOnError, Deadline: 90 * time.Minute},
-			{Call: "trainer.train", Name: "trainer.train", Route: "balance", OnDeadline: Retry, OnError: FailOnError, Deadline: time.Hour, BalanceBy: []string{"prompt", "response"}},
+			{Call: "reward.score", Name: "first", Route: "split", OnDeadline: Retry, OnError: Fail, Deadline: 90 * time.Minute},
+			{Call: "trainer.train", Name: "trainer.train", Route: "balance", OnDeadline: Retry, OnError: Fail, Deadline: time.Hour, BalanceBy: []string{"prompt", "response"}},
 		},
 		Checkpoint: Checkpoint{EverySteps: 20, Interval: 30 * time.Minute, Keep: 3}, MaxStaleness: 1, SaveRows: true, Deterministic: true, Retries: Retries{User: 5},
 		Setup: []Command{{Run: "pip install -r requirements.txt", On: map[string]string{"pool": "gpu"}, Retries: 2, Timeout: time.Minute}},

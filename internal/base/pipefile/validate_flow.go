@@ -75,8 +75,8 @@ func (d *decoder) validateStage(key string, s Stage) {
 		d.oneOf(key+".cast", "cast", s.Cast, "f16", "bf16")
 	}
 	d.oneOf(key+".on_deadline", "policy", string(s.OnDeadline), string(Retry), string(Fail), string(DropGroup), string(UseDefaults))
-	d.oneOf(key+".on_error", "policy", string(s.OnError), string(FailOnError), string(DropOnError), string(DefaultOnError))
-	if len(s.Defaults) > 0 && s.OnDeadline != UseDefaults && s.OnError != DefaultOnError && d.sound(key+".on_deadline") && d.sound(key+".on_error") {
+	d.oneOf(key+".on_error", "policy", string(s.OnError), string(Fail), string(DropGroup), string(UseDefaults))
+	if len(s.Defaults) > 0 && s.OnDeadline != UseDefaults && s.OnError != UseDefaults && d.sound(key+".on_deadline") && d.sound(key+".on_error") {
 		d.fail(key+".defaults", "defaults have no effect with on_deadline: %s and on_error: %s; set one of them to default, or remove the defaults", s.OnDeadline, s.OnError)
 	}
 	d.inRange(key+".refill_rounds", s.RefillRounds, 0, maxRefills)

@@ -18,7 +18,10 @@ import (
 func (f *File) YAML() []byte { return f.tree().document() }
 
 // Values returns what [File.YAML] writes, as JSON values.
-func (f *File) Values() map[string]any { return f.tree().plain().(map[string]any) }
+func (f *File) Values() map[string]any {
+	d := decoder{file: &File{source: source{places: map[string]place{}}}}
+	return d.freeForm(f.tree(), "").(map[string]any)
+}
 
 func (f *File) tree() *node { return encode(reflect.ValueOf(f).Elem(), field{}) }
 
@@ -85,27 +88,6 @@ func encodeSection(v reflect.Value) *node {
 func (n *node) add(key string, child *node) {
 	child.key = key
 	n.children = append(n.children, child)
-}
-
-// plain returns what the node stands for, as JSON holds it.
-func (n *node) plain() any {
-	switch n.kind {
-	case mappingNode:
-		entries := make(map[string]any, len(n.children))
-		for _, child := range n.children {
-			entries[child.key] = child.plain()
-		}
-		return entries
-	case listNode:
-		items := make([]any, len(n.children))
-		for i, child := range n.children {
-			items[i] = child.plain()
-		}
-		return items
-	default:
-		value, _ := n.scalar()
-		return value
-	}
 }
 
 func formatDuration(d time.Duration) string {

@@ -40,3 +40,13 @@ func (p Policy) Do(ctx context.Context, try func() error) error {
 func (p Policy) Wait(n int) time.Duration {
 	return min(p.Delay<<min(max(n-1, 0), 20), p.MaxDelay)
 }
+
+// Pause reports whether the time has passed before ctx has ended.
+func Pause(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -2,7 +2,11 @@
 // values stay the same, in every release and in both SDKs.
 package seed
 
-import "hash/fnv"
+import (
+	"hash/fnv"
+
+	"github.com/callboard/callboard/batching"
+)
 
 // Mix folds numbers into a seed with the SplitMix64 finalizer.
 func Mix(seed uint64, numbers ...uint64) uint64 {
@@ -25,4 +29,14 @@ func Text(s string) uint64 {
 // ForCall returns the root of a call's random streams.
 func ForCall(run uint64, step int64, stage string, iteration int64) uint64 {
 	return Mix(run, uint64(step), Text(stage), uint64(iteration))
+}
+
+// PromptGroup returns the group of a data record in one epoch.
+func PromptGroup(epoch, record int64) batching.GroupID {
+	return batching.GroupID(Mix(0, uint64(epoch), uint64(record)))
+}
+
+// Sample returns the id of a group's n-th row.
+func Sample(group batching.GroupID, n int) batching.RowID {
+	return batching.RowID(Mix(uint64(group), uint64(n)))
 }

@@ -43,15 +43,9 @@ func join(parent, key string) string {
 	return parent + "." + key
 }
 
-// ParseBool reads yes, no, y, n, true, false, t, f, 1 or 0, in any ASCII case.
+// ParseBool reads yes, no, y, n, true, false, t, f, 1 or 0, in any case.
 func ParseBool(text string) (bool, error) {
-	lower := strings.Map(func(r rune) rune {
-		if r > unicode.MaxASCII {
-			return r
-		}
-		return unicode.ToLower(r)
-	}, text)
-	switch lower {
+	switch strings.ToLower(text) {
 	case "yes", "y", "true", "t", "1":
 		return true, nil
 	case "no", "n", "false", "f", "0":

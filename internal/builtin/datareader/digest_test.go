@@ -37,3 +37,12 @@ func TestAReaderRefusesDataThatHasChanged(t *testing.T) {
 		requireMistake(t, err, name+" has changed", "--new-data")
 	}
 }
+
+// Runs store the digest, and resume only on the same.
+func TestTheDigestOfParquetValuesNeverChanges(t *testing.T) {
+	file := asParquet()([]example{{Text: "a\r\n\t\b\f\x00\"\\é"}})
+	digest := must(openConfig(t, map[string]any{"paths": []string{write(t, "d.parquet", file) + "/d.parquet"}, "all_columns": true})).info.Digest
+	if want := "/3089560de5085515cec6fab7c0ecb9b7"; !strings.HasSuffix(digest, want) {
+		t.Errorf("got %s", digest)
+	}
+}

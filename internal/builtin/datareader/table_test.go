@@ -74,6 +74,24 @@ func TestTSVNeedNotBeQuoted(t *testing.T) {
 	}
 }
 
+func TestQuotesAsPeopleTypeThem(t *testing.T) {
+	for file, want := range map[string]string{
+		"y,x\n5\" disk,\"a,\nb\"\n": `"a,\nb"`,
+		"y,x\n\"1\" ,\"a\" \n":      `"a"`,
+		"y, x\n1,\" a\"\n":          `" a"`,
+		"y, x\n1,  a\n":             `" a"`,
+		"y, x\n1, 5\" disk\n":       `"5\" disk"`,
+		"y\t x\n1\t \"a\" b\n":      `"\"a\" b"`,
+		"y\tx\n\"open\ta \"b\" c\n": `"a \"b\" c"`,
+	} {
+		if r, err := openAs(t, "d.csv", file, false, spec.Column{Name: "x", Type: batching.Type{Kind: batching.String}}); err != nil {
+			t.Errorf("%q: %v", file, err)
+		} else if got := read(t, r, 0); got != "x string: "+want {
+			t.Errorf("%q: got %s", file, got)
+		}
+	}
+}
+
 func TestMistakesInTables(t *testing.T) {
 	text, number := want(batching.String, ""), want(batching.Dense, batching.F32)
 	for _, c := range []struct {
@@ -94,6 +112,7 @@ func TestMistakesInTables(t *testing.T) {
 		{text, "x\n\"[{'role': 'a'}\n {'role': 'b'}]\"\n", "NumPy printed"},
 		{text, "x" + strings.Repeat(",y", 30_000), "limit of 10000 columns"},
 		{text, utf16LE("x\na\n")[2:], "UTF-16 without a byte order mark; save it as UTF-8"},
+		{text, "x\n" + strings.Repeat(`a",`, 20_000), ":2: too many cells have a stray quote"},
 		{text, "PK\x03\x04", "save the sheet as CSV UTF-8"},
 		{number, "x,y\n1,0\n\"1,250\",0\n", `:3: the comma in "x" could mark decimals or thousands`},
 		{number, "x;y\n1,5;0\n1.250;0\n", `:3: "x" has a point here, but a decimal comma on line 2`},

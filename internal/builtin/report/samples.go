@@ -44,7 +44,7 @@ func (*Report) Sample(ctx context.Context, batch *batching.Batch, args SampleArg
 		return err
 	}
 	call := actor.Current(ctx)
-	return files.Replace(files.SamplesPart(args.Dir, int64(call.Step), call.Evaluating), args.Dir, func(w io.Writer) error {
+	return files.Replace(files.Public, files.SamplesPart(args.Dir, int64(call.Step), call.Evaluating), args.Dir, func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetEscapeHTML(false)
 		for _, record := range records {

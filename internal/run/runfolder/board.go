@@ -49,7 +49,7 @@ func (b *board) rebuild() error {
 				now = at
 			}
 			b.last = step
-			_, _ = writer.Write(appendScalars(nil, now, step, scalarsOf(line)))
+			_, _ = writer.Write(appendScalars(nil, now, step, Scalars(line)))
 		}),
 		writer.Flush(), os.MkdirAll(dir, 0o755))
 	if err == nil {
@@ -78,7 +78,7 @@ func (b *board) append(recent []json.RawMessage, last int64, timings []*timeline
 	}
 	var records []byte
 	for step := max(b.last, last-int64(len(recent))) + 1; step <= last; step++ {
-		records = appendScalars(records, at, step, scalarsOf(recent[int64(len(recent))-1-(last-step)]))
+		records = appendScalars(records, at, step, Scalars(recent[int64(len(recent))-1-(last-step)]))
 	}
 	if b.last = last; len(records) == 0 {
 		return nil
@@ -89,7 +89,8 @@ func (b *board) append(recent []json.RawMessage, last int64, timings []*timeline
 
 func (b *board) close() { _ = b.file.Close() } // every write was checked, and a nil file just says so
 
-func scalarsOf(line []byte) map[string]float64 {
+// Scalars returns the metrics in a line of metrics.jsonl.
+func Scalars(line []byte) map[string]float64 {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(line, &fields) // it has been read before
 	values := make(map[string]float64, len(fields))

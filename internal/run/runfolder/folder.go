@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -214,10 +213,7 @@ func (f *Folder) writeJSON(path string, value any) error {
 func (f *Folder) write(path string, data []byte) error { return f.writeAs(files.Public, path, data) }
 
 func (f *Folder) writeAs(mode fs.FileMode, path string, data []byte) error {
-	return files.ReplaceAs(mode, path, f.own, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
+	return files.Write(mode, path, f.own, data)
 }
 
 // discard deletes a path, which fails once a later leader has removed this one's folder.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -71,11 +70,8 @@ func WritePins(out string, attempt int64, pins *Pins) error {
 	if err != nil {
 		return err
 	}
-	return files.ReplaceAs(files.Private, path, filepath.Dir(path), func(w io.Writer) error {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(pins)
-	})
+	text, _ := json.MarshalIndent(pins, "", "  ") // it holds only text
+	return files.Write(files.Private, path, filepath.Dir(path), append(text, '\n'))
 }
 
 // ErrNoPins means that the folder does not say what an attempt ran with.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/batching"
+	ids "github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/state"
@@ -245,7 +246,7 @@ func (w *world) checkTraining(model string, final *update) {
 		// A prompt whose rows are all dropped may or may not be among those of an unfinished epoch.
 		var whole, dropped int64
 		for record := range data.Records {
-			group := batching.PromptGroup(epoch, record)
+			group := ids.PromptGroup(epoch, record)
 			switch have, want := trained[uint64(group)], w.rowsOf(group); {
 			case want == 0 && have == 0:
 				dropped++
@@ -270,7 +271,7 @@ func (w *world) rowsOf(group batching.GroupID) (rows int) {
 		return w.plan.Data.SamplesPerPrompt
 	}
 	for sample := range w.plan.Data.SamplesPerPrompt {
-		rows += w.children(uint64(group.Sample(sample)))
+		rows += w.children(uint64(ids.Sample(group, sample)))
 	}
 	return rows
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/pipefile"
+	ids "github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/run/history"
 )
@@ -37,9 +38,9 @@ func metricsOf(t *testing.T, w *world, step int64) (values map[string]float64) {
 func TestARowThatHangsCostsTwoDeadlinesAndIsNamed(t *testing.T) {
 	for seed := range uint64(16) {
 		record, sample := 8+int64(seed/2), int(seed%2)
-		hang := hangsOn(func(row uint64) bool { return row == uint64(batching.PromptGroup(0, record).Sample(sample)) })
+		hang := hangsOn(func(row uint64) bool { return row == uint64(ids.Sample(ids.PromptGroup(0, record), sample)) })
 		name := fmt.Sprintf("sample %d of data record %d", sample+1, record+1)
-		for _, policy := range []pipefile.DeadlinePolicy{pipefile.Fail, pipefile.DropGroup} {
+		for _, policy := range []pipefile.Policy{pipefile.Fail, pipefile.DropGroup} {
 			w := sabotagedWorld(t, seed, spec.RowScope, pipefile.Stage{OnDeadline: policy}, hang)
 			if w.endedAt > 2*(stageDeadline+cancelPatience)+time.Second {
 				t.Errorf("seed %d: under %s the run took %s", seed, policy, w.endedAt)
@@ -54,7 +55,7 @@ func TestARowThatHangsCostsTwoDeadlinesAndIsNamed(t *testing.T) {
 			}
 			got, trained := metricsOf(t, w, 2), w.finals["trainer"].previous
 			if got["reward.score/missed_deadlines"] != 1 || got["reward.score/timed_out_rows"] != 1 || got["reward.score/dropped_groups"] != 1 || got["data/dropped_prompts"] != 1 ||
-				len(trained.rows) != 14 || slices.Contains(trained.groups, uint64(batching.PromptGroup(0, record))) {
+				len(trained.rows) != 14 || slices.Contains(trained.groups, uint64(ids.PromptGroup(0, record))) {
 				t.Errorf("seed %d: step 2 has trained on %d rows, with the metrics %v", seed, len(trained.rows), got)
 			}
 		}
@@ -85,9 +86,9 @@ func slowRows(takes func(row uint64) time.Duration) func(*execution) *wire.Failu
 
 func TestOnlyARowThatMissesTheWholeDeadlineIsGivenUpAndNothingRestarts(t *testing.T) {
 	for seed := range uint64(16) {
-		group := batching.PromptGroup(0, int64(seed/2))
+		group := ids.PromptGroup(0, int64(seed/2))
 		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, slowRows(func(row uint64) time.Duration {
-			return map[batching.RowID]time.Duration{group.Sample(int(seed % 2)): time.Hour, batching.PromptGroup(0, int64(seed/2+1)%8).Sample(0): stageDeadline - time.Second}[batching.RowID(row)]
+			return map[batching.RowID]time.Duration{ids.Sample(group, int(seed%2)): time.Hour, ids.Sample(ids.PromptGroup(0, int64(seed/2+1)%8), 0): stageDeadline - time.Second}[batching.RowID(row)]
 		}))
 		requireOutcome(t, w.run(), history.Succeeded, "^$")
 		if got, restarts := metricsOf(t, w, 1), eventsOf(w.run(), history.EventRestart); got["reward.score/timed_out_rows"] != 1 || len(restarts) > 0 || w.run().GivenUp.Rows != 2 {
@@ -99,7 +100,7 @@ func TestOnlyARowThatMissesTheWholeDeadlineIsGivenUpAndNothingRestarts(t *testin
 func TestASlowCallIsCancelledAndThenItsActorRestarted(t *testing.T) {
 	for misses, restarts := range []int{0, 0, 1} {
 		run := sabotaged(t, 0, spec.BatchScope, slowRows(func(row uint64) time.Duration {
-			if row == uint64(batching.PromptGroup(0, 0).Sample(0)) && misses > 0 {
+			if row == uint64(ids.Sample(ids.PromptGroup(0, 0), 0)) && misses > 0 {
 				misses--
 				return time.Hour
 			}
@@ -114,7 +115,7 @@ func TestASlowCallIsCancelledAndThenItsActorRestarted(t *testing.T) {
 func TestRowsThatAreSlowAtAnySizeAreNotBlamedForOneThatHangs(t *testing.T) {
 	for seed := range uint64(16) {
 		hang := hangsOn(func(row uint64) bool {
-			return row == uint64(batching.PromptGroup(0, int64(seed/2)).Sample(int(seed%2)))
+			return row == uint64(ids.Sample(ids.PromptGroup(0, int64(seed/2)), int(seed%2)))
 		})
 		w := sabotagedWorld(t, seed, spec.RowScope, dropLate, func(e *execution) *wire.Failure {
 			if e.Invocation.Method == "score" {

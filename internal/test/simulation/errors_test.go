@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/pipefile"
+	ids "github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/run/history"
 )
 
-var dropFailed = pipefile.Stage{OnError: pipefile.DropOnError}
+var dropFailed = pipefile.Stage{OnError: pipefile.DropGroup}
 
 func raisesOn(matches func(row uint64) bool) func(*execution) *wire.Failure {
 	return func(e *execution) *wire.Failure {
@@ -27,7 +27,7 @@ func raisesOn(matches func(row uint64) bool) func(*execution) *wire.Failure {
 
 func firstSampleOf(records ...int64) func(row uint64) bool {
 	return func(row uint64) bool {
-		return slices.ContainsFunc(records, func(record int64) bool { return row == uint64(batching.PromptGroup(0, record).Sample(0)) })
+		return slices.ContainsFunc(records, func(record int64) bool { return row == uint64(ids.Sample(ids.PromptGroup(0, record), 0)) })
 	}
 }
 
@@ -94,7 +94,7 @@ func TestSchedulesWithRowsThatRaise(t *testing.T) {
 	for _, seed := range seeds(150) {
 		s := drawScenario(seed, func(d *draft) {
 			at := slices.IndexFunc(d.file.Flow, func(stage pipefile.Stage) bool { return stage.Name == "reward.score" })
-			d.file.Flow[at].OnError, d.file.Flow[at].Route, d.file.Flow[at].BalanceBy = pipefile.DropOnError, "split", nil
+			d.file.Flow[at].OnError, d.file.Flow[at].Route, d.file.Flow[at].BalanceBy = pipefile.DropGroup, "split", nil
 			d.file.Retries.User = 2
 		})
 		s.givesUp = true

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/pipefile"
+	ids "github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/run/history"
@@ -109,7 +109,7 @@ func TestARowThatAlwaysKillsItsActorIsNamed(t *testing.T) {
 	for scope, rows := range map[spec.Scope]string{spec.RowScope: "sample . of", spec.GroupScope: "2 rows from"} {
 		for seed := range uint64(48) {
 			record := int64(seed % 24)
-			killer := uint64(batching.PromptGroup(0, record).Sample(int(seed / 24)))
+			killer := uint64(ids.Sample(ids.PromptGroup(0, record), int(seed/24)))
 			run := sabotaged(t, seed, scope, func(e *execution) *wire.Failure {
 				if e.Invocation.Method == "score" && slices.Contains(e.Invocation.Input.RowIds, killer) {
 					return wire.Failf(wire.ActorDied, "a segmentation fault")

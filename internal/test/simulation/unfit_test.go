@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/pipefile"
+	ids "github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/run/history"
 )
 
@@ -22,7 +22,7 @@ func withUnfit(t *testing.T, seed uint64, records int64, unfit ...int64) *world 
 	d.stage("policy", spec.Method{Name: "generate", Drops: true}, "read")
 	d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "read") // which waits for the policy all the same
 	w := newWorld(&scenario{plan: d.compile(), workers: 2, unfit: func(group uint64) bool {
-		return slices.ContainsFunc(unfit, func(record int64) bool { return group == uint64(batching.PromptGroup(0, record)) })
+		return slices.ContainsFunc(unfit, func(record int64) bool { return group == uint64(ids.PromptGroup(0, record)) })
 	}}, seed)
 	w.expectFailures = true
 	if w.play(); w.violation != nil {

@@ -10,7 +10,6 @@ import (
 	"flag"
 	"fmt"
 	"go/types"
-	"maps"
 	"os"
 	"os/exec"
 	"regexp"
@@ -141,9 +140,7 @@ type schema struct {
 	Properties           map[string]*schema
 	AdditionalProperties json.RawMessage
 	Items                *schema
-	AnyOf, OneOf, AllOf  []*schema
 	Enum                 []any
-	Defs                 map[string]*schema `json:"$defs"`
 	Definitions          map[string]*schema
 }
 
@@ -156,16 +153,13 @@ func listKeys(add adder) error {
 	if err := json.Unmarshal(text, &root); err != nil {
 		return err
 	}
-	defs := map[string]*schema{}
-	maps.Copy(defs, root.Defs)
-	maps.Copy(defs, root.Definitions)
 	var walk func(key string, s *schema, within []string)
 	walk = func(key string, s *schema, within []string) {
 		if s == nil {
 			return
 		}
 		if name := s.Ref[strings.LastIndex(s.Ref, "/")+1:]; name != "" && !slices.Contains(within, name) {
-			walk(key, defs[name], append(slices.Clip(within), name))
+			walk(key, root.Definitions[name], append(slices.Clip(within), name))
 		}
 		for name, property := range s.Properties {
 			add("key %s", (key + "." + name)[1:])
@@ -181,9 +175,6 @@ func listKeys(add adder) error {
 			walk(key+".NAME", values, within)
 		}
 		walk(key+".INDEX", s.Items, within)
-		for _, choice := range slices.Concat(s.AnyOf, s.OneOf, s.AllOf) {
-			walk(key, choice, within)
-		}
 	}
 	walk("", &root, nil)
 	return nil

@@ -7,6 +7,7 @@
 package supervise
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -138,4 +139,23 @@ func (e Exit) String() string {
 			humanize.IBytes(uint64(e.PeakMemory)))
 	}
 	return "was killed by " + unix.SignalName(e.Signal)
+}
+
+// ParentOf returns 0 for a process that has gone, and on a system without /proc.
+func ParentOf(pid int) (parent int) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The name in brackets may hold anything. State and parent follow it.
+	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), new(string), &parent)
+	return parent
+}
+
+// Children returns the processes whose parent is this one.
+func Children(parent int) (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && ParentOf(pid) == parent {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }

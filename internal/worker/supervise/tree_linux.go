@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -30,30 +29,12 @@ func killDescendants(int) {
 			return
 		}
 		if pid == 0 {
-			for _, child := range children() {
+			for _, child := range Children(os.Getpid()) {
 				_ = syscall.Kill(child, syscall.SIGKILL)
 			}
 			time.Sleep(2 * time.Millisecond)
 		}
 	}
-}
-
-func children() []int {
-	entries, _ := os.ReadDir("/proc")
-	self := strconv.Itoa(os.Getpid())
-	var pids []int
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // the process may have gone since
-		// The name in brackets may hold anything. State and parent follow it.
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 && string(fields[1]) == self {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 func outOfMemoryKills() (kills int64) {

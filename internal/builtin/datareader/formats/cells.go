@@ -94,21 +94,44 @@ func (r *rowReader) readRow() (cells []string, err error) {
 		if r.row = bytes.TrimPrefix(r.row, []byte(byteOrderMark)); len(r.row) == 1 { // files that were joined have several
 			continue
 		}
+		// A sheet may be saved with all its 16,384 columns, most of them empty.
+		if len(r.row) > 2*MaxColumns && countOutsideQuotes(string(r.row), r.separator()) >= 2*MaxColumns {
+			return nil, r.start.tooWide()
+		}
 		if cells, err = r.parse(); err != nil {
 			return nil, err
 		}
-		if len(cells) > 2*MaxColumns { // a sheet may be saved with all its 16,384 columns, most of them empty
-			return nil, r.start.tooWide()
-		}
 	}
-	for i := 1; i < len(cells) && r.padded; i++ {
-		cells[i] = strings.TrimPrefix(cells[i], " ")
+	if r.padded {
+		r.unpad(cells)
 	}
 	return cells, nil
 }
 
+func countOutsideQuotes(text, separator string) (n int) {
+	outside := true
+	for part := range strings.SplitSeq(text, `"`) {
+		if outside {
+			n += strings.Count(part, separator)
+		}
+		outside = !outside
+	}
+	return n
+}
+
+// unpad takes a space off the cells after the first, unless it stands inside their quotes.
+func (r *rowReader) unpad(cells []string) {
+	lines := bytes.Split(r.row, []byte("\n"))
+	first, _ := r.parser.FieldPos(0)
+	for i := 1; i < len(cells); i++ {
+		if line, column := r.parser.FieldPos(i); bytes.HasPrefix(lines[line-first][column-1:], []byte(" ")) {
+			cells[i] = cells[i][1:]
+		}
+	}
+}
+
 func (r *rowReader) parse() ([]string, error) {
-	for ; ; r.given = 0 {
+	for parsed := 0; ; r.given = 0 {
 		cells, err := r.parser.Read()
 		fault, ok := errors.AsType[*csv.ParseError](err)
 		if !ok {
@@ -116,6 +139,9 @@ func (r *rowReader) parse() ([]string, error) {
 		}
 		opened := r.start
 		opened.Line += int64(strings.Count(strings.Join(cells, ""), "\n"))
+		if parsed += len(r.row); parsed > 2*MaxRecordBytes { // each mend costs another pass
+			return nil, opened.Errorf("too many cells have a stray quote; %s", quotingFix)
+		}
 		if err := r.mend(fault, opened); err != nil {
 			return nil, err
 		}
@@ -139,14 +165,16 @@ func (r *rowReader) mend(fault *csv.ParseError, opened Place) error {
 		if before >= 0 {
 			start = before + len(separator)
 		}
-		if r.padded && start > 0 && row[start:quote] == " " {
-			r.row[start], r.row[quote] = '"', ' '
-			return nil
+		if r.padded && start > 0 && row[start] == ' ' {
+			if r.row = slices.Delete(r.row, start, start+1); start+1 == quote {
+				return nil
+			}
+			row = row[:start] + row[start+1:]
 		}
 	case isBlank(after):
 		r.row = slices.Delete(r.row, quote+1, quote+1+len(after))
 		return nil
-	case separator == "\t" && !r.padded && opened == r.at: // much TSV is written with no quoting at all
+	case separator == "\t" && opened == r.at: // much TSV is written with no quoting at all
 		start = openCell.FindStringSubmatchIndex(row[:quote])[2]
 	default:
 		return opened.Errorf("a cell starts with a quote, but %.20q follows the closing one on line %d; %s", after, r.at.Line, quotingFix)

@@ -154,16 +154,10 @@ func guessSeparator(header string, options Options) (best, rival string) {
 	if options.Format == "tsv" || options.Format == "" && extension(options.Name) == ".tsv" {
 		usual = "\t"
 	}
-	var unquoted strings.Builder
-	for i, part := range strings.Split(header, `"`) {
-		if i%2 == 0 {
-			unquoted.WriteString(part)
-		}
-	}
 	best = usual
 	var bestScore []int
 	for _, separator := range []string{",", "\t", ";", "|"} {
-		score := []int{wantedNames(header, separator, options), 0, strings.Count(unquoted.String(), separator)}
+		score := []int{wantedNames(header, separator, options), 0, countOutsideQuotes(header, separator)}
 		if separator == "\t" && usual == "\t" {
 			score[1] = 1
 		}

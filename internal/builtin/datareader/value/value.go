@@ -6,8 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"strconv"
-
-	"github.com/parquet-go/jsonlite"
 )
 
 // Value is sound JSON with three additions: NaN and Infinity as Python writes
@@ -105,8 +103,30 @@ func (v Value) Text() string {
 	return string(v)
 }
 
-// AppendText appends UTF-8 text as a value.
-func AppendText(to []byte, text string) []byte { return jsonlite.AppendQuote(to, text) }
+// AppendText appends UTF-8 text as a value. The digests that runs store of Parquet files depend on these very escapes.
+func AppendText(to []byte, text string) []byte {
+	const hex = "0123456789abcdef"
+	to = append(to, '"')
+	done := 0
+	for i := range len(text) {
+		c := text[i]
+		if c >= ' ' && c != '"' && c != '\\' {
+			continue
+		}
+		to, done = append(to, text[done:i]...), i+1
+		switch c {
+		case '"', '\\':
+			to = append(to, '\\', c)
+		case '\n':
+			to = append(to, `\n`...)
+		case '\t':
+			to = append(to, `\t`...)
+		default:
+			to = append(to, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+		}
+	}
+	return append(append(to, text[done:]...), '"')
+}
 
 // AppendBytes appends bytes as a value.
 func AppendBytes(to, content []byte) []byte {

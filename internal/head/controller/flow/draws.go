@@ -31,7 +31,7 @@ func drawPrompts(plan *planner.Plan, cursor, count int64) draw {
 		if data.Shuffle {
 			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("shuffle"), uint64(epoch)))
 		}
-		d.records, d.groups = append(d.records, record), append(d.groups, batching.PromptGroup(epoch, record))
+		d.records, d.groups = append(d.records, record), append(d.groups, seed.PromptGroup(epoch, record))
 	}
 	return d
 }
@@ -43,7 +43,7 @@ func drawHeldOut(plan *planner.Plan) (d draw) {
 		if data.Shuffle {
 			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("held out")))
 		}
-		d.records, d.groups = append(d.records, record), append(d.groups, batching.PromptGroup(-1, record))
+		d.records, d.groups = append(d.records, record), append(d.groups, seed.PromptGroup(-1, record))
 	}
 	return d
 }
@@ -76,7 +76,7 @@ func describeRows(rows batching.Rows, samples int, recordOf func(batching.GroupI
 	switch {
 	case rows.Len() == 1:
 		for sample := 0; sample < samples && samples > 1; sample++ {
-			if rows.Groups[0].Sample(sample) == rows.IDs[0] {
+			if seed.Sample(rows.Groups[0], sample) == rows.IDs[0] {
 				return fmt.Sprintf("sample %d of data record %s", sample+1, text)
 			}
 		}

@@ -20,7 +20,7 @@ type misses struct{ calls, timedOut, failed, defaults int }
 func (st *Stage) CountLateCall() { st.misses.calls++ }
 
 // Policy returns what the stage does with rows that hang, or else with those that raise errors.
-func (st *Stage) Policy(hung bool) pipefile.DeadlinePolicy {
+func (st *Stage) Policy(hung bool) pipefile.Policy {
 	if hung {
 		return st.OnDeadline
 	}

@@ -123,7 +123,7 @@ func (st *Stage) sampled(d draw) *rowSet {
 	set.IDs, set.Groups = slices.Grow(set.IDs, rows), slices.Grow(set.Groups, rows)
 	for prompt, group := range d.groups {
 		for sample := range st.Pass.Data.SamplesPerPrompt {
-			set.IDs, set.Groups = append(set.IDs, group.Sample(sample)), append(set.Groups, group)
+			set.IDs, set.Groups = append(set.IDs, seed.Sample(group, sample)), append(set.Groups, group)
 			set.made = append(set.made, cell{part: st.answered[0].part, row: int32(prompt)})
 		}
 	}
