@@ -24,7 +24,7 @@ const uploadWindow = 16
 // session is the stream to one worker. The worker keeps a call's results until they are released or it ends.
 type session struct {
 	client *Client
-	outbox *link.Outbox[*rpc.Request]
+	outbox *link.Queue[*rpc.Request]
 	window chan struct{}
 	// settled is closed once it is known whether the worker is nearby.
 	settled, broken chan struct{}
@@ -65,7 +65,7 @@ func (c *Client) session(worker string) (*session, error) {
 		return s, nil
 	}
 	s := &session{
-		client: c, outbox: link.NewOutbox[*rpc.Request](), window: make(chan struct{}, uploadWindow),
+		client: c, outbox: link.NewQueue[*rpc.Request](), window: make(chan struct{}, uploadWindow),
 		settled: make(chan struct{}), broken: make(chan struct{}), waiting: map[uint64]awaited{}, lanes: map[laneKey]*lane{}, asked: map[uint64]*lane{},
 		stored: map[uint64]storedResult{},
 	}

@@ -10,7 +10,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 const (
@@ -21,46 +20,41 @@ const (
 type setJSON struct {
 	header
 	Metrics map[string]metricJSON `json:"metrics"`
-	Error   string                `json:"error"`
+	Error   string                `json:"error,omitempty"`
 }
 
 type metricJSON struct {
 	Reducer reducer  `json:"reducer"`
 	State   []number `json:"state"`
-	Values  []number `json:"values"`
-	Weights []number `json:"weights"`
-}
-
-type namedJSON struct {
-	name string
-	metricJSON
+	Values  []number `json:"values,omitempty"`
+	Weights []number `json:"weights,omitempty"`
 }
 
 // MarshalJSON writes the form that the package doc describes.
 func (s *Set) MarshalJSON() ([]byte, error) {
 	states, misuse := s.snapshot()
-	return appendCompact(make([]byte, 0, 64*(len(states)+1)), states, misuse), nil
+	out := setJSON{header: header{formatVersion}, Metrics: make(map[string]metricJSON, len(states))}
+	for _, m := range states {
+		out.Metrics[m.name] = metricJSON{Reducer: m.reducer, State: convert[number](m.state)}
+	}
+	if misuse != nil {
+		out.Error = misuse.Error()
+	}
+	return json.Marshal(out)
 }
 
 // UnmarshalJSON replaces the set's contents, or on an error leaves them alone.
 func (s *Set) UnmarshalJSON(data []byte) error {
-	var decoded Set
-	metrics, ok := readCompact(string(data[:min(len(data), maxJSONBytes)]))
-	if !ok || len(data) > maxJSONBytes {
-		var in setJSON
-		if err := decodeVersioned(data, &in); err != nil {
-			return fmt.Errorf("metrics: %w", err)
-		}
-		if metrics = in.list(); in.Error != "" {
-			decoded.err = errors.New(in.Error)
-		}
+	var in setJSON
+	if err := decodeVersioned(data, &in); err != nil {
+		return fmt.Errorf("metrics: %w", err)
 	}
-	slices.SortStableFunc(metrics, func(a, b namedJSON) int { return strings.Compare(a.name, b.name) })
-	for i, m := range metrics {
-		if i+1 < len(metrics) && metrics[i+1].name == m.name {
-			continue // the last of a name counts, as with encoding/json
-		}
-		if err := decoded.decodeMetric(m.name, m.metricJSON); err != nil {
+	var decoded Set
+	if in.Error != "" {
+		decoded.err = errors.New(in.Error)
+	}
+	for _, name := range slices.Sorted(maps.Keys(in.Metrics)) {
+		if err := decoded.decodeMetric(name, in.Metrics[name]); err != nil {
 			return err
 		}
 	}
@@ -68,13 +62,6 @@ func (s *Set) UnmarshalJSON(data []byte) error {
 	defer s.mu.Unlock()
 	s.metrics, s.err = decoded.metrics, decoded.err
 	return nil
-}
-
-func (in *setJSON) list() (metrics []namedJSON) {
-	for name, m := range in.Metrics {
-		metrics = append(metrics, namedJSON{name, m})
-	}
-	return metrics
 }
 
 func (s *Set) decodeMetric(name string, in metricJSON) error {
@@ -152,7 +139,10 @@ func (h *header) version() int { return h.Version }
 type number float64
 
 func (n number) MarshalJSON() ([]byte, error) {
-	return appendNumber(nil, float64(n)), nil
+	if math.IsNaN(float64(n)) || math.IsInf(float64(n), 0) {
+		return fmt.Appendf(nil, `"%v"`, n), nil
+	}
+	return strconv.AppendFloat(nil, float64(n), 'g', -1, 64), nil
 }
 
 func (n *number) UnmarshalJSON(data []byte) error {

@@ -99,7 +99,7 @@ func (*simulatedWorker) Probe(context.Context, *rpc.ProbeRequest) (response *rpc
 }
 
 func (w *simulatedWorker) serveSession(ctx context.Context, conn net.Conn) {
-	outbox := link.NewOutbox[*rpc.Reply]()
+	outbox := link.NewQueue[*rpc.Reply]()
 	_ = link.Answer(ctx, conn, outbox, func(requests []*rpc.Request) {
 		for _, request := range requests {
 			reply := &rpc.Reply{Id: request.Id}
@@ -115,7 +115,7 @@ func (w *simulatedWorker) serveSession(ctx context.Context, conn net.Conn) {
 			}
 			outbox.Hold(reply)
 		}
-		outbox.Flush()
+		outbox.Wake()
 	})
 }
 

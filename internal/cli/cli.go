@@ -54,7 +54,6 @@ func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, 
 // Execute runs a command line and returns its exit code.
 func Execute(root *cobra.Command) int {
 	program.RaiseHeapFloor()
-	program.EnterBatchClass()
 	root.Use = strings.TrimSpace(Name() + " " + root.Use)
 	root.Version = Version()
 	root.SetVersionTemplate("{{.Version}}\n")

@@ -166,15 +166,12 @@ func (r *runner) Send(node string, request *rpc.Request) {
 	r.unsent[to] = true
 }
 
-// flush makes one of the writes itself, and leaves any others to other cores.
+// flush sends each worker all of a step's requests in one message.
 func (r *runner) flush() {
 	for to := range r.unsent {
-		if delete(r.unsent, to); len(r.unsent) == 0 {
-			to.Flush()
-		} else {
-			to.Wake()
-		}
+		to.Wake()
 	}
+	clear(r.unsent)
 }
 
 func (r *runner) Hangup() {

@@ -118,7 +118,7 @@ func (w *Worker) Exchange(ctx context.Context, request *rpc.ExchangeRequest) (*r
 func (p *process) tunnel(ask *wire.Ask, grant *wire.ToActor) error {
 	dial, address := p.life.config.Credentials.Dial, ask.GetDial()
 	if ask.GetDialSession() != "" {
-		dial, address = p.life.config.Credentials.RelaySession, ask.GetDialSession()
+		dial, address = p.life.config.Credentials.DialSession, ask.GetDialSession()
 	}
 	remote, err := dial(p.life.ctx, address)
 	if err != nil {

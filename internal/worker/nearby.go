@@ -34,7 +34,7 @@ func (w *Worker) Nearby(_ *rpc.NearbyRequest, stream rpc.Worker_NearbyServer) (e
 		case *rpc.Request_OpenLine:
 			s.openLine(&request)
 		default:
-			s.handle(&request, s.replyNow)
+			s.handle(&request)
 		}
 	}
 }

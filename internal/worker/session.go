@@ -27,7 +27,7 @@ type session struct {
 	ctx  context.Context
 	// Replies go to the socket of a nearby driver, and else to the outbox.
 	nearby *socket.Conn
-	outbox *link.Outbox[*rpc.Reply]
+	outbox *link.Queue[*rpc.Reply]
 
 	mu sync.Mutex
 	// calls is nil once the session has ended.
@@ -58,8 +58,12 @@ func (w *Worker) newSession(stream context.Context) (_ *session, end context.Can
 func (w *Worker) serveSession(ctx context.Context, conn net.Conn) {
 	s, end := w.newSession(ctx)
 	defer s.close()
-	s.outbox = link.NewOutbox[*rpc.Reply]()
-	err := link.Answer(s.ctx, conn, s.outbox, s.handleAll)
+	s.outbox = link.NewQueue[*rpc.Reply]()
+	err := link.Answer(s.ctx, conn, s.outbox, func(requests []*rpc.Request) {
+		for _, request := range requests {
+			s.handle(request)
+		}
+	})
 	if s.ctx.Err() == nil && !errors.Is(err, link.ErrClosed) { // the caller learns only that it has ended
 		w.log.Warn("a session has broken", zap.Stringer("caller", conn.RemoteAddr()), zap.Error(err))
 	}
@@ -68,41 +72,18 @@ func (w *Worker) serveSession(ctx context.Context, conn net.Conn) {
 
 // reply sends a reply, which is alone if no other is likely to follow at once.
 func (s *session) reply(reply *rpc.Reply, alone bool) {
-	switch {
-	case s.nearby != nil:
-		if err := s.nearby.SendIf(alone, reply); err != nil {
-			_ = s.nearby.Send(&rpc.Reply{Id: reply.Id, Failure: wire.AsFailure(err, wire.Exhausted)}) // fails only if the driver is gone
-		}
-	case alone:
-		s.outbox.Hold(reply)
-		s.outbox.Flush()
-	default:
+	if s.nearby == nil {
 		s.outbox.Add(reply)
+	} else if err := s.nearby.SendIf(alone, reply); err != nil {
+		_ = s.nearby.Send(&rpc.Reply{Id: reply.Id, Failure: wire.AsFailure(err, wire.Exhausted)}) // fails only if the driver is gone
 	}
 }
 
-func (s *session) replyNow(reply *rpc.Reply) { s.reply(reply, true) }
-
-func (s *session) handleAll(requests []*rpc.Request) {
-	for len(requests) > 0 {
-		n, send := max(waveLength(requests), 1), s.replyNow
-		if n > 1 {
-			send = newWave(s.outbox, n).reply
-		} else if _, news := requests[0].Order.(*rpc.Request_Committed); news { // nobody waits for this reply
-			send = func(reply *rpc.Reply) { s.outbox.Hold(reply) }
-		}
-		for _, request := range requests[:n] {
-			s.handle(request, send)
-		}
-		requests = requests[n:]
-	}
-}
-
-func (s *session) handle(request *rpc.Request, send func(*rpc.Reply)) {
+func (s *session) handle(request *rpc.Request) {
 	id := request.Id
 	answer := func(reply *rpc.Reply) {
 		reply.Id = id
-		send(reply)
+		s.reply(reply, true)
 	}
 	if call := request.GetCall(); call != nil && call.Invocation == nil {
 		call.Invocation = &wire.Invocation{}

@@ -46,19 +46,9 @@ func (c *Credentials) DialBulk(ctx context.Context, address string) (net.Conn, e
 	return c.dial(ctx, address, bulkProtocol)
 }
 
-// DialSession opens an authenticated connection for a session with a worker. Writing to it never waits.
+// DialSession opens an authenticated connection for a session with a worker.
 func (c *Credentials) DialSession(ctx context.Context, address string) (net.Conn, error) {
 	return c.dial(ctx, address, sessionProtocol)
-}
-
-// RelaySession is DialSession for one who only passes bytes on. Writing waits, so that their sender has to as well.
-func (c *Credentials) RelaySession(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := c.DialSession(ctx, address)
-	if err == nil {
-		under := conn.(*tls.Conn).NetConn().(*gathering)
-		under.Conn = under.Conn.(*outlet).Conn
-	}
-	return conn, err
 }
 
 func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
@@ -69,7 +59,7 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 		return nil, err
 	}
 	host, _, _ := net.SplitHostPort(address) // it has just been dialled
-	conn := tls.Client(underTLS(tcp), &tls.Config{
+	conn := tls.Client(quietio.Wrap(tcp.(*net.TCPConn)), &tls.Config{
 		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, RootCAs: c.authority,
 		ServerName: cmp.Or(c.serverName, host), NextProtos: []string{protocol},
 	})
@@ -81,17 +71,7 @@ func (c *Credentials) dial(ctx context.Context, address, protocol string) (net.C
 		_ = tcp.Close()
 		return nil, classify(err)
 	}
-	return forProtocol(conn), nil
-}
-
-func forProtocol(conn *tls.Conn) net.Conn {
-	switch under := conn.NetConn().(*gathering); conn.ConnectionState().NegotiatedProtocol {
-	case bulkProtocol:
-		return bulkConn{Conn: conn, under: under}
-	case sessionProtocol:
-		under.Conn = &outlet{Conn: under.Conn.(*quietio.Conn)}
-	}
-	return conn
+	return conn, nil
 }
 
 func classify(err error) error {

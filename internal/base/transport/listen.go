@@ -11,6 +11,7 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/callboard/callboard/internal/base/wire"
+	"github.com/callboard/callboard/internal/base/wire/quietio"
 )
 
 // Port is a listening port. A connection reaches its listeners only after the
@@ -64,7 +65,7 @@ func (p *Port) Raft() net.Listener { return p.children[raftProtocol] }
 // Bulk returns the listener for large transfers.
 func (p *Port) Bulk() net.Listener { return p.children[bulkProtocol] }
 
-// Sessions returns the listener for sessions. Writing to its connections never waits.
+// Sessions returns the listener for sessions.
 func (p *Port) Sessions() net.Listener { return p.children[sessionProtocol] }
 
 // Close stops listening. Connections that were handed out stay open.
@@ -86,7 +87,7 @@ func (p *Port) accept() {
 		case err != nil:
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 		default:
-			p.running.Go(func() { p.admit(tls.Server(underTLS(conn), p.config)) })
+			p.running.Go(func() { p.admit(tls.Server(quietio.Wrap(conn.(*net.TCPConn)), p.config)) })
 		}
 	}
 }
@@ -98,7 +99,7 @@ func (p *Port) admit(conn *tls.Conn) {
 		protocol := conn.ConnectionState().NegotiatedProtocol
 		if child := p.children[protocol]; child != nil && (protocol == stockProtocol || greet(ctx, conn, p.build) == nil) {
 			select {
-			case child.conns <- forProtocol(conn):
+			case child.conns <- conn:
 				return
 			case <-child.closed:
 			}

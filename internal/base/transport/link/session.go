@@ -19,7 +19,7 @@ import (
 
 // Run is the caller's end of a session. It sends the outbox's requests and passes on the
 // replies, until the session breaks or ctx ends. It closes conn.
-func Run(ctx context.Context, conn net.Conn, outbox *Outbox[*rpc.Request], onReplies func([]*rpc.Reply)) error {
+func Run(ctx context.Context, conn net.Conn, outbox *Queue[*rpc.Request], onReplies func([]*rpc.Reply)) error {
 	return carry(ctx, conn, outbox, func(requests []*rpc.Request) wire.Message { return &rpc.Requests{Requests: requests} }, func(from *bufio.Reader) error {
 		var message rpc.Replies
 		err := wire.ReadMessage(from, &message)
@@ -31,7 +31,7 @@ func Run(ctx context.Context, conn net.Conn, outbox *Outbox[*rpc.Request], onRep
 }
 
 // Answer is [Run] for the worker's end.
-func Answer(ctx context.Context, conn net.Conn, outbox *Outbox[*rpc.Reply], onRequests func([]*rpc.Request)) error {
+func Answer(ctx context.Context, conn net.Conn, outbox *Queue[*rpc.Reply], onRequests func([]*rpc.Request)) error {
 	return carry(ctx, conn, outbox, func(replies []*rpc.Reply) wire.Message { return &rpc.Replies{Replies: replies} }, func(from *bufio.Reader) error {
 		var message rpc.Requests
 		err := wire.ReadMessage(from, &message)
@@ -62,7 +62,7 @@ func Serve(listener net.Listener, handle func(context.Context, net.Conn)) {
 type Reliable struct {
 	cancel  context.CancelFunc
 	running conc.WaitGroup
-	outbox  *Outbox[*rpc.Request]
+	outbox  *Queue[*rpc.Request]
 
 	mu      sync.Mutex
 	pending map[uint64]*rpc.Request
@@ -71,7 +71,7 @@ type Reliable struct {
 // Open starts a reliable link over the connections that dial returns.
 func Open(dial func(context.Context) (net.Conn, error), onReplies func([]*rpc.Reply)) *Reliable {
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Reliable{cancel: cancel, outbox: NewOutbox[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
+	r := &Reliable{cancel: cancel, outbox: NewQueue[*rpc.Request](), pending: map[uint64]*rpc.Request{}}
 	r.running.Go(func() {
 		// The head decides when a worker is lost, and then closes the link.
 		_ = retry.Policy{Delay: 10 * time.Millisecond, MaxDelay: 250 * time.Millisecond}.Do(ctx, func() error {
@@ -86,7 +86,7 @@ func Open(dial func(context.Context) (net.Conn, error), onReplies func([]*rpc.Re
 	return r
 }
 
-// Hold queues a request, whose id must be new, for the next Flush or Wake.
+// Hold queues a request, whose id must be new, for the next Wake.
 func (r *Reliable) Hold(request *rpc.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -94,10 +94,7 @@ func (r *Reliable) Hold(request *rpc.Request) {
 	r.outbox.Hold(request)
 }
 
-// Flush sends what is held.
-func (r *Reliable) Flush() { r.outbox.Flush() }
-
-// Wake has another goroutine send what is held.
+// Wake sends what is held.
 func (r *Reliable) Wake() { r.outbox.Wake() }
 
 func (r *Reliable) requeue() {

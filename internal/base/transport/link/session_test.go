@@ -34,7 +34,7 @@ func listen(t *testing.T, handle func(context.Context, net.Conn)) func(context.C
 }
 
 func echo(ctx context.Context, conn net.Conn, each func(*rpc.Request)) error {
-	outbox := NewOutbox[*rpc.Reply]()
+	outbox := NewQueue[*rpc.Reply]()
 	return Answer(ctx, conn, outbox, func(requests []*rpc.Request) {
 		for _, request := range requests {
 			each(request)
@@ -64,11 +64,11 @@ func TestAPeerThatDoesNotReadHoldsNobodyUpAndMissesNothing(t *testing.T) {
 	})
 	defer link.Close()
 	link.Hold(&rpc.Request{Term: 1})
-	link.Flush()
+	link.Wake()
 	<-stopped
 	for id := uint64(1); id <= count; id++ {
 		link.Hold(&rpc.Request{Id: id, Run: strings.Repeat(string(rune('a'+id%26)), size)})
-		link.Flush()
+		link.Wake()
 	}
 	close(resume)
 	for id := range uint64(count + 1) {
@@ -117,14 +117,14 @@ func TestOnlyAFrozenPeerEndsAnIdleSession(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		go func() { _ = echo(t.Context(), theirs, nil) }()
-		if err := Run(ctx, ours, NewOutbox[*rpc.Request](), nil); ctx.Err() == nil {
+		if err := Run(ctx, ours, NewQueue[*rpc.Request](), nil); ctx.Err() == nil {
 			t.Errorf("an idle session has ended: %v", err)
 		}
 
 		ours, frozen := net.Pipe()
 		defer frozen.Close()
 		began := time.Now()
-		if err := Run(t.Context(), ours, NewOutbox[*rpc.Request](), nil); !strings.Contains(err.Error(), "silent for 20s") || time.Since(began) != maxSilence {
+		if err := Run(t.Context(), ours, NewQueue[*rpc.Request](), nil); !strings.Contains(err.Error(), "silent for 20s") || time.Since(began) != maxSilence {
 			t.Errorf("after %s: %v", time.Since(began), err)
 		}
 	})
@@ -139,7 +139,7 @@ func FuzzAnswer(f *testing.F) {
 			defer theirs.Close()
 			_, _ = theirs.Write(data)
 		}()
-		err := Answer(t.Context(), ours, NewOutbox[*rpc.Reply](), func([]*rpc.Request) {})
+		err := Answer(t.Context(), ours, NewQueue[*rpc.Reply](), func([]*rpc.Request) {})
 		if err == nil || len(data) >= 4 && data[3] > 0x10 && !strings.Contains(err.Error(), "over the limit") {
 			t.Errorf("the session ended with %v", err)
 		}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
@@ -33,83 +32,48 @@ const (
 // ErrClosed is how a session ends when its peer is done with it.
 var ErrClosed = errors.New("it has closed the connection")
 
-// Outbox is what waits to be sent on a session. What is added goes in one message with all that follows it closely.
-type Outbox[T wire.Message] struct {
-	*Queue[T]
-
-	mu sync.Mutex
-	// send is nil while there is no connection.
-	send func([]T)
-}
-
-// NewOutbox returns an empty outbox.
-func NewOutbox[T wire.Message]() *Outbox[T] { return &Outbox[T]{Queue: NewQueue[T]()} }
-
-// Flush is Wake, but the caller does the sending, which takes less time than waking the sender.
-// It does not wait for the peer if the connection is from package transport.
-func (o *Outbox[T]) Flush() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.send == nil {
-		return
-	}
-	queued := o.Take()
-	for start, size, i := 0, 0, 0; i < len(queued); i++ {
-		if i+1 < len(queued) {
-			size += queued[i].SizeVT()
-		}
-		if size >= batchBytes || i+1 == len(queued) {
-			o.send(queued[start : i+1])
-			start, size = i+1, 0
-		}
-	}
-}
-
-func (o *Outbox[T]) connect(send func([]T)) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.send = send
-}
-
-func (o *Outbox[T]) ping() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.send(nil)
-}
-
 // carry sends the outbox, and has receive read each message, until the connection breaks or ctx ends. It closes conn.
-func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Outbox[T], batch func([]T) wire.Message, receive func(*bufio.Reader) error) error {
+func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T], batch func([]T) wire.Message, receive func(*bufio.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	outbox.connect(func(items []T) {
-		if err := wire.WriteMessage(conn, batch(items)); err != nil {
-			cancel(err)
-		}
-	})
-	defer outbox.connect(nil)
 	var sending conc.WaitGroup
 	defer sending.Wait()
 	defer conn.Close()
-	sending.Go(func() {
-		pings := time.NewTicker(pingEvery)
-		defer pings.Stop()
-		for {
-			outbox.Flush()
-			select {
-			case <-ctx.Done():
-				return
-			case <-outbox.Ready():
-			case <-pings.C:
-				outbox.ping()
-			}
-		}
-	})
+	sending.Go(func() { cancel(send(ctx, conn, outbox, batch)) })
 	for from := bufio.NewReader(&watchedReader{conn: conn}); ctx.Err() == nil; {
 		if err := receive(from); err != nil {
 			cancel(err)
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// send puts what is added in one message with all that follows it closely.
+func send[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T], batch func([]T) wire.Message) (err error) {
+	pings := time.NewTicker(pingEvery)
+	defer pings.Stop()
+	for err == nil {
+		for queued := outbox.Take(); len(queued) > 0 && err == nil; {
+			n := 1
+			for size := 0; n < len(queued); n++ {
+				if size += queued[n-1].SizeVT(); size >= batchBytes {
+					break
+				}
+			}
+			queued, err = queued[n:], wire.WriteMessage(conn, batch(queued[:n]))
+		}
+		if err != nil {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-outbox.Ready():
+		case <-pings.C:
+			err = wire.WriteMessage(conn, batch(nil))
+		}
+	}
+	return err
 }
 
 // watchedReader fails once the peer has been silent for too long.

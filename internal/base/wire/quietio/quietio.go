@@ -57,16 +57,13 @@ func (c *Conn) Read(data []byte) (n int, err error) {
 }
 
 func (c *Conn) Write(data []byte) (int, error) {
-	written := c.WriteWhatFits(data)
+	written := SendWhatFits(c.raw, data)
 	if written == len(data) {
 		return written, nil
 	}
 	n, err := c.Conn.Write(data[written:])
 	return written + n, err
 }
-
-// WriteWhatFits is [SendWhatFits].
-func (c *Conn) WriteWhatFits(data []byte) int { return SendWhatFits(c.raw, data) }
 
 // SendWhatFits never waits, and may write nothing. An error comes when the rest is written.
 func SendWhatFits(socket syscall.RawConn, data []byte) (written int) {

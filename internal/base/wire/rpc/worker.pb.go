@@ -1864,8 +1864,6 @@ type Call struct {
 	Archive string `protobuf:"bytes,14,opt,name=archive,proto3" json:"archive,omitempty"`
 	// An output that ends a row's turns where it is true.
 	Until string `protobuf:"bytes,15,opt,name=until,proto3" json:"until,omitempty"`
-	// The actor gets no other call of this stage, so the reply may wait a moment for those of the other actors.
-	WholeShare bool `protobuf:"varint,16,opt,name=whole_share,json=wholeShare,proto3" json:"whole_share,omitempty"`
 	// Set if a driver's call goes to several ranks of a group.
 	Party *Party `protobuf:"bytes,17,opt,name=party,proto3" json:"party,omitempty"`
 	// The method may drop rows. Otherwise one that it cannot take fails the call.
@@ -2007,13 +2005,6 @@ func (x *Call) GetUntil() string {
 		return x.Until
 	}
 	return ""
-}
-
-func (x *Call) GetWholeShare() bool {
-	if x != nil {
-		return x.WholeShare
-	}
-	return false
 }
 
 func (x *Call) GetParty() *Party {
@@ -3482,7 +3473,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xc4\x05\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xa9\x05\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -3502,15 +3493,13 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\tsummarize\x18\f \x03(\v2!.callboard.v1.Call.SummarizeEntryR\tsummarize\x12\x16\n" +
 	"\x06digest\x18\r \x01(\bR\x06digest\x12\x18\n" +
 	"\aarchive\x18\x0e \x01(\tR\aarchive\x12\x14\n" +
-	"\x05until\x18\x0f \x01(\tR\x05until\x12\x1f\n" +
-	"\vwhole_share\x18\x10 \x01(\bR\n" +
-	"wholeShare\x12)\n" +
+	"\x05until\x18\x0f \x01(\tR\x05until\x12)\n" +
 	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x12\x19\n" +
 	"\bmay_drop\x18\x12 \x01(\bR\amayDrop\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_version\"Q\n" +
+	"\x0e_state_versionJ\x04\b\x10\x10\x11\"Q\n" +
 	"\x05Party\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x06R\x03tag\x12\x14\n" +
 	"\x05ranks\x18\x02 \x01(\x05R\x05ranks\x12 \n" +

@@ -1825,18 +1825,6 @@ func (m *Call) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x8a
 	}
-	if m.WholeShare {
-		i--
-		if m.WholeShare {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
-		i--
-		dAtA[i] = 0x1
-		i--
-		dAtA[i] = 0x80
-	}
 	if len(m.Until) > 0 {
 		i -= len(m.Until)
 		copy(dAtA[i:], m.Until)
@@ -4132,9 +4120,6 @@ func (m *Call) SizeVT() (n int) {
 	l = len(m.Until)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-	}
-	if m.WholeShare {
-		n += 3
 	}
 	if m.Party != nil {
 		l = m.Party.SizeVT()
@@ -9296,26 +9281,6 @@ func (m *Call) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Until = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
-		case 16:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field WholeShare", wireType)
-			}
-			var v int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				v |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			m.WholeShare = bool(v != 0)
 		case 17:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Party", wireType)

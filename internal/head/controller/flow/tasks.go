@@ -88,7 +88,7 @@ func (t *Task) Call(replica int) *rpc.Call {
 	st, s := t.Stage, t.shards[replica]
 	call := &rpc.Call{
 		KeepUntil: st.Pass.Step, Weights: st.Weights, Mutates: st.Method.Mutates, Cast: string(st.Cast), Summarize: st.Summarized, Until: st.Until, MayDrop: st.Method.Drops,
-		Skip: st.index > 0 && s.rows.Len() == 0, WholeShare: !st.Queued && st.MicroBatchRows == 0 && st.MicroBatchTokens == 0,
+		Skip: st.index > 0 && s.rows.Len() == 0,
 		Invocation: &wire.Invocation{
 			Method: st.Method.Name, Input: s.encoded, Frames: s.frames, Values: t.values, Args: st.Args, Filler: len(s.positions) == 0,
 			Step: st.Pass.Step, Iteration: int64(st.iteration), Evaluating: st.Pass.Evaluating, WeightVersion: st.Weights.GetStep(),

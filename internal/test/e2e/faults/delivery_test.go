@@ -85,7 +85,7 @@ func (tp *tapped) send(request *rpc.Request) (reply *rpc.Reply) {
 	defer cancel()
 	conn, err := tp.config.Credentials.DialSession(ctx, tp.worker)
 	Must(tp.T, err)
-	outbox := link.NewOutbox[*rpc.Request]()
+	outbox := link.NewQueue[*rpc.Request]()
 	outbox.Add(request)
 	err = link.Run(ctx, conn, outbox, func(replies []*rpc.Reply) {
 		reply = replies[0]
