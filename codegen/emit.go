@@ -3,20 +3,11 @@ package codegen
 import (
 	"fmt"
 	"go/types"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
-)
-
-// The names of the constants that generated code uses.
-var (
-	formNames  = map[spec.Form]string{spec.Columns: "Columns", spec.AnyColumns: "AnyColumns"}
-	scopeNames = map[spec.Scope]string{spec.RowScope: "RowScope", spec.GroupScope: "GroupScope", spec.BatchScope: "BatchScope"}
-	kindNames  = map[batching.Kind]string{
-		batching.Dense: "Dense", batching.Ragged: "Ragged", batching.String: "String", batching.Bytes: "Bytes", batching.JSON: "JSON",
-	}
 )
 
 // emitter writes the generated file.
@@ -56,7 +47,7 @@ func (e *emitter) registration(a *actorType) {
 	e.line("Methods: []$dispatch.Method{")
 	for _, m := range a.methods {
 		e.line("{")
-		e.description(m.Method)
+		e.line("Method: %s,", e.literal(reflect.ValueOf(m.Method)))
 		if m.args != nil {
 			e.line("NewArgs: func() any { return new(%s) },", e.typeName(m.args))
 		}
@@ -72,58 +63,26 @@ func (e *emitter) flag(field string, set bool) {
 	}
 }
 
-func (e *emitter) constant(field, name string) {
-	if name != "" {
-		e.line("%s: $spec.%s,", field, name)
+// literal spells out one of package spec's values, less its zero fields.
+func (e *emitter) literal(v reflect.Value) string {
+	var parts []string
+	switch v.Kind() {
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if !value.IsZero() {
+				parts = append(parts, field.Name+": "+e.literal(value))
+			}
+		}
+		return e.sprintf("$"+v.Type().String()+"{%s}", strings.Join(parts, ", "))
+	case reflect.Slice:
+		for _, item := range v.Seq2() {
+			_, fields, _ := strings.Cut(e.literal(item), "{")
+			parts = append(parts, "{"+fields+",\n")
+		}
+		return e.sprintf("[]$"+v.Type().Elem().String()+"{\n%s}", strings.Join(parts, ""))
+	default:
+		return fmt.Sprintf("%#v", v)
 	}
-}
-
-func (e *emitter) description(m spec.Method) {
-	e.line("Method: $spec.Method{")
-	e.line("Name: %q,", m.Name)
-	e.constant("Takes", formNames[m.Takes])
-	e.constant("Returns", formNames[m.Returns])
-	e.constant("Scope", scopeNames[m.Scope])
-	e.flag("Mutates", m.Mutates)
-	e.flag("Expands", m.Expands)
-	e.flag("Compares", m.Compares)
-	e.flag("Drops", m.Drops)
-	if m.InputsFrom != "" {
-		e.line("InputsFrom: %q,", m.InputsFrom)
-	}
-	e.columns("Inputs", m.Inputs)
-	e.columns("Outputs", m.Outputs)
-	e.line("},")
-}
-
-func (e *emitter) columns(field string, columns []spec.Column) {
-	if len(columns) == 0 {
-		return
-	}
-	e.line("%s: []$spec.Column{", field)
-	for _, c := range columns {
-		var typ, dtype, flags string
-		if c.DType != "" {
-			dtype = e.sprintf(", DType: $batching.%s", strings.Replace(string(c.DType), "BOOL", "Bool", 1))
-		}
-		if c.Kind != "" {
-			typ = e.sprintf(", Type: $batching.Type{Kind: $batching.%s%s}", kindNames[c.Kind], dtype)
-		}
-		if c.AnyShape {
-			flags += ", AnyShape: true"
-		}
-		if c.Optional {
-			flags += ", Optional: true"
-		}
-		if c.NeededBy != "" {
-			flags += fmt.Sprintf(", NeededBy: %q", c.NeededBy)
-		}
-		if c.Holds != "" {
-			flags += fmt.Sprintf(", Holds: %q", c.Holds)
-		}
-		e.line("{Name: %q%s%s},", c.Name, typ, flags)
-	}
-	e.line("},")
 }
 
 func (e *emitter) invoke(a *actorType, m *method) {

@@ -113,9 +113,8 @@ func (w *simulatedWorker) serveSession(ctx context.Context, conn net.Conn) {
 			case *rpc.Request_Call:
 				reply.Answer = &rpc.Reply_Result{Result: w.answer(order.Call)}
 			}
-			outbox.Hold(reply)
+			outbox.Add(reply)
 		}
-		outbox.Wake()
 	})
 }
 

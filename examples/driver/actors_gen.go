@@ -20,17 +20,11 @@ func init() {
 		New:  func() any { return new(Table) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "sample",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "digit", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "guess", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "sample", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "digit", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Outputs: []spec.Column{
+					{Name: "guess", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfQuestions.Decode(call.Input, nil)
 					if err != nil {
@@ -45,16 +39,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "digit", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "guess", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "digit", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "guess", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "advantage", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Mutates: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfLessons.Decode(call.Input, nil)
 					if err != nil {
@@ -70,19 +59,12 @@ func init() {
 		New:  func() any { return new(Teacher) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "grade",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
-					Inputs: []spec.Column{
-						{Name: "digit", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "guess", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "grade", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "digit", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "guess", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Scope: "group"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfAttempts.Decode(call.Input, nil)
 					if err != nil {

@@ -19,18 +19,12 @@ func init() {
 		New:  func() any { return new(Reward) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "score",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "answer", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "score", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "answer", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfScoreIn.Decode(call.Input, nil)
 					if err != nil {

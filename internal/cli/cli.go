@@ -53,7 +53,7 @@ func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, 
 
 // Execute runs a command line and returns its exit code.
 func Execute(root *cobra.Command) int {
-	program.RaiseHeapFloor()
+	program.CollectSeldom()
 	root.Use = strings.TrimSpace(Name() + " " + root.Use)
 	root.Version = Version()
 	root.SetVersionTemplate("{{.Version}}\n")

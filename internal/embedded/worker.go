@@ -44,7 +44,7 @@ type workerLaunch struct {
 
 // workerMain serves until its standard input closes, as it does however its parent ends.
 func workerMain() error {
-	program.RaiseHeapFloor()
+	program.CollectSeldom()
 	// A signal to the whole job is the parent's to act on.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	var launch workerLaunch

@@ -32,8 +32,8 @@ type runner struct {
 	// folder is nil for a driver's actors, and if it could not be opened.
 	folder *runfolder.Folder
 	links  map[string]*link.Reliable
-	// unsent are the links that hold requests from the controller's last step.
-	unsent    map[*link.Reliable]bool
+	// unsent has the requests of the controller's last step.
+	unsent    map[*link.Reliable][]*rpc.Request
 	replies   *link.Queue[*rpc.Reply]
 	proposals *link.Queue[state.Command]
 	concluded bool
@@ -43,7 +43,7 @@ type runner struct {
 
 func newRunner(l *leader, id string) *runner {
 	return &runner{
-		leader: l, id: id, links: map[string]*link.Reliable{}, unsent: map[*link.Reliable]bool{},
+		leader: l, id: id, links: map[string]*link.Reliable{}, unsent: map[*link.Reliable][]*rpc.Request{},
 		replies: link.NewQueue[*rpc.Reply](), proposals: link.NewQueue[state.Command](),
 	}
 }
@@ -156,20 +156,16 @@ func (r *runner) Send(node string, request *rpc.Request) {
 		r.links[node] = to
 	}
 	if intercept := r.leader.config.Intercept; intercept != nil {
-		intercept(request, func(request *rpc.Request) {
-			to.Hold(request)
-			to.Wake()
-		})
+		intercept(request, func(request *rpc.Request) { to.Send(request) })
 		return
 	}
-	to.Hold(request)
-	r.unsent[to] = true
+	r.unsent[to] = append(r.unsent[to], request)
 }
 
 // flush sends each worker all of a step's requests in one message.
 func (r *runner) flush() {
-	for to := range r.unsent {
-		to.Wake()
+	for to, requests := range r.unsent {
+		to.Send(requests...)
 	}
 	clear(r.unsent)
 }

@@ -20,13 +20,9 @@ func init() {
 		New:  func() any { return new(Carrier) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "make",
-					Returns: spec.Columns,
-					Outputs: []spec.Column{
-						{Name: "words", Type: batching.Type{Kind: batching.Dense, DType: batching.U64}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "make", Returns: "columns", Outputs: []spec.Column{
+					{Name: "words", Type: batching.Type{Kind: "dense", DType: "U64"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 uint64
 					if err := call.DecodeValues(&value1); err != nil {
@@ -41,13 +37,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "read",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "words", Type: batching.Type{Kind: batching.Dense, DType: batching.U64}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "read", Takes: "columns", Inputs: []spec.Column{
+					{Name: "words", Type: batching.Type{Kind: "dense", DType: "U64"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPayload.Decode(call.Input, nil)
 					if err != nil {
@@ -65,9 +57,7 @@ func init() {
 		New:  func() any { return new(Counter) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name: "calls",
-				},
+				Method: spec.Method{Name: "calls"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err
@@ -78,9 +68,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "ping",
-				},
+				Method: spec.Method{Name: "ping"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err
@@ -95,17 +83,11 @@ func init() {
 		New:  func() any { return new(Model) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "serve",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "version", Type: batching.Type{Kind: batching.Dense, DType: batching.U64}},
-					},
-				},
+				Method: spec.Method{Name: "serve", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Outputs: []spec.Column{
+					{Name: "version", Type: batching.Type{Kind: "dense", DType: "U64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -120,14 +102,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "version", Type: batching.Type{Kind: batching.Dense, DType: batching.U64}},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "version", Type: batching.Type{Kind: "dense", DType: "U64"}},
+				}, Mutates: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfVersions.Decode(call.Input, nil)
 					if err != nil {
@@ -143,17 +120,11 @@ func init() {
 		New:  func() any { return new(Stage) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "add",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}, AnyShape: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "add", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}, AnyShape: true},
+				}, Outputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfMatrix.Decode(call.Input, nil)
 					if err != nil {
@@ -168,14 +139,10 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "check",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "check", Takes: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfFinished.Decode(call.Input, nil)
 					if err != nil {
@@ -185,17 +152,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "fill",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "fill", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Outputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {

@@ -125,10 +125,10 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 }
 
 // sectionFix advises on a single value or a list that stands for a section.
-func sectionFix(section reflect.Type, fields []field) string {
+func sectionFix(section reflect.Type, fields []Field) string {
 	for _, f := range fields {
-		if f.required || f.key == "call" {
-			return fmt.Sprintf("write {%s: ...}", f.key)
+		if f.Required || f.Key == "call" {
+			return fmt.Sprintf("write {%s: ...}", f.Key)
 		}
 	}
 	return "its keys are " + strings.Join(keysOf(section), ", ")

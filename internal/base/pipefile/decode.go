@@ -45,7 +45,7 @@ func (d *decoder) mismatch(n *node, key, want, fix string) {
 	d.fail(key, "%s must be %s, not %s%s", key, want, n.describe(), fix)
 }
 
-func (d *decoder) decode(n *node, into reflect.Value, key string, f field) {
+func (d *decoder) decode(n *node, into reflect.Value, key string, f Field) {
 	d.file.places[key], d.given[key] = n.at, true
 	switch t := into.Type(); {
 	case t == actorRefType:
@@ -73,14 +73,14 @@ func (d *decoder) decode(n *node, into reflect.Value, key string, f field) {
 // section reads a mapping with fixed keys. A key set to null takes its default.
 func (d *decoder) section(n *node, into reflect.Value, key string) {
 	setDefaults(into.Addr().Interface())
-	fields := fieldsOf(into.Type())
+	fields := FieldsOf(into.Type())
 	if n.kind != mappingNode && !n.isBlank() {
 		d.mismatch(n, key, "a mapping", sectionFix(into.Type(), fields))
 		return
 	}
 	for _, child := range n.children {
 		path := joinKey(key, child.key)
-		i := slices.IndexFunc(fields, func(f field) bool { return f.key == child.key })
+		i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == child.key })
 		switch {
 		case i < 0:
 			advice, meant := adviseOnKey(child.key, into.Type())
@@ -91,12 +91,12 @@ func (d *decoder) section(n *node, into reflect.Value, key string) {
 		case child.isNull():
 			d.file.places[path] = child.at
 		default:
-			d.decode(child, into.FieldByIndex(fields[i].index), path, fields[i])
+			d.decode(child, into.FieldByIndex(fields[i].Index), path, fields[i])
 		}
 	}
 	for _, f := range fields {
-		if path := joinKey(key, f.key); f.required && !d.given[path] {
-			d.fail(path, "%s is missing; add %s", path, examples[f.key])
+		if path := joinKey(key, f.Key); f.Required && !d.given[path] {
+			d.fail(path, "%s is missing; add %s", path, examples[f.Key])
 		}
 	}
 }
@@ -122,7 +122,7 @@ func (d *decoder) models(n *node, key string) {
 		if !child.isNull() {
 			m := Model{Name: child.key}
 			d.refuseMisspeltModel(child, joinKey(key, m.Name))
-			d.decode(child, reflect.ValueOf(&m).Elem(), joinKey(key, m.Name), field{})
+			d.decode(child, reflect.ValueOf(&m).Elem(), joinKey(key, m.Name), Field{})
 			d.file.Models = append(d.file.Models, m)
 		}
 	}
@@ -137,7 +137,7 @@ func (d *decoder) refuseMisspeltModel(n *node, key string) {
 	}
 }
 
-func (d *decoder) list(n *node, into reflect.Value, key string, f field) {
+func (d *decoder) list(n *node, into reflect.Value, key string, f Field) {
 	items := n.children
 	switch {
 	case n.isBlank():
@@ -170,7 +170,7 @@ func (d *decoder) mapping(n *node, into reflect.Value, key string) {
 		if child.isBlank() && value.Kind() == reflect.String {
 			child.kind = textNode
 		}
-		d.decode(child, value, joinKey(key, child.key), field{})
+		d.decode(child, value, joinKey(key, child.key), Field{})
 		into.SetMapIndex(reflect.ValueOf(child.key), value)
 	}
 }

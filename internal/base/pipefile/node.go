@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/callboard/callboard/internal/base/settings"
 )
 
 type nodeKind int
@@ -122,15 +124,8 @@ func formatFloat(f float64) string {
 
 // wholeNumber also takes 1e3 and 64.0.
 func (n *node) wholeNumber() (*big.Int, bool) {
-	number, ok := n.number()
-	if !ok {
-		return nil, false
-	}
-	exact, ok := new(big.Rat).SetString(number.String())
-	if !ok || !exact.IsInt() {
-		return nil, false
-	}
-	return exact.Num(), true
+	number, _ := n.number()
+	return settings.WholeNumber(number.String())
 }
 
 // scalar returns the JSON value of a scalar that no field gives a type to. It

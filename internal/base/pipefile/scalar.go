@@ -13,7 +13,7 @@ import (
 	"github.com/callboard/callboard/internal/base/settings"
 )
 
-func (d *decoder) scalar(n *node, into reflect.Value, key string, f field) {
+func (d *decoder) scalar(n *node, into reflect.Value, key string, f Field) {
 	switch {
 	case into.Type() == durationType:
 		duration, err := time.ParseDuration(strings.ReplaceAll(n.text, " ", ""))
@@ -22,7 +22,7 @@ func (d *decoder) scalar(n *node, into reflect.Value, key string, f field) {
 			return
 		}
 		into.SetInt(int64(duration))
-	case f.bytes:
+	case f.Bytes:
 		d.size(n, into, key)
 	case into.Kind() == reflect.Bool:
 		b, err := settings.ParseBool(n.text)

@@ -7,17 +7,18 @@ import (
 	"time"
 )
 
-// field is one key of a section, as the yaml tag of a struct field declares it.
+// Field is one key of a section, as the yaml tag of a struct field declares it.
 // Reading, writing and comparing pipelines all follow from these tags.
-type field struct {
-	key       string
-	index     []int
-	required  bool
+type Field struct {
+	reflect.StructField
+	// ID is TYPE.FIELD, of the type that declares it.
+	ID, Key   string
+	Required  bool
 	omitEmpty bool
 	// path makes the value absolute; program does so only if it has a slash.
 	path, program bool
-	// bytes takes a size with a unit.
-	bytes bool
+	// Bytes takes a size with a unit.
+	Bytes bool
 }
 
 var (
@@ -26,23 +27,24 @@ var (
 	modelsType   = reflect.TypeFor[[]Model]()
 )
 
-func fieldsOf(section reflect.Type) []field {
-	var fields []field
+// FieldsOf returns a section's keys.
+func FieldsOf(section reflect.Type) []Field {
+	var fields []Field
 	for sf := range section.Fields() {
 		tag := strings.Split(sf.Tag.Get("yaml"), ",")
 		has := func(option string) bool { return slices.Contains(tag[1:], option) }
 		if has("inline") {
-			for _, inner := range fieldsOf(sf.Type) {
-				inner.index = slices.Concat(sf.Index, inner.index)
+			for _, inner := range FieldsOf(sf.Type) {
+				inner.Index = slices.Concat(sf.Index, inner.Index)
 				fields = append(fields, inner)
 			}
 		}
 		if tag[0] == "" || tag[0] == "-" {
 			continue
 		}
-		fields = append(fields, field{
-			key: tag[0], index: sf.Index, required: has("required"), omitEmpty: has("omitempty"),
-			path: has("path"), program: has("program"), bytes: has("bytes"),
+		fields = append(fields, Field{
+			StructField: sf, ID: section.Name() + "." + sf.Name, Key: tag[0], Required: has("required"), omitEmpty: has("omitempty"),
+			path: has("path"), program: has("program"), Bytes: has("bytes"),
 		})
 	}
 	return fields
@@ -50,8 +52,8 @@ func fieldsOf(section reflect.Type) []field {
 
 func keysOf(section reflect.Type) []string {
 	var keys []string
-	for _, f := range fieldsOf(section) {
-		keys = append(keys, f.key)
+	for _, f := range FieldsOf(section) {
+		keys = append(keys, f.Key)
 	}
 	return keys
 }

@@ -23,9 +23,9 @@ func (f *File) Values() map[string]any {
 	return d.freeForm(f.tree(), "").(map[string]any)
 }
 
-func (f *File) tree() *node { return encode(reflect.ValueOf(f).Elem(), field{}) }
+func (f *File) tree() *node { return encode(reflect.ValueOf(f).Elem(), Field{}) }
 
-func encode(v reflect.Value, f field) *node {
+func encode(v reflect.Value, f Field) *node {
 	if v.Kind() == reflect.Interface || v.Kind() == reflect.Pointer {
 		v = v.Elem()
 	}
@@ -42,19 +42,19 @@ func encode(v reflect.Value, f field) *node {
 	case []Model:
 		n := &node{kind: mappingNode}
 		for _, m := range value {
-			n.add(m.Name, encode(reflect.ValueOf(m), field{}))
+			n.add(m.Name, encode(reflect.ValueOf(m), Field{}))
 		}
 		return n
 	}
 	switch {
-	case f.bytes:
+	case f.Bytes:
 		return &node{text: formatSize(v.Int())}
 	case v.Kind() == reflect.Struct:
 		return encodeSection(v)
 	case v.Kind() == reflect.Map:
 		n := &node{kind: mappingNode}
 		for key, value := range v.Seq2() {
-			n.add(key.String(), encode(value, field{}))
+			n.add(key.String(), encode(value, Field{}))
 		}
 		slices.SortFunc(n.children, func(a, b *node) int { return strings.Compare(a.key, b.key) })
 		return n
@@ -63,7 +63,7 @@ func encode(v reflect.Value, f field) *node {
 	case v.Kind() == reflect.Slice:
 		n := &node{kind: listNode}
 		for i := range v.Len() {
-			n.add(strconv.Itoa(i), encode(v.Index(i), field{}))
+			n.add(strconv.Itoa(i), encode(v.Index(i), Field{}))
 		}
 		return n
 	}
@@ -74,12 +74,12 @@ func encode(v reflect.Value, f field) *node {
 // later release may change.
 func encodeSection(v reflect.Value) *node {
 	n := &node{kind: mappingNode}
-	for _, f := range fieldsOf(v.Type()) {
-		value := v.FieldByIndex(f.index)
+	for _, f := range FieldsOf(v.Type()) {
+		value := v.FieldByIndex(f.Index)
 		kind := value.Kind()
 		mayBeEmpty := f.omitEmpty || kind == reflect.String || kind == reflect.Map || kind == reflect.Slice
 		if !mayBeEmpty || !value.IsZero() {
-			n.add(f.key, encode(value, f))
+			n.add(f.Key, encode(value, f))
 		}
 	}
 	return n

@@ -56,7 +56,7 @@ func decodeScalar(value any, into reflect.Value, key string) error {
 
 func decodeInteger(value any, into reflect.Value, key string) error {
 	number, _ := value.(json.Number)
-	n, ok := wholeNumber(number.String())
+	n, ok := WholeNumber(number.String())
 	switch {
 	case !ok:
 		return notNumber(value, key, "a whole number")
@@ -73,8 +73,8 @@ func decodeInteger(value any, into reflect.Value, key string) error {
 	return nil
 }
 
-// wholeNumber reads an integer exactly, also one written as 1e6 or 64.0.
-func wholeNumber(text string) (*big.Int, bool) {
+// WholeNumber reads an integer exactly, also one written as 1e6 or 64.0.
+func WholeNumber(text string) (*big.Int, bool) {
 	// The float's range keeps a huge exponent away from the exact arithmetic.
 	f, err := strconv.ParseFloat(text, 64)
 	if err != nil || f != math.Trunc(f) {

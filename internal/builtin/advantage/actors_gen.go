@@ -19,23 +19,16 @@ func init() {
 		New:  func() any { return new(Advantage) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "gae",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.BatchScope,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "returns", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "gae", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+					{Name: "values", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "returns", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Scope: "batch"},
 				NewArgs: func() any { return new(GAEArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfValued.Decode(call.Input, nil)
@@ -51,19 +44,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:     "grpo",
-					Takes:    spec.Columns,
-					Returns:  spec.Columns,
-					Scope:    spec.GroupScope,
-					Compares: true,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "grpo", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Scope: "group", Compares: true},
 				NewArgs: func() any { return new(GRPOArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfIn.Decode(call.Input, nil)
@@ -79,19 +64,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:     "rloo",
-					Takes:    spec.Columns,
-					Returns:  spec.Columns,
-					Scope:    spec.GroupScope,
-					Compares: true,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "rloo", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Scope: "group", Compares: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfIn.Decode(call.Input, nil)
 					if err != nil {
@@ -106,21 +83,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "reinforce_pp",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.BatchScope,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "reinforce_pp", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Scope: "batch"},
 				NewArgs: func() any { return new(DiscountArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfRollouts.Decode(call.Input, nil)
@@ -136,22 +106,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:     "reinforce_pp_baseline",
-					Takes:    spec.Columns,
-					Returns:  spec.Columns,
-					Scope:    spec.BatchScope,
-					Compares: true,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "advantage", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "reinforce_pp_baseline", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "advantage", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Scope: "batch", Compares: true},
 				NewArgs: func() any { return new(Penalty) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfRollouts.Decode(call.Input, nil)

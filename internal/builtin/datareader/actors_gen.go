@@ -18,9 +18,7 @@ func init() {
 		New:  func() any { return new(Reader) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name: "inspect",
-				},
+				Method: spec.Method{Name: "inspect"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err
@@ -31,10 +29,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "read",
-					Returns: spec.AnyColumns,
-				},
+				Method: spec.Method{Name: "read", Returns: "any_columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 []int64
 					if err := call.DecodeValues(&value1); err != nil {

@@ -19,16 +19,9 @@ func init() {
 		New:  func() any { return new(Filter) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "best",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
-					Expands: true,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-				},
+				Method: spec.Method{Name: "best", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}, Scope: "group", Expands: true},
 				NewArgs: func() any { return new(BestArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfIn.Decode(call.Input, nil)
@@ -44,17 +37,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:     "varied",
-					Takes:    spec.Columns,
-					Returns:  spec.Columns,
-					Scope:    spec.GroupScope,
-					Expands:  true,
-					Compares: true,
-					Inputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-				},
+				Method: spec.Method{Name: "varied", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}, Scope: "group", Expands: true, Compares: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfIn.Decode(call.Input, nil)
 					if err != nil {

@@ -19,22 +19,16 @@ func init() {
 		New:  func() any { return new(Game) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "step",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "action", Type: batching.Type{Kind: batching.String}},
-						{Name: "secret", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "guesses", Type: batching.Type{Kind: batching.Dense, DType: batching.I32}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "observation", Type: batching.Type{Kind: batching.String}},
-						{Name: "done", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "guesses", Type: batching.Type{Kind: batching.Dense, DType: batching.I32}},
-					},
-				},
+				Method: spec.Method{Name: "step", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "action", Type: batching.Type{Kind: "string"}},
+					{Name: "secret", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "guesses", Type: batching.Type{Kind: "dense", DType: "I32"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "observation", Type: batching.Type{Kind: "string"}},
+					{Name: "done", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "guesses", Type: batching.Type{Kind: "dense", DType: "I32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfMove.Decode(call.Input, nil)
 					if err != nil {

@@ -20,23 +20,16 @@ func init() {
 		Concurrency: 8,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "chat",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "messages", Holds: "messages-with-media"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "chat", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "messages", Holds: "messages-with-media"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(ChatArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfConversations.Decode(call.Input, nil)
@@ -52,23 +45,16 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Holds: "messages"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Holds: "messages"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(GenerateArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -84,15 +70,10 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "judge",
-					Takes:   spec.AnyColumns,
-					Returns: spec.Columns,
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "judgement", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "judge", Takes: "any_columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "judgement", Type: batching.Type{Kind: "string"}},
+				}},
 				NewArgs: func() any { return new(JudgeArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
@@ -115,23 +96,16 @@ func init() {
 		Concurrency: 8,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "chat",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "messages", Holds: "messages-with-media"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "chat", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "messages", Holds: "messages-with-media"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(ChatArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfConversations.Decode(call.Input, nil)
@@ -147,23 +121,16 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Holds: "messages"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Holds: "messages"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(GenerateArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -179,15 +146,10 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "judge",
-					Takes:   spec.AnyColumns,
-					Returns: spec.Columns,
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "judgement", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "judge", Takes: "any_columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "judgement", Type: batching.Type{Kind: "string"}},
+				}},
 				NewArgs: func() any { return new(JudgeArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
@@ -210,23 +172,16 @@ func init() {
 		Concurrency: 8,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "chat",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "messages", Holds: "messages-with-media"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "chat", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "messages", Holds: "messages-with-media"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(ChatArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfConversations.Decode(call.Input, nil)
@@ -242,23 +197,16 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Holds: "messages"},
-						{Name: "tools", Optional: true, Holds: "tools"},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "truncated", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Holds: "messages"},
+					{Name: "tools", Optional: true, Holds: "tools"},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(GenerateArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -274,15 +222,10 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "judge",
-					Takes:   spec.AnyColumns,
-					Returns: spec.Columns,
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "judgement", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "judge", Takes: "any_columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "judgement", Type: batching.Type{Kind: "string"}},
+				}},
 				NewArgs: func() any { return new(JudgeArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)

@@ -18,11 +18,7 @@ func init() {
 		New:  func() any { return new(Report) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:  "report",
-					Takes: spec.AnyColumns,
-					Scope: spec.BatchScope,
-				},
+				Method:  spec.Method{Name: "report", Takes: "any_columns", Scope: "batch"},
 				NewArgs: func() any { return new(Args) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
@@ -33,11 +29,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "sample",
-					Takes: spec.AnyColumns,
-					Scope: spec.BatchScope,
-				},
+				Method:  spec.Method{Name: "sample", Takes: "any_columns", Scope: "batch"},
 				NewArgs: func() any { return new(SampleArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)

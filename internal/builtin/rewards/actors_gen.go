@@ -19,17 +19,11 @@ func init() {
 		New:  func() any { return new(Brevity) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "score",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "score", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfResponses.Decode(call.Input, nil)
 					if err != nil {
@@ -50,15 +44,9 @@ func init() {
 		New:  func() any { return new(Combined) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:       "weighted_sum",
-					Takes:      spec.AnyColumns,
-					Returns:    spec.Columns,
-					InputsFrom: "weights",
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "weighted_sum", Takes: "any_columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, InputsFrom: "weights"},
 				NewArgs: func() any { return new(SumArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
@@ -80,18 +68,12 @@ func init() {
 		New:  func() any { return new(FinalNumber) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "score",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "answer", Type: batching.Type{Kind: batching.String}, Holds: "final-number"},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "score", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "answer", Type: batching.Type{Kind: "string"}, Holds: "final-number"},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfSolutions.Decode(call.Input, nil)
 					if err != nil {
@@ -112,18 +94,12 @@ func init() {
 		New:  func() any { return new(Match) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "score",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "answer", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "score", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "answer", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfIn.Decode(call.Input, nil)
 					if err != nil {

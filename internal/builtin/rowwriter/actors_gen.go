@@ -19,12 +19,7 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "write",
-					Takes:   spec.AnyColumns,
-					Scope:   spec.BatchScope,
-					Mutates: true,
-				},
+				Method: spec.Method{Name: "write", Takes: "any_columns", Scope: "batch", Mutates: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
 					if err != nil {

@@ -20,18 +20,13 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "returns", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "values", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "returns", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Mutates: true},
 				NewArgs: func() any { return new(CriticArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfOutcomes.Decode(call.Input, nil)
@@ -42,18 +37,12 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "values",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "values", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "values", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}, Outputs: []spec.Column{
+					{Name: "values", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfResponses.Decode(call.Input, nil)
 					if err != nil {
@@ -75,20 +64,13 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(Sampling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -104,18 +86,12 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "log_probs",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "log_probs", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}, Outputs: []spec.Column{
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}},
 				NewArgs: func() any { return new(Sampling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfResponses.Decode(call.Input, nil)
@@ -131,19 +107,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "advantage"},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "advantage"},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Mutates: true},
 				NewArgs: func() any { return new(TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfExperience.Decode(call.Input, nil)
@@ -154,27 +125,20 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "turn",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "observation", Type: batching.Type{Kind: batching.String}, Optional: true},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}, Optional: true},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.Bool}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "action", Type: batching.Type{Kind: batching.String}},
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.Bool}},
-						{Name: "messages", Type: batching.Type{Kind: batching.JSON}},
-					},
-				},
+				Method: spec.Method{Name: "turn", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "observation", Type: batching.Type{Kind: "string"}, Optional: true},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "BOOL"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "action", Type: batching.Type{Kind: "string"}},
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "BOOL"}},
+					{Name: "messages", Type: batching.Type{Kind: "json"}},
+				}, Drops: true},
 				NewArgs: func() any { return new(TurnArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfDialogue.Decode(call.Input, nil)
@@ -197,20 +161,14 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "compare",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "chosen", Type: batching.Type{Kind: batching.String}},
-						{Name: "rejected", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "margin", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-						{Name: "correct", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "compare", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "chosen", Type: batching.Type{Kind: "string"}},
+					{Name: "rejected", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "margin", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "correct", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPairs.Decode(call.Input, nil)
 					if err != nil {
@@ -225,18 +183,12 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "score",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "score", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfAnswers.Decode(call.Input, nil)
 					if err != nil {
@@ -251,16 +203,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "chosen", Type: batching.Type{Kind: batching.String}},
-						{Name: "rejected", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "chosen", Type: batching.Type{Kind: "string"}},
+					{Name: "rejected", Type: batching.Type{Kind: "string"}},
+				}, Mutates: true},
 				NewArgs: func() any { return new(PairArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPairs.Decode(call.Input, nil)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 // Version is the newest format of commands and snapshots. A new field, or a new meaning of one, needs a new format.
@@ -15,11 +17,20 @@ var ErrNeedsNewerFormat = errors.New("the command needs a newer format")
 
 // EncodeCommand returns the log entry for a command, in the format that it names.
 func EncodeCommand(c Command) ([]byte, error) {
-	entry, err := json.Marshal(c)
-	if err == nil && c.Version < Version && !fitsFormat1(entry) {
+	if max(c.Version, 1) < c.leastVersion() {
 		return nil, ErrNeedsNewerFormat
 	}
-	return entry, err
+	return json.Marshal(c)
+}
+
+// leastVersion returns the first format that has all of the command. A head of format 1 drops
+// the fields that it does not know, and would take a plan of this release to mean less than it does.
+func (c Command) leastVersion() int {
+	givesUp := c.Commit != nil && c.Commit.GivenUp != history.GivenUp{} || c.Checkpointed != nil && c.Checkpointed.GivenUp != history.GivenUp{}
+	if givesUp || c.Submit != nil || c.Gone != "" || len(c.Retired) > 0 || c.WindUp != nil || c.Decide != nil && c.Decide.Weights != "" {
+		return 2
+	}
+	return 1
 }
 
 // DecodeCommand reads a log entry.

@@ -20,18 +20,12 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "look",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "total", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "version", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "look", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Outputs: []spec.Column{
+					{Name: "total", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "version", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfCounts.Decode(call.Input, nil)
 					if err != nil {
@@ -46,13 +40,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "refuse",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "refuse", Takes: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfCounts.Decode(call.Input, nil)
 					if err != nil {
@@ -62,13 +52,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "stall",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "stall", Takes: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfCounts.Decode(call.Input, nil)
 					if err != nil {
@@ -78,14 +64,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "n", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "n", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Mutates: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfCounts.Decode(call.Input, nil)
 					if err != nil {
@@ -102,17 +83,11 @@ func init() {
 		Concurrency: 2,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "meet",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "meet", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -133,9 +108,7 @@ func init() {
 		New:  func() any { return new(Subject) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name: "cancelled",
-				},
+				Method: spec.Method{Name: "cancelled"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err
@@ -146,17 +119,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "draw",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "draw", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -171,9 +138,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "drop",
-				},
+				Method: spec.Method{Name: "drop"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err
@@ -184,11 +149,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "echo",
-					Takes:   spec.AnyColumns,
-					Returns: spec.AnyColumns,
-				},
+				Method: spec.Method{Name: "echo", Takes: "any_columns", Returns: "any_columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
 					if err != nil {
@@ -203,9 +164,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "fail",
-				},
+				Method: spec.Method{Name: "fail"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 string
 					if err := call.DecodeValues(&value1); err != nil {
@@ -215,13 +174,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "keep",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "keep", Takes: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -231,9 +186,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "linger",
-				},
+				Method: spec.Method{Name: "linger"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 string
 					if err := call.DecodeValues(&value1); err != nil {
@@ -243,13 +196,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "observe",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "observe", Takes: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -259,17 +208,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "plan",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "place", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "plan", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "place", Type: batching.Type{Kind: "string"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -284,9 +227,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "reduce",
-				},
+				Method: spec.Method{Name: "reduce"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 int
 					if err := call.DecodeValues(&value1); err != nil {
@@ -298,9 +239,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "repeat",
-				},
+				Method: spec.Method{Name: "repeat"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					var value1 []byte
 					var value2 int
@@ -313,13 +252,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "scribble",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "x", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "scribble", Takes: "columns", Inputs: []spec.Column{
+					{Name: "x", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfNumbers.Decode(call.Input, nil)
 					if err != nil {
@@ -329,18 +264,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "spell",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Drops:   true,
-					Inputs: []spec.Column{
-						{Name: "text", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-					},
-				},
+				Method: spec.Method{Name: "spell", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "text", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}, Drops: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfTexts.Decode(call.Input, nil)
 					if err != nil {
@@ -355,18 +283,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "split",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Expands: true,
-					Inputs: []spec.Column{
-						{Name: "text", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "word", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "split", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "text", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "word", Type: batching.Type{Kind: "string"}},
+				}, Expands: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfTexts.Decode(call.Input, nil)
 					if err != nil {
@@ -381,20 +302,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "typed",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "text", Type: batching.Type{Kind: batching.String}},
-						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "bonus", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "label", Type: batching.Type{Kind: batching.String}},
-						{Name: "total", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-				},
+				Method: spec.Method{Name: "typed", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "text", Type: batching.Type{Kind: "string"}},
+					{Name: "tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "bonus", Type: batching.Type{Kind: "dense", DType: "F64"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "label", Type: batching.Type{Kind: "string"}},
+					{Name: "total", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}},
 				NewArgs: func() any { return new(Scaling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfTerms.Decode(call.Input, nil)
@@ -410,17 +325,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "warm",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "passed", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-					},
-				},
+				Method: spec.Method{Name: "warm", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}, Outputs: []spec.Column{
+					{Name: "passed", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfSpelt.Decode(call.Input, nil)
 					if err != nil {
@@ -435,9 +344,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name: "where",
-				},
+				Method: spec.Method{Name: "where"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					if err := call.DecodeValues(); err != nil {
 						return err

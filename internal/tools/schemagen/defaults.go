@@ -44,8 +44,8 @@ func collect(value reflect.Value, id string, into map[string]any) {
 	case value.Kind() == reflect.Slice:
 		collect(value.Index(0), id, into)
 	case value.Kind() == reflect.Struct:
-		for _, k := range keysOf(value.Type()) {
-			collect(value.FieldByName(k.Name), k.id, into)
+		for _, k := range pipefile.FieldsOf(value.Type()) {
+			collect(value.FieldByName(k.Name), k.ID, into)
 		}
 	default:
 		into[id] = value.Interface()

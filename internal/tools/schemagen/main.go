@@ -11,7 +11,6 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/callboard/callboard/internal/base/pipefile"
@@ -45,27 +44,6 @@ func write(path string) error {
 	return os.WriteFile(path, append(text, '\n'), 0o666)
 }
 
-// key is a struct field that has a key in the file.
-type key struct {
-	reflect.StructField
-	name    string
-	options []string
-	// id is TYPE.FIELD, of the type that declares it.
-	id string
-}
-
-func keysOf(section reflect.Type) (keys []key) {
-	for field := range section.Fields() {
-		switch tag := strings.Split(field.Tag.Get("yaml"), ","); {
-		case slices.Contains(tag[1:], "inline"):
-			keys = append(keys, keysOf(field.Type)...)
-		case tag[0] != "" && tag[0] != "-":
-			keys = append(keys, key{StructField: field, name: tag[0], options: tag[1:], id: section.Name() + "." + field.Name})
-		}
-	}
-	return keys
-}
-
 type generator struct {
 	source      *source
 	defaults    map[string]any
@@ -73,23 +51,23 @@ type generator struct {
 }
 
 func (g generator) section(t reflect.Type) schema {
-	properties, keys := schema{}, keysOf(t)
+	properties, keys := schema{}, pipefile.FieldsOf(t)
 	section := schema{"type": []string{"object"}, "properties": properties, "additionalProperties": false}
 	var required []string
 	for _, k := range keys {
 		value := g.value(k.Type, k)
-		if slices.Contains(k.options, "required") {
-			required = append(required, k.name)
+		if k.Required {
+			required = append(required, k.Key)
 		} else {
 			allowNull(value)
 		}
 		if text := g.source.describe(k, keys); text != "" {
 			value["description"] = text
 		}
-		if fixed, ok := g.defaults[k.id]; ok {
+		if fixed, ok := g.defaults[k.ID]; ok {
 			value["default"] = fixed
 		}
-		properties[k.name] = value
+		properties[k.Key] = value
 	}
 	if required != nil {
 		section["required"] = required
@@ -120,7 +98,7 @@ func spelled(pattern, advice string, types ...string) schema {
 // An editor's YAML takes 10_000 for text.
 const groupedDigits = `^[-+]?[0-9]+(_[0-9]+)+(\.[0-9_]*)?$`
 
-func (g generator) value(t reflect.Type, k key) schema {
+func (g generator) value(t reflect.Type, k pipefile.Field) schema {
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[time.Duration]():
 		return spelled(`^ *([0-9.]+ *(ns|us|µs|ms|s|m|h) *)+$`, "Give a unit, as in 30s, 10m or 2h.")
@@ -128,7 +106,7 @@ func (g generator) value(t reflect.Type, k key) schema {
 		return spelled(`^(builtin:[A-Za-z0-9_.-]+|(go|exec|python):.+:[^:]+)$`, "Write builtin:NAME, go:DIR:Type, exec:BINARY:Type or python:FILE_OR_MODULE:Name.")
 	case t == reflect.TypeFor[[]pipefile.Model]():
 		return schema{"type": []string{"object"}, "minProperties": 1, "additionalProperties": allowNull(g.section(t.Elem()))}
-	case slices.Contains(k.options, "bytes"):
+	case k.Bytes:
 		size := spelled(`^(0|[0-9]+(\.[0-9]+)? ?[A-Za-z]+)$`, "Give a unit, as in 512MiB or 16GiB.", "integer")
 		size["minimum"], size["maximum"] = 0, 0
 		return size
@@ -141,11 +119,11 @@ func (g generator) value(t reflect.Type, k key) schema {
 	case kind == reflect.Slice:
 		return schema{"type": []string{"array"}, "items": g.reference(t.Elem())}
 	case kind == reflect.Map && t.Elem().Kind() == reflect.String:
-		return schema{"type": []string{"object"}, "additionalProperties": allowNull(g.value(t.Elem(), key{}))}
+		return schema{"type": []string{"object"}, "additionalProperties": allowNull(g.value(t.Elem(), pipefile.Field{}))}
 	case kind == reflect.Map:
 		return ofType("object")
-	case kind == reflect.String && g.source.choices[k.id] != nil:
-		return schema{"enum": slices.Clone(g.source.choices[k.id])}
+	case kind == reflect.String && g.source.choices[k.ID] != nil:
+		return schema{"enum": slices.Clone(g.source.choices[k.ID])}
 	case kind == reflect.String:
 		return ofType("string", "number", "boolean") // any scalar is read as it was typed
 	case kind == reflect.Bool:
@@ -158,12 +136,12 @@ func (g generator) value(t reflect.Type, k key) schema {
 		return number
 	case kind == reflect.Int:
 		number := spelled(groupedDigits, "Write a whole number.", "integer")
-		if bounds, ok := g.source.ranges[k.id]; ok {
+		if bounds, ok := g.source.ranges[k.ID]; ok {
 			number["minimum"], number["maximum"] = bounds[0], bounds[1]
 		}
 		return number
 	}
-	panic(fmt.Sprintf("%s has the type %s, which the schema's generator must be taught", k.id, t))
+	panic(fmt.Sprintf("%s has the type %s, which the schema's generator must be taught", k.ID, t))
 }
 
 // reference defines a list's items once, since stages hold stages.

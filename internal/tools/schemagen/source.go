@@ -103,12 +103,12 @@ var goName = regexp.MustCompile(`\b[A-Z]\w*`)
 
 // describe returns the first paragraph of a key's comment, or else of its type's, with Go's
 // names turned into keys. What only a Go programmer needs belongs in a later paragraph.
-func (s *source) describe(k key, siblings []key) string {
+func (s *source) describe(k pipefile.Field, siblings []pipefile.Field) string {
 	t := k.Type
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	doc, subject := s.docs[k.id], k.Name
+	doc, subject := s.docs[k.ID], k.Name
 	if doc == "" || strings.HasPrefix(doc, k.Name+" is nil") {
 		doc, subject = s.docs[t.Name()], t.Name()
 	}
@@ -116,11 +116,11 @@ func (s *source) describe(k key, siblings []key) string {
 	doc = strings.Join(strings.Fields(doc), " ")
 	names := map[string]string{}
 	for _, sibling := range siblings {
-		names[sibling.Name] = sibling.name
+		names[sibling.Name] = sibling.Key
 	}
 	delete(names, "Python") // after the first word, it is the language
 	if rest, ok := strings.CutPrefix(doc, subject+" "); ok {
-		doc = "`" + k.name + "` " + rest
+		doc = "`" + k.Key + "` " + rest
 	}
 	return goName.ReplaceAllStringFunc(doc, func(word string) string {
 		if name, ok := names[word]; ok {

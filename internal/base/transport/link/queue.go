@@ -14,19 +14,9 @@ func NewQueue[T any]() *Queue[T] { return &Queue[T]{ready: make(chan struct{}, 1
 
 // Add appends items.
 func (q *Queue[T]) Add(items ...T) {
-	q.Hold(items...)
-	q.Wake()
-}
-
-// Hold appends items that can wait for the next Add or Wake.
-func (q *Queue[T]) Hold(items ...T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.items = append(q.items, items...)
-}
-
-// Wake makes Ready yield.
-func (q *Queue[T]) Wake() {
 	select {
 	case q.ready <- struct{}{}:
 	default:

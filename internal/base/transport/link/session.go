@@ -86,22 +86,21 @@ func Open(dial func(context.Context) (net.Conn, error), onReplies func([]*rpc.Re
 	return r
 }
 
-// Hold queues a request, whose id must be new, for the next Wake.
-func (r *Reliable) Hold(request *rpc.Request) {
+// Send queues requests, whose ids must be new.
+func (r *Reliable) Send(requests ...*rpc.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.pending[request.Id] = request
-	r.outbox.Hold(request)
+	for _, request := range requests {
+		r.pending[request.Id] = request
+	}
+	r.outbox.Add(requests...)
 }
-
-// Wake sends what is held.
-func (r *Reliable) Wake() { r.outbox.Wake() }
 
 func (r *Reliable) requeue() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.outbox.Take()
-	r.outbox.Hold(slices.SortedFunc(maps.Values(r.pending), func(a, b *rpc.Request) int { return cmp.Compare(a.Id, b.Id) })...)
+	r.outbox.Add(slices.SortedFunc(maps.Values(r.pending), func(a, b *rpc.Request) int { return cmp.Compare(a.Id, b.Id) })...)
 }
 
 // settle keeps the replies that are the first to their requests.

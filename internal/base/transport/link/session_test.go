@@ -63,12 +63,10 @@ func TestAPeerThatDoesNotReadHoldsNobodyUpAndMissesNothing(t *testing.T) {
 		}
 	})
 	defer link.Close()
-	link.Hold(&rpc.Request{Term: 1})
-	link.Wake()
+	link.Send(&rpc.Request{Term: 1})
 	<-stopped
 	for id := uint64(1); id <= count; id++ {
-		link.Hold(&rpc.Request{Id: id, Run: strings.Repeat(string(rune('a'+id%26)), size)})
-		link.Wake()
+		link.Send(&rpc.Request{Id: id, Run: strings.Repeat(string(rune('a'+id%26)), size)})
 	}
 	close(resume)
 	for id := range uint64(count + 1) {
@@ -99,8 +97,7 @@ func TestEachRequestIsAnsweredOnceThoughSessionsBreak(t *testing.T) {
 		}
 	})
 	for id := range uint64(count) {
-		link.Hold(&rpc.Request{Id: id + 1})
-		link.Wake()
+		link.Send(&rpc.Request{Id: id + 1})
 	}
 	seen := make(map[uint64]bool)
 	for range count {

@@ -9,7 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func read(fd uintptr, data []byte) (int, error) { return unix.Read(int(fd), data) }
+func read(fd uintptr, data []byte) (int, error) {
+	n, _, err := unix.Recvfrom(int(fd), data, unix.MSG_DONTWAIT)
+	return n, err
+}
+
+func yield() {}
 
 func send(fd uintptr, data []byte) (int, error) {
 	// macOS has no flag that keeps one send from waiting, so a socket in blocking mode is left to its writer.

@@ -75,3 +75,13 @@ func SendWhatFits(socket syscall.RawConn, data []byte) (written int) {
 	}
 	return max(written, 0)
 }
+
+// ReadOrYield never waits. If nothing has come, it lets others have the core. An error comes with an ordinary read.
+func ReadOrYield(socket syscall.RawConn, data []byte) (n int) {
+	_ = socket.Control(func(fd uintptr) {
+		if n, _ = read(fd, data); n <= 0 {
+			yield()
+		}
+	})
+	return n
+}

@@ -19,8 +19,10 @@ func result(n, _ uintptr, errno unix.Errno) (int, error) {
 }
 
 func read(fd uintptr, data []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), 0, 0, 0))
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), unix.MSG_DONTWAIT, 0, 0))
 }
+
+func yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 func send(fd uintptr, data []byte) (int, error) {
 	return result(unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0))

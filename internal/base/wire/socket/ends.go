@@ -21,6 +21,8 @@ type end struct {
 	arrivals *quietio.Arrivals
 	// impatient lets a read in the kernel fail once the socket's timeout has passed.
 	impatient bool
+	// brisk means that the last read in the kernel took less than spinFor.
+	brisk bool
 	// fds are the descriptors that have arrived.
 	fds     []int
 	control []byte
@@ -68,7 +70,17 @@ func (e *end) Read(data []byte) (int, error) {
 	return n, err
 }
 
+// spinFor is how long a read looks for data before it sleeps, while messages come briskly. Waking an idle core takes longer than a call.
+const spinFor = 100 * time.Microsecond
+
 func (e *end) readInKernel(data []byte) (int, error) {
+	began := time.Now()
+	defer func() { e.brisk = time.Since(began) < spinFor }()
+	for e.brisk && time.Since(began) < spinFor {
+		if n := quietio.ReadOrYield(e.raw, data); n > 0 {
+			return n, nil
+		}
+	}
 	for {
 		n, err := e.File.Read(data)
 		if err == nil || e.impatient || !errors.Is(err, unix.EAGAIN) {

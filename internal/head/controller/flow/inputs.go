@@ -26,8 +26,10 @@ func (in *input) frame(segment batching.Segment) *wire.Frame { return in.frames[
 // column says where each row's value is stored.
 type column struct {
 	planner.Edge
-	sources []source
-	picks   []pick
+	sources []*source
+	// from has each row's source, and rows its position there.
+	from []*source
+	rows []int
 }
 
 // source is one part's frame, or for what the head alone knows, weight versions and defaults, a frame of one row.
@@ -37,9 +39,6 @@ type source struct {
 	layout  *rpc.ColumnLayout
 	segment batching.Segment
 }
-
-// pick is a row of one of a column's sources.
-type pick struct{ source, row int32 }
 
 func (st *Stage) join(positions []int) (in input, err error) {
 	columns, ids := make(map[string]batching.Scattered, len(st.Inputs)), make(map[*wire.Frame]int)
@@ -57,7 +56,7 @@ func (st *Stage) join(positions []int) (in input, err error) {
 		case err != nil:
 			return in, fmt.Errorf("reading %q from %s: %w", edge.Column, st.Pass.Stages[edge.From].Name, err)
 		default:
-			columns[c.Name] = in.add(&c, ids)
+			columns[c.Name] = in.add(c, ids)
 		}
 	}
 	in.view, err = batching.NewScatteredView(st.set.Take(positions), columns)
@@ -65,26 +64,21 @@ func (st *Stage) join(positions []int) (in input, err error) {
 }
 
 // add numbers the column's frames, going on from the ids that others have.
-func (in *input) add(c *column, ids map[*wire.Frame]int) batching.Scattered {
-	for i, from := range c.sources {
-		id, seen := ids[from.frame]
-		if !seen {
-			id = len(in.frames)
-			ids[from.frame], in.frames = id, append(in.frames, from.frame)
+func (in *input) add(c column, ids map[*wire.Frame]int) batching.Scattered {
+	for _, from := range c.sources {
+		if _, seen := ids[from.frame]; !seen {
+			ids[from.frame], in.frames = len(in.frames), append(in.frames, from.frame)
 		}
-		c.sources[i].segment.ID = uint64(id)
+		from.segment.ID = uint64(ids[from.frame])
 	}
 	layout := batching.Layout{Type: c.typ()}
-	if layout.Type.Kind != batching.Dense {
-		layout.Lengths = make([]int, len(c.picks))
-		for i, p := range c.picks {
-			layout.Lengths[i] = int(c.sources[p.source].layout.Lengths[p.row])
-		}
+	for i := 0; i < len(c.rows) && layout.Type.Kind != batching.Dense; i++ {
+		layout.Lengths = append(layout.Lengths, int(c.from[i].layout.Lengths[c.rows[i]]))
 	}
-	return batching.Scattered{Layout: layout, Stored: c.Stored, At: func(row int) (batching.Segment, int) {
-		return c.sources[c.picks[row].source].segment, int(c.picks[row].row)
-	}}
+	return batching.Scattered{Layout: layout, Stored: c.Stored, At: func(i int) (batching.Segment, int) { return c.from[i].segment, c.rows[i] }}
 }
+
+func (c column) typ() batching.Type { return c.sources[0].layout.Type.Decode() }
 
 func holdsTensors(typ batching.Type) bool {
 	return typ.Kind == batching.Dense && slices.ContainsFunc(typ.Shape, func(dim int) bool { return dim != 1 })
@@ -103,21 +97,14 @@ func (st *Stage) find(edge planner.Edge, position int) cell {
 
 // locate returns a column whose sources are still to be opened.
 func (st *Stage) locate(edge planner.Edge, positions []int) column {
-	c := column{Edge: edge, picks: make([]pick, len(positions)), sources: make([]source, 0, 4)}
-	index := make(map[*part]int32)
-	var last *part
-	var at int32
+	c, sources := column{Edge: edge, from: make([]*source, len(positions)), rows: make([]int, len(positions))}, make(map[*part]*source)
 	for i, position := range positions {
 		made := st.find(edge, position)
-		if made.part != last {
-			var seen bool
-			if at, seen = index[made.part]; !seen {
-				at = int32(len(c.sources))
-				index[made.part], c.sources = at, append(c.sources, source{part: made.part})
-			}
-			last = made.part
+		if sources[made.part] == nil {
+			sources[made.part] = &source{part: made.part}
+			c.sources = append(c.sources, sources[made.part])
 		}
-		c.picks[i] = pick{at, made.row}
+		c.from[i], c.rows[i] = sources[made.part], int(made.row)
 	}
 	return c
 }
@@ -125,13 +112,12 @@ func (st *Stage) locate(edge planner.Edge, positions []int) column {
 func (c *column) open() error {
 	producer := c.sources[0].stage
 	if producer.Versioned && c.Stored == planner.WeightVersionColumn {
-		c.sources = c.sources[:1]
-		clear(c.picks)
+		c.sources, c.from = c.sources[:1], slices.Repeat(c.sources[:1], len(c.from))
+		clear(c.rows)
 		return c.sources[0].hold(c.Stored, batching.FromScalars([]int64{producer.Weights.GetStep()}))
 	}
 	var answered *rpc.ColumnLayout
-	for i := range c.sources {
-		from := &c.sources[i]
+	for _, from := range c.sources {
 		if from.defaults {
 			continue
 		}
@@ -142,37 +128,25 @@ func (c *column) open() error {
 			return fmt.Errorf("one call made it %s, and another %s; if its rows differ in length, make it ragged, or pad it", answered.Type.Decode(), from.layout.Type.Decode())
 		}
 	}
-	if !slices.ContainsFunc(c.sources, func(from source) bool { return from.defaults }) {
-		return nil
-	}
 	// A default takes the type of the answers beside it, which may be known only at run time.
+	typ := producer.outputType(c.Stored)
 	if answered != nil {
-		return c.openDefaults(answered.Type.Decode())
+		typ = answered.Type.Decode()
 	}
-	return c.openDefaults(producer.outputType(c.Stored))
-}
-
-func (c *column) openDefaults(typ batching.Type) error {
-	for i := range c.sources {
-		if from := &c.sources[i]; from.defaults {
-			value, err := planner.Constant(from.stage.Defaults[c.Stored], typ)
-			if err != nil {
-				return fmt.Errorf("its default %w", err)
-			}
-			if err := from.hold(c.Stored, value); err != nil {
-				return err
-			}
+	for _, from := range c.sources {
+		if !from.defaults {
+			continue
 		}
-	}
-	for i, p := range c.picks {
-		if c.sources[p.source].defaults {
-			c.picks[i].row = 0
+		value, err := planner.Constant(from.stage.Defaults[c.Stored], typ)
+		if err != nil {
+			return fmt.Errorf("its default %w", err)
+		}
+		if err := from.hold(c.Stored, value); err != nil {
+			return err
 		}
 	}
 	return nil
 }
-
-func (c *column) typ() batching.Type { return c.sources[0].layout.Type.Decode() }
 
 func (s *source) read(name string, stored *rpc.StoredFrame) error {
 	at := slices.IndexFunc(stored.GetColumns(), func(layout *rpc.ColumnLayout) bool { return layout.Name == name })

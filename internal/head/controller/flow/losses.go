@@ -28,14 +28,14 @@ func (st *Stage) Policy(hung bool) pipefile.Policy {
 }
 
 // Units counts the task's rows, or the sets of them that its method's scope keeps together.
-func (t *Task) Units() int { return t.Stage.units(t.shards[0].positions).count() }
+func (t *Task) Units() int { return len(t.Stage.units(t.shards[0].positions)) }
 
 // Position orders the tasks of one stage by their rows.
 func (t *Task) Position() int { return t.shards[0].positions[0] }
 
 // Probe returns a task for some of the units, which is only there to be tried, and is never finished.
 func (t *Task) Probe(some batching.Range) *Task {
-	probe := t.narrow(t.Stage.units(t.shards[0].positions), some)
+	probe := t.narrow(t.Stage.units(t.shards[0].positions)[some.Start:some.End])
 	probe.digest = seed.Mix(probe.digest, seed.Text("hunt"))
 	return probe
 }
@@ -44,15 +44,15 @@ func (t *Task) Probe(some batching.Range) *Task {
 func (t *Task) Split(ranges []batching.Range) (parts []*Task) {
 	all := t.Stage.units(t.shards[0].positions)
 	for _, some := range ranges {
-		parts = append(parts, t.narrow(all, some))
+		parts = append(parts, t.narrow(all[some.Start:some.End]))
 	}
 	t.Stage.unfinished += len(parts)
 	t.close()
 	return parts
 }
 
-func (t *Task) narrow(all units, some batching.Range) *Task {
-	narrowed, err := newTask(t.Stage, t.Home, []microBatch{{positions: slices.Clone(all.positions[all.rows(some.Start):all.rows(some.End)])}})
+func (t *Task) narrow(units [][]int) *Task {
+	narrowed, err := newTask(t.Stage, t.Home, []microBatch{{positions: slices.Concat(units...)}})
 	if err != nil {
 		panic(fmt.Sprintf("some rows of a task cannot be joined, though all could: %v", err))
 	}

@@ -18,7 +18,7 @@ const queueShares = 4
 type piece struct {
 	home int
 	// The first ready of its units have all of their inputs.
-	units
+	units [][]int
 	ready int
 }
 
@@ -53,7 +53,7 @@ func (st *Stage) cut() error {
 		for i := 0; i < len(batches) && err == nil; i++ {
 			err = st.addTask(p.home, batches[i:i+1])
 		}
-		return p.count() == 0
+		return len(p.units) == 0
 	})
 	return err
 }
@@ -87,13 +87,33 @@ func (st *Stage) deal() error {
 		for i, at := range share {
 			share[i] = positions[at]
 		}
-		for left := st.units(share); left.count() > 0; {
-			p := &piece{home: home}
-			p.units, left = left.split(max(left.within(st.rowBudget(len(left.positions))), 1))
-			st.pieces = append(st.pieces, p)
+		for units, left := st.units(share), len(share); left > 0; {
+			n, rows, budget := 1, len(units[0]), st.rowBudget(left)
+			for ; n < len(units) && rows+len(units[n]) <= budget; n++ {
+				rows += len(units[n])
+			}
+			st.pieces = append(st.pieces, &piece{home: home, units: units[:n]})
+			units, left = units[n:], left-rows
 		}
 	}
 	return err
+}
+
+// units returns rows in the sets that the method's scope keeps together.
+func (st *Stage) units(positions []int) [][]int {
+	switch {
+	case len(positions) > 0 && st.Method.Scope == spec.BatchScope:
+		return [][]int{positions}
+	case !st.Route.WholeGroups:
+		return slices.AppendSeq(make([][]int, 0, len(positions)), slices.Chunk(positions, 1))
+	}
+	groups := st.set.Take(positions).ByGroup()
+	for _, members := range groups {
+		for i, at := range members {
+			members[i] = positions[at]
+		}
+	}
+	return groups
 }
 
 // rowBudget returns the size of the next piece, of a share with so many rows left.
@@ -158,15 +178,15 @@ func (st *Stage) admitted(positions []int) []int {
 // pack takes the micro-batches that are complete off the front of a piece.
 func (st *Stage) pack(p *piece) (batches []microBatch, err error) {
 	before := p.ready
-	for p.ready < p.count() && st.admit(p.at(p.ready)) {
+	for p.ready < len(p.units) && st.admit(p.units[p.ready]) {
 		p.ready++
 	}
-	whole := p.ready == p.count()
+	whole := p.ready == len(p.units)
 	if p.ready == before || !whole && st.MicroBatchTokens == 0 {
 		return nil, nil
 	}
 	if !st.countsTokens() {
-		if positions := st.admitted(p.positions); len(positions) > 0 {
+		if positions := st.admitted(slices.Concat(p.units...)); len(positions) > 0 {
 			batches = append(batches, microBatch{positions: positions})
 		}
 		*p = piece{home: p.home}
@@ -174,7 +194,7 @@ func (st *Stage) pack(p *piece) (batches []microBatch, err error) {
 	}
 	var positions, sizes []int
 	for i := range p.ready {
-		unit := st.admitted(slices.Clone(p.at(i)))
+		unit := st.admitted(slices.Clone(p.units[i]))
 		positions, sizes = append(positions, unit...), append(sizes, len(unit))
 	}
 	tokens, err := st.tokens(positions)
@@ -195,11 +215,11 @@ func (st *Stage) pack(p *piece) (batches []microBatch, err error) {
 		positions, tokens = positions[rows:], tokens[rows:]
 	}
 	if whole {
-		if taken = p.count(); len(open.positions) > 0 {
+		if taken = len(p.units); len(open.positions) > 0 {
 			batches = append(batches, open)
 		}
 	}
-	_, p.units = p.split(taken)
+	p.units = p.units[taken:]
 	p.ready -= taken
 	return batches, nil
 }

@@ -20,13 +20,9 @@ func init() {
 		New:  func() any { return new(Bulk) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:  "check",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "payload", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "check", Takes: "columns", Inputs: []spec.Column{
+					{Name: "payload", Type: batching.Type{Kind: "dense", DType: "I64"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPayload.Decode(call.Input, nil)
 					if err != nil {
@@ -36,14 +32,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "make",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Outputs: []spec.Column{
-						{Name: "payload", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}, AnyShape: true},
-					},
-				},
+				Method: spec.Method{Name: "make", Takes: "columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "payload", Type: batching.Type{Kind: "dense", DType: "I64"}, AnyShape: true},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns.Decode(call.Input, nil)
 					if err != nil {
@@ -64,21 +55,15 @@ func init() {
 		New:  func() any { return new(Countdown) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "bite",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "trail", Type: batching.Type{Kind: batching.String}, Optional: true},
-					},
-					Outputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "trail", Type: batching.Type{Kind: batching.String}},
-						{Name: "turn", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "done", Type: batching.Type{Kind: batching.Dense, DType: batching.Bool}},
-					},
-				},
+				Method: spec.Method{Name: "bite", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "trail", Type: batching.Type{Kind: "string"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "trail", Type: batching.Type{Kind: "string"}},
+					{Name: "turn", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "done", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfTurn.Decode(call.Input, nil)
 					if err != nil {
@@ -93,13 +78,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "dawdle",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "dawdle", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}},
 				NewArgs: func() any { return new(Pause) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -110,18 +91,12 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "measure",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "call_rows", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "call_bytes", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "measure", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "call_rows", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "call_bytes", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -142,10 +117,7 @@ func init() {
 		New:  func() any { return new(Gate) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:  "pass",
-					Takes: spec.Columns,
-				},
+				Method: spec.Method{Name: "pass", Takes: "columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns.Decode(call.Input, nil)
 					if err != nil {
@@ -161,17 +133,11 @@ func init() {
 		New:  func() any { return new(Gauge) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "lease",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "port", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "lease", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "port", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -186,13 +152,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "measure",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "measure", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -208,17 +170,11 @@ func init() {
 		New:  func() any { return new(Misfit) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "grade",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "grade", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -233,13 +189,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "look",
-					Takes: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "look", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -249,18 +201,12 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "regrade",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "earlier", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-					Outputs: []spec.Column{
-						{Name: "reward", Type: batching.Type{Kind: batching.Dense, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "regrade", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "earlier", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfGraded.Decode(call.Input, nil)
 					if err != nil {
@@ -281,10 +227,7 @@ func init() {
 		New:  func() any { return new(Parent) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:  "greet",
-					Takes: spec.Columns,
-				},
+				Method: spec.Method{Name: "greet", Takes: "columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns.Decode(call.Input, nil)
 					if err != nil {
@@ -300,17 +243,11 @@ func init() {
 		New:  func() any { return new(Sleeper) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "sample",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "seconds", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-					Outputs: []spec.Column{
-						{Name: "slept", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-				},
+				Method: spec.Method{Name: "sample", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "seconds", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}, Outputs: []spec.Column{
+					{Name: "slept", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfWork.Decode(call.Input, nil)
 					if err != nil {
@@ -325,14 +262,9 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "slept", Type: batching.Type{Kind: batching.Dense, DType: batching.F64}},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "slept", Type: batching.Type{Kind: "dense", DType: "F64"}},
+				}, Mutates: true},
 				NewArgs: func() any { return new(Pause) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfDone.Decode(call.Input, nil)
@@ -349,19 +281,12 @@ func init() {
 		New:  func() any { return new(Speller) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "count",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Scope:   spec.GroupScope,
-					Inputs: []spec.Column{
-						{Name: "letter", Type: batching.Type{Kind: batching.String}},
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "siblings", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-					},
-				},
+				Method: spec.Method{Name: "count", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "letter", Type: batching.Type{Kind: "string"}},
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "siblings", Type: batching.Type{Kind: "dense", DType: "I64"}},
+				}, Scope: "group"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns2.Decode(call.Input, nil)
 					if err != nil {
@@ -376,18 +301,11 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "spell",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Expands: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "letter", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "spell", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "letter", Type: batching.Type{Kind: "string"}},
+				}, Expands: true},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -408,20 +326,14 @@ func init() {
 		New:  func() any { return new(Team) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "call",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "rank_sum", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "row_sum", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "world_size", Type: batching.Type{Kind: batching.Dense, DType: batching.I64}},
-						{Name: "master", Type: batching.Type{Kind: batching.String}},
-					},
-				},
+				Method: spec.Method{Name: "call", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "rank_sum", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "row_sum", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "world_size", Type: batching.Type{Kind: "dense", DType: "I64"}},
+					{Name: "master", Type: batching.Type{Kind: "string"}},
+				}},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
 					if err != nil {
@@ -443,19 +355,13 @@ func init() {
 		LoadsAnyLayout: true,
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}},
 				NewArgs: func() any { return new(tinylm.Sampling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts2.Decode(call.Input, nil)
@@ -471,10 +377,7 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:  "linger",
-					Takes: spec.Columns,
-				},
+				Method: spec.Method{Name: "linger", Takes: "columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns.Decode(call.Input, nil)
 					if err != nil {
@@ -484,19 +387,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "advantage"},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "advantage"},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Mutates: true},
 				NewArgs: func() any { return new(tinylm.TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfExperience.Decode(call.Input, nil)

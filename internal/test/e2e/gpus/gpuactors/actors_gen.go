@@ -20,10 +20,7 @@ func init() {
 		New:  func() any { return new(Tenant) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:  "stay",
-					Takes: spec.Columns,
-				},
+				Method: spec.Method{Name: "stay", Takes: "columns"},
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfColumns.Decode(call.Input, nil)
 					if err != nil {
@@ -39,19 +36,13 @@ func init() {
 		New:  func() any { return new(Watched) },
 		Methods: []dispatch.Method{
 			{
-				Method: spec.Method{
-					Name:    "generate",
-					Takes:   spec.Columns,
-					Returns: spec.Columns,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-					},
-					Outputs: []spec.Column{
-						{Name: "response", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-					},
-				},
+				Method: spec.Method{Name: "generate", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "response", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}},
 				NewArgs: func() any { return new(tinylm.Sampling) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfPrompts.Decode(call.Input, nil)
@@ -67,19 +58,14 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{
-					Name:    "train",
-					Takes:   spec.Columns,
-					Mutates: true,
-					Inputs: []spec.Column{
-						{Name: "prompt", Type: batching.Type{Kind: batching.String}},
-						{Name: "response_tokens", Type: batching.Type{Kind: batching.Ragged, DType: batching.I32}},
-						{Name: "log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}},
-						{Name: "advantage"},
-						{Name: "ref_log_probs", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true, NeededBy: "kl_weight"},
-						{Name: "loss_mask", Type: batching.Type{Kind: batching.Ragged, DType: batching.F32}, Optional: true},
-					},
-				},
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "advantage"},
+					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
+					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+				}, Mutates: true},
 				NewArgs: func() any { return new(tinylm.TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := codecOfExperience.Decode(call.Input, nil)

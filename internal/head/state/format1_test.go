@@ -3,7 +3,69 @@ package state
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
+	"testing"
+	"time"
 )
+
+// Each field is set alone, so one that is added without a word in leastVersion fails here.
+func TestEveryFieldThatFormat1LacksNeedsANewerOne(t *testing.T) {
+	var command Command
+	var try func(path string, v reflect.Value)
+	try = func(path string, v reflect.Value) {
+		defer v.SetZero()
+		switch sample, isLeaf := samples[v.Type()]; {
+		case isLeaf:
+			v.Set(reflect.ValueOf(sample))
+		case v.Kind() == reflect.Pointer:
+			v.Set(reflect.New(v.Type().Elem()))
+			try(path, v.Elem())
+			return
+		case v.Kind() == reflect.Slice:
+			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+			try(path, v.Index(0))
+			return
+		case v.Kind() == reflect.Struct:
+			for field, value := range v.Fields() {
+				try(path+"."+field.Name, value)
+			}
+			return
+		case v.Kind() == reflect.Map:
+			v.Set(reflect.MakeMap(v.Type()))
+			v.SetMapIndex(reflect.Zero(v.Type().Key()), filled(v.Type().Elem()))
+		default:
+			v.Set(filled(v.Type()))
+		}
+		if entry, _ := json.Marshal(command); fitsFormat1(entry) != (command.leastVersion() == 1) {
+			t.Errorf("%s is taken to need format %d", path, command.leastVersion())
+		}
+	}
+	try("Command", reflect.ValueOf(&command).Elem())
+}
+
+var samples = map[reflect.Type]any{
+	reflect.TypeFor[time.Time](): time.Unix(1, 0).UTC(), reflect.TypeFor[json.RawMessage](): json.RawMessage("1"), reflect.TypeFor[*Submit](): &Submit{},
+}
+
+// filled returns a value in which nothing is zero.
+func filled(t reflect.Type) reflect.Value {
+	v := reflect.New(t).Elem()
+	switch t.Kind() {
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			value.Set(filled(field.Type))
+		}
+	case reflect.Slice:
+		v.Set(reflect.Append(v, filled(t.Elem())))
+	case reflect.String:
+		v.SetString("x")
+	case reflect.Bool:
+		v.SetBool(true)
+	default:
+		v.Set(reflect.ValueOf(1).Convert(t))
+	}
+	return v
+}
 
 // fitsFormat1 reports whether a head of format 1, which drops the fields that it does not know, gets all of an entry.
 func fitsFormat1(entry []byte) bool {
