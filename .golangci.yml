@@ -37,8 +37,8 @@ linters:
         text: "^dot-imports:"
       # These are called through the constraint Table, which the linter does not follow.
       - path: ^batching/
-        linters: [unused]
-        text: "(typeOf|concat) is unused"
+        linters: [unused, unparam]
+        text: "(typeOf|concat|widen) is unused|concat - result"
 formatters:
   enable: [gofmt, goimports]
   settings:

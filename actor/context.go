@@ -125,22 +125,17 @@ func LeasePort(ctx context.Context) (int, error) { return callctx.From(ctx).Host
 // worker sees it, else path itself.
 func Locate(ctx context.Context, path string) string {
 	root := callctx.From(ctx).Identity.ShippedRoot
-	if filepath.IsAbs(path) || root == "" || exists(path) {
+	if filepath.IsAbs(path) || root == "" || files.Exists(path) {
 		return files.Locate(root, path)
 	}
 	// The working folder is a copy, and only what is in it was shipped.
 	copied, _ := os.Getwd()
 	root, _ = filepath.EvalSymlinks(root)
 	copied, _ = filepath.EvalSymlinks(copied)
-	if dir, ok := strings.CutPrefix(copied, root); ok && exists(filepath.Join(dir, path)) {
+	if dir, ok := strings.CutPrefix(copied, root); ok && files.Exists(filepath.Join(dir, path)) {
 		return filepath.Join(dir, path)
 	}
 	return path
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // Invalid marks an error as a mistake in the config or the data. The run then

@@ -5,6 +5,7 @@ package batching
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sort"
 	"strings"
@@ -21,8 +22,6 @@ type namedColumn struct {
 	name string
 	Column
 }
-
-func byName(a, b namedColumn) int { return strings.Compare(a.name, b.name) }
 
 // find returns nil if there is no such column.
 func (b *Batch) find(name string) *Column {
@@ -48,7 +47,7 @@ func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
 	for name, column := range columns {
 		batch.columns = append(batch.columns, namedColumn{name, column})
 	}
-	slices.SortFunc(batch.columns, byName)
+	slices.SortFunc(batch.columns, func(a, b namedColumn) int { return strings.Compare(a.name, b.name) })
 	if err := batch.check(); err != nil {
 		return nil, err
 	}
@@ -148,14 +147,7 @@ func (b *Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding
 	return out, nil
 }
 
-func sortedNames[C any](columns map[string]C) []string {
-	names := slices.Grow([]string(nil), len(columns))
-	for name := range columns {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	return names
-}
+func sortedNames[C any](columns map[string]C) []string { return slices.Sorted(maps.Keys(columns)) }
 
 func missingColumn(name string, have []string) error {
 	return fmt.Errorf("there is no column %q, only %q", name, have)

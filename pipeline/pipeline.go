@@ -46,6 +46,3 @@ func (f *File) Model(name string) *Model {
 	}
 	return &Model{Actor: m.Actor.String(), Replicas: m.Replicas}
 }
-
-// YAML returns all of the pipeline, with its defaults written out. [Parse] gives the same for it, from any folder.
-func (f *File) YAML() []byte { return f.whole.YAML() }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
@@ -48,11 +49,11 @@ func (s workspace) identifyModel(model modelName, env []string) (digest, commit 
 		}
 		adapter := dir
 		dir = s.resolve(model.Name)
-		if revision, snapshot := hubRevision(model, env); !exists(dir) && revision != "" {
+		if revision, snapshot := hubRevision(model, env); !files.Exists(dir) && revision != "" {
 			commits, dir = append(commits, revision), snapshot
 		} else {
 			for _, beside := range []string{filepath.Join(adapter, model.Name), filepath.Join(adapter, "..", model.Name)} {
-				if adapter != "" && !exists(dir) {
+				if adapter != "" && !files.Exists(dir) {
 					dir = beside
 				}
 			}
@@ -61,8 +62,7 @@ func (s workspace) identifyModel(model modelName, env []string) (digest, commit 
 			}
 		}
 		model = modelName{}
-		text, _ := os.ReadFile(filepath.Join(dir, "adapter_config.json"))
-		_ = json.Unmarshal(text, &model) // a whole model has none
+		_ = files.ReadJSON(filepath.Join(dir, "adapter_config.json"), &model) // a whole model has none
 	}
 	// A base's commit goes first, as only the start is shown.
 	slices.Reverse(commits)
@@ -128,7 +128,7 @@ func hubRevision(model modelName, env []string) (commit, snapshot string) {
 	repository := filepath.Join(hub, "models--"+strings.ReplaceAll(model.Name, "/", "--"))
 	ref, _ := os.ReadFile(filepath.Join(repository, "refs", cmp.Or(model.Revision, "main")))
 	commit = wire.Text(strings.TrimSpace(string(ref)))
-	if commit == "" && model.Revision != "" && exists(filepath.Join(repository, "snapshots", model.Revision)) {
+	if commit == "" && model.Revision != "" && files.Exists(filepath.Join(repository, "snapshots", model.Revision)) {
 		commit = model.Revision
 	}
 	return commit, filepath.Join(repository, "snapshots", commit)

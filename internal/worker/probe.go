@@ -2,12 +2,12 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
@@ -57,8 +57,7 @@ func (w *Worker) Probe(ctx context.Context, request *rpc.ProbeRequest) (*rpc.Pro
 // readInventory returns a Python actor's packages, and its modules by their paths on the client.
 func (s workspace) readInventory(path string) (packages, modules map[string]string) {
 	var inventory struct{ Packages, Modules map[string]string }
-	text, _ := os.ReadFile(path)
-	_ = json.Unmarshal(text, &inventory) // other kinds of actor write none
+	_ = files.ReadJSON(path, &inventory) // other kinds of actor write none
 	modules = make(map[string]string)
 	for module, digest := range inventory.Modules {
 		// A module that is found by way of the working folder has that folder's real path.

@@ -40,14 +40,6 @@ type tenant struct {
 	Stamp  time.Time `json:"stamp"`
 }
 
-func readTenant(dir string) (t tenant, err error) {
-	text, err := os.ReadFile(filepath.Join(dir, tenantFile))
-	if err == nil {
-		err = json.Unmarshal(text, &t)
-	}
-	return t, err
-}
-
 func (t tenant) write(dir string) error {
 	text, _ := json.Marshal(t) // cannot fail for plain fields
 	path := filepath.Join(dir, tenantFile)
@@ -128,7 +120,8 @@ func (w *Worker) pruneLogs() {
 func (s *workspaces) prune(ctx context.Context) {
 	w, idle := s.worker, make(map[string]tenant)
 	for _, dir := range children(w.dataPath(bundlesDir)) {
-		t, unknown := readTenant(dir)
+		var t tenant
+		unknown := files.ReadJSON(filepath.Join(dir, tenantFile), &t)
 		switch {
 		case !isDigest(filepath.Base(dir), workspaceNameLength):
 		case unknown != nil && idleFor(dir) > leftoverLifetime:

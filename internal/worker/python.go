@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/worker/supervise"
 	"github.com/callboard/callboard/python"
@@ -86,7 +87,7 @@ func (w *Worker) unpackPythonSDK() (string, error) {
 	}
 	dir := w.dataPath(sdkDir, digest)
 	_, err, _ = w.workspaces.inFlight.Do("python", func() (any, error) {
-		if exists(dir) {
+		if files.Exists(dir) {
 			return nil, nil
 		}
 		partial := dir + partialSuffix

@@ -55,11 +55,6 @@ func (s workspace) resolve(path string) string {
 	return s.locate(path)
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 // Prepare implements the gRPC service.
 func (w *Worker) Prepare(ctx context.Context, request *rpc.Workspace) (*rpc.PrepareResponse, error) {
 	space, err := w.workspaces.prepare(ctx, request, probeRun)
@@ -85,7 +80,7 @@ func (s *workspaces) hold(folder string) (release func()) {
 
 // prepare returns a workspace that the caller releases.
 func (s *workspaces) prepare(ctx context.Context, request *rpc.Workspace, run string) (_ workspace, err error) {
-	if witness := request.GetWitness(); witness != "" && !exists(witness) {
+	if witness := request.GetWitness(); witness != "" && !files.Exists(witness) {
 		return workspace{}, wire.Failf(wire.Invalid, "the worker at %s does not see %s; put --out on storage that all heads and workers mount at one path",
 			s.worker.address, witness)
 	}
@@ -104,7 +99,7 @@ func (s *workspaces) prepare(ctx context.Context, request *rpc.Workspace, run st
 			return workspace{}, fmt.Errorf("unpacking the shipped files on %s: %w", s.worker.address, err)
 		}
 	}
-	if space.dir = space.locate(space.origin); !exists(space.dir) {
+	if space.dir = space.locate(space.origin); !files.Exists(space.dir) {
 		space.dir = cmp.Or(space.root, s.worker.config.DataDir)
 	}
 	if len(request.GetSetup()) == 0 {
@@ -135,7 +130,8 @@ func (s *workspaces) claim(folder, run string) error {
 		return nil
 	}
 	_, err, _ := s.inFlight.Do("claim "+folder, func() (any, error) {
-		if t, unknown := readTenant(folder); unknown == nil && t.Run != run {
+		var t tenant
+		if files.ReadJSON(filepath.Join(folder, tenantFile), &t) == nil && t.Run != run {
 			t.Run = run
 			return nil, t.write(folder)
 		}
@@ -179,7 +175,7 @@ func (s *workspaces) unpack(request *rpc.Workspace, dir string) error {
 		return os.Rename(partial, dir)
 	}
 	_, err, _ := s.inFlight.Do("unpack "+dir, func() (any, error) {
-		if exists(dir) {
+		if files.Exists(dir) {
 			return nil, nil
 		}
 		var failures error

@@ -1,8 +1,9 @@
-// Package files holds the file operations that must survive a crash.
+// Package files holds the file operations that several packages need, most of all those that must survive a crash.
 package files
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -79,7 +80,7 @@ func ShareLock(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_SH)
 
 // IsLocked reports whether anybody holds the folder's lock.
 func IsLocked(dir string) bool {
-	if _, err := os.Stat(filepath.Join(dir, LockName)); err != nil {
+	if !Exists(filepath.Join(dir, LockName)) {
 		return false
 	}
 	file, err := lockAlone(dir)
@@ -105,9 +106,24 @@ func lock(dir string, how int) (*os.File, error) {
 	return file, nil
 }
 
+// Exists reports whether a path leads somewhere.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// ReadJSON decodes a file into value.
+func ReadJSON(path string, value any) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, value)
+}
+
 // Locate returns the copy of an absolute path below root, where shipped files are unpacked. Without one it returns path itself.
 func Locate(root, path string) string {
-	if _, err := os.Stat(filepath.Join(root, path)); root != "" && filepath.IsAbs(path) && err == nil {
+	if root != "" && filepath.IsAbs(path) && Exists(filepath.Join(root, path)) {
 		return filepath.Join(root, path)
 	}
 	return path

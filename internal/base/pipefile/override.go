@@ -2,6 +2,7 @@ package pipefile
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,4 +106,26 @@ func (n *node) descend(name, key string, at place) (*node, *Error) {
 	child := &node{key: name, at: at, implied: true}
 	n.children = append(n.children, child)
 	return child, nil
+}
+
+// Flatten returns the scalars among JSON values as text, by the keys that --set takes.
+func Flatten(values map[string]any) map[string]string {
+	flat := map[string]string{}
+	var add func(key string, value any)
+	add = func(key string, value any) {
+		switch value := value.(type) {
+		case map[string]any:
+			for name, item := range value {
+				add(joinKey(key, name), item)
+			}
+		case []any:
+			for i, item := range value {
+				add(joinKey(key, strconv.Itoa(i)), item)
+			}
+		default:
+			flat[key] = fmt.Sprint(value)
+		}
+	}
+	add("", values)
+	return flat
 }

@@ -38,7 +38,7 @@ func encode(v reflect.Value, f Field) *node {
 	case ActorRef:
 		return &node{kind: textNode, text: value.String()}
 	case time.Duration:
-		return &node{text: formatDuration(value)}
+		return &node{text: FormatDuration(value)}
 	case []Model:
 		n := &node{kind: mappingNode}
 		for _, m := range value {
@@ -90,16 +90,10 @@ func (n *node) add(key string, child *node) {
 	n.children = append(n.children, child)
 }
 
-func formatDuration(d time.Duration) string {
-	text := d.String()
-	if d >= time.Minute && d%time.Minute == 0 {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if d >= time.Hour && d%time.Hour == 0 {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
-}
+// FormatDuration leaves out minutes and seconds that are zero.
+func FormatDuration(d time.Duration) string { return zeroUnits.Replace(d.String()) }
+
+var zeroUnits = strings.NewReplacer("h0m0s", "h", "m0s", "m")
 
 // formatSize is exact: it uses the largest unit that divides the size.
 func formatSize(size int64) string {

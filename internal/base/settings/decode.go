@@ -2,6 +2,7 @@ package settings
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
@@ -28,12 +29,9 @@ func Decode(data []byte, into any) error {
 	var value any
 	if len(bytes.TrimSpace(data)) > 0 {
 		// Unmarshal checks the whole input; only a Decoder keeps numbers exact.
-		if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
-			return errorAt("", "are not valid JSON: %v", err)
-		}
 		decoder := json.NewDecoder(bytes.NewReader(data))
 		decoder.UseNumber()
-		if err := decoder.Decode(&value); err != nil {
+		if err := cmp.Or(json.Unmarshal(data, new(json.RawMessage)), decoder.Decode(&value)); err != nil {
 			return errorAt("", "are not valid JSON: %v", err)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 )
 
 // On every socket and session, a message is its length as a little-endian uint32, and then its protobuf encoding.
@@ -42,24 +41,6 @@ func AppendMessage(data []byte, message Message) ([]byte, error) {
 	return data[:len(data)+size], err
 }
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func recycle(buffer *[]byte) {
-	if cap(*buffer) <= 4<<20 { // or steady small messages would keep a huge one alive
-		buffers.Put(buffer)
-	}
-}
-
-// WriteMessage sends a message in one write.
-func WriteMessage(to io.Writer, message Message) (err error) {
-	buffer := buffers.Get().(*[]byte)
-	defer recycle(buffer)
-	if *buffer, err = AppendMessage((*buffer)[:0], message); err == nil {
-		_, err = to.Write(*buffer)
-	}
-	return err
-}
-
 // ReadMessage replaces a message's contents with the next one. It may let through text that is not UTF-8.
 func ReadMessage(from *bufio.Reader, message Message) error {
 	prefix, err := from.Peek(prefixBytes)
@@ -75,10 +56,7 @@ func ReadMessage(from *bufio.Reader, message Message) error {
 		data, err = from.Peek(size)
 		_, _ = from.Discard(len(data)) // they stay in the buffer until the next read
 	} else {
-		buffer := buffers.Get().(*[]byte)
-		defer recycle(buffer)
-		*buffer = slices.Grow((*buffer)[:0], size)
-		data = (*buffer)[:size]
+		data = make([]byte, size)
 		_, err = io.ReadFull(from, data)
 	}
 	if err != nil {

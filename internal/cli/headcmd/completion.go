@@ -2,12 +2,11 @@ package headcmd
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/goccy/go-yaml"
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
@@ -54,37 +53,15 @@ func completeKeys(_ *cobra.Command, args []string, typed string) ([]cobra.Comple
 	if len(args) == 0 {
 		return nil, directive
 	}
-	var resolved any
-	if file, err := pipefile.Load(args[0]); err != nil || yaml.Unmarshal(file.YAML(), &resolved) != nil {
+	file, err := pipefile.Load(args[0])
+	if err != nil {
 		return nil, directive
 	}
-	return slices.Sorted(slices.Values(nextKeys(resolved, "", typed))), directive
-}
-
-func nextKeys(value any, prefix, typed string) (keys []string) {
-	for name, child := range childrenOf(value) {
-		switch section := prefix + name + "."; {
-		case strings.HasPrefix(typed, section):
-			keys = append(keys, nextKeys(child, section, typed)...)
-		case !strings.HasPrefix(section, typed):
-		case len(childrenOf(child)) > 0:
-			keys = append(keys, section)
-		default:
-			keys = append(keys, prefix+name+"=")
+	next := map[string]bool{}
+	for key := range pipefile.Flatten(file.Values()) {
+		if rest, fits := strings.CutPrefix(key+"=", typed); fits {
+			next[typed+strings.SplitAfter(rest, ".")[0]] = true
 		}
 	}
-	return keys
-}
-
-func childrenOf(value any) map[string]any {
-	list, isList := value.([]any)
-	if !isList {
-		section, _ := value.(map[string]any)
-		return section
-	}
-	children := map[string]any{}
-	for i, item := range list {
-		children[strconv.Itoa(i)] = item
-	}
-	return children
+	return slices.Sorted(maps.Keys(next)), directive
 }

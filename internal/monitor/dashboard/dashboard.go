@@ -18,6 +18,7 @@ import (
 
 	"github.com/callboard/callboard/cluster"
 	"github.com/callboard/callboard/internal/planner/disclose"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // Source says what there is to show.
@@ -128,7 +129,7 @@ func (d *dashboard) trace(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	file, info, err := open(run.Out, traceFile)
+	file, info, err := open(run.Out, runfolder.TraceName)
 	if err != nil {
 		fail(w, err)
 		return
@@ -136,5 +137,5 @@ func (d *dashboard) trace(w http.ResponseWriter, r *http.Request) {
 	defer file.Close()
 	w.Header().Set("Cache-Control", "private, no-cache")
 	w.Header().Set("ETag", fmt.Sprintf(`"%d-%d"`, info.ModTime().UnixNano(), info.Size()))
-	http.ServeContent(w, r, traceFile, info.ModTime(), file)
+	http.ServeContent(w, r, runfolder.TraceName, info.ModTime(), file)
 }

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // site is a dashboard of one run, whose id is r.
@@ -79,22 +81,22 @@ func TestSeriesFollowAFileThatGrowsAndIsReplaced(t *testing.T) {
 	s := newSite(t)
 	values := func() []float32 { return get[map[string]curve](s, "series", "key=x")["x"].Mean }
 	equal(t, values(), []float32{})
-	s.append(metricsFile, `{"step":1,"x":1}`+"\n"+`{"step":2,"y":0}`+"\n"+`{"step":3,"x"`)
+	s.append(runfolder.MetricsName, `{"step":1,"x":1}`+"\n"+`{"step":2,"y":0}`+"\n"+`{"step":3,"x"`)
 	equal(t, values(), []float32{1})
-	s.append(metricsFile, ":3}\n")
+	s.append(runfolder.MetricsName, ":3}\n")
 	equal(t, values(), []float32{1, 3})
-	s.replace(metricsFile, `{"step":1,"x":5}`+"\n"+`{"step":2,"y":0}`+"\n"+`{"step":3,"x":3}`+"\n")
+	s.replace(runfolder.MetricsName, `{"step":1,"x":5}`+"\n"+`{"step":2,"y":0}`+"\n"+`{"step":3,"x":3}`+"\n")
 	equal(t, values(), []float32{5, 3})
 	// A new file may have the old one's inode, and be longer.
-	s.must(os.WriteFile(filepath.Join(s.out, metricsFile), []byte(`{"step":1,"x":6}`+"\n"+strings.Repeat(" ", 99)+"\n"), 0o644))
+	s.must(os.WriteFile(filepath.Join(s.out, runfolder.MetricsName), []byte(`{"step":1,"x":6}`+"\n"+strings.Repeat(" ", 99)+"\n"), 0o644))
 	equal(t, values(), []float32{6})
-	s.must(os.Remove(filepath.Join(s.out, metricsFile)))
+	s.must(os.Remove(filepath.Join(s.out, runfolder.MetricsName)))
 	equal(t, values(), []float32{})
 }
 
 func TestDamagedLinesAreNamedAndCostNoOthers(t *testing.T) {
 	s := newSite(t)
-	s.append(metricsFile, `{"step":1,"x":1}`+"\r\n\n[1]\n{\n"+`{"step":2,"x":"`+strings.Repeat("x", maxLineBytes)+`"}`+"\n"+`{"step":3,"x":"NaN"}`+"\n"+`{"step":4,"x":4}`+"\n")
+	s.append(runfolder.MetricsName, `{"step":1,"x":1}`+"\r\n\n[1]\n{\n"+`{"step":2,"x":"`+strings.Repeat("x", maxLineBytes)+`"}`+"\n"+`{"step":3,"x":"NaN"}`+"\n"+`{"step":4,"x":4}`+"\n")
 	equal(t, get[map[string]curve](s, "series", "key=x")["x"], curve{Steps: []int32{1, 4}, Mean: []float32{1, 4}, NotFinite: []int32{3}, Last: "4"})
 	o := get[overview](s, "run", "")
 	equal(t, o.Problems, []string{"line 3 of metrics.jsonl is left out: it has no step from 0 to 2147483647"})
@@ -104,14 +106,14 @@ func TestDamagedLinesAreNamedAndCostNoOthers(t *testing.T) {
 func TestTimesAreWeightedAndRecentWhileARunIsLive(t *testing.T) {
 	s := newSite(t)
 	const line = `{"step":%d,"seconds":%d,"rows":8,"stages":{%q:{"seconds":1,"share":0.5}},"models":{"m":{"idle":0.25}}}` + "\n"
-	s.append(timingsFile, fmt.Sprintf(line, 1, 600, "start-up"))
+	s.append(runfolder.TimingsName, fmt.Sprintf(line, 1, 600, "start-up"))
 	for step := range recentSteps {
-		s.append(timingsFile, fmt.Sprintf(line, step+2, 2, "m.work"))
+		s.append(runfolder.TimingsName, fmt.Sprintf(line, step+2, 2, "m.work"))
 	}
-	s.append(summaryFile, `{"state":"running"}`)
+	s.append(runfolder.SummaryName, `{"state":"running"}`)
 	want := timing{Steps: 100, Seconds: 200, Rows: 800, Stages: map[string]stageTotals{"m.work": {100, 100, 100}}, Idle: map[string]float64{"m": 50}}
 	equal(t, *get[overview](s, "run", "").Timing, want)
-	s.replace(summaryFile, `{"state":"succeeded"}`)
+	s.replace(runfolder.SummaryName, `{"state":"succeeded"}`)
 	want.Steps, want.Seconds, want.Rows, want.Stages["start-up"], want.Idle["m"] = 101, 800, 808, stageTotals{1, 1, 300}, 200
 	equal(t, *get[overview](s, "run", "").Timing, want)
 	equal(t, get[map[string]curve](s, "series", "key=@step+seconds&to=2")["@step seconds"].Mean, []float32{300, 2})
@@ -119,7 +121,7 @@ func TestTimesAreWeightedAndRecentWhileARunIsLive(t *testing.T) {
 
 func TestFrequentEventsPushOutNoFailure(t *testing.T) {
 	s := newSite(t)
-	s.append(eventsFile, `{"seq":1,"kind":"failure","step":7,"message":"why"}`+"\n"+strings.Repeat(`{"seq":2,"kind":"checkpoint","step":9}`+"\n"+`{"seq":3,"kind":"warning"}`+"\n", 2*keptEvents))
+	s.append(runfolder.EventsName, `{"seq":1,"kind":"failure","step":7,"message":"why"}`+"\n"+strings.Repeat(`{"seq":2,"kind":"checkpoint","step":9}`+"\n"+`{"seq":3,"kind":"warning"}`+"\n", 2*keptEvents))
 	o := get[overview](s, "run", "")
 	equal(t, o.Counts, map[string]int{"failure": 1, "checkpoint": 2 * keptEvents, "warning": 2 * keptEvents})
 	equal(t, []int64{o.Notable[0].Step, o.FailedAt[0], o.Checkpoint.Step}, []int64{7, 7, 9})
@@ -135,11 +137,11 @@ func TestSamplesByStep(t *testing.T) {
 	}
 	equal(t, page(""), "0 of 0: []")
 	rows := []string{`{"step":1,"a":1}`, `{"step":10,"a":2}`, `{"step":10,"evaluation":true}`, `{"step":10,"Step":"a column","Evaluation":true}`}
-	s.append(samplesFile, strings.Join(rows, "\n")+"\n")
+	s.append(runfolder.SamplesName, strings.Join(rows, "\n")+"\n")
 	equal(t, page(""), "1 of 2: ["+rows[1]+" "+rows[3]+"]")
 	equal(t, page("at=0"), "0 of 2: ["+rows[0]+"]")
 	equal(t, page("evaluation=1"), "0 of 1: ["+rows[2]+"]")
-	s.replace(samplesFile, rows[0]+"\n")
+	s.replace(runfolder.SamplesName, rows[0]+"\n")
 	equal(t, page("at=1"), "0 of 1: ["+rows[0]+"]")
 }
 
@@ -164,7 +166,7 @@ func TestALogsPartsAddUpToIt(t *testing.T) {
 func TestNoSecretIsServed(t *testing.T) {
 	s := newSite(t)
 	s.append("../token.log", `{"step":1,"SECRET":1}`+"\n")
-	s.append(configFile, `steps: 3
+	s.append(runfolder.ConfigName, `steps: 3
 setup: [{shell: login SECRET}]
 models:
   m:
@@ -172,10 +174,10 @@ models:
     env: {KEY: SECRET, name: SECRET, PIN: 1234}
     config: {api_key: SECRET, path: "https://me:SECRET@host.invalid", lr: 1e-06, max_tokens: 9}
 `)
-	s.append(planFile, `{"models":[{"name":"m","env":{"KEY":"SECRET"},"config":{"key":"SECRET"}}],"stages":[{"name":"m.a","args":{"key":"SECRET"}}]}`)
-	s.append(eventsFile, `{"kind":"failure","message":"cannot reach https://me:SECRET@host.invalid/?key=SECRET"}`+"\n")
+	s.append(runfolder.PlanName, `{"models":[{"name":"m","env":{"KEY":"SECRET"},"config":{"key":"SECRET"}}],"stages":[{"name":"m.a","args":{"key":"SECRET"}}]}`)
+	s.append(runfolder.EventsName, `{"kind":"failure","message":"cannot reach https://me:SECRET@host.invalid/?key=SECRET"}`+"\n")
 	s.append("logs/m.0.0.log", "connecting to postgres://me:SECRET@host.invalid\n")
-	for _, name := range []string{"logs/link.log", traceFile, metricsFile, samplesFile} {
+	for _, name := range []string{"logs/link.log", runfolder.TraceName, runfolder.MetricsName, runfolder.SamplesName} {
 		s.must(os.Symlink(filepath.Join(s.out, "../token.log"), filepath.Join(s.out, name)))
 	}
 	s.must(syscall.Mkfifo(filepath.Join(s.out, "logs/pipe.log"), 0o644))
@@ -200,7 +202,7 @@ models:
 func TestFoldersAreFound(t *testing.T) {
 	s := newSite(t)
 	for _, dir := range []string{"a", "sweep/b", "a/checkpoints/inside", "1/2/3/too deep"} {
-		s.append(filepath.Join(dir, metricsFile), "")
+		s.append(filepath.Join(dir, runfolder.MetricsName), "")
 	}
 	ids := func(dirs ...string) (ids []string) {
 		runs, err := Folders(dirs)

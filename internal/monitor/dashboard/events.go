@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -70,7 +71,7 @@ func (e *events) failedAt() []int64 {
 }
 
 func (f *folder) allEvents(Run, url.Values) (any, error) {
-	err := f.events.update(f.out, eventsFile)
+	err := f.events.update(f.out, runfolder.EventsName)
 	return struct {
 		Events []event        `json:"events"`
 		Counts map[string]int `json:"counts"`

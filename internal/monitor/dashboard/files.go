@@ -15,16 +15,6 @@ import (
 )
 
 const (
-	configFile  = "config.yaml"
-	eventsFile  = "events.jsonl"
-	metricsFile = "metrics.jsonl"
-	planFile    = ".callboard/plan.json"
-	samplesFile = "samples.jsonl"
-	summaryFile = "summary.json"
-	timingsFile = "timings.jsonl"
-	traceFile   = "trace.json"
-	logsDir     = "logs"
-
 	// maxLineBytes is also the most of a file that is read whole.
 	maxLineBytes = 8 << 20
 	// markBytes is how much of what a tail has read must still be there, for the file to count as the same.

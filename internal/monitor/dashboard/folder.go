@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // forgetAfter frees the memory of a run that nobody looks at any more.
@@ -96,8 +98,8 @@ func (f *folder) overview(run Run, _ url.Values) (any, error) {
 	const shownOfAKind = 3
 	o := overview{listedRun: describe(run), Problems: []string{}}
 	_, unseen := os.Stat(f.out)
-	problems := []error{unseen, f.metrics.update(f.out, metricsFile), f.timings.update(f.out, timingsFile), f.events.update(f.out, eventsFile)}
-	if err := readJSON(f.out, planFile, &o.Plan); !errors.Is(err, fs.ErrNotExist) {
+	problems := []error{unseen, f.metrics.update(f.out, runfolder.MetricsName), f.timings.update(f.out, runfolder.TimingsName), f.events.update(f.out, runfolder.EventsName)}
+	if err := readJSON(f.out, runfolder.PlanName, &o.Plan); !errors.Is(err, fs.ErrNotExist) {
 		problems = append(problems, err)
 	}
 	for _, problem := range append(problems, f.metrics.skipped, f.timings.skipped, f.events.skipped) {

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	logsDir      = "logs"
 	logSuffix    = ".log"
 	logPartBytes = 128 << 10
 )

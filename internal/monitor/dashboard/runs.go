@@ -15,6 +15,7 @@ import (
 	"github.com/sourcegraph/conc/iter"
 
 	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -55,7 +56,7 @@ func Folders(dirs []string) (func() []Run, error) {
 		if _, err := os.ReadDir(dir); err != nil {
 			return nil, fmt.Errorf("%w; give a run's folder, as --out named it", err)
 		} else if len(search(dir)) == 0 {
-			return nil, fmt.Errorf("%s holds no run: neither it nor a folder up to %d levels down has a %s", dir, searchDepth, metricsFile)
+			return nil, fmt.Errorf("%s holds no run: neither it nor a folder up to %d levels down has a %s", dir, searchDepth, runfolder.MetricsName)
 		}
 	}
 	var mu sync.Mutex
@@ -97,7 +98,7 @@ func search(root string) (outs []string) {
 		var next []string
 		for _, dir := range level[:min(len(level), searchFolders-visited)] {
 			visited++
-			if _, err := os.Stat(filepath.Join(dir, metricsFile)); err == nil {
+			if _, err := os.Stat(filepath.Join(dir, runfolder.MetricsName)); err == nil {
 				outs = append(outs, dir)
 				continue
 			}
@@ -132,13 +133,13 @@ func describe(run Run) listedRun {
 	if run.Out == "" {
 		return listed
 	}
-	listed.Last, listed.Updated = lastLine(run.Out, metricsFile)
+	listed.Last, listed.Updated = lastLine(run.Out, runfolder.MetricsName)
 	if run.State != "" {
 		return listed
 	}
 	var summary struct{ State, Name, Reason, Detail string }
 	var plan struct{ Steps int64 }
-	_, _ = readJSON(run.Out, summaryFile, &summary), readJSON(run.Out, planFile, &plan) // the list shows what there is
+	_, _ = readJSON(run.Out, runfolder.SummaryName, &summary), readJSON(run.Out, runfolder.PlanName, &plan) // the list shows what there is
 	_ = json.Unmarshal(listed.Last["step"], &listed.Step)
 	listed.State, listed.Name, listed.Reason, listed.Detail = cmp.Or(summary.State, "unknown"), summary.Name, summary.Reason, summary.Detail
 	listed.Steps = max(plan.Steps, listed.Step)

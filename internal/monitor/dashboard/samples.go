@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"math"
 	"net/url"
+
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // maxSampleBytes bounds what is shown of one step.
@@ -73,7 +75,7 @@ func (f *folder) samplesAt(_ Run, query url.Values) (any, error) {
 		return nil, err
 	}
 	// The index and the rows come from one open file, which a rollback may replace meanwhile.
-	file, info, err := open(f.out, samplesFile)
+	file, info, err := open(f.out, runfolder.SamplesName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return page, nil
 	} else if err != nil {

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/parquet-go/jsonlite"
+
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 const (
@@ -169,7 +171,7 @@ func (f *folder) series(_ Run, query url.Values) (any, error) {
 	if len(query["key"]) > maxKeysInRequest {
 		return nil, fmt.Errorf("%w: the limit is %d keys at a time", errBadRequest, maxKeysInRequest)
 	}
-	if err := errors.Join(badFrom, badTo, f.metrics.update(f.out, metricsFile), f.timings.update(f.out, timingsFile)); err != nil {
+	if err := errors.Join(badFrom, badTo, f.metrics.update(f.out, runfolder.MetricsName), f.timings.update(f.out, runfolder.TimingsName)); err != nil {
 		return nil, err
 	}
 	curves := map[string]curve{}

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 func TestDownsamplingKeepsSpikesAndTheEnd(t *testing.T) {
@@ -43,7 +45,7 @@ func FuzzLines(f *testing.F) {
 	f.Add(`{"step":2,"x":"+Inf","seconds":1e300,"stages":{"a":1,"b":{"share":"NaN"}},"models":[]}` + "\n" + `{"step":1,"x":1e999,"\u00e9":1}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		s := newSite(t)
-		for _, name := range []string{metricsFile, timingsFile, eventsFile, samplesFile} {
+		for _, name := range []string{runfolder.MetricsName, runfolder.TimingsName, runfolder.EventsName, runfolder.SamplesName} {
 			s.append(name, text+"\n")
 		}
 		for _, route := range []string{"run", "series", "events", "samples"} {
@@ -68,8 +70,8 @@ func BenchmarkThreeDays(b *testing.B) {
 		}
 		timings.WriteString("}}\n")
 	}
-	s.append(metricsFile, metrics.String())
-	s.append(timingsFile, timings.String())
+	s.append(runfolder.MetricsName, metrics.String())
+	s.append(runfolder.TimingsName, timings.String())
 	refresh := func() {
 		s.ask("/api/run?run=r")
 		s.ask("/api/series?run=r&key=model/metric_0&key=model/metric_1&key=model/metric_2&key=model/metric_3")

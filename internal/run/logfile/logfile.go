@@ -154,16 +154,12 @@ func (w *Writer) rewrite(content io.Reader) error {
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(w.path), folderMode)); err != nil {
 		return err
 	}
-	next, err := files.CreateSuccessor(w.path, filepath.Dir(w.path), info.Mode().Perm())
+	err = files.Replace(info.Mode().Perm(), w.path, filepath.Dir(w.path), func(next io.Writer) error {
+		_, err := io.Copy(next, content)
+		return err
+	})
 	if err != nil {
 		return err
-	}
-	_, err = io.Copy(next, content)
-	if err = errors.Join(err, next.Close()); err == nil {
-		err = os.Rename(next.Name(), w.path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(next.Name()))
 	}
 	return w.reopen()
 }

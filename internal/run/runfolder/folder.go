@@ -41,10 +41,10 @@ type Folder struct {
 func Open(run *history.Record, term uint64) (*Folder, error) {
 	out := run.Spec.Out
 	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, spec: run.Spec, resumedAt: run.Base.Step}
-	f.metrics = journal{folder: f, name: metricsFile, key: "step"}
-	f.events = journal{folder: f, name: eventsFile, key: "seq"}
-	f.timings = journal{folder: f, name: timingsFile, key: "step"}
-	f.samples = journal{folder: f, name: samplesFile, key: "step", mode: f.settingsMode()}
+	f.metrics = journal{folder: f, name: MetricsName, key: "step"}
+	f.events = journal{folder: f, name: EventsName, key: "seq"}
+	f.timings = journal{folder: f, name: TimingsName, key: "step"}
+	f.samples = journal{folder: f, name: SamplesName, key: "step", mode: f.settingsMode()}
 	f.board.folder = f
 	if err := f.takeOver(run.Spec.Key, term); err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func (f *Folder) readRecords(attempt int64) error {
 	plan, err := json.MarshalIndent(f.spec.Plan, "", "  ")
 	f.records = []record{
 		{ConfigFile(f.out), f.settingsMode(), []byte(f.spec.Config)},
-		{filepath.Join(f.out, privateDir, planFile), f.settingsMode(), append(plan, '\n')},
+		{filepath.Join(f.out, PlanName), f.settingsMode(), append(plan, '\n')},
 	}
 	pins := pinsFile(f.out, pinnedAttempt(f.out, attempt))
 	if text, err := os.ReadFile(pins); err == nil {

@@ -13,15 +13,16 @@ import (
 // Version is the format of the folder, of summary.json and of checkpoint manifests.
 const Version = 1
 
+// The names of files in a run folder.
 const (
-	configFile   = "config.yaml"
-	metricsFile  = "metrics.jsonl"
-	eventsFile   = "events.jsonl"
-	timingsFile  = "timings.jsonl"
-	samplesFile  = "samples.jsonl"
-	traceFile    = "trace.json"
-	planFile     = "plan.json"
-	summaryFile  = "summary.json"
+	ConfigName   = "config.yaml"
+	MetricsName  = "metrics.jsonl"
+	EventsName   = "events.jsonl"
+	TimingsName  = "timings.jsonl"
+	SamplesName  = "samples.jsonl"
+	TraceName    = "trace.json"
+	PlanName     = privateDir + "/plan.json"
+	SummaryName  = "summary.json"
 	manifestFile = "manifest.json"
 	finalLink    = "final"
 

@@ -83,11 +83,7 @@ func ReadPins(out string, attempt int64) (*Pins, error) {
 		return nil, ErrNoPins
 	}
 	var pins Pins
-	text, err := os.ReadFile(pinsFile(out, attempt))
-	if err == nil {
-		err = json.Unmarshal(text, &pins)
-	}
-	if err != nil {
+	if err := files.ReadJSON(pinsFile(out, attempt), &pins); err != nil {
 		return nil, fmt.Errorf("its record of its code and data, %s, is unreadable: %w", pinsFile(out, attempt), err)
 	}
 	return &pins, nil

@@ -65,7 +65,7 @@ func filesIn(dir string) (names []string) {
 
 // discardCheckpoint deletes what a checkpoint was saved with, and leaves what was added since.
 func (f *Folder) discardCheckpoint(dir string, m manifest) error {
-	saved := map[string]bool{manifestFile: true, configFile: true, unfinishedMark: true}
+	saved := map[string]bool{manifestFile: true, ConfigName: true, unfinishedMark: true}
 	for _, file := range m.Files {
 		saved[file.Path] = true
 	}

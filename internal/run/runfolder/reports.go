@@ -18,7 +18,7 @@ func (f *Folder) rebuildSteps(run *history.Record) error {
 	if err == nil && run.Spec.Plan.Report.SampleEverySteps > 0 {
 		// A leader may have fallen between a commit and the taking of its samples.
 		var taken int64
-		err = scanJournal(filepath.Join(f.out, samplesFile), "step", func(step int64, _ []byte) { taken = step })
+		err = scanJournal(filepath.Join(f.out, SamplesName), "step", func(step int64, _ []byte) { taken = step })
 		err = errors.Join(err, f.samples.rebuild(nil, min(taken, run.Step)))
 	}
 	if err != nil {
@@ -64,7 +64,7 @@ func (f *Folder) takeSamples(run *history.Record) error {
 
 // WriteTrace replaces trace.json. Unlike the other methods, it may be called beside them.
 func (f *Folder) WriteTrace(trace timeline.Trace) error {
-	return f.write(filepath.Join(f.out, traceFile), trace.JSON())
+	return f.write(filepath.Join(f.out, TraceName), trace.JSON())
 }
 
 func jsonLines[T any](values []T) []json.RawMessage {

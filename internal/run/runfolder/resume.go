@@ -31,7 +31,7 @@ type Past struct {
 
 // Occupied returns the name of a file in out that a run would overwrite, or "".
 func Occupied(out string) string {
-	for _, name := range []string{summaryFile, metricsFile, eventsFile, configFile, timingsFile, samplesFile, traceFile, checkpointsDir, finalLink, filepath.Base(RowsFile(out))} {
+	for _, name := range []string{SummaryName, MetricsName, EventsName, ConfigName, TimingsName, SamplesName, TraceName, checkpointsDir, finalLink, filepath.Base(RowsFile(out))} {
 		if exists(filepath.Join(out, name)) {
 			return name
 		}
@@ -68,7 +68,7 @@ func HoldsRun(out string) bool {
 }
 
 // ConfigFile returns the path of a run's resolved pipeline.
-func ConfigFile(out string) string { return filepath.Join(out, configFile) }
+func ConfigFile(out string) string { return filepath.Join(out, ConfigName) }
 
 // ReadPast returns what a resumed run can start from, or nil if no run has started in out.
 func ReadPast(out string) (*Past, error) {
@@ -76,7 +76,7 @@ func ReadPast(out string) (*Past, error) {
 		return nil, nil
 	}
 	var past Past
-	events := filepath.Join(out, eventsFile)
+	events := filepath.Join(out, EventsName)
 	err := errors.Join(
 		scanJournal(events, "seq", func(seq int64, _ []byte) { past.LastEvent = seq }),
 		scanJournal(events, "attempt", func(attempt int64, _ []byte) { past.NextAttempt = attempt + 1 }))
@@ -117,7 +117,7 @@ func ReadPast(out string) (*Past, error) {
 func metricsUpTo(out string, step int64) (lines []json.RawMessage, _ error) {
 	const recent = 32
 	first := max(step-recent, 0) + 1
-	err := scanJournal(filepath.Join(out, metricsFile), "step", func(number int64, line []byte) {
+	err := scanJournal(filepath.Join(out, MetricsName), "step", func(number int64, line []byte) {
 		if number == first+int64(len(lines)) && number <= step {
 			lines = append(lines, bytes.TrimSpace(line))
 		}

@@ -68,7 +68,7 @@ func (f *Folder) writeSummary(run *history.Record, runState string) error {
 			s.WeightsSHA256 = outcome.WeightsSHA256
 		}
 	}
-	return f.writeJSON(filepath.Join(f.out, summaryFile), s)
+	return f.writeJSON(filepath.Join(f.out, SummaryName), s)
 }
 
 // ownsFinal reports whether `final` is a link such as a run makes. Anything else of that name is the user's.

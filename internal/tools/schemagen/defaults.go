@@ -3,7 +3,6 @@ package main
 import (
 	"maps"
 	"reflect"
-	"strings"
 	"time"
 
 	"github.com/callboard/callboard/internal/base/pipefile"
@@ -38,7 +37,7 @@ func collect(value reflect.Value, id string, into map[string]any) {
 	switch duration, isDuration := value.Interface().(time.Duration); {
 	case value.IsZero(), value.Kind() == reflect.Map:
 	case isDuration:
-		into[id] = strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(duration.String())
+		into[id] = pipefile.FormatDuration(duration)
 	case value.Kind() == reflect.Pointer:
 		collect(value.Elem(), id, into)
 	case value.Kind() == reflect.Slice:

@@ -40,7 +40,7 @@ func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T],
 	defer sending.Wait()
 	defer conn.Close()
 	sending.Go(func() { cancel(send(ctx, conn, outbox, batch)) })
-	for from := bufio.NewReader(&watchedReader{conn: conn}); ctx.Err() == nil; {
+	for from := bufio.NewReaderSize(&watchedReader{conn: conn}, 16<<10); ctx.Err() == nil; {
 		if err := receive(from); err != nil {
 			cancel(err)
 		}
@@ -52,26 +52,27 @@ func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T],
 func send[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T], batch func([]T) wire.Message) (err error) {
 	pings := time.NewTicker(pingEvery)
 	defer pings.Stop()
-	for err == nil {
-		for queued := outbox.Take(); len(queued) > 0 && err == nil; {
-			n := 1
-			for size := 0; n < len(queued); n++ {
-				if size += queued[n-1].SizeVT(); size >= batchBytes {
-					break
-				}
+	var message []byte
+	for queued := outbox.Take(); err == nil; {
+		if len(queued) == 0 {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-outbox.Ready():
+				queued = outbox.Take()
+				continue
+			case <-pings.C:
+				message = nil // a session that is idle keeps no large buffer
 			}
-			queued, err = queued[n:], wire.WriteMessage(conn, batch(queued[:n]))
 		}
-		if err != nil {
-			break
+		n := 0
+		for size := 0; n < len(queued) && size < batchBytes; n++ {
+			size += queued[n].SizeVT()
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-outbox.Ready():
-		case <-pings.C:
-			err = wire.WriteMessage(conn, batch(nil))
+		if message, err = wire.AppendMessage(message[:0], batch(queued[:n])); err == nil {
+			_, err = conn.Write(message)
 		}
+		queued = queued[n:]
 	}
 	return err
 }

@@ -4,25 +4,20 @@ package quietio
 
 import (
 	"errors"
+	"net"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-func read(fd uintptr, data []byte) (int, error) {
-	n, _, err := unix.Recvfrom(int(fd), data, unix.MSG_DONTWAIT)
-	return n, err
-}
+// Wrap leaves the connection as it is.
+func Wrap(tcp *net.TCPConn) net.Conn { return tcp }
 
-func yield() {}
+// SendWhatFits leaves all to an ordinary write.
+func SendWhatFits(syscall.RawConn, []byte) int { return 0 }
 
-func send(fd uintptr, data []byte) (int, error) {
-	// macOS has no flag that keeps one send from waiting, so a socket in blocking mode is left to its writer.
-	if flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK == 0 {
-		return 0, err
-	}
-	return unix.Write(int(fd), data)
-}
+// ReadOrYield leaves all to an ordinary read.
+func ReadOrYield(syscall.RawConn, []byte) int { return 0 }
 
 // Arrivals reads a Unix socket, and waits for it in the kernel.
 type Arrivals struct{ socket syscall.RawConn }
