@@ -7,29 +7,22 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sort"
-	"strings"
 )
 
 // Batch is named columns with one row count. It is immutable.
 type Batch struct {
 	rows Rows
-	// columns are in alphabetical order. The smallest map of them would take more memory than a small batch's values.
-	columns []namedColumn
-}
-
-type namedColumn struct {
-	name string
-	Column
+	// names are sorted, and columns follow them. The smallest map would take more memory than a small batch's values.
+	names   []string
+	columns []Column
 }
 
 // find returns nil if there is no such column.
 func (b *Batch) find(name string) *Column {
-	at := sort.Search(len(b.columns), func(i int) bool { return b.columns[i].name >= name })
-	if at == len(b.columns) || b.columns[at].name != name {
-		return nil
+	if at, found := slices.BinarySearch(b.names, name); found {
+		return &b.columns[at]
 	}
-	return &b.columns[at].Column
+	return nil
 }
 
 // New makes a batch of equally long columns, with [NumberedRows].
@@ -43,11 +36,10 @@ func New(columns map[string]Column) (*Batch, error) {
 
 // NewWithRows makes a batch whose rows have the given ids and groups.
 func NewWithRows(rows Rows, columns map[string]Column) (*Batch, error) {
-	batch := &Batch{rows: rows, columns: make([]namedColumn, 0, len(columns))}
-	for name, column := range columns {
-		batch.columns = append(batch.columns, namedColumn{name, column})
+	batch := &Batch{rows: rows, names: sortedNames(columns), columns: make([]Column, len(columns))}
+	for i, name := range batch.names {
+		batch.columns[i] = columns[name]
 	}
-	slices.SortFunc(batch.columns, func(a, b namedColumn) int { return strings.Compare(a.name, b.name) })
 	if err := batch.check(); err != nil {
 		return nil, err
 	}
@@ -58,8 +50,8 @@ func (b *Batch) check() error {
 	if len(b.rows.Groups) != len(b.rows.IDs) {
 		return fmt.Errorf("there are %d row ids but %d group ids", len(b.rows.IDs), len(b.rows.Groups))
 	}
-	for _, column := range b.columns {
-		switch name := column.name; {
+	for i, name := range b.names {
+		switch column := &b.columns[i]; {
 		case name == "" || isReserved(name):
 			return fmt.Errorf("column name %q is empty, or reserved for frames", name)
 		case column.typ.Kind == "":
@@ -78,13 +70,7 @@ func (b *Batch) Len() int { return b.rows.Len() }
 func (b *Batch) Rows() Rows { return b.rows }
 
 // Names returns the column names in alphabetical order.
-func (b *Batch) Names() []string {
-	names := slices.Grow([]string(nil), len(b.columns))
-	for _, column := range b.columns {
-		names = append(names, column.name)
-	}
-	return names
-}
+func (b *Batch) Names() []string { return slices.Clone(b.names) }
 
 // Column returns a column, and whether the batch has it.
 func (b *Batch) Column(name string) (Column, bool) {
@@ -109,9 +95,9 @@ func (b *Batch) Select(names ...string) (*Batch, error) {
 // Take returns the rows at these positions, which may repeat. Adjacent rows
 // are not copied. Like indexing, it panics on a position out of range.
 func (b *Batch) Take(rows []int) *Batch {
-	out := &Batch{rows: b.rows.Take(rows), columns: slices.Clone(b.columns)}
+	out := &Batch{rows: b.rows.Take(rows), names: b.names, columns: slices.Clone(b.columns)}
 	for i, column := range b.columns {
-		out.columns[i].Column = column.take(rows)
+		out.columns[i] = column.take(rows)
 	}
 	return out
 }
@@ -128,21 +114,21 @@ func (b *Batch) Layout(name string) (Layout, bool) {
 func (b *Batch) typeOf(name string) Type { return b.find(name).typ }
 
 func (b *Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding Padding) (*Batch, error) {
-	out := &Batch{rows: rows, columns: slices.Clone(b.columns)}
-	for i, name := range b.Names() {
+	out := &Batch{rows: rows, names: b.names, columns: slices.Clone(b.columns)}
+	for i, name := range b.names {
 		typ := types[name]
 		var runs []run
 		for _, part := range parts {
 			if part.Len() == 0 {
 				continue
 			}
-			column, err := part.find(name).widen(typ.Shape, padding)
+			column, err := part.columns[i].widen(typ.Shape, padding)
 			if err != nil {
 				return nil, fmt.Errorf("column %q: %w", name, err)
 			}
 			runs = append(runs, run{column: &column, step: 1, count: column.rows})
 		}
-		out.columns[i].Column = assemble(typ, runs)
+		out.columns[i] = assemble(typ, runs)
 	}
 	return out, nil
 }

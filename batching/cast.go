@@ -29,10 +29,10 @@ func (b *Batch) Cast(to DType) (*Batch, error) {
 	if !to.IsFloat() {
 		return nil, fmt.Errorf("cannot cast to %s; choose F16, BF16, F32 or F64", to)
 	}
-	out := &Batch{rows: b.rows, columns: slices.Clone(b.columns)}
+	out := &Batch{rows: b.rows, names: b.names, columns: slices.Clone(b.columns)}
 	for i, column := range b.columns {
 		if column.typ.DType.IsFloat() {
-			out.columns[i].Column = column.toFloat(to)
+			out.columns[i] = column.toFloat(to)
 		}
 	}
 	return out, nil

@@ -2,7 +2,6 @@ package batching
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -192,9 +191,6 @@ func (c Column) take(rows []int) Column {
 // commonType returns the type that parts have once joined. Dense shapes of one
 // rank may differ only if padding was asked for.
 func commonType(types []Type, padded bool) (Type, error) {
-	if len(types) == 0 {
-		return Type{}, errors.New("there are no parts to join")
-	}
 	widest := types[0]
 	widest.Shape = slices.Clone(widest.Shape)
 	for i, typ := range types {

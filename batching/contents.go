@@ -12,12 +12,12 @@ type contents struct {
 	header      string
 	bodyBytes   int
 	ids, groups extent
-	// columns are in alphabetical order.
-	columns []storedColumn
+	names       []string
+	columns     []storedColumn
 }
 
 type storedColumn struct {
-	name, origin  string
+	origin        string
 	typ           Type
 	rows          int
 	data, offsets extent
@@ -92,7 +92,7 @@ func readContents(text string) (*contents, error) {
 		if err != nil {
 			return nil, fmt.Errorf("column %q: %w", t.name, err)
 		}
-		out.columns = append(out.columns, column)
+		out.names, out.columns = append(out.names, t.name), append(out.columns, column)
 	}
 	if r.taken < len(r.tensors) {
 		return nil, fmt.Errorf("%d of its tensors of offsets belong to no column", len(r.tensors)-r.taken)
@@ -132,7 +132,7 @@ func (r *headerReader) take(t tensor) extent {
 }
 
 func (r *headerReader) takeColumn(t tensor) (c storedColumn, err error) {
-	c = storedColumn{name: t.name, origin: r.metadata[originPrefix+t.name], rows: t.shape[0], data: r.take(t)}
+	c = storedColumn{origin: r.metadata[originPrefix+t.name], rows: t.shape[0], data: r.take(t)}
 	c.typ = Type{Kind: cmp.Or(Kind(r.metadata[kindPrefix+t.name]), Dense), DType: t.dtype}
 	if len(t.shape) > 1 {
 		c.typ.Shape = t.shape[1:]

@@ -35,13 +35,13 @@ func decode(frame []byte) (*Batch, error) {
 		return nil, fmt.Errorf("%d bytes follow its last tensor", len(body)-contents.bodyBytes)
 	}
 	batch := &Batch{
-		rows:    Rows{IDs: vectorAt[RowID](body, contents.ids), Groups: vectorAt[GroupID](body, contents.groups)},
-		columns: make([]namedColumn, len(contents.columns)),
+		rows:  Rows{IDs: vectorAt[RowID](body, contents.ids), Groups: vectorAt[GroupID](body, contents.groups)},
+		names: contents.names, columns: make([]Column, len(contents.columns)),
 	}
 	for i, c := range contents.columns {
-		batch.columns[i].name, c.typ.Shape = c.name, slices.Clone(c.typ.Shape) // other batches share the contents
-		if batch.columns[i].Column, err = NewColumn(c.typ, c.rows, c.data.of(body), vectorAt[int64](body, c.offsets)); err != nil {
-			return nil, fmt.Errorf("column %q: %w", c.name, err)
+		c.typ.Shape = slices.Clone(c.typ.Shape) // other batches share the contents
+		if batch.columns[i], err = NewColumn(c.typ, c.rows, c.data.of(body), vectorAt[int64](body, c.offsets)); err != nil {
+			return nil, fmt.Errorf("column %q: %w", contents.names[i], err)
 		}
 		batch.columns[i].origin = c.origin
 	}

@@ -49,15 +49,16 @@ func (b *Batch) Frame() (Frame, error) {
 		piece{groupIDsKey, U64, b.Len(), nil, bytesOf(b.rows.Groups)},
 	)
 	text := append(make([]byte, 8, 288+96*len(b.columns)), `{"`+metadataKey+`":{`...)
-	for _, c := range b.columns {
+	for i, name := range b.names {
+		c := &b.columns[i]
 		_, items := c.items(0, c.rows)
-		tensors = append(tensors, piece{c.name, cmp.Or(c.typ.DType, U8), items, c.typ.Shape, c.data})
+		tensors = append(tensors, piece{name, cmp.Or(c.typ.DType, U8), items, c.typ.Shape, c.data})
 		if c.origin != "" {
-			text = append(appendString(append(appendString(text, originPrefix+c.name), ':'), c.origin), ',')
+			text = append(appendString(append(appendString(text, originPrefix+name), ':'), c.origin), ',')
 		}
 		if c.typ.Kind != Dense {
-			text = append(appendString(append(appendString(text, kindPrefix+c.name), ':'), string(c.typ.Kind)), ',')
-			tensors = append(tensors, piece{offsetsPrefix + c.name, I64, c.rows + 1, nil, bytesOf(c.offsets)})
+			text = append(appendString(append(appendString(text, kindPrefix+name), ':'), string(c.typ.Kind)), ',')
+			tensors = append(tensors, piece{offsetsPrefix + name, I64, c.rows + 1, nil, bytesOf(c.offsets)})
 		}
 	}
 	text = append(text, `"`+versionKey+`":"`+frameVersion+`"}`...)

@@ -59,11 +59,11 @@ func (b *Batch) Records() ([]map[string]json.RawMessage, error) {
 	for row := range records {
 		records[row] = make(map[string]json.RawMessage, len(b.columns))
 	}
-	for _, column := range b.columns {
+	for i, name := range b.names {
 		for row, record := range records {
 			var err error
-			if record[column.name], err = column.rowJSON(row); err != nil {
-				return nil, fmt.Errorf("column %q, row %d: %w", column.name, row, err)
+			if record[name], err = b.columns[i].rowJSON(row); err != nil {
+				return nil, fmt.Errorf("column %q, row %d: %w", name, row, err)
 			}
 		}
 	}

@@ -33,13 +33,13 @@ func (v *View) Spans(name string) []Span {
 
 // Materialize reads the view's rows from the frames that open returns.
 func (v *View) Materialize(open func(Segment) (*Batch, error)) (*Batch, error) {
-	out := &Batch{rows: v.rows}
-	for _, name := range v.Names() {
+	out := &Batch{rows: v.rows, names: v.Names()}
+	for _, name := range out.names {
 		column, err := ReadSpans(v.columns[name].Type, v.Spans(name), open, nil)
 		if err != nil {
 			return nil, fmt.Errorf("column %q: %w", name, err)
 		}
-		out.columns = append(out.columns, namedColumn{name, column})
+		out.columns = append(out.columns, column)
 	}
 	return out, nil
 }

@@ -39,17 +39,6 @@ type callOptions struct {
 	step, steps int64
 }
 
-func (o callOptions) with(options []CallOption) callOptions {
-	if len(options) == 0 {
-		return o // and stays off the heap
-	}
-	changed := o
-	for _, option := range options {
-		option(&changed)
-	}
-	return changed
-}
-
 // WithRoute deals the rows out by this route instead of by index. The method's scope is respected either way.
 func WithRoute(route batching.Route) CallOption { return func(o *callOptions) { o.route = route } }
 
@@ -107,7 +96,10 @@ func (c *methodCall) release() {
 func (g *Group) call(ctx context.Context, name string, request Request, options []CallOption) *methodCall {
 	s := g.shared
 	c := &methodCall{method: s.model.Actor.Method(name)}
-	o := callOptions{step: s.nextStep(name)}.with(options)
+	o := callOptions{step: s.nextStep(name)}
+	for _, option := range options {
+		option(&o)
+	}
 	values, args, err := c.encode(s, name, request)
 	if err != nil {
 		c.operation = failedOperation(err)

@@ -50,8 +50,7 @@ func (c *methodCall) gather(parts []*part) (output *source, parents []int, err e
 		order, output.lineage = c.rows.Expand(parents), &lineage{rows: c.rows, parents: parents, up: c.lineage}
 	} else if len(parts) > 1 {
 		slices.Sort(positions)
-		all, _ := batching.NewWithRows(c.rows, nil) // rows without columns are always sound
-		order = all.Take(positions).Rows()
+		order = c.rows.Take(positions)
 	}
 	output.view, err = batching.Gather(order, views...)
 	return output, parents, err

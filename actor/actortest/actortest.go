@@ -84,7 +84,7 @@ func Build[T any](ctx context.Context, config map[string]any) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := marshalObject(config)
+	encoded, err := json.Marshal(config)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func Call(ctx context.Context, self any, method string, input *batching.Batch, a
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := marshalObject(args)
+	encoded, err := json.Marshal(args)
 	if err != nil {
 		return nil, err
 	}
@@ -128,13 +128,6 @@ func Call(ctx context.Context, self any, method string, input *batching.Batch, a
 		return nil, actor.Invalid(errors.New(dropped.Reason))
 	}
 	return output, err
-}
-
-func marshalObject(object map[string]any) ([]byte, error) {
-	if object == nil {
-		return nil, nil
-	}
-	return json.Marshal(object)
 }
 
 // rank stands in for the worker.

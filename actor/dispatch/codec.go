@@ -79,26 +79,16 @@ type Writer struct {
 	// Parents is the position of each row's parent, for a method that expands.
 	Parents []int
 
-	// columns is a list, so that the map which a batch is made from can stay on the stack.
-	columns []written
+	columns map[string]batching.Column
 	err     error
-}
-
-type written struct {
-	name   string
-	column batching.Column
 }
 
 // Set adds a column.
 func (w *Writer) Set(name string, column batching.Column) {
-	w.columns = append(w.columns, written{name, column})
-}
-
-func (w *Writer) addTo(columns map[string]batching.Column) map[string]batching.Column {
-	for _, c := range w.columns {
-		columns[c.name] = c.column
+	if w.columns == nil {
+		w.columns = map[string]batching.Column{}
 	}
-	return columns
+	w.columns[name] = column
 }
 
 // Write adds the column that from makes of value.
@@ -115,5 +105,5 @@ func (w *Writer) batch() (*batching.Batch, error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	return batching.New(w.addTo(map[string]batching.Column{}))
+	return batching.New(w.columns)
 }

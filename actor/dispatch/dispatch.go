@@ -141,10 +141,6 @@ type Call struct {
 
 // DecodeValues unmarshals the plain arguments into one pointer each.
 func (c *Call) DecodeValues(targets ...any) error {
-	// Taking one argument out of its array first would read it twice. A second one is no JSON here, and is reported below.
-	if n := len(c.Values); len(targets) == 1 && n > 2 && c.Values[0] == '[' && c.Values[n-1] == ']' && json.Unmarshal(c.Values[1:n-1], targets[0]) == nil {
-		return nil
-	}
 	var values []json.RawMessage
 	if len(c.Values) > 0 {
 		if err := json.Unmarshal(c.Values, &values); err != nil {
@@ -176,8 +172,8 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 		return nil, err
 	}
 	if notes != nil {
-		for i, written := range call.Output.columns {
-			call.Output.columns[i].column = notes.Stamp(written.name, written.column)
+		for name, column := range call.Output.columns {
+			call.Output.columns[name] = notes.Stamp(name, column)
 		}
 	}
 	if m.Takes == spec.Values {
@@ -195,7 +191,7 @@ func (m *Method) Run(ctx context.Context, self any, call *Call) (*batching.Batch
 	if call.Output.err != nil {
 		return nil, call.Output.err
 	}
-	output, err := batching.NewWithRows(rows, call.Output.addTo(map[string]batching.Column{}))
+	output, err := batching.NewWithRows(rows, call.Output.columns)
 	if err != nil {
 		return nil, fmt.Errorf("%s must return one value per row: %w", m.Name, err)
 	}

@@ -203,7 +203,7 @@ def steps(settings: Settings) -> list[float]:
 
     def work() -> None:
         nonlocal step
-        while len(flying) < 2:  # as many as a Callboard pipeline has at work
+        while len(flying) < 3:  # as many as a Callboard pipeline has at work
             step += 1
             parts = [replica.fill.remote(step) for replica in stages[0]]
             parts = [replica.add_strided.remote(*parts) for replica in stages[1]]

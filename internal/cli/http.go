@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"strings"
 
 	"go.uber.org/zap"
@@ -36,15 +35,17 @@ func ListenHTTP(address string, access transport.Access, log *zap.Logger) (*http
 	if err != nil {
 		return nil, err
 	}
+	return OpenHTTP(address, token, func(warning string) { log.Warn(warning) })
+}
+
+// OpenHTTP opens the port that --http names, and warns if it is not on loopback.
+func OpenHTTP(address, token string, warn func(string)) (*httpd.Server, error) {
 	server, err := httpd.Listen(address, token)
 	if err != nil {
-		return nil, Usage(fmt.Errorf("--http: %w", err))
+		return nil, Usagef("--http: %w", err)
 	}
 	if server.Public() {
-		log.Warn(PlainHTTP)
+		warn("--http is open to other machines and is not encrypted; outside a network that you trust, use an SSH tunnel or a TLS proxy")
 	}
 	return server, nil
 }
-
-// PlainHTTP is the warning for an HTTP port that is not on loopback.
-const PlainHTTP = "--http is open to other machines and is not encrypted; outside a network that you trust, use an SSH tunnel or a TLS proxy"

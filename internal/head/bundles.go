@@ -1,7 +1,6 @@
 package head
 
 import (
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -125,15 +124,6 @@ func (h *Head) GetBundle(request *rpc.BundleChunk, stream rpc.Head_GetBundleServ
 		return err
 	}
 	defer archive.Close()
-	for buffer := make([]byte, link.ChunkBytes); ; {
-		n, err := archive.Read(buffer)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err == nil {
-			err = stream.Send(&rpc.BundleChunk{Data: buffer[:n]})
-		}
-		if err != nil {
-			return err
-		}
-	}
+	_, err = io.Copy(link.ChunkWriter{Send: func(chunk *rpc.Chunk) error { return stream.Send(&rpc.BundleChunk{Data: chunk.Data}) }}, archive)
+	return err
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -216,27 +215,21 @@ func (b *Builder) Pack() (archive []byte, name string, err error) {
 }
 
 func (b *Builder) pack(packer *packer, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
+	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
 	if info.Size() > MaxBytes-int64(packer.buffer.Len()) {
 		return fmt.Errorf("with %s, the files to ship are over the limit of %s", path, humanize.IBytes(MaxBytes))
 	}
-	if err := packer.begin(path, tar.Header{Size: info.Size(), Mode: int64(privateMode(info.Mode()))}); err != nil {
+	content, err := os.ReadFile(path)
+	if err != nil {
 		return err
 	}
-	start := packer.buffer.Len()
-	_, err = io.Copy(packer.tar, file)
 	_, ignored := slices.BinarySearch(b.Ignored, path)
 	if b.paths[path] == asProgram || !ignored && (isSource(path) || isSettings(path, info.Size())) {
-		sum := sha256.Sum256(packer.buffer.Bytes()[start:])
+		sum := sha256.Sum256(content)
 		b.record(path, sum[:])
 	}
-	return err
+	return packer.file(path, info.Mode(), content)
 }

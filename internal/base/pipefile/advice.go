@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/settings"
 	"github.com/callboard/callboard/internal/base/suggest"
 )
 
@@ -85,7 +86,7 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 		if s.Type == section {
 			here = s.key
 		} else if slices.Contains(keysOf(s.Type), key) {
-			homes = append(homes, joinKey(s.key, key))
+			homes = append(homes, settings.JoinKey(s.key, key))
 		}
 	}
 	var ours string
@@ -96,7 +97,7 @@ func adviseOnKey(key string, section reflect.Type) (advice, meant string) {
 	}
 	hint := suggest.Hint(key, known)
 	for _, name := range known {
-		if joinKey(here, name) == ours {
+		if settings.JoinKey(here, name) == ours {
 			return suggest.Hint(name, known), name
 		}
 	}

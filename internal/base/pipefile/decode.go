@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/settings"
 	"github.com/callboard/callboard/internal/base/suggest"
 )
 
@@ -79,14 +80,14 @@ func (d *decoder) section(n *node, into reflect.Value, key string) {
 		return
 	}
 	for _, child := range n.children {
-		path := joinKey(key, child.key)
+		path := settings.JoinKey(key, child.key)
 		i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == child.key })
 		switch {
 		case i < 0:
 			advice, meant := adviseOnKey(child.key, into.Type())
 			d.found = append(d.found, child.at.errorf("unknown key %q%s; %s", child.key, inSection(key), advice))
 			if meant != "" && n.child(meant) == nil {
-				d.failed = append(d.failed, joinKey(key, meant))
+				d.failed = append(d.failed, settings.JoinKey(key, meant))
 			}
 		case child.isNull():
 			d.file.places[path] = child.at
@@ -95,7 +96,7 @@ func (d *decoder) section(n *node, into reflect.Value, key string) {
 		}
 	}
 	for _, f := range fields {
-		if path := joinKey(key, f.Key); f.Required && !d.given[path] {
+		if path := settings.JoinKey(key, f.Key); f.Required && !d.given[path] {
 			d.fail(path, "%s is missing; add %s", path, examples[f.Key])
 		}
 	}
@@ -121,8 +122,8 @@ func (d *decoder) models(n *node, key string) {
 	for _, child := range n.children {
 		if !child.isNull() {
 			m := Model{Name: child.key}
-			d.refuseMisspeltModel(child, joinKey(key, m.Name))
-			d.decode(child, reflect.ValueOf(&m).Elem(), joinKey(key, m.Name), Field{})
+			d.refuseMisspeltModel(child, settings.JoinKey(key, m.Name))
+			d.decode(child, reflect.ValueOf(&m).Elem(), settings.JoinKey(key, m.Name), Field{})
 			d.file.Models = append(d.file.Models, m)
 		}
 	}
@@ -150,7 +151,7 @@ func (d *decoder) list(n *node, into reflect.Value, key string, f Field) {
 	}
 	for i, child := range items {
 		item := reflect.New(into.Type().Elem()).Elem()
-		d.decode(child, item, joinKey(key, i), f)
+		d.decode(child, item, settings.JoinKey(key, i), f)
 		into.Set(reflect.Append(into, item))
 	}
 }
@@ -170,7 +171,7 @@ func (d *decoder) mapping(n *node, into reflect.Value, key string) {
 		if child.isBlank() && value.Kind() == reflect.String {
 			child.kind = textNode
 		}
-		d.decode(child, value, joinKey(key, child.key), Field{})
+		d.decode(child, value, settings.JoinKey(key, child.key), Field{})
 		into.SetMapIndex(reflect.ValueOf(child.key), value)
 	}
 }
@@ -182,13 +183,13 @@ func (d *decoder) freeForm(n *node, key string) any {
 	case listNode:
 		items := make([]any, len(n.children))
 		for i, child := range n.children {
-			items[i] = d.freeForm(child, joinKey(key, i))
+			items[i] = d.freeForm(child, settings.JoinKey(key, i))
 		}
 		return items
 	case mappingNode:
 		entries := make(map[string]any, len(n.children))
 		for _, child := range n.children {
-			entries[child.key] = d.freeForm(child, joinKey(key, child.key))
+			entries[child.key] = d.freeForm(child, settings.JoinKey(key, child.key))
 		}
 		return entries
 	default:

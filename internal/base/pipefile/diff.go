@@ -1,6 +1,10 @@
 package pipefile
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/callboard/callboard/internal/base/settings"
+)
 
 // Diff returns one line for each key whose value differs, such as
 // "models.trainer.replicas: 2 -> 4". A missing side reads "(not set)".
@@ -25,11 +29,11 @@ func diffNodes(lines []string, key string, before, after *node) []string {
 		after = new(node)
 	}
 	for _, child := range before.children {
-		lines = diffNodes(lines, joinKey(key, child.key), child, after.child(child.key))
+		lines = diffNodes(lines, settings.JoinKey(key, child.key), child, after.child(child.key))
 	}
 	for _, child := range after.children {
 		if before.child(child.key) == nil {
-			lines = diffNodes(lines, joinKey(key, child.key), nil, child)
+			lines = diffNodes(lines, settings.JoinKey(key, child.key), nil, child)
 		}
 	}
 	return lines

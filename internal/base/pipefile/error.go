@@ -66,13 +66,6 @@ func (s source) placeOf(key string) place {
 	return s.start
 }
 
-func joinKey(parent string, child any) string {
-	if parent == "" {
-		return fmt.Sprint(child)
-	}
-	return fmt.Sprint(parent, ".", child)
-}
-
 // within reports whether key is parent or lies below it.
 func within(key, parent string) bool {
 	rest, ok := strings.CutPrefix(key, parent)

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"strings"
 	"time"
+
+	"github.com/callboard/callboard/internal/base/settings"
 )
 
 // Version is the version of the file format that this release reads and writes.
@@ -72,7 +74,7 @@ func (f *File) Calls() iter.Seq2[string, Stage] {
 
 func eachCall(key string, flow []Stage, yield func(string, Stage) bool) bool {
 	for i, stage := range flow {
-		if at := joinKey(key, i); stage.Repeat == nil && !yield(at, stage) || !eachCall(at+".repeat", stage.Repeat, yield) {
+		if at := settings.JoinKey(key, i); stage.Repeat == nil && !yield(at, stage) || !eachCall(at+".repeat", stage.Repeat, yield) {
 			return false
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/callboard/callboard/internal/base/settings"
 )
 
 // applyOverrides applies each a.b=value in turn.
@@ -116,11 +118,11 @@ func Flatten(values map[string]any) map[string]string {
 		switch value := value.(type) {
 		case map[string]any:
 			for name, item := range value {
-				add(joinKey(key, name), item)
+				add(settings.JoinKey(key, name), item)
 			}
 		case []any:
 			for i, item := range value {
-				add(joinKey(key, strconv.Itoa(i)), item)
+				add(settings.JoinKey(key, i), item)
 			}
 		default:
 			flat[key] = fmt.Sprint(value)

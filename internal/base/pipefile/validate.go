@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/callboard/callboard/internal/base/settings"
 	"github.com/callboard/callboard/internal/base/suggest"
 )
 
@@ -42,7 +43,7 @@ func (d *decoder) validate() {
 		d.validateEvaluation(f.Evaluation)
 	}
 	for i, c := range f.Setup {
-		key := joinKey("setup", i)
+		key := settings.JoinKey("setup", i)
 		if strings.TrimSpace(c.Run) == "" {
 			d.fail(key+".run", "%s.run is empty; give a shell command", key)
 		}
@@ -84,7 +85,7 @@ func (d *decoder) validateWandB(w *WandB) {
 	}
 	for i, tag := range w.Tags {
 		if length := utf8.RuneCountInString(tag); length == 0 || length > maxTag {
-			d.fail(joinKey("report.wandb.tags", i), "Weights & Biases allows 1 to %d characters in a tag, and this one has %d", maxTag, length)
+			d.fail(settings.JoinKey("report.wandb.tags", i), "Weights & Biases allows 1 to %d characters in a tag, and this one has %d", maxTag, length)
 		}
 	}
 }
@@ -122,7 +123,7 @@ func (d *decoder) validateModels() {
 	var total int64
 	folded := map[string]string{}
 	for _, m := range d.file.Models {
-		key := joinKey("models", m.Name)
+		key := settings.JoinKey("models", m.Name)
 		if !modelName.MatchString(m.Name) {
 			d.fail(key, "%q cannot name a model; use up to 64 letters, digits, _ and -, and start with a letter", m.Name)
 		}
@@ -202,7 +203,7 @@ func (d *decoder) validateShare(key string, share float64, most int) {
 
 func (d *decoder) validateEnv(key string, env map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		switch at := joinKey(key, name); {
+		switch at := settings.JoinKey(key, name); {
 		case !envName.MatchString(name):
 			d.fail(at, "%q cannot name an environment variable; use letters, digits and _", name)
 		case strings.HasPrefix(name, "CALLBOARD_"):
@@ -216,7 +217,7 @@ func (d *decoder) validateEnv(key string, env map[string]string) {
 func (d *decoder) validateLabels(key string, labels map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(labels)) {
 		if !isPrintable(name) || strings.Contains(name, "=") {
-			d.fail(joinKey(key, name), "%q cannot name a label; write labels as {name: value}", name)
+			d.fail(settings.JoinKey(key, name), "%q cannot name a label; write labels as {name: value}", name)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/callboard/callboard/internal/base/settings"
 )
 
 func (d *decoder) validateData(data Data) {
@@ -32,7 +34,7 @@ func (d *decoder) validateFiles(key string, files Files) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(files.Columns)) {
 		if name == "" || files.Columns[name] == "" {
-			d.fail(joinKey(key+".columns", name), "%s.columns has an empty name or path; write {COLUMN: PATH.IN.RECORD}", key)
+			d.fail(settings.JoinKey(key+".columns", name), "%s.columns has an empty name or path; write {COLUMN: PATH.IN.RECORD}", key)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/settings"
 	"github.com/callboard/callboard/internal/base/suggest"
 )
 
@@ -23,7 +24,7 @@ func (d *decoder) validateFlow(key string, flow []Stage) {
 		return
 	}
 	for i, s := range flow {
-		if at := joinKey(key, i); d.given[at+".repeat"] {
+		if at := settings.JoinKey(key, i); d.given[at+".repeat"] {
 			d.validateRepeat(at, s)
 		}
 	}
@@ -45,8 +46,8 @@ func (d *decoder) validateRepeat(key string, s Stage) {
 		d.fail(key, "%s.repeat has no stages; write repeat: [{call: MODEL.METHOD}]", key)
 	}
 	for _, name := range keysOf(reflect.TypeFor[Stage]()) {
-		if d.given[joinKey(key, name)] && !slices.Contains(repeatKeys, name) {
-			d.fail(joinKey(key, name), "%s has both repeat and %s; put %[2]s on one of the stages that repeat", key, name)
+		if d.given[settings.JoinKey(key, name)] && !slices.Contains(repeatKeys, name) {
+			d.fail(settings.JoinKey(key, name), "%s has both repeat and %s; put %[2]s on one of the stages that repeat", key, name)
 		}
 	}
 	if !d.given[key+".max_turns"] {
@@ -54,7 +55,7 @@ func (d *decoder) validateRepeat(key string, s Stage) {
 	}
 	d.inRange(key+".max_turns", s.MaxTurns, 1, maxTurns)
 	for i := range s.Repeat {
-		if inner := joinKey(key+".repeat", i); d.given[inner+".repeat"] {
+		if inner := settings.JoinKey(key+".repeat", i); d.given[inner+".repeat"] {
 			d.fail(inner, "a repeat cannot hold another; list its stages in the outer one")
 		}
 	}
@@ -66,8 +67,8 @@ func (d *decoder) validateStage(key string, s Stage) {
 	}
 	d.validateCall(key+".call", s)
 	for _, name := range repeatKeys[1:] {
-		if d.given[joinKey(key, name)] {
-			d.fail(joinKey(key, name), "%s belongs beside repeat, as in {repeat: [STAGES], until: done, max_turns: 4}; check its indentation", name)
+		if d.given[settings.JoinKey(key, name)] {
+			d.fail(settings.JoinKey(key, name), "%s belongs beside repeat, as in {repeat: [STAGES], until: done, max_turns: 4}; check its indentation", name)
 		}
 	}
 	d.validateRoute(key, s)
@@ -113,7 +114,7 @@ func (d *decoder) validateCall(key string, s Stage) {
 func (d *decoder) validateRenames(key string, renames map[string]string) {
 	for _, from := range slices.Sorted(maps.Keys(renames)) {
 		if from == "" || renames[from] == "" && !strings.HasSuffix(key, ".inputs") {
-			d.fail(joinKey(key, from), "%s has an empty column name; write {METHOD_COLUMN: PIPELINE_COLUMN}", key)
+			d.fail(settings.JoinKey(key, from), "%s has an empty column name; write {METHOD_COLUMN: PIPELINE_COLUMN}", key)
 		}
 	}
 }
@@ -123,7 +124,7 @@ func (d *decoder) validateDistinctOutputs(key string, outputs map[string]string)
 	for _, from := range slices.Sorted(maps.Keys(outputs)) {
 		to := outputs[from]
 		if other, ok := writer[to]; ok {
-			d.fail(joinKey(key, from), "the outputs %q and %q are both renamed to %.60q; give each a name of its own", other, from, to)
+			d.fail(settings.JoinKey(key, from), "the outputs %q and %q are both renamed to %.60q; give each a name of its own", other, from, to)
 		}
 		writer[to] = from
 	}

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 
 	"github.com/callboard/callboard/internal/base/suggest"
 )
@@ -117,7 +116,7 @@ func decodeStruct(value any, into reflect.Value, key string, depth int) error {
 		return err
 	}
 	for _, f := range fields {
-		path := join(key, f.key)
+		path := JoinKey(key, f.key)
 		item, given := object[f.key]
 		switch {
 		case f.required && item == nil:
@@ -157,7 +156,7 @@ func refuseUnknownKeys(object map[string]any, fields []field, parent string) err
 		if hint == "" {
 			hint = "no keys are taken here"
 		}
-		key := join(parent, name)
+		key := JoinKey(parent, name)
 		return &Error{Key: key, Message: fmt.Sprintf("unknown key %q; %s", key, hint)}
 	}
 	return nil
@@ -181,7 +180,7 @@ func decodeMap(value any, into reflect.Value, key string, depth int) error {
 	t := into.Type()
 	filled := reflect.MakeMapWithSize(t, len(object))
 	for _, name := range slices.Sorted(maps.Keys(object)) {
-		path := join(key, name)
+		path := JoinKey(key, name)
 		k, v := reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
 		var typedName any = name
 		if k.CanInt() || k.CanUint() {
@@ -210,7 +209,7 @@ func decodeList(value any, into reflect.Value, key string, depth int) error {
 		return errorAt(key, "must have %d items, not %d", into.Len(), len(items))
 	}
 	for i, item := range items {
-		if err := decode(item, into.Index(i), join(key, strconv.Itoa(i)), depth); err != nil {
+		if err := decode(item, into.Index(i), JoinKey(key, i), depth); err != nil {
 			return err
 		}
 	}

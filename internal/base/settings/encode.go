@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"strconv"
 	"time"
 )
 
@@ -79,7 +78,7 @@ func encodeStruct(v reflect.Value, key string, depth int) (any, error) {
 		if unset != nil || f.omitZero && item.IsZero() {
 			continue
 		}
-		if object[f.key], err = encode(item, join(key, f.key), depth); err != nil {
+		if object[f.key], err = encode(item, JoinKey(key, f.key), depth); err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +98,7 @@ func encodeMap(v reflect.Value, key string, depth int) (any, error) {
 			return nil, errorAt(key, "cannot be sent: its keys are neither text nor whole numbers")
 		}
 		var err error
-		if object[name], err = encode(item, join(key, name), depth); err != nil {
+		if object[name], err = encode(item, JoinKey(key, name), depth); err != nil {
 			return nil, err
 		}
 	}
@@ -110,7 +109,7 @@ func encodeList(v reflect.Value, key string, depth int) (any, error) {
 	items := make([]any, v.Len())
 	for i := range items {
 		var err error
-		if items[i], err = encode(v.Index(i), join(key, strconv.Itoa(i)), depth); err != nil {
+		if items[i], err = encode(v.Index(i), JoinKey(key, i), depth); err != nil {
 			return nil, err
 		}
 	}

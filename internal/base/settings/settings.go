@@ -36,11 +36,12 @@ func errorAt(key, format string, args ...any) *Error {
 	return &Error{Key: key, Message: subject + " " + fmt.Sprintf(format, args...)}
 }
 
-func join(parent, key string) string {
+// JoinKey returns the dotted path of a key or an index below parent.
+func JoinKey(parent string, child any) string {
 	if parent == "" {
-		return key
+		return fmt.Sprint(child)
 	}
-	return parent + "." + key
+	return fmt.Sprint(parent, ".", child)
 }
 
 // ParseBool reads yes, no, y, n, true, false, t, f, 1 or 0, in any case.

@@ -23,13 +23,20 @@ func Hint(word string, known []string) string {
 	if name, ok := closest(word, known); ok {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
-	switch {
-	case len(known) == 0:
+	if len(known) == 0 {
 		return ""
-	case len(known) > maxListed:
-		return fmt.Sprintf("choose from %s and %d more", strings.Join(known[:maxListed], ", "), len(known)-maxListed)
 	}
-	return "choose from " + strings.Join(known, ", ")
+	return "choose from " + list(known, maxListed)
+}
+
+// Some lists names for a message, and counts those past the twentieth.
+func Some(names []string) string { return list(names, 20) }
+
+func list(names []string, shown int) string {
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
 // closest prefers a slip of the fingers to a name of which word is a part.

@@ -57,7 +57,7 @@ func (v *View) Narrow(copied func(frame int) bool) map[int]*Selection {
 			}
 			for n := range span[3] {
 				row, _ := slices.BinarySearch(selection.Rows, span[1]+n*span[2])
-				column.AddRow(span[0], uint32(row))
+				column.addRow(span[0], uint32(row))
 			}
 		}
 	}
@@ -71,4 +71,20 @@ func (s *Selection) add(column string, span []uint32) {
 	for n := range span[3] {
 		s.Rows = append(s.Rows, span[1]+n*span[2])
 	}
+}
+
+// addRow adds a row of a frame, to the last span if it continues that.
+func (c *ViewColumn) addRow(frame, row uint32) {
+	const start, step, count = 1, 2, 3
+	if n := len(c.Spans); n > 0 && c.Spans[n-SpanFields] == frame {
+		last := c.Spans[n-SpanFields:]
+		if last[count] == 1 && row >= last[start] {
+			last[step] = row - last[start]
+		}
+		if row == last[start]+last[step]*last[count] {
+			last[count]++
+			return
+		}
+	}
+	c.Spans = append(c.Spans, frame, row, 1, 1)
 }

@@ -13,7 +13,7 @@ const SpanFields = 4
 // EncodeView returns a view and the frames that its spans index. It asks
 // frameOf for each segment once.
 func EncodeView(view *batching.View, frameOf func(batching.Segment) *Frame) (*View, []*Frame) {
-	encoded := EncodeRows(view.Rows())
+	encoded := &View{RowIds: convert[uint64](view.Rows().IDs), GroupIds: convert[uint64](view.Rows().Groups)}
 	var frames []*Frame
 	index := make(map[batching.Segment]uint32)
 	for _, name := range view.Names() {
@@ -32,27 +32,6 @@ func EncodeView(view *batching.View, frameOf func(batching.Segment) *Frame) (*Vi
 		encoded.Columns = append(encoded.Columns, column)
 	}
 	return encoded, frames
-}
-
-// EncodeRows returns a view that has no columns yet.
-func EncodeRows(rows batching.Rows) *View {
-	return &View{RowIds: convert[uint64](rows.IDs), GroupIds: convert[uint64](rows.Groups)}
-}
-
-// AddRow adds a row of a frame, to the last span if it continues that.
-func (c *ViewColumn) AddRow(frame, row uint32) {
-	const start, step, count = 1, 2, 3
-	if n := len(c.Spans); n > 0 && c.Spans[n-SpanFields] == frame {
-		last := c.Spans[n-SpanFields:]
-		if last[count] == 1 && row >= last[start] {
-			last[step] = row - last[start]
-		}
-		if row == last[start]+last[step]*last[count] {
-			last[count]++
-			return
-		}
-	}
-	c.Spans = append(c.Spans, frame, row, 1, 1)
 }
 
 // Rows returns the view's rows.

@@ -85,14 +85,7 @@ func (l *localHTTP) listen() (*httpd.Server, error) {
 			return nil, err
 		}
 	}
-	server, err := httpd.Listen(l.address, token)
-	if err != nil {
-		return nil, cli.Usagef("--http: %w", err)
-	}
-	if server.Public() {
-		fmt.Fprintln(os.Stderr, "warning:", cli.PlainHTTP)
-	}
-	return server, nil
+	return cli.OpenHTTP(l.address, token, func(warning string) { fmt.Fprintln(os.Stderr, "warning:", warning) })
 }
 
 func viewCommand() *cobra.Command {

@@ -141,7 +141,7 @@ func (c *Controller) issueMove(g *group, key rpc.CallKey, operation wire.Operati
 	}
 	j := &job{op: &g.moving, what: verb + " its " + strings.Join(parts, " and "), spoils: true, done: func([]*rpc.Reply) { g.offloaded = after }}
 	c.addCall(j, g, key, func(int) *rpc.Call {
-		return &rpc.Call{KeepUntil: key.Step + c.reach() + 1, Invocation: &wire.Invocation{Operation: operation, Parts: parts, Step: key.Step}}
+		return &rpc.Call{KeepUntil: key.Step + c.window() + 1, Invocation: &wire.Invocation{Operation: operation, Parts: parts, Step: key.Step}}
 	})
 	c.issue(j)
 }

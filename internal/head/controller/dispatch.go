@@ -18,7 +18,7 @@ func (c *Controller) dispatchTasks() {
 				continue
 			}
 			for st := range p.Waiting {
-				if (st.ReadsData() || c.mayWork(s)) && c.stateAllows(st) {
+				if c.stateAllows(st) {
 					c.dispatchStage(s, st)
 				}
 			}

@@ -56,7 +56,7 @@ func (c *Controller) feedSink(outcome string) {
 		}
 	}}
 	c.addCall(j, g, keyFor(g, step, planner.SinkModel, c.unique()), func(int) *rpc.Call {
-		return &rpc.Call{KeepUntil: step + c.reach() + 1, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
+		return &rpc.Call{KeepUntil: step + c.window() + 1, Invocation: &wire.Invocation{Method: "log", Values: values, Step: step}}
 	})
 	j.blameRows = func(*wire.Failure) bool { // which must not cost the run a retry
 		c.sink.told, c.sink.closed = step, last

@@ -61,21 +61,13 @@ func (c *Controller) lastStep() int64 {
 	return c.finalStep()
 }
 
-// window returns how many steps may be at work at once. One more than staleness needs lets a commit overlap the next step.
-func (c *Controller) window() int64 { return c.plan.MaxStaleness + 2 }
-
-// reach returns how far past the last commit a step may be. Where a model trains, the step after the window
-// would only wait for its weights. Otherwise it reads its data, to take the place of a step that is being committed.
-func (c *Controller) reach() int64 {
+// window returns how many steps may be at work past the last commit. One more than staleness needs lets a commit
+// overlap the next step. Where nothing trains, no step waits for weights, so a further one fills the others' pauses.
+func (c *Controller) window() int64 {
 	if len(c.trainers) == 0 {
-		return c.window() + 1
+		return c.plan.MaxStaleness + 3
 	}
-	return c.window()
-}
-
-// mayWork reports whether a step may do more than read its data.
-func (c *Controller) mayWork(s *step) bool {
-	return s.number <= c.run.Step+c.window() || c.proposed == c.run.Step+1
+	return c.plan.MaxStaleness + 2
 }
 
 // advanceSteps keeps the window of steps full, moves their stages along, and commits those that are done.
@@ -83,7 +75,7 @@ func (c *Controller) advanceSteps() {
 	c.steps = slices.DeleteFunc(c.steps, func(s *step) bool { return s.number <= c.run.Step })
 	c.announceCommit()
 	c.forgetMisses()
-	for i, cursor, givenUp := 0, c.run.Cursor, c.run.GivenUp; i < int(c.reach()) && !c.halted; i++ {
+	for i, cursor, givenUp := 0, c.run.Cursor, c.run.GivenUp; i < int(c.window()) && !c.halted; i++ {
 		if next := c.run.Step + int64(i) + 1; i == len(c.steps) {
 			if next > c.lastStep() {
 				return

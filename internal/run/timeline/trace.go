@@ -47,7 +47,7 @@ func (t Trace) JSON() []byte {
 	slices.SortStableFunc(calls, func(a, b Call) int {
 		return cmp.Or(cmp.Compare(a.Model, b.Model), cmp.Compare(a.Replica, b.Replica), cmp.Compare(a.Rank, b.Rank), a.Sent.Compare(b.Sent))
 	})
-	w := traceWriter{text: []byte(`{"displayTimeUnit":"ms","traceEvents":[`), quoted: map[string][]byte{}}
+	w := traceWriter{text: []byte(`{"displayTimeUnit":"ms","traceEvents":[`)}
 	for i, call := range calls {
 		if i == 0 || call.Model != calls[i-1].Model {
 			w.pid++
@@ -63,7 +63,6 @@ func (t Trace) JSON() []byte {
 
 type traceWriter struct {
 	text         []byte
-	quoted       map[string][]byte
 	events       int
 	pid, lastTID int
 	// lanes are the current rank's threads. Slices on one may not overlap, so calls that run at once take several.
@@ -82,15 +81,13 @@ func (w *traceWriter) event(format string, args ...any) {
 	w.text = fmt.Appendf(append(w.text, '\n'), format, args...)
 }
 
-func (w *traceWriter) quote(text string) []byte {
-	if w.quoted[text] == nil {
-		w.quoted[text], _ = json.Marshal(text) // cannot fail for a string
-	}
-	return w.quoted[text]
+func quote(text string) []byte {
+	quoted, _ := json.Marshal(text) // cannot fail for a string
+	return quoted
 }
 
 func (w *traceWriter) name(of string, tid int, name string) {
-	w.event(`{"ph":"M","name":%q,"pid":%d,"tid":%d,"args":{"name":%s}}`, of, w.pid, tid, w.quote(name))
+	w.event(`{"ph":"M","name":%q,"pid":%d,"tid":%d,"args":{"name":%s}}`, of, w.pid, tid, quote(name))
 }
 
 func (w *traceWriter) call(call Call) {
@@ -118,7 +115,7 @@ func (w *traceWriter) call(call Call) {
 	}{{"wait", "wait", sent, fetching}, {"fetch", "fetch", fetching, working}, {string(call.Kind), call.Name, working, ended}} {
 		if part.to > part.from {
 			w.event(`{"ph":"X","name":%s,"cat":%s,"pid":%d,"tid":%d,"ts":%d,"dur":%d,"args":{"step":%d,"rows":%d}}`,
-				w.quote(part.name), w.quote(part.category), w.pid, w.lanes[at].tid, part.from, part.to-part.from, call.Step, call.Rows)
+				quote(part.name), quote(part.category), w.pid, w.lanes[at].tid, part.from, part.to-part.from, call.Step, call.Rows)
 		}
 	}
 }

@@ -118,7 +118,7 @@ func (e *execution) checkStart() {
 	e.checkResidence()
 }
 
-// checkLead bounds the steps at work. Without training, one more may stand in for a step that is being committed.
+// checkLead bounds the steps at work. Without training, there may be one more.
 func (e *execution) checkLead() {
 	most := e.plan.MaxStaleness + 2
 	if !trains(e.plan) {
@@ -128,11 +128,11 @@ func (e *execution) checkLead() {
 	if lead := e.Invocation.Step - e.world.run().Furthest; lead > most && e.severity <= drains {
 		e.violate(thrift, "%s began %d steps past the last commit", describeCall(e.Call), lead)
 	} else if lead == most && !trains(e.plan) && e.process.model.Name == "policy" {
-		e.count(standIn)
+		e.count(furtherStep)
 	}
 }
 
-const standIn = "a step that stood in for one being committed"
+const furtherStep = "a further step at work where nothing trains"
 
 func trains(plan *planner.Plan) bool {
 	return slices.ContainsFunc(plan.Models, func(m planner.Model) bool { return m.Trains })

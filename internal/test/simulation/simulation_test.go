@@ -71,7 +71,7 @@ func runSchedules(t *testing.T, first, count uint64) map[string]int {
 
 func requireCoverage(t *testing.T, counts map[string]int, faults []string, least int) {
 	t.Helper()
-	wanted := []string{"a lost message", "a repeated message", "a delayed message", "a time without quorum", "a damaged checkpoint that was needed", standIn}
+	wanted := []string{"a lost message", "a repeated message", "a delayed message", "a time without quorum", "a damaged checkpoint that was needed", furtherStep}
 	for _, f := range faultKinds {
 		wanted = append(wanted, f.name)
 	}
