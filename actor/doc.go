@@ -20,5 +20,5 @@
 // the call. Copy them, or use [Retain], to keep them.
 //
 // A config or args struct may have a method SetDefaults(), which runs before it
-// is filled, and Validate() error, which runs after. Both run in "head check".
+// is filled, and Validate() error, which runs after. Both run in "callboard-head check".
 package actor

@@ -33,7 +33,7 @@ const (
 	statusTimeout = 1800 * time.Millisecond
 )
 
-// Status is a cluster at one moment. Its JSON form is what "head status --json" prints.
+// Status is a cluster at one moment. Its JSON form is what "callboard-head status --json" prints.
 type Status struct {
 	State State `json:"state"`
 	// Problems says why the state is not healthy.

@@ -1,6 +1,6 @@
 # Samples 16 responses to each prompt, and saves the one that a reward model
 # likes best to rows.jsonl. First run
-#   head run configs/reward-model.yaml --out runs/reward-model
+#   callboard-head run configs/reward-model.yaml --out runs/reward-model
 # The policy is untrained. To use PPO's, add
 #   --set models.policy.config.weights=./runs/ppo/final/trainer
 version: 1

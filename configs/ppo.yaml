@@ -1,5 +1,5 @@
 # PPO against a learned reward. Only the evaluation sees the answers. First run
-#   head run configs/reward-model.yaml --out runs/reward-model
+#   callboard-head run configs/reward-model.yaml --out runs/reward-model
 version: 1
 name: ppo
 seed: 7

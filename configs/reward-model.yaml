@@ -1,6 +1,6 @@
 # Trains a reward model on pairs of attempts at sorting digits. ppo.yaml and
 # best-of-n.yaml look for the result where this command leaves it:
-#   head run configs/reward-model.yaml --out runs/reward-model
+#   callboard-head run configs/reward-model.yaml --out runs/reward-model
 version: 1
 name: reward-model
 seed: 7

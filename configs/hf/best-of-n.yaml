@@ -1,6 +1,6 @@
 # Samples 8 responses to each prompt, and saves the one that a reward model
 # likes best to rows.jsonl. First run
-#   head run configs/hf/reward-model.yaml --out runs/hf-reward-model
+#   callboard-head run configs/hf/reward-model.yaml --out runs/hf-reward-model
 version: 1
 name: hf-best-of-n
 seed: 7

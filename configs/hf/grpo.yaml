@@ -2,7 +2,7 @@
 # without a reference; ../gsm8k.yaml has one.
 # For RLOO or REINFORCE++, change the advantage's call to one of
 # advantage.rloo, advantage.reinforce_pp and advantage.reinforce_pp_baseline:
-#   head run configs/hf/grpo.yaml --set flow.5.call=advantage.rloo
+#   callboard-head run configs/hf/grpo.yaml --set flow.5.call=advantage.rloo
 version: 1
 name: hf-grpo
 seed: 7

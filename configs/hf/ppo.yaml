@@ -1,5 +1,5 @@
 # PPO against a learned reward. Only the evaluation sees the answers. First run
-#   head run configs/hf/reward-model.yaml --out runs/hf-reward-model
+#   callboard-head run configs/hf/reward-model.yaml --out runs/hf-reward-model
 version: 1
 name: hf-ppo
 seed: 7

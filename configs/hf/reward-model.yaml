@@ -1,6 +1,6 @@
 # Trains a reward model on pairs of replies to sums. ppo.yaml and best-of-n.yaml
 # look for the result where this command leaves it:
-#   head run configs/hf/reward-model.yaml --out runs/hf-reward-model
+#   callboard-head run configs/hf/reward-model.yaml --out runs/hf-reward-model
 version: 1
 name: hf-reward-model
 seed: 7

@@ -6,7 +6,7 @@ groups:
         expr: max by (run, name) (callboard_run_state{state="failed"}) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The run {{ $labels.run }} ({{ $labels.name }}) has failed. `head runs` has the cause."
+          summary: "The run {{ $labels.run }} ({{ $labels.name }}) has failed. `callboard-head runs` has the cause."
 
       # Make the window longer than start-up, and than the longest step.
       - alert: CallboardRunStalled
@@ -47,7 +47,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A head does not answer. `head status` says which.
+          summary: A head does not answer. `callboard-head status` says which.
 
       - alert: CallboardWorkerLost
         expr: max by (worker) (callboard_cluster_worker_up) == 0
@@ -60,7 +60,7 @@ groups:
         expr: max by (worker, gpu) (callboard_cluster_gpu_cordoned) == 1
         labels: {severity: warning}
         annotations:
-          summary: "GPU {{ $labels.gpu }} on {{ $labels.worker }} is cordoned. `head status` has the cause."
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.worker }} is cordoned. `callboard-head status` has the cause."
 
       - alert: CallboardStoreNearlyFull
         expr: max by (worker) (callboard_cluster_store_used_bytes / callboard_cluster_store_size_bytes) > 0.9

@@ -8,7 +8,7 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: callboard
     authorization:
-      # head token --read-only > read-only.token
+      # callboard-head token --read-only > read-only.token
       credentials_file: read-only.token
     static_configs:
       - targets: ["head1:7480", "head2:7480", "head3:7480", "worker1:7481", "worker2:7481"]

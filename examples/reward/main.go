@@ -24,7 +24,7 @@ type Reward struct {
 // SetDefaults runs before the config is read.
 func (r *Reward) SetDefaults() { r.ExactShare = 0.1 }
 
-// Validate runs after it, in "head check" too.
+// Validate runs after it, in "callboard-head check" too.
 func (r *Reward) Validate() error {
 	if r.ExactShare < 0 || r.ExactShare > 1 {
 		return fmt.Errorf("exact_share is %v; it must be from 0 to 1", r.ExactShare)

@@ -118,7 +118,7 @@ func (l *leader) checkFits(ctx context.Context, models []planner.Model) error {
 	if err := l.await(waiting, func(cluster *state.State) (bool, error) { return len(readyNodes(cluster)) > 0, nil }); errors.Is(err, errNotLeader) {
 		return err
 	} else if err != nil {
-		return invalidf("the cluster has no worker that is ready; start one with `worker --head %s`", l.address)
+		return invalidf("the cluster has no worker that is ready; start one with `callboard-worker --head %s`", l.address)
 	}
 	cluster := l.state()
 	decision := placement.Preview(cluster, models, 0)

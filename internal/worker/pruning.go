@@ -90,7 +90,7 @@ func (w *Worker) pruneEarlierLives() {
 	}
 }
 
-// isDigest tells our folders from a user's, such as those that `head exec` has made.
+// isDigest tells our folders from a user's, such as those that `callboard-head exec` has made.
 func isDigest(name string, length int) bool {
 	name = strings.TrimSuffix(name, partialSuffix)
 	return len(name) == length && strings.Trim(name, "0123456789abcdef") == ""

@@ -50,7 +50,7 @@ class Channel:
 class Actor:
     """An actor type. The model's `config` fills the parameters of __init__.
 
-    `head check` runs __init__ too, so it should only keep and check the config: raise ValueError for a
+    `callboard-head check` runs __init__ too, so it should only keep and check the config: raise ValueError for a
     mistake in it, and load models in setup. Every hook is optional, and runs on all of the model's ranks.
     """
 
@@ -59,7 +59,7 @@ class Actor:
     loads_any_layout: bool = False
     """Whether load can read what other numbers of replicas and ranks saved."""
     requires: Sequence[str] = ()
-    """Modules that are slow to import. `head check` only looks for them, and they are imported before setup."""
+    """Modules that are slow to import. `callboard-head check` only looks for them, and they are imported before setup."""
     init_process_group: bool = True
     """Whether torch.distributed is set up for the group before setup, if torch has been imported by then."""
 

@@ -1,4 +1,4 @@
-"""The settings of the losses. They need no torch, so that `head check` can check them quickly."""
+"""The settings of the losses. They need no torch, so that `callboard-head check` can check them quickly."""
 
 import dataclasses
 from typing import Any, Literal, get_args

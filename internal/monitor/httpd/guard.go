@@ -115,15 +115,15 @@ func redirect(w http.ResponseWriter, to string) {
 
 const loginPage = `<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark"><title>Callboard</title>
 <h1>Callboard</h1>
-<p>This needs the read-only token. Open the link that <code>head</code> printed when it started,
-or paste what <code>head token --read-only</code> prints.
+<p>This needs the read-only token. Open the link that <code>callboard-head</code> printed when it started,
+or paste what <code>callboard-head token --read-only</code> prints.
 <form action="./"><input name="token" type="password" size="40" aria-label="Read-only token" autofocus required> <button>Log in</button></form>
 `
 
 func refuse(w http.ResponseWriter, r *http.Request, path string) {
 	w.Header().Set("WWW-Authenticate", `Bearer realm="callboard"`)
 	if path != "/" || !strings.Contains(r.Header.Get("Accept"), "text/html") {
-		http.Error(w, "this needs the read-only token, which `head token --read-only` prints, as `Authorization: Bearer TOKEN`; the cluster token is never taken here", http.StatusUnauthorized)
+		http.Error(w, "this needs the read-only token, which `callboard-head token --read-only` prints, as `Authorization: Bearer TOKEN`; the cluster token is never taken here", http.StatusUnauthorized)
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")

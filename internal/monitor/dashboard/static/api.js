@@ -14,7 +14,7 @@ export async function request(route, parameters) {
   try {
     response = await fetch(address(route, parameters), { signal: AbortSignal.timeout(60_000) });
   } catch {
-    throw new Error("The head does not answer, so this is what it last said. If its run is over, `head view DIR` shows it.");
+    throw new Error("The head does not answer, so this is what it last said. If its run is over, `callboard-head view DIR` shows it.");
   }
   if (response.status === 401) throw new Error("The head no longer takes this browser's token. Open the link that it printed when it started.");
   if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });

@@ -37,7 +37,7 @@ export function runsPage(_, refreshNow) {
     const all = (await get("runs")).reverse().sort((a, b) => isLive(b) - isLive(a) || (isLive(a) ? 0 : new Date(b.updated ?? 0) - new Date(a.updated ?? 0)));
     const runs = all.filter((run) => `${run.id} ${run.name} ${run.state} ${run.out}`.toLowerCase().includes(filter));
     show(list, [runs, all.length], () => {
-      if (runs.length === 0) return empty(all.length ? "No run matches." : "There are no runs yet. `head submit FILE --out DIR` starts one.");
+      if (runs.length === 0) return empty(all.length ? "No run matches." : "There are no runs yet. `callboard-head submit FILE --out DIR` starts one.");
       return table(["", "Run", "State", "Step", "Latest", "Last step", "Cause, or folder"], runs.map(row));
     });
   }
