@@ -59,7 +59,7 @@ class Actor:
     loads_any_layout: bool = False
     """Whether load can read what other numbers of replicas and ranks saved."""
     requires: Sequence[str] = ()
-    """Modules that are slow to import. `callboard-head check` only looks for them, and they are imported before setup."""
+    """Modules that are slow to import. `callboard-head check` only looks for them; they are imported before setup."""
     init_process_group: bool = True
     """Whether torch.distributed is set up for the group before setup, if torch has been imported by then."""
 
