@@ -46,7 +46,8 @@ def score(prompt: str) -> float:
 
 func TestSamplesOfPrivateDataStayPrivate(t *testing.T) {
 	e := NewFast(t)
-	data := e.Write("data.jsonl", `{"prompt": "90817", "answer": "01789"}`)
+	// A time or a metric could hold a shorter number by chance.
+	data := e.Write("data.jsonl", `{"prompt": "90817263", "answer": "01789"}`)
 	Must(t, os.Chmod(data, 0o600))
-	requirePrivate(t, "90817", e.Run("run", Config("quickstart.yaml"), Sets("steps=1", "data.path="+data, "data.prompts_per_step=1")...).Dir)
+	requirePrivate(t, "90817263", e.Run("run", Config("quickstart.yaml"), Sets("steps=1", "data.path="+data, "data.prompts_per_step=1")...).Dir)
 }
