@@ -1,5 +1,5 @@
 # For promtool. Each rule has a series that sets it off, and one that must not.
-rule_files: [../../../../deploy/prometheus/alerts.yml]
+rule_files: [../../../../../deploy/prometheus/alerts.yml]
 tests:
   - name: all is well, across a change of leader
     interval: 1m
