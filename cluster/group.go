@@ -85,6 +85,9 @@ func (s *spawned) find(ctx context.Context, request *rpc.LocateRequest) error {
 	return nil
 }
 
+// Replicas returns how many replicas the handle calls.
+func (g *Group) Replicas() int { return g.count }
+
 // Replica returns a handle that calls only the i-th replica. It panics if there is none.
 func (g *Group) Replica(i int) *Group {
 	if i < 0 || i >= g.count {

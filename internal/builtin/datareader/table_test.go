@@ -1,6 +1,7 @@
 package datareader
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -122,5 +123,19 @@ func TestMistakesInTables(t *testing.T) {
 	} {
 		_, err := openAs(t, "d.csv", c.file, true, c.column)
 		requireMistake(t, err, "d.csv", c.want)
+	}
+}
+
+func TestAWideTableMayPadItsQuotedCells(t *testing.T) {
+	names, cells := "x", `"first"`
+	for i := range 9000 {
+		names, cells = fmt.Sprint(names, ", c", i), cells+`, "a, ""b"""`
+	}
+	r, err := openAs(t, "d.csv", names+"\n"+cells+"\n", false, texts("c8999")...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := read(t, r, 0); !strings.Contains(got, `"a, \"b\""`) {
+		t.Errorf("the last cell was read as %s", got)
 	}
 }

@@ -13,6 +13,9 @@ import (
 // dispatchTasks starts every task that can run, the oldest step first.
 func (c *Controller) dispatchTasks() {
 	for _, s := range c.steps {
+		if !c.storesHaveRoomFor(s) {
+			return
+		}
 		for _, p := range s.passes {
 			if s.number > c.lastStep() || !s.allows(p) {
 				continue

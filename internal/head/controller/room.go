@@ -27,6 +27,17 @@ func (c *Controller) storesHaveRoom(version int64) bool {
 	return roomy || version <= c.run.Step || version == c.run.Step+1 && evaluated && c.plan.Evaluation != nil
 }
 
+// storesHaveRoomFor reports whether a step may work now. The further one of a run that does not train
+// only gains a little speed, so it waits unless finished steps have shown that it fits many times over.
+func (c *Controller) storesHaveRoomFor(s *step) bool {
+	const margin = 16
+	roomy := c.heaviestStep > 0
+	for _, size := range c.storeSize {
+		roomy = roomy && c.heaviestStep <= uint64(size/margin)
+	}
+	return roomy || s.number <= c.run.Step+c.plan.MaxStaleness+2
+}
+
 // measure notes the size of a trainer's weights, and fails the run at once if a store could never hold enough versions.
 func (c *Controller) measure(t *trainer, p *publication) {
 	if t.size > 0 {

@@ -22,6 +22,8 @@ type step struct {
 	// givenUp counts the steps before it too.
 	givenUp  history.GivenUp
 	skipping op
+	// stored is the bytes of its results so far.
+	stored uint64
 }
 
 func (c *Controller) newStep(number, cursor int64) *step {
@@ -154,6 +156,6 @@ func (c *Controller) commit(s *step, values map[string]float64) {
 			commit.Down = append(commit.Down, g.index)
 		}
 	}
-	c.proposed = s.number
+	c.proposed, c.heaviestStep = s.number, max(c.heaviestStep, s.stored)
 	c.propose(state.Command{Commit: commit})
 }

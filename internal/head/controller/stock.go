@@ -13,6 +13,8 @@ type stock struct {
 	// fenced has the nodes that were asked, and is true for those that have answered.
 	fenced    map[string]bool
 	storeSize map[string]int64
+	// heaviestStep is the most bytes that the results of a finished step have taken.
+	heaviestStep uint64
 	// unanswered counts the first fences of the epoch. Nothing else happens until it is 0.
 	unanswered int
 	heldCalls  map[rpc.CallKey]holder

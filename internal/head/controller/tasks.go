@@ -40,6 +40,11 @@ func (c *Controller) take(t *task, replies []*rpc.Reply) {
 	if t.of != nil {
 		t.of.answered = true
 	}
+	for _, reply := range replies {
+		for _, output := range reply.GetResult().GetFrames() {
+			t.step.stored += output.Frame.GetSize()
+		}
+	}
 	drops, err := t.Finish(replies)
 	if err != nil {
 		c.failRun(history.Cause{Message: err.Error()})

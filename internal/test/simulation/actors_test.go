@@ -167,7 +167,6 @@ func (e *execution) export() *rpc.Result {
 		return nil
 	}
 	result := &rpc.Result{Frames: []*rpc.StoredFrame{e.keep(&frame{weights: p.state})}}
-	result.Frames[0].Frame.Size = weightBytes
 	if e.checkRoom(); e.Digest {
 		result.Digests = map[string][]byte{"weights": binary.AppendUvarint(nil, p.state.value())}
 		e.finals[p.model.Name] = p.state

@@ -118,16 +118,17 @@ func (e *execution) checkStart() {
 	e.checkResidence()
 }
 
-// checkLead bounds the steps at work. Without training, there may be one more.
+// checkLead bounds the steps at work. Without training, there may be one more if the stores have room.
 func (e *execution) checkLead() {
 	most := e.plan.MaxStaleness + 2
-	if !trains(e.plan) {
+	further := !trains(e.plan) && e.storeSize == roomyStore
+	if further {
 		most++
 	}
 	// After a rollback, calls of the last attempt may still arrive.
 	if lead := e.Invocation.Step - e.world.run().Furthest; lead > most && e.severity <= drains {
 		e.violate(thrift, "%s began %d steps past the last commit", describeCall(e.Call), lead)
-	} else if lead == most && !trains(e.plan) && e.process.model.Name == "policy" {
+	} else if lead == most && further && e.process.model.Name == "policy" {
 		e.count(furtherStep)
 	}
 }

@@ -26,7 +26,7 @@ type scenario struct {
 	workers, gpus int
 	// keptOneIn is how rarely the stage that expands keeps a row, or 0 if there is none.
 	keptOneIn uint64
-	// storeSize is in bytes, of which a version of some weights takes weightBytes.
+	// storeSize is in bytes, of which a version of some weights, like any other frame, takes weightBytes.
 	storeSize int64
 	// givesUp means that a stage may go on without some rows.
 	givesUp bool

@@ -1862,7 +1862,7 @@ type SpawnRequest struct {
 	// A named group outlives its driver. Any other is tied to the owner.
 	Name  string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The pipeline.PlannedModel as JSON.
+	// The pipefile.PlannedModel as JSON.
 	Model         []byte `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	Bundle        string `protobuf:"bytes,5,opt,name=bundle,proto3" json:"bundle,omitempty"`
 	WorkDir       string `protobuf:"bytes,6,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`

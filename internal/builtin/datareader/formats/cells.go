@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -17,8 +18,8 @@ import (
 type rowReader struct {
 	in     *bufio.Reader
 	parser *csv.Reader
-	// padded says that a space follows each separator.
-	padded bool
+	// padded is set if a space follows each separator. It matches sound cells that have theirs.
+	padded *regexp.Regexp
 	// at is the last line read, and start the first of the last row.
 	at, start Place
 	// The parser has had the first given bytes of row.
@@ -29,7 +30,9 @@ type rowReader struct {
 const quotingFix = `put the whole cell in quotes, and double each quote inside it ("")`
 
 func (r *rowReader) begin(separator string, padded bool) {
-	r.parser, r.padded = csv.NewReader(r), padded
+	if r.parser = csv.NewReader(r); padded {
+		r.padded = regexp.MustCompile(fmt.Sprintf(`^(?:(?: %s|[^"%[2]s]*)%[2]s)*`, quotedCell, regexp.QuoteMeta(separator)))
+	}
 	r.parser.Comma, _ = utf8.DecodeRuneInString(separator)
 	r.parser.FieldsPerRecord, r.parser.ReuseRecord = -1, true
 }
@@ -102,7 +105,7 @@ func (r *rowReader) readRow() (cells []string, err error) {
 			return nil, err
 		}
 	}
-	if r.padded {
+	if r.padded != nil {
 		r.unpad(cells)
 	}
 	return cells, nil
@@ -148,7 +151,9 @@ func (r *rowReader) parse() ([]string, error) {
 	}
 }
 
-var openCell = regexp.MustCompile(`(?:^|\t)("(?:[^"]|"")*)$`)
+const quotedCell = `"(?:[^"]|"")*"`
+
+var openCell, paddedCell = regexp.MustCompile(`(?:^|\t)("(?:[^"]|"")*)$`), regexp.MustCompile(` (` + quotedCell + `)`)
 
 // mend rewrites a cell whose quotes break CSV's rules, where it is clear what was meant. The parser's
 // LazyQuotes would take such cells too, but also lets an unclosed quote swallow the rows that follow.
@@ -165,7 +170,12 @@ func (r *rowReader) mend(fault *csv.ParseError, opened Place) error {
 		if before >= 0 {
 			start = before + len(separator)
 		}
-		if r.padded && start > 0 && row[start] == ' ' {
+		if r.padded != nil && start > 0 && row[start] == ' ' {
+			// One mend serves all of these, or a wide row would be parsed once for each cell.
+			if sound := r.padded.FindString(row[start:]); sound != "" {
+				r.row = slices.Replace(r.row, start, start+len(sound), paddedCell.ReplaceAll([]byte(sound), []byte("$1"))...)
+				return nil
+			}
 			if r.row = slices.Delete(r.row, start, start+1); start+1 == quote {
 				return nil
 			}

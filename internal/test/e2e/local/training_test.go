@@ -219,6 +219,16 @@ flow: [{call: maker.make}, {call: checker.check}]
 	e.RequireClean()
 }
 
+func TestAStoreForTwoStepsWillDoWhereNothingTrains(t *testing.T) {
+	e := NewFast(t)
+	// A step makes 8 MiB, and one maker is faster than the three checks of it.
+	e.Run("run", e.Pipeline(48, 4, `models:
+  maker:   {actor: $Bulk, config: {width: 262000}}
+  checker: {actor: $Bulk}
+flow: [{call: maker.make}, {call: checker.check, name: a}, {call: checker.check, name: b}, {call: checker.check, name: c}]
+`), "--store-size", "20MiB")
+}
+
 func TestAStageCanNarrowItsFloats(t *testing.T) {
 	e := New(t)
 	e.Write("rows.jsonl", `{"response": "123", "answer": "100"}`)
