@@ -128,7 +128,7 @@ func (b *Batch) concat(parts []*Batch, rows Rows, types map[string]Type, padding
 			}
 			runs = append(runs, run{column: &column, step: 1, count: column.rows})
 		}
-		out.columns[i] = assemble(typ, runs)
+		out.columns[i] = assemble(alloc, typ, runs)
 	}
 	return out, nil
 }

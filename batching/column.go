@@ -135,9 +135,7 @@ func (r run) ranges(yield func(from, to int) bool) {
 }
 
 // assemble joins runs of one type. A lone contiguous run is not copied.
-func assemble(typ Type, runs []run) Column { return assembleInto(alloc, typ, runs) }
-
-func assembleInto(allocate func(int) []byte, typ Type, runs []run) Column {
+func assemble(allocate func(int) []byte, typ Type, runs []run) Column {
 	if len(runs) == 1 && runs[0].contiguous() {
 		return runs[0].column.slice(runs[0].start, runs[0].start+runs[0].count)
 	}
@@ -185,7 +183,7 @@ func (c Column) take(rows []int) Column {
 			runs = append(runs, run{column: &c, start: row, step: 1, count: 1})
 		}
 	}
-	return assemble(c.typ, runs)
+	return assemble(alloc, c.typ, runs)
 }
 
 // commonType returns the type that parts have once joined. Dense shapes of one

@@ -69,7 +69,7 @@ func ReadSpans(typ Type, spans []Span, open func(Segment) (*Batch, error), alloc
 		}
 		runs = append(runs, located)
 	}
-	return assembleInto(allocate, typ, runs), nil
+	return assemble(allocate, typ, runs), nil
 }
 
 func (s Span) locate(frame *Batch) (run, error) {

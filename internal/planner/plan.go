@@ -45,7 +45,7 @@ type Flow struct {
 	Loops  []Loop  `json:"loops,omitempty"`
 }
 
-// Evaluation is an [pipefile.Evaluation] and its edges.
+// Evaluation is a [pipefile.Evaluation] and its edges.
 type Evaluation struct {
 	Flow
 	EverySteps int64 `json:"every_steps"`

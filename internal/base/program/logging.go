@@ -9,10 +9,7 @@ import (
 
 // NewLogger returns a logger that writes readable lines to w, in the format of all of Callboard's processes.
 func NewLogger(w io.Writer, level zapcore.Level) *zap.Logger {
-	config := zap.NewProductionEncoderConfig()
-	config.EncodeTime = zapcore.ISO8601TimeEncoder
-	config.EncodeLevel = zapcore.CapitalLevelEncoder
-	config.EncodeDuration = zapcore.StringDurationEncoder
+	config := zap.NewDevelopmentEncoderConfig()
 	config.ConsoleSeparator = " "
 	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(config), zapcore.Lock(zapcore.AddSync(w)), level))
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
@@ -68,7 +69,7 @@ type overview struct {
 	Problems []string `json:"problems"`
 }
 
-// plan is the part of a pipeline.Plan that is shown. The rest has the models' environments, and so their secrets.
+// plan is the part of a [planner.Plan] that is shown. The rest has the models' environments, and so their secrets.
 type plan struct {
 	flow
 	Evaluation *flow `json:"evaluation"`
@@ -87,11 +88,7 @@ type flow struct {
 		Model string `json:"model"`
 		After []int  `json:"after"`
 	} `json:"stages"`
-	Loops []struct {
-		First    int `json:"first"`
-		Last     int `json:"last"`
-		MaxTurns int `json:"max_turns"`
-	} `json:"loops"`
+	Loops []planner.Loop `json:"loops"`
 }
 
 func (f *folder) overview(run Run, _ url.Values) (any, error) {
