@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -40,7 +41,7 @@ func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T],
 	defer sending.Wait()
 	defer conn.Close()
 	sending.Go(func() { cancel(send(ctx, conn, outbox, batch)) })
-	for from := bufio.NewReaderSize(&watchedReader{conn: conn}, 16<<10); ctx.Err() == nil; {
+	for from := bufio.NewReader(&watchedReader{conn: conn}); ctx.Err() == nil; {
 		if err := receive(from); err != nil {
 			cancel(err)
 		}
@@ -48,11 +49,13 @@ func carry[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T],
 	return context.Cause(ctx)
 }
 
+// buffers are shared, since a head has a session with each worker.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // send puts what is added in one message with all that follows it closely.
 func send[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T], batch func([]T) wire.Message) (err error) {
 	pings := time.NewTicker(pingEvery)
 	defer pings.Stop()
-	var message []byte
 	for queued := outbox.Take(); err == nil; {
 		if len(queued) == 0 {
 			select {
@@ -61,17 +64,18 @@ func send[T wire.Message](ctx context.Context, conn net.Conn, outbox *Queue[T], 
 			case <-outbox.Ready():
 				queued = outbox.Take()
 				continue
-			case <-pings.C:
-				message = nil // a session that is idle keeps no large buffer
+			case <-pings.C: // an empty message
 			}
 		}
 		n := 0
 		for size := 0; n < len(queued) && size < batchBytes; n++ {
 			size += queued[n].SizeVT()
 		}
-		if message, err = wire.AppendMessage(message[:0], batch(queued[:n])); err == nil {
-			_, err = conn.Write(message)
+		message := buffers.Get().(*[]byte)
+		if *message, err = wire.AppendMessage((*message)[:0], batch(queued[:n])); err == nil {
+			_, err = conn.Write(*message)
 		}
+		buffers.Put(message)
 		queued = queued[n:]
 	}
 	return err
