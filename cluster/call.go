@@ -32,7 +32,7 @@ type Request struct {
 }
 
 // CallOption changes how a call is made. Its context gives it a deadline, and cancels it.
-type CallOption func(*callOptions)
+type CallOption func(callOptions) callOptions
 
 type callOptions struct {
 	route       batching.Route
@@ -40,12 +40,14 @@ type callOptions struct {
 }
 
 // WithRoute deals the rows out by this route instead of by index. The method's scope is respected either way.
-func WithRoute(route batching.Route) CallOption { return func(o *callOptions) { o.route = route } }
+func WithRoute(route batching.Route) CallOption {
+	return func(o callOptions) callOptions { return callOptions{route, o.step, o.steps} }
+}
 
 // AtStep tells the actor the step, which its random streams follow from. By
 // default that is the number of calls that have been made to the method.
 func AtStep(step, totalSteps int) CallOption {
-	return func(o *callOptions) { o.step, o.steps = int64(step), int64(totalSteps) }
+	return func(o callOptions) callOptions { return callOptions{o.route, int64(step), int64(totalSteps)} }
 }
 
 // CallBatch calls a method that returns a batch. Use dispatch.BatchCodec where there is no generated client.
@@ -98,14 +100,14 @@ func (g *Group) call(ctx context.Context, name string, request Request, options 
 	c := &methodCall{method: s.model.Actor.Method(name)}
 	o := callOptions{step: s.nextStep(name)}
 	for _, option := range options {
-		option(&o)
+		o = option(o)
 	}
 	values, args, err := c.encode(s, name, request)
 	if err != nil {
 		c.operation = failedOperation(err)
 		return c
 	}
-	step, steps, root := o.step, o.steps, seed.ForCall(s.seed, o.step, name, 0)
+	route, step, steps, root := o.route, o.step, o.steps, seed.ForCall(s.seed, o.step, name, 0)
 	build := func(*rpc.ActorStatus) *rpc.Call {
 		return &rpc.Call{Invocation: &wire.Invocation{Method: name, Values: values, Args: args, Step: step, TotalSteps: steps, Seed: root}}
 	}
@@ -114,7 +116,7 @@ func (g *Group) call(ctx context.Context, name string, request Request, options 
 		return c
 	}
 	c.operation = g.start(ctx, c.method.Mutates, request.Input.operations(), func() ([]*part, error) {
-		parts, err := c.deal(g, request.Input, o.route, build)
+		parts, err := c.deal(g, request.Input, route, build)
 		if err != nil {
 			return nil, fmt.Errorf("the input of %s.%s: %w", s.model.Name, name, err)
 		}

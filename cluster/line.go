@@ -27,7 +27,16 @@ type line struct {
 	// These are used for one message after another, the last by whoever is reading.
 	out    wire.ToActor
 	invoke wire.ToActor_Invoke
-	in     wire.FromActor
+	in     answer
+}
+
+// answer is read into the outcome of the one before, since collecting garbage takes a quarter of a pipelined call.
+type answer struct{ wire.FromActor }
+
+func (a *answer) Reset() {
+	if outcome := a.GetOutcome(); outcome != nil {
+		outcome.Reset()
+	}
 }
 
 func (s *session) askForLine(l *lane, actor *rpc.ActorID) {
