@@ -16,3 +16,10 @@ $(TOOLS)/ray/.installed: bench/requirements.txt
 
 bench-overlap bench-growth: bench-%:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./bench/$*
+
+# make bench-train [CASES=grpo_*] [FLAGS='--model NAME --scale 0.5']
+.PHONY: bench-train
+
+bench-train: $(TORCH)/.installed
+	go build -o bench/out/bin/ ./cmd/head
+	$(TORCH)/bin/python bench/train/main.py --head bench/out/bin/head --cases '$(or $(CASES),*)' $(FLAGS)

@@ -1,6 +1,6 @@
 # The Python SDK's share of the targets in the Makefile.
 TORCH := $(TOOLS)/torch
-PYTHON_CODE := python bench/python examples/python internal
+PYTHON_CODE := python bench/python bench/train examples/python internal
 
 .PHONY: test-python test-torch lint-python generate-python
 
@@ -17,7 +17,7 @@ lint: lint-python
 lint-python: $(VENV)/.installed
 	$(VENV)/bin/ruff check --config python/pyproject.toml $(PYTHON_CODE)
 	$(VENV)/bin/ruff format --config python/pyproject.toml --check $(PYTHON_CODE)
-	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python ../bench/python
+	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python ../bench/python ../bench/train
 
 generate: generate-python
 

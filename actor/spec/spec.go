@@ -18,6 +18,10 @@ type Actor struct {
 	Concurrency int `json:"concurrency,omitempty"`
 	// LoadsAnyLayout says that it can load what other numbers of replicas and ranks saved.
 	LoadsAnyLayout bool `json:"loads_any_layout,omitempty"`
+	// TakesAdapters says that a Hugging Face trainer may send it a LoRA adapter in place of the whole model.
+	TakesAdapters bool `json:"takes_adapters,omitempty"`
+	// Threaded says that it keeps all the cores busy that it is given, as torch does.
+	Threaded bool `json:"threaded,omitempty"`
 }
 
 // Method returns the named method, or nil.

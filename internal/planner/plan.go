@@ -148,14 +148,17 @@ const (
 	LaterTurns Turns = "later"
 )
 
+func (p *Plan) flows() []*Flow {
+	if p.Evaluation == nil {
+		return []*Flow{&p.Flow}
+	}
+	return []*Flow{&p.Flow, &p.Evaluation.Flow}
+}
+
 // AllStages yields the stages of a step, and then those of an evaluation.
 func (p *Plan) AllStages() iter.Seq[*Stage] {
-	flows := []*Flow{&p.Flow}
-	if p.Evaluation != nil {
-		flows = append(flows, &p.Evaluation.Flow)
-	}
 	return func(yield func(*Stage) bool) {
-		for _, flow := range flows {
+		for _, flow := range p.flows() {
 			for i := range flow.Stages {
 				if !yield(&flow.Stages[i]) {
 					return

@@ -20,3 +20,9 @@ func (p *Plan) WeightVersions() int64 {
 func (p *Plan) LeavesWeights() bool {
 	return p.CanCheckpoint() || slices.ContainsFunc(p.Models, func(m Model) bool { return m.Trains && m.Actor.Has(spec.ExportsWeights) })
 }
+
+// AdapterSuffices reports whether a trainer's weights are taken only by models that can apply an adapter to its base.
+func (p *Plan) AdapterSuffices(trainer string) bool {
+	takers := slices.DeleteFunc(slices.Clone(p.Models), func(m Model) bool { return m.WeightsFrom != trainer })
+	return len(takers) > 0 && !slices.ContainsFunc(takers, func(m Model) bool { return !m.Actor.TakesAdapters })
+}

@@ -9,11 +9,12 @@ A pipeline names it as `python:FILE:Reward`. See also callboard.testing, callboa
 """
 
 from ._actor import Actor, Channel, Checkpoint, Member, method
-from ._collective import MicroBatch, MiniBatch, all_reduce, barrier, mini_batches
+from ._collective import all_reduce, barrier
 from ._columns import pad
 from ._context import Call, Process, current, current_process, drop, lease_port, locate, metrics
 from ._errors import InvalidError
 from ._metrics import Metrics
+from ._mini_batches import MicroBatch, MiniBatch, mini_batches
 from ._origins import Origin, origin, set_origin
 from ._random import rank_rng, row_rng, seeded, shared_rng
 from ._version import RELEASE as _RELEASE

@@ -58,6 +58,8 @@ class Actor:
     """How many calls that do not mutate may run at once, each in a thread."""
     loads_any_layout: bool = False
     """Whether load can read what other numbers of replicas and ranks saved."""
+    takes_adapters: bool = False
+    """Whether a Hugging Face trainer may send it a LoRA adapter in place of the whole model, as to hf.Policy."""
     requires: Sequence[str] = ()
     """Modules that are slow to import. `callboard-head check` only looks for them; they are imported before setup."""
     init_process_group: bool = True

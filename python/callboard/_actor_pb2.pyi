@@ -66,7 +66,7 @@ class SegmentFile(_message.Message):
     def __init__(self, id: _Optional[int] = ..., capacity: _Optional[int] = ...) -> None: ...
 
 class Invocation(_message.Message):
-    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile", "together")
+    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile", "together", "places")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,7 @@ class Invocation(_message.Message):
     PARTS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
     id: int
     operation: Operation
     method: str
@@ -107,7 +108,8 @@ class Invocation(_message.Message):
     parts: _containers.RepeatedScalarFieldContainer[str]
     profile: Profile
     together: bool
-    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., together: bool = ...) -> None: ...
+    places: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., together: bool = ..., places: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("last_step", "path")
@@ -118,7 +120,7 @@ class Profile(_message.Message):
     def __init__(self, last_step: _Optional[int] = ..., path: _Optional[str] = ...) -> None: ...
 
 class Identity(_message.Message):
-    __slots__ = ("protocol", "actor", "config", "stages", "run", "model", "replica", "replicas", "rank_in_replica", "ranks_per_replica", "rank", "world_size", "gpus", "simulated_gpus", "threads", "trains", "deterministic", "shipped_root", "release")
+    __slots__ = ("protocol", "actor", "config", "stages", "run", "model", "replica", "replicas", "rank_in_replica", "ranks_per_replica", "rank", "world_size", "gpus", "simulated_gpus", "threads", "trains", "deterministic", "shipped_root", "release", "adapter_suffices")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +140,7 @@ class Identity(_message.Message):
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
     SHIPPED_ROOT_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
+    ADAPTER_SUFFICES_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     actor: str
     config: bytes
@@ -157,7 +160,8 @@ class Identity(_message.Message):
     deterministic: bool
     shipped_root: str
     release: str
-    def __init__(self, protocol: _Optional[int] = ..., actor: _Optional[str] = ..., config: _Optional[bytes] = ..., stages: _Optional[_Iterable[_Union[StageArgs, _Mapping]]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., replica: _Optional[int] = ..., replicas: _Optional[int] = ..., rank_in_replica: _Optional[int] = ..., ranks_per_replica: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., gpus: _Optional[_Iterable[int]] = ..., simulated_gpus: bool = ..., threads: _Optional[int] = ..., trains: bool = ..., deterministic: bool = ..., shipped_root: _Optional[str] = ..., release: _Optional[str] = ...) -> None: ...
+    adapter_suffices: bool
+    def __init__(self, protocol: _Optional[int] = ..., actor: _Optional[str] = ..., config: _Optional[bytes] = ..., stages: _Optional[_Iterable[_Union[StageArgs, _Mapping]]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., replica: _Optional[int] = ..., replicas: _Optional[int] = ..., rank_in_replica: _Optional[int] = ..., ranks_per_replica: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., gpus: _Optional[_Iterable[int]] = ..., simulated_gpus: bool = ..., threads: _Optional[int] = ..., trains: bool = ..., deterministic: bool = ..., shipped_root: _Optional[str] = ..., release: _Optional[str] = ..., adapter_suffices: bool = ...) -> None: ...
 
 class StageArgs(_message.Message):
     __slots__ = ("method", "args")

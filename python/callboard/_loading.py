@@ -116,6 +116,8 @@ class Built:
             "hooks": self.hooks,
             "concurrency": self.actor.concurrency,
             "loads_any_layout": self.actor.loads_any_layout,
+            "takes_adapters": self.actor.takes_adapters,
+            "threaded": "torch" in {*sys.modules, *(module.partition(".")[0] for module in self.actor.requires)},
         }
 
 

@@ -514,7 +514,9 @@ type Invocation struct {
 	// Set on a method whose step is in a profiler's window.
 	Profile *Profile `protobuf:"bytes,19,opt,name=profile,proto3" json:"profile,omitempty"`
 	// The other ranks run it too. A rank that skipped it once cancelled would meet their collective operations with its next call.
-	Together      bool `protobuf:"varint,20,opt,name=together,proto3" json:"together,omitempty"`
+	Together bool `protobuf:"varint,20,opt,name=together,proto3" json:"together,omitempty"`
+	// In a pipeline's update, the place of each of the input's rows among the step's.
+	Places        []uint32 `protobuf:"varint,21,rep,packed,name=places,proto3" json:"places,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -689,6 +691,13 @@ func (x *Invocation) GetTogether() bool {
 	return false
 }
 
+func (x *Invocation) GetPlaces() []uint32 {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
 // Profile asks for the process to be profiled until it gets a method of a later step, or ends.
 type Profile struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -771,9 +780,11 @@ type Identity struct {
 	// A file that was shipped with the pipeline is at this prefix plus its original path.
 	ShippedRoot string `protobuf:"bytes,18,opt,name=shipped_root,json=shippedRoot,proto3" json:"shipped_root,omitempty"`
 	// The worker's release, for the message that refuses its protocol.
-	Release       string `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Release string `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
+	// All models that take this one's weights take adapters too.
+	AdapterSuffices bool `protobuf:"varint,20,opt,name=adapter_suffices,json=adapterSuffices,proto3" json:"adapter_suffices,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -937,6 +948,13 @@ func (x *Identity) GetRelease() string {
 		return x.Release
 	}
 	return ""
+}
+
+func (x *Identity) GetAdapterSuffices() bool {
+	if x != nil {
+		return x.AdapterSuffices
+	}
+	return false
 }
 
 type StageArgs struct {
@@ -2104,7 +2122,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\amessage\"9\n" +
 	"\vSegmentFile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\xb6\x05\n" +
+	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\xce\x05\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x125\n" +
@@ -2132,10 +2150,11 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\achannel\x18\x11 \x01(\v2\x15.callboard.v1.ChannelR\achannel\x12\x14\n" +
 	"\x05parts\x18\x12 \x03(\tR\x05parts\x12/\n" +
 	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\x12\x1a\n" +
-	"\btogether\x18\x14 \x01(\bR\btogether\":\n" +
+	"\btogether\x18\x14 \x01(\bR\btogether\x12\x16\n" +
+	"\x06places\x18\x15 \x03(\rR\x06places\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"\xba\x04\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xe5\x04\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -2157,7 +2176,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\x06trains\x18\x10 \x01(\bR\x06trains\x12$\n" +
 	"\rdeterministic\x18\x11 \x01(\bR\rdeterministic\x12!\n" +
 	"\fshipped_root\x18\x12 \x01(\tR\vshippedRoot\x12\x18\n" +
-	"\arelease\x18\x13 \x01(\tR\arelease\"7\n" +
+	"\arelease\x18\x13 \x01(\tR\arelease\x12)\n" +
+	"\x10adapter_suffices\x18\x14 \x01(\bR\x0fadapterSuffices\"7\n" +
 	"\tStageArgs\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04args\x18\x02 \x01(\fR\x04args\"z\n" +

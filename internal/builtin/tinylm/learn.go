@@ -31,7 +31,7 @@ func (n *network) learn(ctx context.Context, goal objective, schedule actor.Sche
 	if err := n.need(actor.Weights, actor.Optimizer); err != nil {
 		return err
 	}
-	miniBatches, err := actor.MiniBatches(ctx, goal.sizes, schedule)
+	miniBatches, err := actor.MiniBatchesByRank(ctx, goal.sizes, schedule)
 	if err != nil {
 		return err
 	}
@@ -62,17 +62,11 @@ func (n *network) gradient(ctx context.Context, goal objective, miniBatch actor.
 	size := len(n.model.Params())
 	sums := make([]float32, size+len(goal.stats))
 	grad, stats = sums[:size], sums[size:]
-	self := actor.CurrentProcess(ctx)
 	for _, micro := range miniBatch.Micro {
-		// The ranks of a replica were all given these rows, so each takes a share.
-		var rows []int
-		for i := self.RankInReplica; i < len(micro.Rows) && !micro.Filler; i += self.RanksPerReplica {
-			rows = append(rows, micro.Rows[i])
-		}
-		if len(rows) == 0 {
+		if micro.Filler {
 			continue
 		}
-		shares, err := goal.accumulate(grad, rows, rl.Totals{Rows: miniBatch.LossRows, Tokens: miniBatch.LossTokens})
+		shares, err := goal.accumulate(grad, micro.Rows, rl.Totals{Rows: miniBatch.LossRows, Tokens: miniBatch.LossTokens})
 		if err != nil {
 			return nil, nil, err
 		}

@@ -74,7 +74,7 @@ func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
 		grads := make([][]float32, len(l.shares)*l.ranks)
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
 			goal := must(lm.objective(ctx, in, args))
-			miniBatches := must(actor.MiniBatches(ctx, goal.sizes, args.Schedule))
+			miniBatches := must(actor.MiniBatchesByRank(ctx, goal.sizes, args.Schedule))
 			grads[actor.CurrentProcess(ctx).Rank], _, err = lm.gradient(ctx, goal, miniBatches[0])
 			return err
 		})

@@ -121,7 +121,7 @@ func (c *Controller) followGroups() {
 }
 
 func (c *Controller) startGroups() {
-	var crowding map[string]int
+	crowding := make(map[string]map[string]int)
 	for _, g := range c.groups {
 		switch {
 		case g.phase != unstarted || g.abandoned || !c.reachable(g):
@@ -130,19 +130,21 @@ func (c *Controller) startGroups() {
 		case !g.adopted && !c.evictRivals(&g.start, g):
 		case len(g.slots) > 1 && !c.leased(&g.masterPort, g.slots[0].Node, fmt.Sprintf("%s/%d/%d", g.model.Name, g.replica, g.generation)):
 		case g.adopted || c.due(&g.start):
-			if crowding == nil {
-				crowding = c.ranksPerNode()
+			if crowding[g.model.Name] == nil {
+				crowding[g.model.Name] = c.ranksPerNode(c.plan.Competitors(g.model))
 			}
-			c.startGroup(g, crowding)
+			c.startGroup(g, crowding[g.model.Name])
 		}
 	}
 }
 
-func (c *Controller) ranksPerNode() map[string]int {
+func (c *Controller) ranksPerNode(models []string) map[string]int {
 	ranks := make(map[string]int)
-	for _, g := range c.groups {
-		for _, slot := range g.slots {
-			ranks[slot.Node]++
+	for _, model := range models {
+		for _, g := range c.byModel[model] {
+			for _, slot := range g.slots {
+				ranks[slot.Node]++
+			}
 		}
 	}
 	return ranks
@@ -196,10 +198,10 @@ func (g *group) gpusOn(node string) []int32 {
 func (c *Controller) identity(g *group, rank, neighbours int) *wire.Identity {
 	id, slot := Identity(g.model), g.slots[rank]
 	node, actor := c.cluster.Nodes[slot.Node], g.actor(rank)
-	id.Run, id.Deterministic = c.id, c.plan.Deterministic
+	id.Run, id.Deterministic, id.AdapterSuffices = c.id, c.plan.Deterministic, c.plan.AdapterSuffices(g.model.Name)
 	id.Replica, id.RankInReplica, id.Rank, id.WorldSize = actor.Replica, actor.Rank, int32(rank), int32(len(g.slots))
 	id.Gpus, id.SimulatedGpus = wire.Numbers[int32](slot.GPUs), len(slot.GPUs) > 0 && node.GPUs[slot.GPUs[0]].Simulated
-	// Ranks that reserve no CPUs share the node's, so that their threads do not fight.
+	// Ranks that reserve no CPUs share the node's with those that work at the same time, so that their threads do not fight.
 	if id.Threads = int32(math.Ceil(g.model.Resources.CPUs)); id.Threads == 0 {
 		id.Threads = int32(max(int(node.CPUs)/neighbours, 1))
 	}

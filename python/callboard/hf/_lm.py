@@ -15,12 +15,11 @@ class CausalLM(Pretrained):
     @callboard.method(outputs=["log_probs"], drops=True)
     def log_probs(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ScoringArgs) -> TokenValues:
         """Returns the log-probability of each token of each response."""
-        from ._engine._scoring import score, token_log_probs
+        from ._engine._forward import log_probs
+        from ._engine._scoring import score
 
         distribution = self._network.distribution(args.temperature)
-        return score(
-            self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, token_log_probs
-        )
+        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, log_probs)
 
 
 @dataclasses.dataclass

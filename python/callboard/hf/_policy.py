@@ -9,6 +9,7 @@ import callboard
 from ._columns import Masks, Samples, Texts, Tokens, TokenValues, Tools, Turns
 from ._lm import CausalLM
 from ._settings import SamplingArgs
+from ._versions import require
 
 _HOLDS = {"prompt": "messages", "observation": "messages", "tools": "tools"}
 
@@ -17,12 +18,21 @@ _HOLDS = {"prompt": "messages", "observation": "messages", "tools": "tools"}
 class Policy(CausalLM):
     """Samples from a causal language model, with the weights of a trainer or with its own."""
 
+    takes_adapters = True
+
     def setup(self) -> None:
-        self._load("AutoModelForCausalLM")
+        require("transformers")
+        from ._engine._syncing import Receiver
+
+        self._receiver = Receiver(self)
+        self._follow_receiver()
+
+    def _follow_receiver(self) -> None:
         from ._engine._sampling import Sampler
 
-        self._network.place()
-        self._sampler = Sampler(self._network)
+        if self._receiver.network is not getattr(self, "_network", None):
+            self._network = self._receiver.network
+            self._sampler = Sampler(self._network)
 
     @callboard.method(drops=True, holds=_HOLDS)
     def generate(self, prompt: Texts, tools: Tools | None = None, *, args: SamplingArgs) -> Samples:
@@ -57,9 +67,11 @@ class Policy(CausalLM):
         return dialogues.take_turn(list(earlier), observation)
 
     def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:
-        self._network.assign((weight.name, weight.torch()) for bucket in buckets for weight in bucket)
+        self._receiver.take((weight.name, weight.torch()) for bucket in buckets for weight in bucket)
+        self._follow_receiver()
 
     def receive_weights(self, channel: callboard.Channel) -> None:
         from callboard.torch import receive_weights
 
-        self._network.assign(receive_weights(channel))
+        self._receiver.take(receive_weights(channel))
+        self._follow_receiver()

@@ -104,6 +104,8 @@ class SamplingArgs(Prompting):
     """0 takes the likeliest token."""
     top_k: int = 0
     top_p: float = 1.0
+    stop: list[str] = dataclasses.field(default_factory=list)
+    """A response ends with the token that completes one of these texts."""
     micro_batch_tokens: int = 32768
 
     def __post_init__(self) -> None:
@@ -111,6 +113,8 @@ class SamplingArgs(Prompting):
         at_least(0, self, "temperature", "top_k", "micro_batch_tokens")
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p is {self.top_p}; it must be above 0 and at most 1")
+        if "" in self.stop:
+            raise ValueError("stop has an empty text, which would end every response at once; remove it")
 
 
 @dataclasses.dataclass
@@ -121,6 +125,12 @@ class ScoringArgs:
 
     def __post_init__(self) -> None:
         at_least(0, self, "temperature", "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class TrainerScoringArgs(ScoringArgs):
+    adapter: bool = True
+    """False switches LoRA off, which leaves the model that training began with: a reference at no cost in memory."""
 
 
 @dataclasses.dataclass

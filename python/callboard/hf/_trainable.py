@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import callboard
@@ -37,11 +38,17 @@ class Trainable(TrainingConfig, Pretrained):
         self._network = self._learner.network
 
     def export_weights(self) -> Iterable[tuple[str, Any]]:
-        from ._engine._saving import checkpoint_tensors
-
-        for name, tensor in checkpoint_tensors(self._network, narrow=True):
+        for name, tensor in self._exported():
             if callboard.current_process().rank == 0:
                 yield name, tensor
+
+    def _exported(self) -> Iterable[tuple[str, Any]]:
+        from ._engine._saving import checkpoint_tensors
+        from ._engine._syncing import export_adapter
+
+        if self.lora and callboard.current()._worker.identity.adapter_suffices:
+            return export_adapter(self._network, self)
+        return checkpoint_tensors(self._network, narrow=True)
 
     def _trained_weights(self) -> Iterable[tuple[str, Any]]:
         """Each rank looks at its own shards, which spares an export's gathering and merging."""
@@ -55,10 +62,13 @@ class Trainable(TrainingConfig, Pretrained):
         send_weights(channel, self.export_weights())
 
     def save(self, checkpoint: callboard.Checkpoint) -> None:
+        from ._engine._saving import write_adapter
         from ._engine._state import save
 
         save(self._network, self._learner.optimizer, checkpoint.dir)
         self._learner.writer.write(checkpoint.dir)
+        if settings := self._learner.peft_settings:
+            write_adapter(self._network, settings, Path(checkpoint.dir, "adapter"))
 
     def load(self, checkpoint: callboard.Checkpoint) -> None:
         from ._engine._state import load

@@ -7,7 +7,7 @@ import callboard
 
 from ._columns import Tokens, TokenValues
 from ._lm import CausalLM
-from ._settings import CriticArgs, TrainArgs, ValueArgs
+from ._settings import CriticArgs, TrainArgs, TrainerScoringArgs, ValueArgs
 from ._trainable import Trainable
 
 
@@ -17,6 +17,21 @@ class Trainer(Trainable, CausalLM):
 
     def setup(self) -> None:
         self._load("AutoModelForCausalLM")
+
+    def log_probs(  # type: ignore[override]
+        self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: TrainerScoringArgs
+    ) -> TokenValues:
+        """Returns the log-probability of each token of each response."""
+        from ._engine._lora import switched_off
+
+        if args.adapter:
+            return super().log_probs(prompt_tokens, response_tokens, args=args)
+        if not self.lora:
+            raise callboard.InvalidError(
+                "adapter is false, but this trainer has none to switch off; give it config.lora, or use a Reference"
+            )
+        with switched_off(self._network.model):
+            return super().log_probs(prompt_tokens, response_tokens, args=args)
 
     @callboard.method(mutates=True, needed_by={"ref_log_probs": "kl_weight"})
     def train(
@@ -51,10 +66,11 @@ class Critic(Trainable):
     @callboard.method(outputs=["values"], drops=True)
     def values(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ValueArgs) -> TokenValues:
         """Returns the expected return before each token of each response."""
-        from ._engine._scoring import score, token_values
+        from ._engine._forward import values
+        from ._engine._scoring import score
 
         distribution = self._network.distribution()
-        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, token_values)
+        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, values)
 
     @callboard.method(mutates=True)
     def train(

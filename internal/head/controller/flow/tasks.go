@@ -94,6 +94,9 @@ func (t *Task) Call(replica int) *rpc.Call {
 			Step: st.Pass.Step, Iteration: int64(st.iteration), Evaluating: st.Pass.Evaluating, WeightVersion: st.Weights.GetStep(),
 		},
 	}
+	if st.Method.Mutates {
+		call.Invocation.Places = wire.Numbers[uint32](s.positions)
+	}
 	if st.Callee.Trains {
 		call.StateVersion = new(st.StateVersion())
 		call.Invocation.WeightVersion = st.StateVersion()

@@ -1,7 +1,9 @@
 """Scores exchanges with a sequence classifier, and trains one on preferences."""
 
 import os
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 import callboard
@@ -10,8 +12,11 @@ from callboard.torch import preference_loss
 from ..._errors import hint
 from .._columns import Texts, Tools
 from .._settings import ClassifierConfig, PairArgs
+from ._dealing import Example
+from ._forward import class_logits
 from ._learning import Learner, Share
 from ._network import Network
+from ._passes import Row
 
 
 class Scorer:
@@ -38,20 +43,36 @@ class Scorer:
         self._network.model.config.get_text_config().pad_token_id = known[0]
 
     def score(self, encoded: list[list[int]]) -> list[float]:
-        # A decoder finds each row's end by its padding token. Without one, it takes a row at a time.
-        budget = 1 if self._padding() is None else self._config.micro_batch_tokens
+        # Among padded rows, a decoder finds each one's end by its padding token. Without one, it takes a row at a time.
+        budget = 1 if self._padding() is None and not self._network.packs else self._config.micro_batch_tokens
+        rows = self._rows(encoded)
         rewards: dict[int, float] = {}
-        for rows in self._network.passes([len(tokens) for tokens in encoded], budget):
+        for chosen in self._network.passes(rows, budget):
             with torch.no_grad():
-                scores = self._rewards(self._network.model, [encoded[row] for row in rows])
-            rewards |= dict(zip(rows, scores.tolist(), strict=True))
-        return [rewards[row] for row in range(len(encoded))]
+                scores = self._rewards(self._network.root, [rows[i] for i in chosen])
+            rewards |= dict(zip(chosen, scores.tolist(), strict=True))
+        return [rewards[row] for row in range(len(rows))]
+
+    def _rows(self, encoded: list[list[int]], families: Sequence[int] | None = None) -> list[Row]:
+        """Rows of one family share the tokens that they all begin with. By default a family is a group."""
+        members: dict[int, list[list[int]]] = {}
+        families = families or callboard.current().group_ids.tolist() or range(len(encoded))
+        for family, tokens in zip(families, encoded, strict=True):
+            members.setdefault(family, []).append(tokens)
+        shared = {family: _common_length(each) for family, each in members.items()}
+        rows = []
+        for family, each in zip(families, encoded, strict=True):
+            tokens = np.array(each, np.int32)
+            # transformers scores a decoder's last token that is not padding.
+            last = np.flatnonzero(tokens != self._padding()).max(initial=0)
+            rows.append(Row(tokens, shared[family], np.array([last])))
+        return rows
 
     def _padding(self) -> int | None:
         return self._network.model.config.get_text_config().pad_token_id
 
-    def _rewards(self, model: torch.nn.Module, rows: list[list[int]]) -> torch.Tensor:
-        return self._choose(self._network.logits(model, rows, self._padding() or 0).float())
+    def _rewards(self, root: torch.nn.Module, rows: list[Row]) -> torch.Tensor:
+        return self._choose(root(class_logits, self._network, rows))
 
     def settle_ending(self) -> None:
         """Finds out how the texts ended that the model has learned from, and keeps that in its config."""
@@ -92,8 +113,8 @@ class Scorer:
 
     def train(self, learner: Learner, chosen: list[list[int]], rejected: list[list[int]], args: PairArgs) -> None:
         def objective(share: Share) -> dict[str, torch.Tensor]:
-            rows = [side[row] for side in (chosen, rejected) for row in share.rows]
-            better, worse = self._rewards(share.model, rows).chunk(2)
+            rows = [pair.rows[side] for side in (0, 1) for pair in share.examples]
+            better, worse = self._rewards(share.root, rows).chunk(2)
             weight = share.counts / share.total_rows
             return {
                 "loss": preference_loss(args, better, worse).sum() * weight,
@@ -101,8 +122,13 @@ class Scorer:
             }
 
         # The loss is a mean over pairs, so each counts as one token.
-        lengths = [len(a) + len(b) for a, b in zip(chosen, rejected, strict=True)]
-        learner.learn(lengths, [1] * len(chosen), args, objective)
+        pairs = [tuple(self._rows(list(pair), [0, 0])) for pair in zip(chosen, rejected, strict=True)]
+        learner.learn([Example(pair, {}, 1) for pair in pairs], args, objective)
+
+
+def _common_length(rows: list[list[int]]) -> int:
+    differing = (place for place, tokens in enumerate(zip(*rows, strict=False)) if len(set(tokens)) > 1)
+    return next(differing, min(map(len, rows)))
 
 
 def _is_openrlhf(config: object) -> bool:

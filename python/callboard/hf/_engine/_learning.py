@@ -17,6 +17,7 @@ import callboard.torch
 
 from .._settings import Schedule, TrainingConfig
 from . import _parts
+from ._dealing import Example, Update, plan
 from ._lora import add_lora
 from ._network import Network
 from ._saving import Writer
@@ -25,12 +26,12 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Share(NamedTuple):
-    """A rank's part of a micro-batch."""
+    """A pass of one rank."""
 
-    model: torch.nn.Module
-    rows: list[int]
+    root: torch.nn.Module
+    examples: list[Example]
     counts: bool
-    """False if the rows only keep this rank in step, and must give a loss and statistics of 0."""
+    """False if the pass only keeps this rank in step, and must give a loss and statistics of 0."""
     total_rows: int
     total_tokens: int
 
@@ -47,17 +48,17 @@ class Learner:
         for name, parameter in network.model.named_parameters():
             if zero_new_head and name in network.untrained and _parts.within(name, _parts.head(network.model)):
                 torch.nn.init.zeros_(parameter)
-        if config.lora:
-            add_lora(network, config.lora)
+        self.peft_settings = add_lora(network, config.lora) if config.lora else None
+        network.loaded.narrow_frozen()
         if config.gradient_checkpointing:
             # The model's own switch works only in training mode, which would turn dropout on too.
             for block in network.blocks():
                 block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
         # Widening the weights only now, a layer at a time, spares the host's memory.
         if config.strategy == "fsdp" and self._process.world_size > 1:
-            network.shard(torch.float32)
+            network.shard(widen=True)
         else:
-            network.place(torch.float32)
+            network.place(widen=True)
         self._replicated: DistributedDataParallel | None = None
 
         self._parameters = [parameter for parameter in network.model.parameters() if parameter.requires_grad]
@@ -72,53 +73,42 @@ class Learner:
             "%s has %d parameters, and trains %d", config.model, *callboard.torch.parameter_counts(network.model)
         )
 
-    def learn(self, tokens: Sequence[int], loss_tokens: Sequence[int], args: Schedule, objective: Objective) -> None:
+    def learn(self, examples: Sequence[Example], args: Schedule, objective: Objective) -> None:
         """Makes one update for each mini-batch."""
         self.network.need("weights", "optimizer")
         rate = self._config.learning_rate * min(max(callboard.current().step, 1) / max(self._config.warmup_steps, 1), 1)
         self.optimizer.param_groups[0]["lr"] = rate
         metrics = callboard.metrics()
         metrics.last("learning_rate", rate)
-        for batch in callboard.mini_batches(
-            tokens,
-            loss_tokens,
-            epochs=args.epochs,
-            mini_batch_rows=args.mini_batch_rows,
-            micro_batch_rows=args.micro_batch_rows,
-            micro_batch_tokens=args.micro_batch_tokens,
-        ):
-            if not batch.loss_tokens:
-                continue
-            shares = [self._accumulate(objective, batch, micro) for micro in batch.micro]
+        for update in plan(examples, args, self.network.packs):
+            shares = [self._accumulate(objective, update, i) for i in range(len(update.passes))]
             metrics.mean("grad_norm", self._update())
             # Every replica reports the whole update's values, so their mean is the same for any split.
             ours = torch.stack([torch.stack(list(share.values())) for share in shares]).sum(0)
             for name, value in zip(shares[0], callboard.all_reduce(ours.double().cpu().numpy()), strict=True):
-                metrics.mean(name, value, batch.loss_tokens)
+                # A row that was skipped has a loss of 0, but nothing else of it is known.
+                tokens = update.loss_tokens if name == "loss" else update.computed_tokens
+                metrics.mean(name, value * update.loss_tokens / tokens, tokens)
 
-    def _accumulate(
-        self, objective: Objective, batch: callboard.MiniBatch, micro: callboard.MicroBatch
-    ) -> dict[str, torch.Tensor]:
-        """Adds a micro-batch's share to the gradients, and returns its share of the statistics."""
-        # The ranks of a replica were all given these rows, so each takes some.
-        rows = [] if micro.filler else micro.rows[self._process.rank_in_replica :: self._process.ranks_per_replica]
-        model = self._model()
-        defer = isinstance(model, DistributedDataParallel) and micro is not batch.micro[-1]
-        with model.no_sync() if defer else contextlib.nullcontext():
-            result = objective(Share(model, rows or micro.rows[:1], bool(rows), batch.loss_rows, batch.loss_tokens))
+    def _accumulate(self, objective: Objective, update: Update, index: int) -> dict[str, torch.Tensor]:
+        """Adds a pass's share to the gradients, and returns its share of the statistics."""
+        root = self._root()
+        defer = isinstance(root, DistributedDataParallel) and index < len(update.passes) - 1
+        with root.no_sync() if defer else contextlib.nullcontext():
+            result = objective(Share(root, *update.passes[index], update.loss_rows, update.loss_tokens))
             # DDP and FSDP average the ranks' gradients, and these are shares of a sum.
             (result["loss"] * self._process.world_size).backward()
         return {name: value.detach() for name, value in result.items()}
 
-    def _model(self) -> torch.nn.Module:
+    def _root(self) -> torch.nn.Module:
         if self.network.sharded or self._process.world_size == 1:
-            return self.network.model
+            return self.network.root
         if self._replicated is None:
             # Looking for unused parameters also stops DDP from regrouping its buckets after the first
             # update, which would make a restarted group add gradients in another order.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self._replicated = DistributedDataParallel(
-                self.network.model,
+                self.network.root,
                 init_sync=False,
                 broadcast_buffers=False,
                 find_unused_parameters=True,

@@ -67,6 +67,9 @@ class Loaded:
             source: it.dtype for name, it in model.state_dict().items() for source in self.names.stored_as(name)
         }
         """What transformers makes of each of the checkpoint's tensors. Some models keep a few in float32."""
+        self._own_dtypes = {name: tensor.dtype for name, tensor in model.state_dict().items()}
+        self.unrounded: dict[str, torch.Tensor] = {}
+        """On rank 0, the frozen parameters as they are to be saved, where the model computes with less."""
         if trains:
             self._restore_precision(stored)
         tying = [each for each in (model.config, model.config.get_text_config()) if vars(each).get(_TIED)]
@@ -80,6 +83,16 @@ class Loaded:
         output = model.get_output_embeddings()
         for each in tying:
             setattr(each, _TIED, output is None or output.weight is model.get_input_embeddings().weight)
+
+    def narrow_frozen(self) -> None:
+        """Gives the parameters that do not train the dtype that they have in a model that only computes."""
+        for name, parameter in self.model.named_parameters():
+            if not parameter.requires_grad:
+                exact, name = parameter.data, _parts.plain_name(name)
+                parameter.data = exact.to(self._own_dtypes.get(name, exact.dtype))
+                rounded = parameter.dtype != exact.dtype and not parameter.data.to(exact.dtype).equal(exact)
+                if rounded and callboard.current_process().rank == 0:
+                    self.unrounded[name] = exact
 
     def _read(self, base: Folder, auto_class: Any, dtype: torch.dtype, overrides: dict[str, Any]) -> tuple[Any, Any]:
         options: dict[str, Any] = {"revision": base.revision, "trust_remote_code": self._config.trust_remote_code}

@@ -1,9 +1,12 @@
-"""Adds LoRA to a model, and reads its weights with that merged in."""
+"""Adds LoRA to a model, switches it off, and reads its weights with that merged in."""
 
+import contextlib
 import copy
+import functools
 import re
 import types
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,12 +18,14 @@ from callboard.torch import full_tensor
 from .._settings import LoRA
 from . import _parts
 from ._network import Network
+from ._parts import plain_name
 
 _ALL = "all-linear"
 _HALVES = ("lora_A", "lora_B")
 
 
-def add_lora(network: Network, lora: LoRA) -> None:
+def add_lora(network: Network, lora: LoRA) -> dict[str, Any]:
+    """Returns the settings with which peft would do the same."""
     import peft
 
     model = network.model
@@ -46,6 +51,42 @@ def add_lora(network: Network, lora: LoRA) -> None:
     model.eval()
     for name in whole:
         model.get_submodule(name).requires_grad_(True)
+    for layer in adapters(model).values():
+        if not adapts_experts(layer):
+            layer.forward = functools.partial(_adapted, layer, *(getattr(layer, half)["default"] for half in _HALVES))
+    return {
+        "r": lora.rank,
+        "lora_alpha": lora.alpha,
+        "target_modules": layers,
+        "target_parameters": experts or None,
+        "modules_to_save": sorted(set(whole)) or None,
+    }
+
+
+def _adapted(layer: Any, down: Any, up: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """Does the work of peft's forward in half of the operations, which set the pace of sampling."""
+    outputs = layer.base_layer(inputs)
+    if layer._disable_adapters:
+        return outputs
+    narrow = torch.nn.functional.linear(inputs, down.weight).flatten(0, -2)
+    return torch.addmm(outputs.flatten(0, -2), narrow, up.weight.t(), alpha=layer.scaling["default"]).view_as(outputs)
+
+
+def adapts_experts(layer: Any) -> bool:
+    return hasattr(layer, "parameter_name")
+
+
+@contextlib.contextmanager
+def switched_off(model: Any) -> Iterator[None]:
+    """peft's own switch would also freeze and thaw parameters, which FSDP has replaced."""
+    layers = adapters(model).values()
+    for layer in layers:
+        layer._disable_adapters = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer._disable_adapters = False
 
 
 def _matches(lora: LoRA, name: str) -> bool:
@@ -103,11 +144,6 @@ def _experts(network: Network, lora: LoRA) -> list[str]:
     return experts
 
 
-def plain_name(name: str) -> str:
-    """Returns the name that a tensor had before LoRA was added."""
-    return re.sub(r"\.base_layer(?=\.)", "", name)
-
-
 def adapters(model: Any) -> dict[str, Any]:
     """Returns peft's layers, by the plain name of the parameter that each adds to."""
     return {
@@ -117,10 +153,19 @@ def adapters(model: Any) -> dict[str, Any]:
     }
 
 
+def trained_tensors(network: Network) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields the parameters that train, whole. It is a collective call."""
+    # peft reorders an expert's parameters in a forward pass, and all ranks must gather in one order.
+    for name, parameter in sorted(network.model.named_parameters(), key=lambda named: named[0]):
+        if parameter.requires_grad:
+            yield name, network.whole(parameter)
+
+
 @torch.no_grad()
 def merged(weight: torch.Tensor, layer: Any) -> torch.Tensor:
     """Returns a whole weight with its adapter added, and changes neither. It is a collective call."""
     gathered = copy.copy(layer)
+    gathered.get_param = lambda: weight  # whose dtype the change to experts takes
     gathered._modules = layer._modules | {
         half: {"default": types.SimpleNamespace(weight=full_tensor(weights["default"].weight.to(weight.device)))}
         for half in _HALVES

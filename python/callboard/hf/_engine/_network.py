@@ -1,7 +1,6 @@
 """A loaded model, and where it lives."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +10,9 @@ import callboard
 import callboard.torch
 
 from .._settings import ModelConfig
-from . import _parts
+from . import _attention, _linear, _parts
 from ._loading import Loaded
+from ._passes import Planner, Row, Size
 from ._text import Text
 
 
@@ -22,6 +22,18 @@ class Distribution(NamedTuple):
     temperature: float
     size: int
     """Ids from this one on have none."""
+
+
+class Root(torch.nn.Module):
+    """Calls a function on the model. DDP and FSDP wrap this, so that a pass may call the model in pieces."""
+
+    def __init__(self, model: torch.nn.Module, device: torch.device, narrows: bool) -> None:
+        super().__init__()
+        self.model, self._device, self._narrows = model, device, narrows
+
+    def forward(self, compute: Callable[..., torch.Tensor], *inputs: Any) -> torch.Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._narrows):
+            return compute(*inputs)
 
 
 class Network:
@@ -43,7 +55,14 @@ class Network:
         # No dropout, in training either: log-probabilities must be those of the policy that sampled.
         self.model.eval()
         self.max_tokens = _parts.context_length(self.model)
-        self._mixes_lengths = not self.model.can_generate() or _parts.takes_left_padding(self.model)
+        self.root = Root(self.model, self.device, narrows=trains and self.dtype != torch.float32)
+        self.trunk = _parts.trunk(self.model)
+        read_by_token = auto_class != "AutoModelForSequenceClassification" or hasattr(self.model, "score")
+        packable = read_by_token and self.trunk is not self.model and _parts.only_attends(self.model)
+        self.packs = _attention.wrap(self.model) and packable
+        """Whether its passes take rows without padding, and their shared prefixes once."""
+        if not on_gpu and self.dtype == torch.float32 and _linear.available():
+            _linear.accelerate(self.model)
         self._idle = _parts.idle(self.model)
         for name in self._idle:
             self.model.get_parameter(name).requires_grad_(False)
@@ -72,11 +91,12 @@ class Network:
         names = self.model._no_split_modules or ()
         return [module for module in self.model.modules() if type(module).__name__ in names]
 
-    def place(self, stored_dtype: torch.dtype | None = None) -> None:
-        _cast(self.model.parameters(), stored_dtype)
+    def place(self, widen: bool = False) -> None:
+        """With `widen`, the parameters that train are kept in float32."""
+        _widen(self.model.parameters() if widen else ())
         self.model.to(self.device)
 
-    def shard(self, stored_dtype: torch.dtype | None = None) -> None:
+    def shard(self, widen: bool = False) -> None:
         """Spreads the parameters over the group's ranks with FSDP2, a layer at a time."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -84,18 +104,16 @@ class Network:
         mesh = init_device_mesh(self.device.type, (callboard.current_process().world_size,))
         # Casting the inputs would round the rotary tables that the other actors keep as they are.
         precision = MixedPrecisionPolicy(self.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-        for module in (*reversed(self.blocks()), self.model):
-            _cast(module.parameters(), stored_dtype)
+        for module in (*reversed(self.blocks()), self.root):
+            _widen(module.parameters() if widen else ())
             # Resharding the root too leaves the parameters sharded after a pass that has no backward.
             fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
         self.sharded = True
 
-    def passes(self, lengths: Sequence[int], budget: int) -> list[list[int]]:
+    def passes(self, rows: Sequence[Row], budget: int) -> list[list[int]]:
         """Returns the rows of each forward pass. It is a collective call if the model is sharded."""
         self.need("weights")
-        groups = list(_under_budget(lengths, budget))
-        if not self._mixes_lengths:
-            groups = [list(alike) for group in groups for _, alike in itertools.groupby(group, lengths.__getitem__)]
+        groups = Planner(list(map(Size.of, rows)), self.packs).passes(range(len(rows)), budget)
         if not self.sharded:
             return groups
         # Each pass gathers weights, so all ranks must make equally many.
@@ -103,12 +121,9 @@ class Network:
         torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
         return [groups[-1][-1:]] * (int(most) - len(groups)) + groups
 
-    def logits(self, model: Any, rows: Sequence[Any], padding: int = 0, **options: Any) -> torch.Tensor:
-        """Runs the model, or a wrapper of it, on rows of tokens that it pads on the right."""
-        ids, attended = callboard.torch.to(callboard.pad(rows, padding), self.device)
-        narrow = self.dtype != torch.float32 and next(self.model.parameters()).dtype == torch.float32
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=narrow):
-            return model(input_ids=ids.long(), attention_mask=attended.long(), **options).logits
+    def whole(self, tensor: torch.Tensor) -> torch.Tensor:
+        """It is a collective call. An offloaded shard cannot be gathered where it is."""
+        return callboard.torch.full_tensor(tensor.to(self.device) if self.sharded else tensor)
 
     def need(self, *parts: str) -> None:
         if missing := self._offloaded.intersection(parts):
@@ -117,13 +132,13 @@ class Network:
     def offload(self, parts: list[str]) -> None:
         self._offloaded.update(parts)
         if "weights" in parts:
-            self.model.to("cpu")
+            self.root.to("cpu")
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
 
     def onload(self, parts: list[str]) -> None:
         if "weights" in parts:
-            self.model.to(self.device)
+            self.root.to(self.device)
         self._offloaded.difference_update(parts)
 
     def assign(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
@@ -133,20 +148,7 @@ class Network:
         self.loaded.names.assign(parameters | buffers, weights, optional=[*buffers, *self._idle])
 
 
-def _under_budget(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Groups rows of like length, so that each group has at most `budget` tokens once padded. 0 is no limit."""
-    group: list[int] = []
-    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
-        if group and 0 < budget < lengths[group[0]] * (len(group) + 1):
-            yield group
-            group = []
-        group.append(row)
-    if group:
-        yield group
-
-
-def _cast(parameters: Iterable[torch.nn.Parameter], dtype: torch.dtype | None) -> None:
-    """Unlike Module.to, this leaves buffers as they are."""
+def _widen(parameters: Iterable[torch.nn.Parameter]) -> None:
     for parameter in parameters:
-        if dtype is not None and parameter.dtype != dtype:
-            parameter.data = parameter.data.to(dtype)
+        if parameter.requires_grad and parameter.dtype != torch.float32:
+            parameter.data = parameter.data.float()

@@ -1,7 +1,7 @@
 """What the trainer and the critic minimise."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,44 +12,48 @@ import callboard.torch
 
 from .._columns import Tokens, TokenValues
 from .._settings import CriticArgs, TrainArgs
+from . import _forward
+from ._dealing import Example
 from ._learning import Learner, Share
 from ._network import Distribution, Network
-from ._scoring import check_rows, token_log_probs, token_values
+from ._scoring import check_rows, row_of
 
 _DEFAULT_KL_WEIGHT = 0.001
 
 
+@dataclasses.dataclass
 class Responses:
     """A call's rows, and the tokens of them that count."""
 
-    def __init__(
-        self,
-        network: Network,
-        prompts: Tokens,
-        responses: Tokens,
-        loss_mask: TokenValues | None,
-        distribution: Distribution,
-    ) -> None:
-        self._network, self._prompts, self.responses, self._distribution = network, prompts, responses, distribution
-        self.lengths = check_rows(network, prompts, responses, distribution)
-        self.check(loss_mask=loss_mask)
-        self._mask = [row != 0 for row in loss_mask or [np.ones_like(response) for response in responses]]
-        self.loss_tokens = [int(row.sum()) for row in self._mask]
+    network: Network
+    prompts: Tokens
+    responses: Tokens
+    loss_mask: TokenValues | None
+    distribution: Distribution
 
-    def check(self, **columns: Sequence[Any] | None) -> None:
-        for name, column in columns.items():
+    def examples(self, **columns: Sequence[Any] | None) -> list[Example]:
+        """Keeps the columns' values only for the tokens that count."""
+        check_rows(self.network, self.prompts, self.responses, self.distribution)
+        for name, column in (columns | {"loss_mask": self.loss_mask}).items():
             if column is not None and list(map(np.shape, column)) != list(map(np.shape, self.responses)):
                 raise callboard.InvalidError(f"{name} must have one value for each of a row's response_tokens")
+        examples = []
+        for i, (prompt, response) in enumerate(zip(self.prompts, self.responses, strict=True)):
+            kept = np.flatnonzero(self.loss_mask[i]) if self.loss_mask else np.arange(len(response))
+            values = {name: column[i][kept] for name, column in columns.items() if column is not None}
+            examples.append(Example((row_of(prompt, response, kept),), values, len(kept)))
+        return examples
 
-    def inputs(self, share: Share) -> tuple[Network, Any, Tokens, Tokens, Distribution]:
-        prompts, responses = ([column[row] for row in share.rows] for column in (self._prompts, self.responses))
-        return self._network, share.model, prompts, responses, self._distribution
-
-    def padded(self, share: Share, column: Sequence[Any]) -> torch.Tensor:
-        return callboard.torch.to(callboard.pad([column[row] for row in share.rows])[0], self._network.device)
-
-    def mask(self, share: Share) -> torch.Tensor:
-        return self.padded(share, self._mask) & share.counts
+    def padded(self, share: Share, compute: Callable[..., torch.Tensor]) -> tuple[Any, dict[str, Any], Any]:
+        """Returns the model's outputs, the columns and their mask, each as [rows, most tokens]."""
+        rows, device = [each.rows[0] for each in share.examples], self.network.device
+        mask = callboard.torch.to(callboard.pad([row.read for row in rows])[1], device)
+        columns = {
+            name: callboard.torch.to(callboard.pad([each.columns[name] for each in share.examples])[0], device)
+            for name in share.examples[0].columns
+        }
+        outputs = share.root(compute, self.network, rows, self.distribution)
+        return outputs.new_zeros(mask.shape).masked_scatter(mask, outputs), columns, mask & share.counts
 
 
 def _kl_weight(given: float | None, has_reference: bool) -> float:
@@ -81,39 +85,41 @@ def train_policy(
         raise callboard.InvalidError(f"advantage must be numbers: {error}") from None
     if all(row.size == 1 for row in advantages):
         advantages = [row.repeat(len(tokens)) for row, tokens in zip(advantages, rows.responses, strict=True)]
-    rows.check(log_probs=log_probs, advantage=advantages, ref_log_probs=ref_log_probs)
+    examples = rows.examples(log_probs=log_probs, advantage=advantages, ref_log_probs=ref_log_probs)
     args = dataclasses.replace(args, kl_weight=_kl_weight(args.kl_weight, ref_log_probs is not None))
+    if not args.kl_weight:
+        examples = [each._replace(teaches=bool(each.columns["advantage"].any())) for each in examples]
 
     def objective(share: Share) -> dict[str, torch.Tensor]:
+        new_log_probs, columns, mask = rows.padded(share, _forward.log_probs)
         result = callboard.torch.policy_loss(
             args,
-            token_log_probs(*rows.inputs(share)),
-            rows.padded(share, log_probs),
-            rows.padded(share, advantages),
-            rows.mask(share),
-            rows.padded(share, ref_log_probs) if ref_log_probs else None,
+            new_log_probs,
+            columns["log_probs"],
+            columns["advantage"],
+            mask,
+            columns.get("ref_log_probs"),
             total_rows=share.total_rows,
             total_tokens=share.total_tokens,
         )
         return {name: value for name, value in result._asdict().items() if name != "kl" or ref_log_probs}
 
-    learner.learn(rows.lengths, rows.loss_tokens, args, objective)
+    learner.learn(examples, args, objective)
 
 
 def train_critic(
     learner: Learner, rows: Responses, values: TokenValues, returns: TokenValues, args: CriticArgs
 ) -> None:
-    rows.check(values=values, returns=returns)
-
     def objective(share: Share) -> dict[str, torch.Tensor]:
+        predictions, columns, mask = rows.padded(share, _forward.values)
         return callboard.torch.value_loss(
             args,
-            token_values(*rows.inputs(share)),
-            rows.padded(share, values),
-            rows.padded(share, returns),
-            rows.mask(share),
+            predictions,
+            columns["values"],
+            columns["returns"],
+            mask,
             total_rows=share.total_rows,
             total_tokens=share.total_tokens,
         )._asdict()
 
-    learner.learn(rows.lengths, rows.loss_tokens, args, objective)
+    learner.learn(rows.examples(values=values, returns=returns), args, objective)

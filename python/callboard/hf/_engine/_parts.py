@@ -1,6 +1,7 @@
 """What a model's structure tells: which of its parts do what, and how long a text it takes."""
 
 import inspect
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 import transformers
 
 _ROUTERS = ("gate", "router", "shared_expert_gate")
+_KEYS_ALONE = {"DynamicLayer", "DynamicSlidingWindowLayer"}
+_WITH_STATES = {"LinearAttentionLayer", "LinearAttentionAndFullAttentionLayer"}
 
 
 def within(name: str, modules: Iterable[str]) -> bool:
@@ -17,6 +20,11 @@ def within(name: str, modules: Iterable[str]) -> bool:
 def text_only(name: str) -> str:
     """Returns the name that a part of a model with a vision tower has in the class that loads its text model alone."""
     return name.replace("language_model.", "", 1)
+
+
+def plain_name(name: str) -> str:
+    """Returns the name that a tensor had before LoRA was added."""
+    return re.sub(r"\.base_layer(?=\.)", "", name)
 
 
 def head(model: Any) -> list[str]:
@@ -62,6 +70,58 @@ def routers(model: Any) -> list[str]:
         for key, _ in module.named_children()
         if key in _ROUTERS
     ]
+
+
+def trunk(model: Any) -> Any:
+    """Returns the part that makes the last hidden states, or the model itself if there is no telling."""
+    if not _is_native(model):
+        return model
+    inputs, output = model.get_input_embeddings(), model.get_output_embeddings()
+    for part in model.modules():
+        if part is not model and isinstance(part, transformers.PreTrainedModel):
+            within_it = set(part.modules())
+            if inputs in within_it and output not in within_it:
+                return getattr(part, "decoder", part)
+    return model
+
+
+def _is_native(model: Any) -> bool:
+    return type(model).__module__.startswith("transformers.")
+
+
+def _cache_layers(model: Any) -> set[str]:
+    """Returns the kinds of layer in the model's cache. That is all that one token hands on to the next."""
+    config, inputs = model.config.get_text_config(), inspect.signature(model.forward).parameters
+    usual = getattr(model, "_supports_default_dynamic_cache", lambda: True)() and _is_native(model)
+    # Under longrope, the longest row of a pass changes the positions of all.
+    rope = str(getattr(config, "rope_parameters", ""))
+    if not usual or not {"position_ids", "past_key_values"} <= inputs.keys() or "longrope" in rope:
+        return {"unknown"}
+    return {type(layer).__name__ for layer in transformers.DynamicCache(config=model.config).layers}
+
+
+def only_attends(model: Any) -> bool:
+    """Reports whether a token learns of others only by causal attention, and of its own place only by position_ids."""
+    config, unused = model.config.get_text_config(), idle(model)
+    causal = [
+        each.is_causal
+        for name, each in model.named_modules()
+        if hasattr(each, "is_causal") and not any(f"{name}.{key}" in unused for key, _ in each.named_parameters())
+    ]
+    return (
+        bool(causal)
+        and all(causal)
+        and getattr(config, "is_causal", True)
+        and not getattr(config, "attn_temperature_tuning", False)
+        and not model._is_stateful
+        and _cache_layers(model) <= _KEYS_ALONE
+    )
+
+
+def regroups_cache(model: Any) -> bool:
+    """Reports whether rows can join and leave the model's cache."""
+    counts_padding = getattr(model.config.get_text_config(), "attention_chunk_size", None)
+    return takes_left_padding(model) and not counts_padding and _cache_layers(model) <= _KEYS_ALONE | _WITH_STATES
 
 
 def takes_left_padding(model: Any) -> bool:

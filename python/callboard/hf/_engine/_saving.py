@@ -11,10 +11,11 @@ import safetensors.torch
 import torch
 
 import callboard
-from callboard.torch import full_tensor
 
-from ._lora import adapters, merged, plain_name
+from ._folders import ADAPTER_CONFIG
+from ._lora import adapters, merged, trained_tensors
 from ._network import Network
+from ._parts import plain_name
 
 _SHARD_BYTES = 5 << 30
 _GENERATION = "generation_config.json"
@@ -56,8 +57,9 @@ def whole_tensors(network: Network, frozen_only: bool = False) -> Iterator[tuple
     for tensor, names in sorted(named.items(), key=lambda item: item[1][0]):
         if frozen_only and tensor.requires_grad:
             continue
-        # An offloaded shard cannot be gathered where it is.
-        value = full_tensor(tensor.to(network.device) if network.sharded else tensor)
+        value = network.whole(tensor)
+        if isinstance(tensor, torch.nn.Parameter) and value.is_floating_point():
+            value = network.loaded.unrounded.get(names[0], value).to(value.device, torch.float32)
         yield names, merged(value, layers[names[0]]) if names[0] in layers else value
 
 
@@ -111,6 +113,31 @@ class Writer:
         for name, content in self._copies.items():
             (folder / name).write_bytes(content)
         self._network.tokenizer.save_pretrained(folder)
+
+
+def write_adapter(network: Network, settings: dict[str, Any], folder: Path) -> None:
+    """Writes a PEFT folder. It is a collective call."""
+    import peft
+
+    named = trained_tensors(network)
+    tensors = {f"base_model.model.{name.replace('.default.', '.')}": each.cpu().contiguous() for name, each in named}
+    if callboard.current_process().rank:
+        return
+    base, model = network.loaded.folders[0], network.model
+    classifies = "SEQ_CLS" if type(model).__name__.endswith("SequenceClassification") else "TOKEN_CLS"
+    shipped = callboard.current()._worker.identity.shipped_root
+    config = peft.LoraConfig(
+        **settings,
+        task_type="CAUSAL_LM" if model.can_generate() else classifies,
+        base_model_name_or_path=str(base.path.resolve()).removeprefix(shipped) if Path(base.name).is_dir() else base.name,
+        revision=base.revision,
+        inference_mode=True,
+    )
+    folder.mkdir()
+    # peft would list a set, in another order each time.
+    written = config.to_dict() | {"target_modules": settings["target_modules"]}
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(written, indent=2, sort_keys=True) + "\n")
+    (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
 
 
 def _as_written(config: dict[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ import callboard
 
 from . import _parts
 from ._folders import Folder, map_tensors
-from ._lora import adapters, plain_name
+from ._lora import adapters, adapts_experts
 from ._network import Network
+from ._parts import plain_name
 from ._saving import whole_tensors
 
 # Beside the files that from_pretrained reads. The number is the format's version.
@@ -80,7 +81,7 @@ def _as_saved(network: Network, folder: str, saved: dict[str, torch.Tensor]) -> 
     """
     keys = dcp.FileSystemReader(os.path.join(folder, _TRAINING_STATE)).read_metadata().state_dict_metadata
     layers = adapters(network.model).values()
-    of_experts = {each for layer in layers if hasattr(layer, "parameter_name") for each in layer.parameters()}
+    of_experts = {each for layer in layers if adapts_experts(layer) for each in layer.parameters()}
     routers = _parts.routers(network.model) if layers else []
     trained = {}
     for name, parameter in network.model.named_parameters():
@@ -104,7 +105,7 @@ def _changed(network: Network, saved: dict[str, torch.Tensor]) -> list[str]:
     frozen = whole_tensors(network, frozen_only=True)
     changed = []
     for name, tensor in network.loaded.names.to_checkpoint(frozen):
-        if name in saved and tensor.numel():
+        if name in saved and tensor.numel() and callboard.current_process().rank == 0:  # only it has them unrounded
             ours, theirs = tensor.float(), saved[name].to(tensor.device, torch.float32)
             if ours.shape != theirs.shape or (ours - theirs).abs().max() > _ROUNDING * theirs.abs().max():
                 changed.append(name)

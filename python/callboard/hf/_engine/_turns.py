@@ -76,13 +76,13 @@ class Dialogues:
             turns.log_probs.append(np.concatenate([log_probs, np.zeros(len(between), np.float32), new_log_probs]))
             turns.loss_mask.append(np.concatenate([mask, np.zeros(len(between), bool), np.ones(len(action), bool)]))
             turns.response.append(self._actions(turns.response_tokens[row], turns.loss_mask[row]))
-            turns.truncated.append(sampler.is_cut(action))
+            turns.truncated.append(sampler.is_cut(action, self.args))
         return turns
 
     def _between(self, row: int, history: History, observation: Any) -> Any:
         sampler, prompt = self.sampler, self.prompts[row]
         tokens = sampler.text.observation(prompt, observation, self.tools[row], self.args, sampler.ends)
-        closed = not sampler.is_cut(history.response) and tokens[:1] == [history.response[-1]]
+        closed = sampler.is_closed(history.response) and tokens[:1] == [history.response[-1]]
         return np.array(tokens[1:] if closed else tokens, np.int32)
 
     def _actions(self, tokens: Any, mask: Any) -> str:

@@ -1,0 +1,82 @@
+"""The work that both trainers are given."""
+
+import dataclasses
+import json
+import math
+import random
+import statistics
+import zlib
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+GROUP = 8
+LORA = {"rank": 16, "alpha": 32}
+KL_WEIGHT = 0.04
+LEARNING_RATE = 1e-6
+
+
+@dataclasses.dataclass
+class Job:
+    model: str
+    records: list[dict[str, str]]
+    per_step: int
+    lengths: list[int] = dataclasses.field(default_factory=list)
+    """Of each of a step's responses, in the order of its rows. A job without any trains a reward model."""
+    lora: bool = False
+
+    @property
+    def steps(self) -> int:
+        return len(self.records) // self.per_step
+
+    def write(self, file: Path) -> None:
+        file.write_text(json.dumps(dataclasses.asdict(self)))
+
+    @classmethod
+    def read(cls, file: str) -> "Job":
+        return cls(**json.loads(Path(file).read_text()))
+
+
+def score(response: str) -> float:
+    """Costs nothing, and leaves no group with equal rewards."""
+    return zlib.crc32(response.encode()) / 2**32
+
+
+class Maker:
+    """Makes jobs out of the word problems in configs/data. `scale` stretches every length."""
+
+    def __init__(self, model: str, tokenizer: Any, steps: int, scale: float) -> None:
+        self._model, self._tokenizer, self._steps, self._scale = model, tokenizer, steps, scale
+        lines = (ROOT / "configs/data/word-problems.jsonl").read_text().splitlines()
+        self._problems, self._random = [json.loads(line) for line in lines], random.Random(0)
+
+    def grpo(self, prompts: int, examples_up_to: int, lengths: list[int], lora: bool = False) -> Job:
+        records = [{"prompt": self._prompt(examples_up_to)} for _ in range(prompts * self._steps)]
+        return Job(self._model, records, prompts, [max(round(each * self._scale), 2) for each in lengths], lora)
+
+    def long_tail(self, rows: int) -> list[int]:
+        """Returns lengths from 8 to 256 with a median of 22, evenly spread over their distribution."""
+        lengths = [round(8 * 32 ** ((row / (rows - 1)) ** 1.75)) for row in range(rows)]
+        return self._random.sample(lengths, rows)
+
+    def pairs(self, per_step: int) -> Job:
+        """The replies of each step have log-normal lengths, with a median of 60 tokens."""
+        spread = statistics.NormalDist(math.log(60), 0.7)
+        lengths = [round(math.exp(spread.inv_cdf((row + 0.5) / 2 / per_step))) for row in range(2 * per_step)]
+        records = []
+        for _ in range(self._steps):
+            replies = [self._examples(length) for length in self._random.sample(lengths, len(lengths))]
+            for chosen, rejected in zip(replies[::2], replies[1::2], strict=True):
+                records.append({"prompt": self._prompt(0), "chosen": chosen, "rejected": rejected})
+        return Job(self._model, records, per_step)
+
+    def _prompt(self, tokens: int) -> str:
+        question = self._random.choice(self._problems)["question"]
+        asked = f"\n\nWork through this problem step by step, and end with the number.\n\nProblem: {question}\nAnswer:"
+        return self._examples(tokens - len(self._tokenizer.encode(asked))) + asked if tokens else asked.lstrip()
+
+    def _examples(self, tokens: int) -> str:
+        wanted = round(tokens * self._scale)
+        chosen = self._random.choices(self._problems, k=wanted // 20 + 1)
+        text = "".join(f" {each['question']}\n{each['answer']}\n" for each in chosen)
+        return self._tokenizer.decode(self._tokenizer.encode(text, add_special_tokens=False, verbose=False)[:wanted])

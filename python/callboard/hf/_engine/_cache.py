@@ -1,0 +1,74 @@
+"""Changes which rows a cache of transformers holds. Their tokens end together, and are padded on the left."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_map
+from transformers import cache_utils
+
+_SPARE_TOKENS = 64
+_STATES = ("conv_states", "recurrent_states")
+
+
+class Part(NamedTuple):
+    cache: Any
+    rows: torch.Tensor
+    """Those to take. One may be taken several times."""
+
+
+class _Roomy(cache_utils.DynamicLayer):
+    """Appends in place, where DynamicLayer copies all that it holds for every token."""
+
+    def hold(self, keys: torch.Tensor, values: torch.Tensor, length: int) -> None:
+        self._room, self.keys, self.values = (keys, values), keys[:, :, :length], values[:, :, :length]
+        self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        start, end = self.keys.shape[2], self.keys.shape[2] + keys.shape[2]
+        if end > self._room[0].shape[2]:
+            grown = (torch.nn.functional.pad(each, (0, 0, 0, end - start + _SPARE_TOKENS)) for each in self._room)
+            self._room = (next(grown), next(grown))
+        self._room[0][:, :, start:end], self._room[1][:, :, start:end] = keys, values
+        self.hold(*self._room, end)
+        return self.keys, self.values
+
+
+def regroup(parts: Sequence[Part], length: int) -> Any:
+    """Returns a cache with the parts' rows and their last `length` tokens. It uses the parts up, a layer at a time."""
+    result = parts[0].cache
+    for i in range(len(result.layers)):
+        layers = [part.cache.layers[i] for part in parts]
+        for part in parts:
+            part.cache.layers[i] = None
+        result.layers[i] = _regroup_layer(layers, [part.rows for part in parts], length)
+    return result
+
+
+def _regroup_layer(layers: list[Any], rows: list[torch.Tensor], length: int) -> Any:
+    def chosen(*states: Any) -> Any:
+        return None if states[0] is None else torch.cat([it[each] for it, each in zip(states, rows, strict=True)])
+
+    def aligned(name: str, tokens: int, spare: int = 0) -> torch.Tensor:
+        sources = [getattr(each, name) for each in layers]
+        _, heads, _, width = sources[0].shape
+        whole = sources[0].new_zeros(sum(map(len, rows)), heads, tokens + spare, width)
+        for target, source, each in zip(whole.split(list(map(len, rows))), sources, rows, strict=True):
+            kept = min(source.shape[2], tokens)
+            target[:, :, tokens - kept : tokens] = source[:, :, source.shape[2] - kept :].index_select(0, each)
+        return whole
+
+    layer = copy.copy(layers[0])
+    for name in filter(vars(layer).__contains__, _STATES):
+        setattr(layer, name, tree_map(chosen, *(getattr(each, name) for each in layers)))
+    if getattr(layer, "keys", None) is None:
+        return layer
+    if type(layer) in (cache_utils.DynamicLayer, _Roomy):
+        layer = _Roomy()
+        layer.hold(aligned("keys", length, _SPARE_TOKENS), aligned("values", length, _SPARE_TOKENS), length)
+        return layer
+    if layer.is_sliding:
+        layer.cumulative_length, length = length, min(length, layer.sliding_window - 1)
+    layer.keys, layer.values = aligned("keys", length), aligned("values", length)
+    return layer
