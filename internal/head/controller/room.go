@@ -10,6 +10,9 @@ import (
 	"github.com/callboard/callboard/internal/run/history"
 )
 
+// largeWeights take far longer to publish than a commit takes.
+const largeWeights = 64 << 20
+
 // storesHaveRoom reports whether a version of the weights may be published now. Unless the stores could hold all
 // that running ahead of the commits might add, it waits for the commit that frees an older version.
 // So whether the weights fit does not depend on how long a commit takes.
@@ -20,6 +23,10 @@ func (c *Controller) storesHaveRoom(version int64) bool {
 	}
 	for _, size := range c.storeSize { // half is left for rounding and for batches
 		roomy = roomy && weights*(c.plan.MaxStaleness+1+c.window()) <= size/2
+	}
+	// Once only its commit is missing, a step holds up nothing that is worth room for a second large model.
+	if weights >= largeWeights && slices.ContainsFunc(c.steps, func(s *step) bool { return s.number == version && s.done() }) {
+		roomy = false
 	}
 	evaluated := slices.ContainsFunc(c.steps, func(s *step) bool {
 		return s.number == version && (!s.planned || s.passes[len(s.passes)-1].Evaluating)

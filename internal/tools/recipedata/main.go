@@ -35,6 +35,8 @@ func run(dir string) error {
 	random := source{rand.NewPCG(3, 4)}
 	heldOut := random.otherPrompts(training, 512)
 	sums := random.sums(320)
+	lookups := source{rand.NewPCG(5, 6)}.lookups(448)
+	itself := func(r record) record { return r }
 	return errors.Join(
 		write(dir, "data/sort-held-out.jsonl", heldOut[:256], sortRecord),
 		write(dir, "data/pairs.jsonl", training, random.sortPair),
@@ -44,6 +46,8 @@ func run(dir string) error {
 		write(dir, "hf/data/sums-held-out.jsonl", sums[256:], sum.record),
 		write(dir, "hf/data/pairs.jsonl", sums[:256], random.sumPair),
 		write(dir, "hf/data/pairs-held-out.jsonl", sums[256:], random.sumPair),
+		write(dir, "hf/data/lookups.jsonl", lookups[:320], itself),
+		write(dir, "hf/data/lookups-held-out.jsonl", lookups[320:], itself),
 		write(dir, "hf/data/secrets.jsonl", upTo(10), func(secret int) record {
 			return record{"prompt": say("user", "Guess my number, from 0 to 9. Reply with one number."), "secret": secret}
 		}),

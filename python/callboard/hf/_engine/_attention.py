@@ -15,7 +15,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from ._packing import Pack
 
 _WRAPPED = {"sdpa": "callboard_sdpa", "eager": "callboard_eager"}
-_packing: contextvars.ContextVar[tuple[Pack, torch.dtype] | None] = contextvars.ContextVar("packing", default=None)
+_packing: contextvars.ContextVar[Pack | None] = contextvars.ContextVar("packing", default=None)
 
 
 class _Masks:
@@ -41,8 +41,8 @@ def wrap(model: Any) -> bool:
 
 
 @contextlib.contextmanager
-def packed(pack: Pack, dtype: torch.dtype) -> Iterator[None]:
-    token = _packing.set((pack, dtype))
+def packed(pack: Pack) -> Iterator[None]:
+    token = _packing.set(pack)
     try:
         yield
     finally:
@@ -50,19 +50,26 @@ def packed(pack: Pack, dtype: torch.dtype) -> Iterator[None]:
 
 
 def _mask(kind: str, **given: Any) -> Any:
-    if not (packing := _packing.get()):
-        if given.get("q_length") == 1 or len(given.get("cache_position", ())) == 1:
-            given["allow_is_causal_skip"] = False  # finding out whether it could would wait for the GPU
-        return masking_utils.ALL_MASK_ATTENTION_FUNCTIONS[kind](**given)
-    (pack, dtype), rule = packing, given["mask_function"]
+    if not (pack := _packing.get()):
+        own = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS[kind]
+        if kind != "sdpa" or given["q_length"] > 1:
+            return own(**given)
+        # Finding out whether a new token needs a mask would wait for the GPU.
+        return _as_numbers(own(**given | {"allow_is_causal_skip": False}), given["dtype"])
+    rule = given["mask_function"]
     masks: list[torch.Tensor | None] = []
     for block in pack.blocks:
         causal = rule is masking_utils.causal_mask_function or block.keys.shape[1] < (given.get("local_size") or 0)
         if kind == "sdpa" and causal and not block.prefixed:
             masks.append(None)
-        else:  # as numbers, or each layer would keep a converted copy for its backward pass
-            masks.append(torch.where(pack.visible(block, rule), 0, -torch.inf).to(dtype))
+        else:
+            masks.append(_as_numbers(pack.visible(block, rule), given["dtype"]))
     return _Masks(pack, masks)
+
+
+def _as_numbers(visible: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor | None:
+    """Each layer would otherwise convert it, and keep that copy for its backward pass."""
+    return None if visible is None else torch.where(visible, 0, -torch.inf).to(dtype)
 
 
 def _attend(kind: str, layer: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:

@@ -15,13 +15,15 @@ import callboard.torch
 
 from ..._methods import stop_if_cancelled
 from .._settings import SamplingArgs
-from . import _parts
+from . import _linear, _parts
 from ._cache import Part, regroup
 from ._network import Network
 from ._passes import like_lengths
 
 # The host sees the new tokens only this often, since each look waits for the GPU.
 _ROUND_TOKENS = 4
+# transformers lets one row's state reach the others.
+_MIXES_ROWS = ("rwkv",)
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,17 +57,19 @@ class Decoder:
     find_end: Callable[[Draft, int], int | None]
     """Returns the length at which a draft has ended, if that is above the given one."""
 
-    @torch.inference_mode()
     def finish(self, drafts: Sequence[Draft]) -> None:
         self.network.need("weights")
+        _linear.tile(self.network.model)
         if _parts.regroups_cache(self.network.model):
             self._stream(drafts)
             return
         lengths = [len(draft.context) + len(draft.draws) for draft in drafts]
         padded = _parts.takes_left_padding(self.network.model)
-        for batch in like_lengths(lengths, self.args.micro_batch_tokens, padded=padded):
+        most = 1 if self.network.model.config.model_type in _MIXES_ROWS else 0
+        for batch in like_lengths(lengths, self.args.micro_batch_tokens, most, padded):
             self._generate([drafts[i] for i in batch])
 
+    @torch.inference_mode()
     def _stream(self, drafts: Sequence[Draft]) -> None:
         """Rows leave the batch as they end, and waiting ones take their room."""
         groups: dict[bytes, list[Draft]] = {}

@@ -69,7 +69,7 @@ def _states(network: Network, rows: Sequence[Row]) -> tuple[torch.Tensor, Head]:
         tokens, read = pack.tokens[None], pack.read
         # Without a mask, transformers would look for rows in the positions, and part them from their prefix.
         inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "position_ids": pack.positions[None]}
-        with _attention.packed(pack, network.dtype):
+        with _attention.packed(pack):
             outputs = trunk(**inputs, use_cache=False)
     else:
         inputs = _padded(network, rows)

@@ -4,10 +4,11 @@ import functools
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import create_selective_checkpoint_contexts
 from transformers.pytorch_utils import Conv1D
 
-# Up to here oneDNN is faster with the weights as its left side, which it does not copy.
-_FEW_ROWS = 64
+# oneDNN suits a layout to about this many rows.
+_USUAL_ROWS = 16
 
 
 def available() -> bool:
@@ -20,36 +21,87 @@ def accelerate(model: torch.nn.Module) -> None:
             module.forward = functools.partial(_forward, module)
 
 
+def keeping_products() -> Any:
+    """Has a checkpoint keep all that is costly. Computing the rest again halves a pass's memory, for 8% more time."""
+    costly = [torch.ops.mkldnn._linear_pointwise, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu]
+    return create_selective_checkpoint_contexts([each.default for each in costly])
+
+
 def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    weight = layer.weight.t() if type(layer) is Conv1D else layer.weight
     if not inputs.numel() or inputs.dtype != torch.float32:
         return type(layer).forward(layer, inputs)
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    outputs = _Product.apply(rows, weight) if torch.is_grad_enabled() else product(rows, weight)
-    if layer.bias is not None:
-        outputs += layer.bias
-    return outputs.view(*inputs.shape[:-1], -1)
+    if (tiled := getattr(layer, "tiled", None)) is not None:
+        return _product(inputs, tiled, layer.bias)
+    if torch.is_grad_enabled():
+        return _Product.apply(inputs, _matrix(layer), layer.bias)
+    return _product(inputs, _matrix(layer), layer.bias)
 
 
-def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """Returns left @ right.T."""
-    if len(left) <= _FEW_ROWS < len(right) and right.is_contiguous():
-        return product(right, left).t().contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(left, right, None, "none", [], "")
+def _matrix(layer: Any) -> torch.Tensor:
+    return layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
+
+
+def _product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """Returns left @ right.T + bias."""
+    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         context.save_for_backward(inputs if context.needs_input_grad[1] else None, weight)
-        return product(inputs, weight).detach()  # or it might count as a view, which cannot be changed in place
+        return _product(inputs, weight, bias).detach()  # as a view, it could not be changed in place
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-        (inputs, weight), gradient = context.saved_tensors, gradient.contiguous()
-        of_inputs = product(gradient, weight.t()) if context.needs_input_grad[0] else None
-        if inputs is None:
-            return of_inputs, None
-        if weight.is_contiguous():
-            return of_inputs, product(gradient.t(), inputs.t())
-        return of_inputs, product(inputs.t(), gradient.t()).t()
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (inputs, weight), needs, gradient = context.saved_tensors, context.needs_input_grad, gradient.contiguous()
+        rows, of_weight = gradient.view(-1, gradient.shape[-1]), None
+        if needs[1]:
+            sides = rows.t(), inputs.reshape(len(rows), -1).t()
+            of_weight = _product(*sides) if weight.is_contiguous() else _product(*reversed(sides)).t()
+        return _product(gradient, weight.t()) if needs[0] else None, of_weight, rows.sum(0) if needs[2] else None
+
+
+class _Tiled:
+    """A layer that may hold its weights only in oneDNN's tiles, which it reads at the speed of the memory."""
+
+    tiled: torch.Tensor | None = None
+    _parameters: dict[str, Any]
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """Some models compute with a layer's weights themselves."""
+        weight = self._parameters["weight"]
+        if self.tiled is not None and not any(weight.stride()):
+            with torch.inference_mode(False):
+                weight.data = self.tiled.to_dense().t() if isinstance(self, Conv1D) else self.tiled.to_dense()
+        return weight
+
+
+class _TiledLinear(_Tiled, torch.nn.Linear):
+    pass
+
+
+class _TiledConv1D(_Tiled, Conv1D):
+    pass
+
+
+def tile(model: Any) -> None:
+    """Readies a model that does not train for passes of few rows."""
+    embeddings = model.get_input_embeddings().weight
+    for layer in model.modules():
+        if getattr(layer.forward, "func", None) is _forward and getattr(layer, "tiled", None) is None:
+            layer.__class__ = _TiledConv1D if isinstance(layer, Conv1D) else _TiledLinear
+            weight = layer.weight
+            layer.tiled = torch.ops.mkldnn._reorder_linear_weight(_matrix(layer).detach(), _USUAL_ROWS)
+            if weight is not embeddings:
+                weight.data = weight.new_full((), torch.nan).expand_as(weight)
+
+
+def clear_tiles(model: torch.nn.Module) -> None:
+    """Gives the layers plain weights again, for the caller to overwrite."""
+    for layer in model.modules():
+        if isinstance(layer, _Tiled) and layer.tiled is not None:
+            layer.tiled = None
+            if not any(layer.weight.stride()):
+                layer.weight.data = torch.empty(layer.weight.shape)

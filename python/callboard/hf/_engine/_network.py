@@ -61,7 +61,8 @@ class Network:
         packable = read_by_token and self.trunk is not self.model and _parts.only_attends(self.model)
         self.packs = _attention.wrap(self.model) and packable
         """Whether its passes take rows without padding, and their shared prefixes once."""
-        if not on_gpu and self.dtype == torch.float32 and _linear.available():
+        self.accelerated = not on_gpu and self.dtype == torch.float32 and _linear.available()
+        if self.accelerated:
             _linear.accelerate(self.model)
         self._idle = _parts.idle(self.model)
         for name in self._idle:
@@ -143,6 +144,7 @@ class Network:
 
     def assign(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         """Overwrites every parameter that text passes through, and the other tensors that are among the weights."""
+        _linear.clear_tiles(self.model)
         buffers = dict(self.model.named_buffers(remove_duplicate=False))
         parameters = dict(self.model.named_parameters(remove_duplicate=False))
         self.loaded.names.assign(parameters | buffers, weights, optional=[*buffers, *self._idle])
