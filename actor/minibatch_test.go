@@ -12,6 +12,7 @@ import (
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/callctx"
 )
 
 // step is the rows of a step, whose ids are their positions in sizes.
@@ -19,6 +20,9 @@ type step struct {
 	sizes    []actor.RowSize
 	schedule actor.Schedule
 	seed     uint64
+	// group is the number of rows in each, or 0 for one.
+	group  int
+	byRank bool
 }
 
 // cut returns every rank's mini-batches, with ids in place of positions. A replica without rows is filler.
@@ -31,6 +35,7 @@ func (s step) cut(t *rapid.T, shares [][]int, ranks int) [][]actor.MiniBatch {
 		}
 		for _, id := range share {
 			call.Rows.IDs = append(call.Rows.IDs, batching.RowID(id))
+			call.Rows.Groups = append(call.Rows.Groups, batching.GroupID(id/max(s.group, 1)))
 		}
 		options = append(options, slices.Repeat([]actortest.Options{{Call: call, Seed: s.seed, RanksPerReplica: ranks}}, ranks)...)
 	}
@@ -41,7 +46,14 @@ func (s step) cut(t *rapid.T, shares [][]int, ranks int) [][]actor.MiniBatch {
 		for _, id := range ids {
 			sizes = append(sizes, s.sizes[id])
 		}
-		cuts[rank], err = actor.MiniBatches(ctx, sizes, s.schedule)
+		for _, id := range ids {
+			callctx.From(ctx).Invocation.Places = append(callctx.From(ctx).Invocation.Places, uint32(id))
+		}
+		cut := actor.MiniBatches
+		if s.byRank {
+			cut = actor.MiniBatchesByRank
+		}
+		cuts[rank], err = cut(ctx, sizes, s.schedule)
 		for _, mini := range cuts[rank] {
 			for _, micro := range mini.Micro {
 				for i, position := range micro.Rows {
@@ -73,6 +85,13 @@ func (s step) total(ids []int) (total actor.RowSize) {
 		total.LossTokens += s.sizes[id].LossTokens
 	}
 	return total
+}
+
+func (s step) longest(ids []int) (tokens int) {
+	for _, id := range ids {
+		tokens = max(tokens, s.sizes[id].Tokens)
+	}
+	return tokens
 }
 
 func drawStep(t *rapid.T) (s step, all []int) {
@@ -111,6 +130,7 @@ func TestEachEpochHasEveryRowOnceInEvenMiniBatches(t *testing.T) {
 func TestMiniBatchesDoNotDependOnTheLayout(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, all := drawStep(t)
+		s.group = rapid.IntRange(1, 5).Draw(t, "group")
 		shares, ranks := make([][]int, rapid.IntRange(1, 4).Draw(t, "replicas")), rapid.IntRange(1, 2).Draw(t, "ranks")
 		for _, id := range rapid.Permutation(all).Draw(t, "order") {
 			replica := rapid.IntRange(0, len(shares)-1).Draw(t, "replica")
@@ -131,7 +151,7 @@ func TestMiniBatchesDoNotDependOnTheLayout(t *testing.T) {
 				}
 				for _, micro := range got.Micro {
 					n, rows, tokens := len(micro.Rows), s.schedule.MicroBatchRows, s.schedule.MicroBatchTokens
-					if n == 0 || rows > 0 && n > rows || tokens > 0 && n > 1 && s.total(micro.Rows).Tokens > tokens {
+					if n == 0 || rows > 0 && n > rows || tokens > 0 && n > 1 && n*s.longest(micro.Rows) > tokens {
 						t.Fatalf("%+v is empty or too large", micro)
 					}
 				}
@@ -140,6 +160,65 @@ func TestMiniBatchesDoNotDependOnTheLayout(t *testing.T) {
 			if slices.Sort(ids); !slices.Equal(ids, members(want)) {
 				t.Fatalf("mini-batch %d has %v, but on one replica %v", i, ids, members(want))
 			}
+		}
+	})
+}
+
+func TestAGroupIsCutOnlyIfItIsOverTheLimit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, all := drawStep(t)
+		s.group, s.schedule.Epochs = rapid.IntRange(1, 8).Draw(t, "group"), 1
+		limit, home, seen := s.schedule.MiniBatchRows, map[int]int{}, 0
+		for i, mini := range s.cut(t, [][]int{all}, 1)[0] {
+			if seen += mini.Rows; mini.Rows == 0 || limit > 0 && mini.Rows > limit {
+				t.Fatalf("a mini-batch has %d rows", mini.Rows)
+			}
+			for _, id := range members(mini) {
+				if earlier, ok := home[id/s.group]; ok && earlier != i && (limit == 0 || s.group <= limit) {
+					t.Fatalf("row %d is apart from its group", id)
+				}
+				home[id/s.group] = i
+			}
+		}
+		if seen != len(all) {
+			t.Fatalf("%d of %d rows were trained", seen, len(all))
+		}
+	})
+}
+
+func TestReplicasWithRunsOfRowsHaveEqualSharesOfEachMiniBatch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := step{sizes: make([]actor.RowSize, 96), group: 4, seed: rapid.Uint64().Draw(t, "seed"), schedule: actor.Schedule{Epochs: 2, MiniBatchRows: 32}}
+		shares := make([][]int, 8)
+		for id := range s.sizes {
+			shares[id/12] = append(shares[id/12], id)
+		}
+		for replica, cut := range s.cut(t, shares, 1) {
+			for _, mini := range cut {
+				if len(members(mini)) != 4 {
+					t.Fatalf("replica %d has the rows %v", replica, members(mini))
+				}
+			}
+		}
+	})
+}
+
+func TestRanksThatHaveTheSameRowsShareTheirWork(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, all := drawStep(t)
+		s.byRank, s.schedule.Epochs, s.schedule.MiniBatchRows = true, 1, 0
+		broadcast := slices.Repeat([][]int{all}, rapid.IntRange(1, 3).Draw(t, "replicas"))
+		var ids, work []int
+		cuts := s.cut(t, broadcast, rapid.SampledFrom([]int{1, 2, 8}).Draw(t, "ranks"))
+		for rank, cut := range cuts {
+			ours := members(cut[0])
+			if len(ours) == 0 && len(all) >= len(cuts) || len(cut[0].Micro) != len(cuts[0][0].Micro) || cut[0].Rows != len(all) {
+				t.Fatalf("rank %d is idle or out of step: %+v", rank, cut[0])
+			}
+			ids, work = append(ids, ours...), append(work, s.total(ours).Tokens+len(ours))
+		}
+		if slices.Sort(ids); !slices.Equal(ids, all) || slices.Max(work)-slices.Min(work) > s.longest(all)+len(all) {
+			t.Fatalf("the ranks have the rows %v, and the work %v", ids, work)
 		}
 	})
 }

@@ -34,5 +34,5 @@ flow:
   - {call: reference.log_probs, outputs: {log_probs: ref_log_probs}, args: {micro_batch_tokens: 8192}}
   - {call: reward.score}
   - {call: advantage.grpo}
-  - {call: trainer.train, route: balance, args: {clip: [0.2, 0.28], kl_weight: 0.001, micro_batch_tokens: 8192}}
+  - {call: trainer.train, args: {clip: [0.2, 0.28], kl_weight: 0.001, micro_batch_tokens: 8192}}
 checkpoint: {every_steps: 50}

@@ -27,5 +27,5 @@ flow:
   - {call: reference.log_probs, outputs: {log_probs: ref_log_probs}}
   - {call: reward.score}
   - {call: advantage.grpo}
-  - {call: trainer.train, route: balance, args: {kl_weight: 0.05}}
+  - {call: trainer.train, args: {kl_weight: 0.05}}
 checkpoint: {every_steps: 16, keep: 1}

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from limits import Limits, Machine
 
 HERE = Path(__file__).parent
 # With this, malloc keeps what is freed. TRL is a quarter faster for it.
-KEEP_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736"}
+KEEP_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x10000000000:glibc.malloc.hugetlb=1"
+}
 CONTINUOUS = {
     "use_transformers_continuous_batching": True,
     "transformers_continuous_batching_config": {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 1024},
@@ -42,8 +45,10 @@ def rows_per_pass(rows: int) -> dict[str, Any]:
 
 CASES = [
     Case("grpo_short", 2, "lookup", lambda make: make.grpo(2, 0, [96] * 16), rows_per_pass(4)),
-    Case("grpo_long_prompt", 4, "lookup", lambda make: make.grpo(1, 600, [48] * 8), rows_per_pass(1)),
-    Case("grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS),
+    Case("grpo_long_prompt", 4, "lookup", lambda make: make.grpo(1, 600, [48] * 8), rows_per_pass(2)),
+    Case(
+        "grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS
+    ),
     Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(4)),
     Case("reward_model", 1.3, "reward-model", lambda make: make.pairs(16), rows_per_pass(1)),
 ]
@@ -76,11 +81,9 @@ def run(command: list[Any], env: dict[str, str], log: Path) -> float:
     """Returns by how many gigabytes the memory in use has risen at most."""
     before = peak = memory_in_use()
     with log.open("w") as out, subprocess.Popen(command, env=os.environ | env, stdout=out, stderr=out) as process:
-        while process.returncode is None:
-            try:
-                process.wait(0.05)
-            except subprocess.TimeoutExpired:
-                peak = max(peak, memory_in_use())
+        while process.poll() is None:
+            time.sleep(0.1)
+            peak = max(peak, memory_in_use())
     if process.returncode:
         sys.exit(f"{log.read_text()[-4000:]}\n{command[0]} has failed; {log} has all that it said")
     return peak - before
@@ -160,7 +163,9 @@ def main() -> None:
         print(f"{case.name}, at {machine.flops / 1e9:.0f} GFLOP/s and {machine.bytes_per_second / 1e9:.0f} GB/s")
         for who, outcome in (("Callboard", ours), ("TRL", theirs)):
             outcome.check(job, who)
-            print(f"  {who}:", *(f"{each:.2f} s," for each in outcome.seconds), f"{outcome.gigabytes:.2f} GB", flush=True)
+            print(
+                f"  {who}:", *(f"{each:.2f} s," for each in outcome.seconds), f"{outcome.gigabytes:.2f} GB", flush=True
+            )
         medians = [statistics.median(each.seconds) for each in (ours, theirs)]
         results.append(result(case.name, "s/step", medians[0], medians[1], limits.seconds(job, machine)))
         if case.name == MEMORY_CASE:

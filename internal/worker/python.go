@@ -53,8 +53,6 @@ func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, spac
 	// With random hashes, a restarted actor would go through a set of strings in another order.
 	hashSeed := cmp.Or(lookUp(spec.Env, "PYTHONHASHSEED"), "0")
 	spec.Env = append(spec.Env, "PYTHONPATH="+search, "PYTHONUNBUFFERED=1", "PYTHONHASHSEED="+hashSeed, snapshotEnv+"="+string(l.config.Snapshot))
-	// Tensors in huge pages are faster to fault in and to read. glibc takes this only from the environment.
-	spec.Env = append(spec.Env, "GLIBC_TUNABLES="+cmp.Or(lookUp(spec.Env, "GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"))
 	return nil
 }
 

@@ -133,11 +133,18 @@ func inheritedEnv() []string {
 	})
 }
 
+// heapForTensors has malloc keep what any thread frees, in huge pages. It would map and unmap each
+// large tensor, and faulting those pages in again takes a quarter of the CPU time.
+const heapForTensors = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x10000000000:glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
+
 // actorEnv returns an actor's environment. Of two entries with one name, the later counts.
 func (l *life) actorEnv(start *rpc.Start, masterPort int) []string {
 	id := start.Identity
 	threads := strconv.Itoa(int(id.Threads))
 	env := append(inheritedEnv(), "OMP_NUM_THREADS="+threads, "MKL_NUM_THREADS="+threads, "OPENBLAS_NUM_THREADS="+threads, "GOMAXPROCS="+threads)
+	if id.Threaded && (len(id.Gpus) == 0 || id.SimulatedGpus) {
+		env = append(env, "GLIBC_TUNABLES="+cmp.Or(os.Getenv("GLIBC_TUNABLES"), heapForTensors))
+	}
 
 	master := "127.0.0.1"
 	if slices.ContainsFunc(start.Peers, func(peer string) bool { return peer != l.address }) {

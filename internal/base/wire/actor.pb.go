@@ -783,8 +783,10 @@ type Identity struct {
 	Release string `protobuf:"bytes,19,opt,name=release,proto3" json:"release,omitempty"`
 	// All models that take this one's weights take adapters too.
 	AdapterSuffices bool `protobuf:"varint,20,opt,name=adapter_suffices,json=adapterSuffices,proto3" json:"adapter_suffices,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// It has described itself so.
+	Threaded      bool `protobuf:"varint,21,opt,name=threaded,proto3" json:"threaded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -953,6 +955,13 @@ func (x *Identity) GetRelease() string {
 func (x *Identity) GetAdapterSuffices() bool {
 	if x != nil {
 		return x.AdapterSuffices
+	}
+	return false
+}
+
+func (x *Identity) GetThreaded() bool {
+	if x != nil {
+		return x.Threaded
 	}
 	return false
 }
@@ -2154,7 +2163,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\x06places\x18\x15 \x03(\rR\x06places\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"\xe5\x04\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\x81\x05\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -2177,7 +2186,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\rdeterministic\x18\x11 \x01(\bR\rdeterministic\x12!\n" +
 	"\fshipped_root\x18\x12 \x01(\tR\vshippedRoot\x12\x18\n" +
 	"\arelease\x18\x13 \x01(\tR\arelease\x12)\n" +
-	"\x10adapter_suffices\x18\x14 \x01(\bR\x0fadapterSuffices\"7\n" +
+	"\x10adapter_suffices\x18\x14 \x01(\bR\x0fadapterSuffices\x12\x1a\n" +
+	"\bthreaded\x18\x15 \x01(\bR\bthreaded\"7\n" +
 	"\tStageArgs\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04args\x18\x02 \x01(\fR\x04args\"z\n" +

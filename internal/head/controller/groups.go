@@ -211,7 +211,7 @@ func (c *Controller) identity(g *group, rank, neighbours int) *wire.Identity {
 // Identity returns what a model's first rank is told of itself, before it has a place.
 func Identity(model *planner.Model) *wire.Identity {
 	return &wire.Identity{
-		Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains,
+		Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains, Threaded: model.Actor.Threaded,
 		Replicas: int32(model.Replicas), RanksPerReplica: int32(model.Ranks), WorldSize: 1, Threads: 1,
 	}
 }

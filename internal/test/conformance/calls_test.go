@@ -189,7 +189,12 @@ func TestCollectivesAndMiniBatches(t *testing.T) {
 			for i := range lengths {
 				lengths[i] = float32(2 + i*i%37)
 			}
-			plan = append(plan, read(must(callBatch(t, g, "plan", xs(lengths...)).Get(patient(t))), "place", batching.AsStrings)...)
+			labels := batching.NumberedRows(rows)
+			for i := range labels.Groups { // of 10, 9, 3, 3, 3 and 1 rows
+				labels.Groups[i] = batching.GroupID(max(i/10, (i-13)/3))
+			}
+			input := cluster.Data(must(batching.NewWithRows(labels, columns{"x": batching.FromScalars(lengths)})))
+			plan = append(plan, read(must(callBatch(t, g, "plan", input).Get(patient(t))), "place", batching.AsStrings)...)
 		}
 		equal(t, "places over two epochs", strings.Count(strings.Join(plan, ""), "\n"), 2*31)
 		plans = append(plans, plan)

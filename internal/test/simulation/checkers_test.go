@@ -171,8 +171,8 @@ func (e *execution) checkRoom() {
 			versions++
 		}
 	}
-	if e.storeSize < roomyStore && e.severity <= leaderChanges && versions > e.plan.WeightVersions() {
-		e.violate(thrift, "a small store holds %d versions of %s's weights, not %d", versions, e.Actor.Model, e.plan.WeightVersions())
+	if (e.storeSize < roomyStore || e.largeWeights) && e.severity <= leaderChanges && versions > e.plan.WeightVersions() {
+		e.violate(thrift, "a store holds %d versions of %s's weights, not %d", versions, e.Actor.Model, e.plan.WeightVersions())
 	}
 }
 

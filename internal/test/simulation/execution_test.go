@@ -135,7 +135,11 @@ func (e *execution) finish(result *rpc.Result, failure *wire.Failure) {
 func (e *execution) keep(f *frame) *rpc.StoredFrame {
 	id := e.nextSerial()
 	e.store[id], e.outputs = f, append(e.outputs, id)
-	return &rpc.StoredFrame{Frame: &wire.Frame{Segment: &wire.Segment{Node: e.address, Id: id, Generation: id}, Size: weightBytes}}
+	stored := &wire.Frame{Segment: &wire.Segment{Node: e.address, Id: id, Generation: id}, Size: weightBytes}
+	if e.largeWeights {
+		stored.Size *= 128
+	}
+	return &rpc.StoredFrame{Frame: stored}
 }
 
 func (e *execution) archive() {

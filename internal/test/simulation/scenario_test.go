@@ -28,6 +28,8 @@ type scenario struct {
 	keptOneIn uint64
 	// storeSize is in bytes, of which a version of some weights, like any other frame, takes weightBytes.
 	storeSize int64
+	// largeWeights makes each frame 128 times as large.
+	largeWeights bool
 	// givesUp means that a stage may go on without some rows.
 	givesUp bool
 	// unfit says which groups a method that drops cannot take.

@@ -1,10 +1,8 @@
 """What the host does for an actor that uses torch: threads, the process group and GPU metrics."""
 
-import ctypes
 import datetime
 import ipaddress
 import os
-import platform
 import socket
 import sys
 
@@ -18,8 +16,6 @@ from ._devices import device, gpu_memory
 
 # Callboard's own deadlines end a wait sooner, and say more about it.
 TIMEOUT = datetime.timedelta(hours=24)
-# M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX. With one arena, what one thread frees serves the others.
-_MALLOC_OPTIONS = {-1: -1, -4: 0, -8: 1}
 
 
 def prepare(built: Built) -> None:
@@ -33,8 +29,6 @@ def prepare(built: Built) -> None:
     own = device()
     if own.type == "cuda":
         torch.cuda.set_device(own)
-    else:
-        _keep_freed_memory()
 
     host = os.environ["MASTER_ADDR"]
     if is_loopback(host):
@@ -51,13 +45,6 @@ def prepare(built: Built) -> None:
             world_size=self.world_size,
             timeout=TIMEOUT,
         )
-
-
-def _keep_freed_memory() -> None:
-    """glibc would map and unmap each large tensor. Faulting its pages in again took a quarter of all CPU time."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _cluster_is_local() -> bool:

@@ -1,4 +1,4 @@
-"""Hugging Face actors whose second replica is killed once, in the middle of a collective."""
+"""Hugging Face actors whose second replica is killed once, in the middle of its work."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import callboard
 from callboard import hf
+from callboard.hf._columns import Samples, Texts
+from callboard.hf._settings import SamplingArgs
 
 
 def die_once_at(version):
@@ -26,3 +28,21 @@ class Trainer(hf.Trainer):
     def setup(self):
         super().setup()
         self._network.model.register_forward_hook(lambda *_: die_once_at(2))
+
+
+class Sampler(hf.Policy):
+    """It is killed between two tokens, and reports how many bytes it is sent."""
+
+    def import_weights(self, buckets):
+        weights = [weight for bucket in buckets for weight in bucket]
+        self.received = sum(weight.torch().nbytes for weight in weights)
+        super().import_weights([weights])
+
+    def generate(self, prompt: Texts, *, args: SamplingArgs) -> Samples:
+        callboard.metrics().max("received", self.received)
+        hook = self._network.model.register_forward_hook(
+            lambda _, __, out: out.past_key_values.get_seq_length() > 8 and die_once_at(1)
+        )
+        samples = super().generate(prompt, args=args)
+        hook.remove()
+        return samples

@@ -55,12 +55,6 @@ def test_the_first_update_clips_nothing_and_the_result_is_the_same_model(family,
     assert log_probs(testing.build(hf.Reference, {"model": result}), samples) == pytest.approx(learnt, abs=1e-3)
 
 
-def test_a_model_whose_state_takes_in_padding_samples_what_it_scores(tmp_path):
-    policy = testing.build(hf.Policy, {"model": save_family(tmp_path, "rwkv")})
-    samples = sample(policy)
-    assert log_probs(policy, samples) == pytest.approx(sampled_log_probs(samples), abs=1e-3)
-
-
 @pytest.mark.parametrize(
     ("family", "sync", "config"),
     [

@@ -145,6 +145,34 @@ def test_killed_ranks_change_nothing(head, synced):
     assert run.lines("rows.jsonl") == undisturbed.lines("rows.jsonl")
 
 
+def test_a_run_of_groups_with_lora_outlives_its_policy_and_a_trainer_rank(head, llama):
+    config = {"learning_rate": 0.02, "lora": {"rank": 2}, "dtype": "bfloat16", "strategy": "fsdp"}
+    pipeline = {
+        "data": {"prompts_per_step": 3, "samples_per_prompt": 4},
+        "models": {
+            "policy": actor("Policy", llama, {"dtype": "bfloat16"}, weights_from="trainer", replicas=2),
+            "trainer": actor("Trainer", llama, config, trains=True, replicas=2),
+        },
+        "flow": [
+            {"call": "policy.generate", "args": {"max_new_tokens": 16, "micro_batch_tokens": 90}},
+            {"call": "trainer.log_probs", "args": {"adapter": False}, "outputs": {"log_probs": "ref_log_probs"}},
+            {"call": "trainer.train", "args": {"mini_batch_rows": 8, "micro_batch_tokens": 40}},
+        ],
+        "checkpoint": {"every_steps": 1},
+        "save_rows": True,
+    }
+    records = syncing(llama, {})[1]
+    undisturbed = head(pipeline, records=records)
+    for name, kind in (("policy", "Sampler"), ("trainer", "Trainer")):
+        pipeline["models"][name]["actor"] = f"python:{Path(__file__).parent}/mortal_actors.py:{kind}"
+    run = head(pipeline | {"retries": {"user": 0}}, records=records)
+    assert {path.stem for path in run.folder.parent.glob("*.killed")} == {"policy", "trainer"}
+    torch.testing.assert_close(run.weights("trainer"), undisturbed.weights("trainer"), atol=0, rtol=0)
+    assert run.lines("rows.jsonl") == undisturbed.lines("rows.jsonl") and run.series("trainer/kl")[-1] > 0
+    saved = run.folder / "final/trainer/adapter/adapter_model.safetensors"
+    assert max(run.series("policy/received")) < saved.stat().st_size
+
+
 def test_models_take_turns_on_simulated_gpus(head, layouts, llama):
     shared = {"colocate": "gpus", "resources": {"gpus": 1}, "replicas": 2}
     pipeline = training(fsdp=trainer(llama, "fsdp", **shared))

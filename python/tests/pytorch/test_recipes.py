@@ -60,6 +60,14 @@ def test_grpo_runs_as_reinforce_pp(recipe):
     assert last["filter/kept_groups"] == 4 and last["trainer/grad_norm"] > 0
 
 
+@pytest.mark.parametrize("name", ["lookup", "lora"])
+def test_the_lookup_recipes_evaluate_before_and_after(recipe, name):
+    run = recipe(name, "evaluation.prompts=8", "data.prompts_per_step=2")
+    first, last = run.lines("metrics.jsonl")
+    assert "baseline/reward/mean" in first and "eval/reward/mean" in last
+    assert ("trainer/kl" in last) == (run.folder / "final/trainer/adapter").exists() == (name == "lora")
+
+
 def test_best_of_n_saves_one_row_for_each_prompt(recipe, reward_model):
     run = recipe("best-of-n")
     rows = run.lines("rows.jsonl")

@@ -105,6 +105,25 @@ def test_mini_batches_do_not_depend_on_the_replicas(replicas):
     assert members(replicas) == alone
 
 
+def test_mini_batches_keep_groups_and_give_every_rank_work():
+    tokens = [900, *range(100, 147)]
+
+    def run(rank):
+        with testing.context(48, groups=[row // 4 for row in range(48)]) as call:
+            identity = call._worker.identity
+            identity.ranks_per_replica, identity.rank_in_replica = 8, rank
+            return callboard.mini_batches(tokens, mini_batch_rows=18, micro_batch_tokens=256, by_rank=True)
+
+    for shares in zip(*testing.group(8, run), strict=True):
+        passes = [[micro.rows for micro in share.micro if not micro.filler] for share in shares]
+        assert all(passes) and len({len(share.micro) for share in shares}) == 1
+        assert all(
+            len(rows) == 1 or len(rows) * max(tokens[row] for row in rows) <= 256 for it in passes for rows in it
+        )
+        rows = [row for it in passes for rows in it for row in rows]
+        assert len(set(rows)) == len(rows) == 16 and len({row // 4 for row in rows}) == 4
+
+
 def test_metrics():
     with testing.context():
         metrics = callboard.metrics()

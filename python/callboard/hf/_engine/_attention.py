@@ -5,10 +5,11 @@ import contextvars
 import functools
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import masking_utils
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -23,12 +24,6 @@ class _Masks:
 
     def __init__(self, pack: Pack, by_block: list[torch.Tensor | None]) -> None:
         self.pack, self.by_block = pack, by_block
-
-
-class _Ungrouped(NamedTuple):
-    """Stands for a layer whose queries have as many heads as its keys."""
-
-    is_causal: bool = False
 
 
 def wrap(model: Any) -> bool:
@@ -80,8 +75,8 @@ def _attend(kind: str, layer: Any, query: Any, key: Any, value: Any, attention_m
     if kind == "sdpa" and tokens == 1 and _is_plain(attention_mask, options):
         # The heads that share keys become queries of one head, so the cache is read once and never copied.
         folded = query.reshape(rows, key.shape[1], -1, width)
-        output, _ = own(_Ungrouped(), folded, key, value, attention_mask, **options | {"is_causal": False})
-        return output.transpose(1, 2).reshape(rows, 1, heads, -1), None
+        output = scaled_dot_product_attention(folded, key, value, attention_mask, scale=options.get("scaling"))
+        return output.reshape(rows, 1, heads, -1), None
     return own(layer, query, key, value, attention_mask, **options)
 
 

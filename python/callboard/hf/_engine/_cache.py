@@ -21,17 +21,18 @@ class Part(NamedTuple):
 class _Roomy(cache_utils.DynamicLayer):
     """Appends in place, where DynamicLayer copies all that it holds for every token."""
 
-    def hold(self, keys: torch.Tensor, values: torch.Tensor, length: int) -> None:
-        self._room, self.keys, self.values = (keys, values), keys[:, :, :length], values[:, :, :length]
-        self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, length: int) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self._room, self.keys, self.values = [keys, values], keys[:, :, :length], values[:, :, :length]
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        start, end = self.keys.shape[2], self.keys.shape[2] + keys.shape[2]
-        if end > self._room[0].shape[2]:
-            grown = (torch.nn.functional.pad(each, (0, 0, 0, end - start + _SPARE_TOKENS)) for each in self._room)
-            self._room = (next(grown), next(grown))
-        self._room[0][:, :, start:end], self._room[1][:, :, start:end] = keys, values
-        self.hold(*self._room, end)
+        start, added = self.keys.shape[2], keys.shape[2]
+        if start + added > self._room[0].shape[2]:
+            self._room = [torch.nn.functional.pad(each, (0, 0, 0, added + _SPARE_TOKENS)) for each in self._room]
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room.narrow(2, start, added).copy_(new)
+        self.keys, self.values = (room.narrow(2, 0, start + added) for room in self._room)
         return self.keys, self.values
 
 
@@ -65,9 +66,7 @@ def _regroup_layer(layers: list[Any], rows: list[torch.Tensor], length: int) -> 
     if getattr(layer, "keys", None) is None:
         return layer
     if type(layer) in (cache_utils.DynamicLayer, _Roomy):
-        layer = _Roomy()
-        layer.hold(aligned("keys", length, _SPARE_TOKENS), aligned("values", length, _SPARE_TOKENS), length)
-        return layer
+        return _Roomy(aligned("keys", length, _SPARE_TOKENS), aligned("values", length, _SPARE_TOKENS), length)
     if layer.is_sliding:
         layer.cumulative_length, length = length, min(length, layer.sliding_window - 1)
     layer.keys, layer.values = aligned("keys", length), aligned("values", length)

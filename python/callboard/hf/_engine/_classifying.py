@@ -57,8 +57,8 @@ class Scorer:
         """Rows of one family share the tokens that they all begin with. By default a family is a group."""
         members: dict[int, list[list[int]]] = {}
         families = families or callboard.current().group_ids.tolist() or range(len(encoded))
-        for family, tokens in zip(families, encoded, strict=True):
-            members.setdefault(family, []).append(tokens)
+        for family, each in zip(families, encoded, strict=True):
+            members.setdefault(family, []).append(each)
         shared = {family: _common_length(each) for family, each in members.items()}
         rows = []
         for family, each in zip(families, encoded, strict=True):

@@ -1,10 +1,10 @@
 """Spreads each update's work evenly over all of a trainer's ranks, whichever replica was given the rows."""
 
-import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 import torch
 
 import callboard
@@ -56,12 +56,13 @@ def plan(examples: Sequence[Example], args: Schedule, packs: bool) -> list[Updat
         for rank, share in enumerate(shares):
             needs[rank].update(share, [shortest] if len(passes[rank]) < most else [])
         ours = [([shortest], False)] * (most - len(passes[process.rank])) + [(it, True) for it in passes[process.rank]]
-        planned.append((ours, len(counted), *(sum(tokens[place] for place in each) for each in (counted, computed))))
+        totals = len(counted), sum(tokens[place] for place in counted), sum(tokens[place] for place in computed)
+        planned.append((ours, totals))
 
     held = _exchange(examples, rows, needs)
     return [
         Update([([held[place] for place in chosen], counts) for chosen, counts in ours], *totals)
-        for ours, *totals in planned
+        for ours, totals in planned
     ]
 
 
@@ -76,7 +77,7 @@ def _exchange(examples: Sequence[Example], rows: list[StepRow], needs: list[set[
     def parcel(rank: int) -> bytes:
         lacking = (place for place in needs[rank] if rank // ranks not in rows[place].positions)
         ours = rank % ranks == process.rank_in_replica
-        return pickle.dumps({place: held[place] for place in lacking if ours and min(rows[place].positions) == replica})
+        return _encode({place: held[place] for place in lacking if ours and min(rows[place].positions) == replica})
 
     parcels = list(map(parcel, range(process.world_size)))
     sent, expected = torch.tensor(list(map(len, parcels))), torch.empty(len(parcels), dtype=torch.int64)
@@ -85,5 +86,25 @@ def _exchange(examples: Sequence[Example], rows: list[StepRow], needs: list[set[
     outgoing = torch.from_numpy(np.frombuffer(bytearray().join(parcels), np.uint8))
     torch.distributed.all_to_all_single(received, outgoing, expected.tolist(), sent.tolist())
     for each in received.split(expected.tolist()):
-        held |= pickle.loads(each.numpy())
+        held |= _decode(each.numpy().tobytes(), rows)
     return held
+
+
+def _encode(examples: dict[int, Example]) -> bytes:
+    arrays: dict[str, Any] = {}
+    for place, example in examples.items():
+        for part, values in [*enumerate(row._asdict() for row in example.rows), ("columns", example.columns)]:
+            arrays |= {f"{place} {part} {name}": np.array(it) for name, it in values.items() if it is not None}
+    return safetensors.numpy.save(arrays)
+
+
+def _decode(parcel: bytes, rows: list[StepRow]) -> dict[int, Example]:
+    parts: dict[int, dict[str, dict[str, Any]]] = {}
+    for key, array in sorted(safetensors.numpy.load(parcel).items()):
+        number, part, name = key.split(" ", 2)
+        parts.setdefault(int(number), {}).setdefault(part, {})[name] = array if array.ndim else array.item()
+    examples = {}
+    for place, own in parts.items():
+        columns = own.pop("columns", {})
+        examples[place] = Example(tuple(Row(**row) for row in own.values()), columns, rows[place].sizes[0])
+    return examples

@@ -15,15 +15,14 @@ import callboard.torch
 
 from ..._methods import stop_if_cancelled
 from .._settings import SamplingArgs
-from . import _linear, _parts
+from . import _parts
 from ._cache import Part, regroup
+from ._choosing import choose
 from ._network import Network
 from ._passes import like_lengths
 
 # The host sees the new tokens only this often, since each look waits for the GPU.
 _ROUND_TOKENS = 4
-# transformers lets one row's state reach the others.
-_MIXES_ROWS = ("rwkv",)
 
 
 @dataclasses.dataclass(eq=False)
@@ -59,13 +58,13 @@ class Decoder:
 
     def finish(self, drafts: Sequence[Draft]) -> None:
         self.network.need("weights")
-        _linear.tile(self.network.model)
+        self.network.tile()
         if _parts.regroups_cache(self.network.model):
             self._stream(drafts)
             return
         lengths = [len(draft.context) + len(draft.draws) for draft in drafts]
         padded = _parts.takes_left_padding(self.network.model)
-        most = 1 if self.network.model.config.model_type in _MIXES_ROWS else 0
+        most = int(self.network.model.config.model_type == "rwkv")  # transformers lets its rows' states mix
         for batch in like_lengths(lengths, self.args.micro_batch_tokens, most, padded):
             self._generate([drafts[i] for i in batch])
 
@@ -140,44 +139,31 @@ class Decoder:
         inputs = {"input_ids": ids, "attention_mask": attended, "position_ids": positions}
         return self.network.model(**inputs, past_key_values=cache, use_cache=True, **options).logits[:, -1]
 
+    @torch.no_grad()
     def _generate(self, batch: list[Draft]) -> None:
         """Leaves the loop to transformers, for a family whose state only that knows how to keep."""
         model, draws = self.network.model, self._draws(batch, self.args.max_new_tokens)
         choices: list[tuple[torch.Tensor, torch.Tensor]] = []
 
-        def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             choices.append(self._choose(scores, draws[:, len(choices), None]))
             return torch.zeros_like(scores).scatter_(1, choices[-1][0], 1)
 
         padded = callboard.pad([draft.context for draft in batch], model.generation_config.pad_token_id, side="left")
         ids, attended = callboard.torch.to(padded, self.network.device)
+        if model.config.model_type == "recurrent_gemma":  # or a prompt of one token would go on from the last batch
+            model(ids[:, :1].long(), use_cache=False)
         model.generate(
             input_ids=ids.long(),
             attention_mask=attended.long(),
             max_new_tokens=self.args.max_new_tokens,
-            logits_processor=transformers.LogitsProcessorList([choose]),
+            logits_processor=transformers.LogitsProcessorList([force]),
         )
         self._record(batch, choices)
 
     def _choose(self, logits: torch.Tensor, draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns a token for each row and its log-probability, both as columns."""
         stop_if_cancelled()
-        args = self.args
-        log_probs = (logits[:, : self.size].float() / (args.temperature or 1)).log_softmax(-1)
-        chosen = self._draw(log_probs.exp(), draws) if args.temperature else log_probs.argmax(-1, keepdim=True)
-        # Taken before top_k and top_p cut the distribution, so that they are what a trainer computes.
-        return chosen, log_probs.gather(1, chosen)
-
-    def _draw(self, probs: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
-        args, tokens = self.args, None
-        if args.top_k or args.top_p < 1:
-            probs, tokens = probs.topk(min(args.top_k or probs.shape[1], probs.shape[1]))
-        totals = probs.cumsum(-1, dtype=torch.float64)
-        mass = totals[:, -1:]
-        if args.top_p < 1:
-            mass = totals.gather(1, (totals < args.top_p * mass).sum(-1, keepdim=True))
-        chosen = torch.searchsorted(totals, draws * mass, right=True).clamp(max=probs.shape[1] - 1)
-        return chosen if tokens is None else tokens.gather(1, chosen)
+        return choose(logits[:, : self.size], draws, self.args)
 
     def _record(self, drafts: list[Draft], choices: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
         all_tokens, all_log_probs = (torch.cat(each, 1).tolist() for each in zip(*choices, strict=True))

@@ -1,14 +1,18 @@
 """Linear layers on a CPU. In float32 torch uses MKL, which on AMD's cores has half the speed of its oneDNN."""
 
+import collections
+import contextlib
+import contextvars
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import create_selective_checkpoint_contexts
 from transformers.pytorch_utils import Conv1D
 
 # oneDNN suits a layout to about this many rows.
 _USUAL_ROWS = 16
+_multiply: contextvars.ContextVar[Callable[..., torch.Tensor]] = contextvars.ContextVar("multiply")
 
 
 def available() -> bool:
@@ -21,10 +25,28 @@ def accelerate(model: torch.nn.Module) -> None:
             module.forward = functools.partial(_forward, module)
 
 
-def keeping_products() -> Any:
-    """Has a checkpoint keep all that is costly. Computing the rest again halves a pass's memory, for 8% more time."""
-    costly = [torch.ops.mkldnn._linear_pointwise, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu]
-    return create_selective_checkpoint_contexts([each.default for each in costly])
+def keeping_products() -> tuple[Any, Any]:
+    """Lets a checkpoint keep its linear layers' outputs. That halves a pass's memory, for 8% more time."""
+    kept: collections.deque[tuple[torch.Tensor, int]] = collections.deque()
+
+    def keep(*factors: Any) -> torch.Tensor:
+        kept.append((product := _product(*factors), product._version))
+        return product
+
+    def recall(*factors: Any) -> torch.Tensor:
+        product, version = kept.popleft()
+        return product if product._version == version else _product(*factors)  # unless it was changed in place
+
+    return _multiplying(keep), _multiplying(recall)
+
+
+@contextlib.contextmanager
+def _multiplying(how: Callable[..., torch.Tensor]) -> Iterator[None]:
+    token = _multiply.set(how)
+    try:
+        yield
+    finally:
+        _multiply.reset(token)
 
 
 def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
@@ -50,7 +72,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         context.save_for_backward(inputs if context.needs_input_grad[1] else None, weight)
-        return _product(inputs, weight, bias).detach()  # as a view, it could not be changed in place
+        multiply: Callable[..., torch.Tensor] = _multiply.get(_product)
+        return multiply(inputs, weight, bias).detach()  # as a view, it could not be changed in place
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -77,6 +100,11 @@ class _Tiled:
                 weight.data = self.tiled.to_dense().t() if isinstance(self, Conv1D) else self.tiled.to_dense()
         return weight
 
+    def set_tiles(self, weight: torch.Tensor) -> None:
+        self.tiled = None  # so that the new ones can take their place
+        matrix = (weight.t() if isinstance(self, Conv1D) else weight).float().contiguous()
+        self.tiled = torch.ops.mkldnn._reorder_linear_weight(matrix, _USUAL_ROWS)
+
 
 class _TiledLinear(_Tiled, torch.nn.Linear):
     pass
@@ -86,22 +114,24 @@ class _TiledConv1D(_Tiled, Conv1D):
     pass
 
 
-def tile(model: Any) -> None:
-    """Readies a model that does not train for passes of few rows."""
-    embeddings = model.get_input_embeddings().weight
-    for layer in model.modules():
-        if getattr(layer.forward, "func", None) is _forward and getattr(layer, "tiled", None) is None:
-            layer.__class__ = _TiledConv1D if isinstance(layer, Conv1D) else _TiledLinear
-            weight = layer.weight
-            layer.tiled = torch.ops.mkldnn._reorder_linear_weight(_matrix(layer).detach(), _USUAL_ROWS)
-            if weight is not embeddings:
-                weight.data = weight.new_full((), torch.nan).expand_as(weight)
+def tile(layer: Any, is_shared: bool) -> None:
+    """Readies a layer that does not train for passes of few rows. Weights that are not shared give up their memory."""
+    if getattr(layer.forward, "func", None) is _forward and getattr(layer, "tiled", None) is None:
+        layer.__class__ = _TiledConv1D if isinstance(layer, Conv1D) else _TiledLinear
+        weight = layer.weight
+        layer.set_tiles(weight.detach())
+        if not is_shared:
+            weight.data = weight.new_full((), torch.nan).expand_as(weight)
 
 
-def clear_tiles(model: torch.nn.Module) -> None:
-    """Gives the layers plain weights again, for the caller to overwrite."""
-    for layer in model.modules():
-        if isinstance(layer, _Tiled) and layer.tiled is not None:
-            layer.tiled = None
-            if not any(layer.weight.stride()):
-                layer.weight.data = torch.empty(layer.weight.shape)
+def overwriter(model: torch.nn.Module) -> Callable[[torch.Tensor, torch.Tensor], None]:
+    """Returns what gives one of the model's tensors a new value, in its tiles too."""
+    tiled = {layer._parameters["weight"]: layer for layer in model.modules() if isinstance(layer, _Tiled)}
+
+    def overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
+        if tensor in tiled:
+            tiled[tensor].set_tiles(value)
+        if tensor not in tiled or any(tensor.stride()):
+            tensor.data.copy_(value)
+
+    return overwrite

@@ -23,6 +23,21 @@ from ._names import Names
 _TIED = "tie_word_embeddings"
 _QUANTIZATION = "quantization_config"
 _DEQUANTIZED = ("fp8", "mxfp4")
+# Their tokens see later ones, or their cache changes their output.
+_INCONSISTENT = (
+    "big_bird",
+    "cpmant",
+    "doge",
+    "git",
+    "megatron-bert",
+    "moshi",
+    "paligemma",
+    "rembert",
+    "roformer",
+    "xlnet",
+)
+# As decoders they sample at other positions than they score at.
+_ROBERTAS = ("camembert", "data2vec-text", "roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod")
 
 
 class Loaded:
@@ -231,7 +246,7 @@ def _is_causal(config: Any) -> bool:
     encoders = [*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"]
     if config.model_type in encoders and not getattr(config, "is_decoder", False):
         return False
-    return not config.is_encoder_decoder and config.model_type not in ("cpmant", "git", "moshi", "xlnet")
+    return not config.is_encoder_decoder and config.model_type not in _INCONSISTENT + _ROBERTAS
 
 
 def _absent_experts(names: Any) -> list[str]:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -105,6 +105,9 @@ class Names:
             self._fusions |= dict.fromkeys(targets, _Fusion(converter, self._model, targets))
         return self._fusions[target]
 
+    def is_fused(self, name: str) -> bool:
+        return name in self._fusions
+
     def stored_as(self, name: str) -> list[str]:
         """Returns the checkpoint's names for what makes up one of the model's tensors."""
         return list(self._fusions[name].patterns) if name in self._fusions else self._sources.get(name, [])
@@ -129,7 +132,13 @@ class Names:
             raise ValueError(f"{name} would get the shape {list(piece.shape)}, and has {list(shape)}")
         return piece.reshape(shape)
 
-    def assign(self, own: dict[str, torch.Tensor], weights: Named, optional: Iterable[str] = ()) -> None:
+    def assign(
+        self,
+        own: dict[str, torch.Tensor],
+        weights: Named,
+        optional: Iterable[str] = (),
+        overwrite: Callable[[torch.Tensor, torch.Tensor], object] = lambda tensor, value: tensor.data.copy_(value),
+    ) -> None:
         """Overwrites the model's tensors with weights that have the checkpoint's names, or else the model's."""
         spared = {id(own[name]) for name in optional}
         waiting = {id(tensor): name for name, tensor in own.items() if id(tensor) not in spared}
@@ -148,7 +157,7 @@ class Names:
                     raise callboard.InvalidError(
                         f"the model has no weight {name} of shape {list(value.shape)}; {_ADVICE}"
                     )
-                own[written[0]].data.copy_(value)
+                overwrite(own[written[0]], value)
             for each in written:
                 waiting.pop(id(own[each]), None)
         if waiting:

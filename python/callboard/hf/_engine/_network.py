@@ -144,10 +144,16 @@ class Network:
 
     def assign(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         """Overwrites every parameter that text passes through, and the other tensors that are among the weights."""
-        _linear.clear_tiles(self.model)
         buffers = dict(self.model.named_buffers(remove_duplicate=False))
         parameters = dict(self.model.named_parameters(remove_duplicate=False))
-        self.loaded.names.assign(parameters | buffers, weights, optional=[*buffers, *self._idle])
+        self.loaded.names.assign(parameters | buffers, weights, [*buffers, *self._idle], _linear.overwriter(self.model))
+
+    def tile(self) -> None:
+        """Suits the linear layers to sampling, except those that `assign` writes piece by piece."""
+        embeddings = self.model.get_input_embeddings().weight
+        for name, module in self.model.named_modules():
+            if not self.loaded.names.is_fused(_parts.plain_name(f"{name}.weight")):
+                _linear.tile(module, is_shared=module._parameters.get("weight") is embeddings)
 
 
 def _widen(parameters: Iterable[torch.nn.Parameter]) -> None:

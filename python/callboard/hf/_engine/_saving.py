@@ -129,7 +129,9 @@ def write_adapter(network: Network, settings: dict[str, Any], folder: Path) -> N
     config = peft.LoraConfig(
         **settings,
         task_type="CAUSAL_LM" if model.can_generate() else classifies,
-        base_model_name_or_path=str(base.path.resolve()).removeprefix(shipped) if Path(base.name).is_dir() else base.name,
+        base_model_name_or_path=str(base.path.resolve()).removeprefix(shipped)
+        if Path(base.name).is_dir()
+        else base.name,
         revision=base.revision,
         inference_mode=True,
     )
