@@ -96,7 +96,7 @@ def with_trl(case: Case, job: Job, settings: dict[str, Any], folder: Path, log: 
     return Outcome(gigabytes, **json.loads((folder / "result.json").read_text()))
 
 
-def with_callboard(case: Case, job: Job, head: str, folder: Path, log: Path) -> Outcome:
+def with_callboard(case: Case, job: Job, options: argparse.Namespace, folder: Path, log: Path) -> Outcome:
     """Runs a shipped pipeline. What it changes says what the job is, and nothing of how to do it."""
     (folder / "data.jsonl").write_text("".join(json.dumps(record) + "\n" for record in job.records))
     trainer = "trainer" if job.lengths else "reward"
@@ -117,8 +117,11 @@ def with_callboard(case: Case, job: Job, head: str, folder: Path, log: Path) -> 
         }
     if job.lora:
         changes |= {"models.trainer.config.lora": LORA, "flow.4.args.kl_weight": KL_WEIGHT}
+    if options.without_onednn:
+        actors = {"policy": "Policy", "trainer": "Trainer"} if job.lengths else {"reward": "RewardTrainer"}
+        changes |= {f"models.{name}.actor": f"python:{HERE / 'without_onednn.py'}:{it}" for name, it in actors.items()}
     flags = [part for key, value in changes.items() for part in ("--set", f"{key}={json.dumps(value)}")]
-    command = [head, "run", ROOT / f"configs/hf/{case.pipeline}.yaml", "--out", folder / "run", *flags]
+    command = [options.head, "run", ROOT / f"configs/hf/{case.pipeline}.yaml", "--out", folder / "run", *flags]
     gigabytes = run(command, {"CALLBOARD_PYTHON": sys.executable}, log)
 
     def series(file: str, key: str) -> list[Any]:
@@ -148,6 +151,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="stretches the lengths")
     parser.add_argument("--steps", type=int, default=4, help="the first is not timed")
     parser.add_argument("--trl", type=json.loads, default={}, help="further settings for TRL, as JSON")
+    parser.add_argument("--without-onednn", action="store_true", help="gives Callboard TRL's matrix library")
     options = parser.parse_args()
     cases = [case for case in CASES if any(fnmatch.fnmatch(case.name, each) for each in options.cases.split(","))]
     if not cases or options.steps < 2:
@@ -158,7 +162,7 @@ def main() -> None:
     for case in cases:
         job, machine = case.job(Maker(options.model, tokenizer, options.steps, options.scale)), Machine.measure()
         with tempfile.TemporaryDirectory() as folder:
-            ours = with_callboard(case, job, options.head, Path(folder), out / f"{case.name}.callboard.log")
+            ours = with_callboard(case, job, options, Path(folder), out / f"{case.name}.callboard.log")
             theirs = with_trl(case, job, options.trl, Path(folder), out / f"{case.name}.trl.log")
         print(f"{case.name}, at {machine.flops / 1e9:.0f} GFLOP/s and {machine.bytes_per_second / 1e9:.0f} GB/s")
         for who, outcome in (("Callboard", ours), ("TRL", theirs)):

@@ -40,9 +40,12 @@ class Sampler(hf.Policy):
 
     def generate(self, prompt: Texts, *, args: SamplingArgs) -> Samples:
         callboard.metrics().max("received", self.received)
-        hook = self._network.model.register_forward_hook(
-            lambda _, __, out: out.past_key_values.get_seq_length() > 8 and die_once_at(1)
-        )
+
+        def die_after_some_tokens(_, __, output):
+            if output.past_key_values.get_seq_length() > 8:
+                die_once_at(1)
+
+        hook = self._network.model.register_forward_hook(die_after_some_tokens)
         samples = super().generate(prompt, args=args)
         hook.remove()
         return samples

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from families import FAMILIES, reload, save_family
+from families import FAMILIES, edit, log_probs, reload, sample, save_family
 from oracle import ARGS, columns_of, experience, plain_gradients, plain_log_probs, watch_gradients, worst_error
 
 from callboard import hf, testing
@@ -53,6 +53,28 @@ def test_one_rank_computes_what_single_rows_do(models, family, monkeypatch):
     assert max(logits) <= 8
 
 
+def test_sparse_attention_stays_sparse(tmp_path):
+    sparse = FAMILIES["deepseek_v3"][0] | {"index_topk": 8, "index_n_heads": 16, "index_head_dim": 32}
+    folder, rows = save_family(tmp_path, "deepseek_v32", **sparse), experience()
+    scores = testing.call(testing.build(hf.Reference, {"model": folder}), "log_probs", columns_of(rows))
+    for row, score in zip(rows, scores.columns["log_probs"], strict=True):
+        wanted = plain_log_probs(reload(folder), row["prompt_tokens"], row["response_tokens"])
+        assert score == pytest.approx(wanted.tolist(), abs=1e-3)
+
+
+def test_a_model_with_code_of_its_own_is_padded_and_sampled_by_transformers(tmp_path):
+    folder, rows = save_family(tmp_path, "llama"), experience()
+    (tmp_path / "own.py").write_text("import transformers\n\nclass Own(transformers.LlamaForCausalLM): ...\n")
+    edit(tmp_path / "config.json", auto_map={"AutoModelForCausalLM": "own.Own"})
+    config, plain = {"model": folder, "trust_remote_code": True}, reload(folder)
+    trainer = testing.build(hf.Trainer, config | {"max_grad_norm": 0})
+    found = watch_gradients(trainer)
+    testing.call(trainer, "train", columns_of(rows), ARGS)
+    assert not trainer._network.packs and worst_error(found, plain_gradients(plain, rows)) < 1e-4
+    samples = sample(testing.build(hf.Policy, config))
+    assert log_probs(trainer, samples) == pytest.approx(np.concatenate(samples.columns["log_probs"]), abs=1e-3)
+
+
 @pytest.fixture(scope="module")
 def on_two_ranks(head, models):
     comparer = {"actor": f"python:{Path(__file__).parent}/oracle.py:Comparer", "config": {"models": models}}
@@ -71,7 +93,7 @@ def test_two_ranks_compute_what_single_rows_do(on_two_ranks, family, strategy):
     assert on_two_ranks[f"both/{family}/{strategy}/gradients"] < 1e-4
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2", "qwen3_next"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2", "qwen3_next", "bloom"])
 def test_pairs_and_values_are_those_of_single_rows(family, tmp_path):
     classify, label = transformers.AutoModelForSequenceClassification, transformers.AutoModelForTokenClassification
     settings = FAMILIES["qwen3_5_moe"][0] if family == "qwen3_next" else {}
@@ -89,7 +111,7 @@ def test_pairs_and_values_are_those_of_single_rows(family, tmp_path):
         ((0.1 * (better + worse) ** 2 - torch.nn.functional.logsigmoid(better - worse)) / 4).backward()
         lengths += sum(len(encode(f"{side}</s>")) for side in sides)
     assert worst_error(found, {name: each.grad for name, each in plain.named_parameters()}) < 1e-4
-    assert (sum(count * width for count, width in shapes) < lengths) == (family != "qwen3_next")
+    assert (sum(count * width for count, width in shapes) < lengths) == (family not in ("qwen3_next", "bloom"))
 
     folder = save_family(tmp_path / "critic", family, auto_class=label, num_labels=1, **settings)
     values = testing.call(testing.build(hf.Critic, {"model": folder}), "values", columns_of(experience()))

@@ -117,9 +117,11 @@ def test_a_draw_takes_the_token_whose_share_it_falls_in():
     assert chosen[:, 0].tolist() == [300, *likely, 994]
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2", "mamba"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mamba", "zamba"])
 def test_a_policy_that_has_sampled_takes_new_weights(family, tmp_path):
-    first, second = (save_family(tmp_path / str(seed), family, seed=seed) for seed in (0, 1))
+    """Mamba computes with a layer's weights itself, and Zamba has the same ones in several layers."""
+    settings = {"num_hidden_layers": 4, "layers_block_type": ["mamba", "hybrid"] * 2} if family == "zamba" else {}
+    first, second = (save_family(tmp_path / str(seed), family, seed=seed, **settings) for seed in (0, 1))
     policy = testing.build(hf.Policy, {"model": first})
     before = generate(policy)
     policy._network.assign(exported(testing.build(hf.Trainer, {"model": second})).items())

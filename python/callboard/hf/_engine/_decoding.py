@@ -152,7 +152,7 @@ class Decoder:
         padded = callboard.pad([draft.context for draft in batch], model.generation_config.pad_token_id, side="left")
         ids, attended = callboard.torch.to(padded, self.network.device)
         if model.config.model_type == "recurrent_gemma":  # or a prompt of one token would go on from the last batch
-            model(ids[:, :1].long(), use_cache=False)
+            model(input_ids=ids[:, :1].long(), use_cache=False)
         model.generate(
             input_ids=ids.long(),
             attention_mask=attended.long(),

@@ -1,6 +1,7 @@
 """Runs a model on rows, and its output layer only where they are read."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -51,8 +52,9 @@ def class_logits(network: Network, rows: Sequence[Row]) -> torch.Tensor:
     """Returns a sequence classifier's output for each row."""
     if network.packs:
         return network.model.score(_states(network, rows)[0]).float()
-    padding = network.model.config.get_text_config().pad_token_id or 0
-    return network.model(**_padded(network, rows, padding)).logits.float()
+    config = network.model.config.get_text_config()
+    options = {"use_cache": False} if getattr(config, "use_cache", False) else {}
+    return network.model(**_padded(network, rows, config.pad_token_id or 0), **options).logits.float()
 
 
 def _padded(network: Network, rows: Sequence[Row], padding: int = 0) -> dict[str, torch.Tensor]:
@@ -73,9 +75,12 @@ def _states(network: Network, rows: Sequence[Row]) -> tuple[torch.Tensor, Head]:
             outputs = trunk(**inputs, use_cache=False)
     else:
         inputs = _padded(network, rows)
-        width = inputs["input_ids"].shape[1]
-        read = callboard.torch.to(np.concatenate([i * width + row.read for i, row in enumerate(rows)]), network.device)
-        outputs = trunk(**inputs, use_cache=False)
+        width, skipped, options = inputs["input_ids"].shape[1], 0, {}
+        if trunk is model and "logits_to_keep" in inspect.signature(model.forward).parameters:
+            skipped = min(int(row.read[0]) for row in rows)
+            options["logits_to_keep"] = width = width - skipped
+        places = np.concatenate([i * width + row.read - skipped for i, row in enumerate(rows)])
+        read, outputs = callboard.torch.to(places, network.device), trunk(**inputs, use_cache=False, **options)
     if trunk is model:
         return outputs.logits.flatten(0, 1).index_select(0, read), lambda logits: logits
     kind = type(outputs)

@@ -16,7 +16,8 @@ _multiply: contextvars.ContextVar[Callable[..., torch.Tensor]] = contextvars.Con
 
 
 def available() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    onednn = torch.backends.mkldnn
+    return onednn.is_available() and onednn.enabled and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def accelerate(model: torch.nn.Module) -> None:
@@ -126,11 +127,14 @@ def tile(layer: Any, is_shared: bool) -> None:
 
 def overwriter(model: torch.nn.Module) -> Callable[[torch.Tensor, torch.Tensor], None]:
     """Returns what gives one of the model's tensors a new value, in its tiles too."""
-    tiled = {layer._parameters["weight"]: layer for layer in model.modules() if isinstance(layer, _Tiled)}
+    tiled: dict[torch.Tensor, list[_Tiled]] = {}
+    for layer in model.modules():
+        if isinstance(layer, _Tiled):
+            tiled.setdefault(layer._parameters["weight"], []).append(layer)
 
     def overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
-        if tensor in tiled:
-            tiled[tensor].set_tiles(value)
+        for layer in tiled.get(tensor, ()):
+            layer.set_tiles(value)
         if tensor not in tiled or any(tensor.stride()):
             tensor.data.copy_(value)
 

@@ -16,6 +16,7 @@ import callboard
 from callboard.torch import full_tensor
 
 from .._settings import LoRA
+from .._versions import require
 from . import _parts
 from ._network import Network
 from ._parts import plain_name
@@ -38,6 +39,8 @@ def add_lora(network: Network, lora: LoRA) -> dict[str, Any]:
             f"lora.target_modules: {lora.target_modules!r} matches no linear layer or expert; "
             f"give {_ALL}, a list of names such as [q_proj, v_proj], or a regular expression for whole names"
         )
+    if experts:
+        require("peft", "0.20")  # earlier ones lay out their adapters otherwise
     settings = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,

@@ -1,5 +1,6 @@
 """A loaded model, and where it lives."""
 
+import collections
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -59,7 +60,8 @@ class Network:
         self.trunk = _parts.trunk(self.model)
         read_by_token = auto_class != "AutoModelForSequenceClassification" or hasattr(self.model, "score")
         packable = read_by_token and self.trunk is not self.model and _parts.only_attends(self.model)
-        self.packs = _attention.wrap(self.model) and packable
+        # Layers of sparse attention go by the name of their function, and would turn dense under ours.
+        self.packs = _parts.has_usual_cache(self.model) and _attention.wrap(self.model) and packable
         """Whether its passes take rows without padding, and their shared prefixes once."""
         self.accelerated = not on_gpu and self.dtype == torch.float32 and _linear.available()
         if self.accelerated:
@@ -150,10 +152,10 @@ class Network:
 
     def tile(self) -> None:
         """Suits the linear layers to sampling, except those that `assign` writes piece by piece."""
-        embeddings = self.model.get_input_embeddings().weight
+        uses = collections.Counter(each for _, each in self.model.named_parameters(remove_duplicate=False))
         for name, module in self.model.named_modules():
             if not self.loaded.names.is_fused(_parts.plain_name(f"{name}.weight")):
-                _linear.tile(module, is_shared=module._parameters.get("weight") is embeddings)
+                _linear.tile(module, is_shared=uses[module._parameters.get("weight")] > 1)
 
 
 def _widen(parameters: Iterable[torch.nn.Parameter]) -> None:

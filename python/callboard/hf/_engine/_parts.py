@@ -118,10 +118,14 @@ def only_attends(model: Any) -> bool:
     )
 
 
+def has_usual_cache(model: Any) -> bool:
+    return _cache_layers(model) <= _KEYS_ALONE | _WITH_STATES
+
+
 def regroups_cache(model: Any) -> bool:
     """Reports whether rows can join and leave the model's cache."""
     counts_padding = getattr(model.config.get_text_config(), "attention_chunk_size", None)
-    return takes_left_padding(model) and not counts_padding and _cache_layers(model) <= _KEYS_ALONE | _WITH_STATES
+    return takes_left_padding(model) and not counts_padding and has_usual_cache(model)
 
 
 def takes_left_padding(model: Any) -> bool:

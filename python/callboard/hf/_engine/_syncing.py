@@ -1,6 +1,6 @@
 """A LoRA adapter on its way from a trainer to a policy, which applies it unmerged.
 
-Merged into bfloat16 weights, most of an update would be rounded away.
+Merged into bfloat16 weights, most of an update would be rounded away. Only fused experts have no other way.
 """
 
 import dataclasses
