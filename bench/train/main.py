@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 KEEP_MEMORY = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x10000000000:glibc.malloc.hugetlb=1"
 }
+STATIC = {"cache_implementation": "static"}
 CONTINUOUS = {
     "use_transformers_continuous_batching": True,
     "transformers_continuous_batching_config": {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 1024},
@@ -44,12 +45,12 @@ def rows_per_pass(rows: int) -> dict[str, Any]:
 
 
 CASES = [
-    Case("grpo_short", 2, "lookup", lambda make: make.grpo(2, 0, [96] * 16), rows_per_pass(4)),
+    Case("grpo_short", 2, "lookup", lambda make: make.grpo(2, 0, [96] * 16), rows_per_pass(16) | STATIC),
     Case("grpo_long_prompt", 4, "lookup", lambda make: make.grpo(1, 600, [48] * 8), rows_per_pass(2)),
     Case(
         "grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS
     ),
-    Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(4)),
+    Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(16) | STATIC),
     Case("reward_model", 1.3, "reward-model", lambda make: make.pairs(16), rows_per_pass(1)),
 ]
 MEMORY_CASE = "grpo_long_prompt"
