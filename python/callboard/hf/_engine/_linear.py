@@ -12,6 +12,8 @@ from transformers.pytorch_utils import Conv1D
 
 # oneDNN suits a layout to about this many rows.
 _USUAL_ROWS = 16
+# A matrix is tiled in bands of so many outputs, as new weights need room for a band twice.
+_BAND_OUTPUTS = 16384
 _multiply: contextvars.ContextVar[Callable[..., torch.Tensor]] = contextvars.ContextVar("multiply")
 
 
@@ -27,7 +29,7 @@ def accelerate(model: torch.nn.Module) -> None:
 
 
 def keeping_products() -> tuple[Any, Any]:
-    """Lets a checkpoint keep its linear layers' outputs. That halves a pass's memory, for 8% more time."""
+    """Lets a checkpoint keep its linear layers' outputs. That saves a third of a pass's memory, for a sixth more time."""
     kept: collections.deque[tuple[torch.Tensor, int]] = collections.deque()
 
     def keep(*factors: Any) -> torch.Tensor:
@@ -53,15 +55,18 @@ def _multiplying(how: Callable[..., torch.Tensor]) -> Iterator[None]:
 def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     if not inputs.numel() or inputs.dtype != torch.float32:
         return type(layer).forward(layer, inputs)
-    if (tiled := getattr(layer, "tiled", None)) is not None:
-        return _product(inputs, tiled, layer.bias)
+    if isinstance(layer, _Tiled):
+        if len(layer.bands) == 1:
+            return _product(inputs, layer.bands[0], layer.bias)
+        outputs = torch.cat([_product(inputs, band) for band in layer.bands], -1)
+        return outputs if layer.bias is None else outputs + layer.bias
     if torch.is_grad_enabled():
-        return _Product.apply(inputs, _matrix(layer), layer.bias)
-    return _product(inputs, _matrix(layer), layer.bias)
+        return _Product.apply(inputs, _matrix(layer, layer.weight), layer.bias)
+    return _product(inputs, _matrix(layer, layer.weight), layer.bias)
 
 
-def _matrix(layer: Any) -> torch.Tensor:
-    return layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
+def _matrix(layer: Any, weight: torch.Tensor) -> torch.Tensor:
+    return weight.t() if isinstance(layer, Conv1D) else weight
 
 
 def _product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -89,22 +94,22 @@ class _Product(torch.autograd.Function):
 class _Tiled:
     """A layer that may hold its weights only in oneDNN's tiles, which it reads at the speed of the memory."""
 
-    tiled: torch.Tensor | None = None
+    bands: list[torch.Tensor]
+    bias: torch.Tensor | None
     _parameters: dict[str, Any]
 
     @property
     def weight(self) -> torch.Tensor:
         """Some models compute with a layer's weights themselves."""
         weight = self._parameters["weight"]
-        if self.tiled is not None and not any(weight.stride()):
+        if not any(weight.stride()):
             with torch.inference_mode(False):
-                weight.data = self.tiled.to_dense().t() if isinstance(self, Conv1D) else self.tiled.to_dense()
+                weight.data = _matrix(self, torch.cat([band.to_dense() for band in self.bands]))
         return weight
 
-    def set_tiles(self, weight: torch.Tensor) -> None:
-        self.tiled = None  # so that the new ones can take their place
-        matrix = (weight.t() if isinstance(self, Conv1D) else weight).float().contiguous()
-        self.tiled = torch.ops.mkldnn._reorder_linear_weight(matrix, _USUAL_ROWS)
+    def tiles_of(self, weight: torch.Tensor) -> Iterator[torch.Tensor]:
+        for band in _matrix(self, weight.detach()).split(_BAND_OUTPUTS):
+            yield torch.ops.mkldnn._reorder_linear_weight(band.float().contiguous(), _USUAL_ROWS)
 
 
 class _TiledLinear(_Tiled, torch.nn.Linear):
@@ -115,12 +120,13 @@ class _TiledConv1D(_Tiled, Conv1D):
     pass
 
 
+@torch.inference_mode(False)
 def tile(layer: Any, is_shared: bool) -> None:
     """Readies a layer that does not train for passes of few rows. Weights that are not shared give up their memory."""
-    if getattr(layer.forward, "func", None) is _forward and getattr(layer, "tiled", None) is None:
-        layer.__class__ = _TiledConv1D if isinstance(layer, Conv1D) else _TiledLinear
+    if getattr(layer.forward, "func", None) is _forward and not isinstance(layer, _Tiled):
         weight = layer.weight
-        layer.set_tiles(weight.detach())
+        layer.__class__ = _TiledConv1D if isinstance(layer, Conv1D) else _TiledLinear
+        layer.bands = list(layer.tiles_of(weight))
         if not is_shared:
             weight.data = weight.new_full((), torch.nan).expand_as(weight)
 
@@ -134,7 +140,8 @@ def overwriter(model: torch.nn.Module) -> Callable[[torch.Tensor, torch.Tensor],
 
     def overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
         for layer in tiled.get(tensor, ()):
-            layer.set_tiles(value)
+            for band, new in zip(layer.bands, layer.tiles_of(value), strict=True):
+                band.copy_(new)  # a new place for every version would leave holes in the heap
         if tensor not in tiled or any(tensor.stride()):
             tensor.data.copy_(value)
 

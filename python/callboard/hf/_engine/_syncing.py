@@ -54,6 +54,7 @@ class Receiver:
             if self._settings:
                 self._load()
             self._overwritten = True
+            self.network.tile()  # first, since pages of a mapped model file that were written to are never freed
             self.network.assign(itertools.chain(first, weights))
             return
         tensors = dict(itertools.chain(first, weights))
