@@ -1,6 +1,8 @@
 """The sampler shares prompts, and lets rows leave and join, without changing any row's sample."""
 
 import itertools
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import callboard
 from callboard import hf, testing
-from callboard.hf._engine import _cache
+from callboard.hf._engine import _cache, _linear
 from callboard.hf._engine._choosing import choose
 from callboard.hf._settings import SamplingArgs
 
@@ -41,6 +43,7 @@ def generate(policy, prompts=GROUPS, **args):
 @pytest.mark.parametrize("family", [*FAMILIES, *GENERATED])
 def test_a_row_gets_the_same_sample_in_any_company(family, tmp_path, monkeypatch):
     monkeypatch.setattr(_cache, "_SPARE_TOKENS", 2)
+    monkeypatch.setattr(_linear, "_BAND_OUTPUTS", 40)
     folder = save_family(tmp_path, family, **GENERATED.get(family, {}))
     (policy, passes), plain = ending_often(folder), reload(folder)
     alone = generate(policy, micro_batch_tokens=1)
@@ -118,11 +121,23 @@ def test_a_draw_takes_the_token_whose_share_it_falls_in():
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mamba", "zamba"])
-def test_a_policy_that_has_sampled_takes_new_weights(family, tmp_path):
+def test_a_policy_that_has_sampled_takes_new_weights(family, tmp_path, monkeypatch):
     """Mamba computes with a layer's weights itself, and Zamba has the same ones in several layers."""
+    monkeypatch.setattr(_linear, "_BAND_OUTPUTS", 40)
     settings = {"num_hidden_layers": 4, "layers_block_type": ["mamba", "hybrid"] * 2} if family == "zamba" else {}
     first, second = (save_family(tmp_path / str(seed), family, seed=seed, **settings) for seed in (0, 1))
     policy = testing.build(hf.Policy, {"model": first})
     before = generate(policy)
     policy._network.assign(exported(testing.build(hf.Trainer, {"model": second})).items())
     assert before != generate(policy) == generate(testing.build(hf.Policy, {"model": second}))
+
+
+@pytest.mark.skipif(not _linear.available(), reason="without AVX-512 the weights stay where they were mapped")
+def test_a_policy_keeps_no_second_copy_of_its_weights_in_their_mapped_file(tmp_path):
+    first, second = (save_family(tmp_path / name, "llama", intermediate_size=4096) for name in ("first", "second"))
+    policy, file = testing.build(hf.Policy, {"model": first}), Path(first, "model.safetensors")
+    policy._receiver.take(exported(testing.build(hf.Trainer, {"model": second})).items())
+    generate(policy)
+    maps = Path("/proc/self/smaps").read_text()
+    copied = re.findall(rf"{re.escape(str(file))}\n.*?Anonymous: +(\d+) kB", maps, re.DOTALL)
+    assert copied and sum(map(int, copied)) * 1024 < file.stat().st_size / 4

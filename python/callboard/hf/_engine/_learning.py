@@ -16,7 +16,7 @@ import callboard
 import callboard.torch
 
 from .._settings import Schedule, TrainingConfig
-from . import _linear, _parts
+from . import _parts
 from ._dealing import Example, Update, plan
 from ._lora import add_lora
 from ._network import Network
@@ -50,11 +50,10 @@ class Learner:
                 torch.nn.init.zeros_(parameter)
         self.peft_settings = add_lora(network, config.lora) if config.lora else None
         network.loaded.narrow_frozen()
-        if config.gradient_checkpointing or network.accelerated:
+        if config.gradient_checkpointing:
             # The model's own switch works only in training mode, which would turn dropout on too.
-            options = {} if config.gradient_checkpointing else {"context_fn": _linear.keeping_products}
             for block in network.blocks():
-                block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False, **options)
+                block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
         # Widening the weights only now, a layer at a time, spares the host's memory.
         if config.strategy == "fsdp" and self._process.world_size > 1:
             network.shard(widen=True)

@@ -1,8 +1,5 @@
 """Linear layers on a CPU. In float32 torch uses MKL, which on AMD's cores has half the speed of its oneDNN."""
 
-import collections
-import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +11,6 @@ from transformers.pytorch_utils import Conv1D
 _USUAL_ROWS = 16
 # A matrix is tiled in bands of so many outputs, as new weights need room for a band twice.
 _BAND_OUTPUTS = 16384
-_multiply: contextvars.ContextVar[Callable[..., torch.Tensor]] = contextvars.ContextVar("multiply")
 
 
 def available() -> bool:
@@ -26,30 +22,6 @@ def accelerate(model: torch.nn.Module) -> None:
     for module in model.modules():
         if type(module) in (torch.nn.Linear, Conv1D):
             module.forward = functools.partial(_forward, module)
-
-
-def keeping_products() -> tuple[Any, Any]:
-    """Lets a checkpoint keep its linear layers' outputs. That saves a third of a pass's memory, for a sixth more time."""
-    kept: collections.deque[tuple[torch.Tensor, int]] = collections.deque()
-
-    def keep(*factors: Any) -> torch.Tensor:
-        kept.append((product := _product(*factors), product._version))
-        return product
-
-    def recall(*factors: Any) -> torch.Tensor:
-        product, version = kept.popleft()
-        return product if product._version == version else _product(*factors)  # unless it was changed in place
-
-    return _multiplying(keep), _multiplying(recall)
-
-
-@contextlib.contextmanager
-def _multiplying(how: Callable[..., torch.Tensor]) -> Iterator[None]:
-    token = _multiply.set(how)
-    try:
-        yield
-    finally:
-        _multiply.reset(token)
 
 
 def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
@@ -78,8 +50,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         context.save_for_backward(inputs if context.needs_input_grad[1] else None, weight)
-        multiply: Callable[..., torch.Tensor] = _multiply.get(_product)
-        return multiply(inputs, weight, bias).detach()  # as a view, it could not be changed in place
+        return _product(inputs, weight, bias).detach()  # as a view, it could not be changed in place
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

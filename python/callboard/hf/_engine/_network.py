@@ -63,8 +63,7 @@ class Network:
         # Layers of sparse attention go by the name of their function, and would turn dense under ours.
         self.packs = _parts.has_usual_cache(self.model) and _attention.wrap(self.model) and packable
         """Whether its passes take rows without padding, and their shared prefixes once."""
-        self.accelerated = not on_gpu and self.dtype == torch.float32 and _linear.available()
-        if self.accelerated:
+        if not on_gpu and self.dtype == torch.float32 and _linear.available():
             _linear.accelerate(self.model)
         self._idle = _parts.idle(self.model)
         for name in self._idle:
