@@ -26,6 +26,8 @@ func TestEveryConfigPassesTheCheck(t *testing.T) {
 	// The check only looks for these.
 	e.Write("modules/torch.py", "")
 	e.Write("modules/transformers.py", "")
+	e.Write("modules/peft.py", "")
+	e.Write("modules/peft-0.22.0.dist-info/METADATA", "Name: peft\nVersion: 0.22.0\n")
 	e.Vars = append(e.Vars, "PYTHONPATH="+e.Path("modules"))
 	plain, _ := filepath.Glob(Config("*.yaml"))
 	huggingFace, _ := filepath.Glob(Config("hf/*.yaml"))
