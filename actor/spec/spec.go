@@ -131,8 +131,11 @@ type Column struct {
 	Optional bool `json:"optional,omitempty"`
 	// NeededBy names an arg that has no effect without this optional input.
 	NeededBy string `json:"needed_by,omitempty"`
-	// Holds names what every value of an input must be: "messages" (or text), "messages-with-media", "tools",
-	// "final-number", "maths", or "text" (or null). Where the input comes from the data, all of that is checked before a run.
+	// Unless names another input, without which this optional one is required.
+	Unless string `json:"unless,omitempty"`
+	// Holds names what every value of an input must be: "messages" (or text), "messages-with-media", "conversation"
+	// (messages with the assistant's among them), "tools", "final-number", "maths", or "text" (or null).
+	// Where the input comes from the data, all of that is checked before a run.
 	Holds string `json:"holds,omitempty"`
 	// Prefers is a column that a pipeline gives this input instead, if it has one. Either way the input then has that name.
 	Prefers string `json:"prefers,omitempty"`

@@ -126,6 +126,7 @@ class Options(NamedTuple):
     compares: bool = False
     drops: bool = False
     needed_by: Mapping[str, str] | None = None
+    unless: Mapping[str, str] | None = None
     holds: Mapping[str, str] | None = None
 
 
@@ -145,6 +146,7 @@ def method(
     compares: bool = False,
     drops: bool = False,
     needed_by: Mapping[str, str] | None = None,
+    unless: Mapping[str, str] | None = None,
     holds: Mapping[str, str] | None = None,
 ) -> Callable[[_Function], _Function]: ...
 
@@ -166,7 +168,9 @@ def method(function: Any = None, /, **options: Any) -> Any:
     compares: it measures a group's rows against each other, so groups of one are refused.
     drops: it may call callboard.drop.
     needed_by: for an optional column, the arg that has no effect without it, and is then refused.
-    holds: for a column, what all of its values in the data must be: "messages" (or text), "tools" or "final-number".
+    unless: for an optional column, the other one without which it is required.
+    holds: for a column, what all of its values in the data must be: "messages" (or text), "conversation" (messages
+        with the assistant's among them), "tools" or "final-number".
     """
     chosen = Options(**options)
     if chosen.scope not in ("row", "group", "batch"):

@@ -54,6 +54,7 @@ class Method:
         self.name, self.options, self._function = name, options, function
         self.inputs: dict[str, Input] = {}
         self.other_inputs: ColumnType | None = None
+        self._narrowed = False
         self._values: list[inspect.Parameter] = []
         self._args: list[inspect.Parameter] = []
         signature = signature_of(function)
@@ -125,8 +126,15 @@ class Method:
             raise InvalidError(f"{self.name} has the outputs {list(names)}, but its return type has {len(annotations)}")
         return {name: self._column_type(name, annotations[i]) for i, name in enumerate(names)}
 
+    def narrow_inputs(self, args: Any) -> None:
+        """Where a stage's args know which columns they need, **columns is given those alone."""
+        if self.other_inputs and hasattr(args, "_columns"):
+            for name, optional in args._columns().items():
+                self.inputs[name] = Input(self.inputs.get(name, Input(self.other_inputs)).type, optional)
+            self._narrowed = True
+
     def describe(self) -> dict[str, Any]:
-        takes = "any_columns" if self.other_inputs else "columns"
+        takes = "any_columns" if self.other_inputs and not self._narrowed else "columns"
         returns = "any_columns" if self.options.outputs is ... else "columns"
         return {
             "name": self.name,
@@ -143,7 +151,7 @@ class Method:
         }
 
     def _describe_input(self, name: str, column: Input) -> dict[str, Any]:
-        rules = {"needed_by": self.options.needed_by, "holds": self.options.holds}
+        rules = {"needed_by": self.options.needed_by, "unless": self.options.unless, "holds": self.options.holds}
         described = column.type.describe(name, column.optional)
         return described | {key: rule[name] for key, rule in rules.items() if rule and name in rule}
 
@@ -155,7 +163,7 @@ class Method:
                 raise SettingError("", f"the method {self.name} takes no args; remove them")
             return {}
         if whole := self._args_class():
-            return {"args": _settings.construct(whole, given)}
+            return {"args": whole._parse(given) if hasattr(whole, "_parse") else _settings.construct(whole, given)}
         return _settings.fill(self._args, given)
 
     def parse_values(self, encoded: bytes) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class StepRow(NamedTuple):
     sizes: list[int]
     positions: dict[int, int]
     """Where it is in the input of each replica that has it."""
+    piece: int = 0
+    """Above 0 for a further piece of the row before it."""
 
 
 def mini_batches(
@@ -89,18 +91,24 @@ def mini_batches(
     return batches
 
 
-def gather_rows(*sizes: Sequence[int]) -> list[StepRow]:
-    """Returns the rows of all replicas, in the step's order. Without one, as from a driver, they go by id."""
+def gather_rows(*sizes: Sequence[int], owners: Sequence[int] | None = None) -> list[StepRow]:
+    """Returns the rows of all replicas, in the step's order. Without one, as from a driver, they go by id.
+
+    With owners, the sizes are of pieces of rows, and it has each one's row, in ascending order.
+    """
     call = current()
     identity = call._worker.identity
     places = call._invocation.places[:] or [_NO_PLACE] * len(call.row_ids)
-    ours = np.stack([np.array(each, np.uint64) for each in (places, call.row_ids, call.group_ids, *sizes)], 1)
+    of_row = np.arange(len(places)) if owners is None else np.array(owners, np.int64)
+    names = [np.array(each, np.uint64)[of_row] for each in (places, call.row_ids, call.group_ids)]
+    pieces = np.arange(len(of_row)) - np.searchsorted(of_row, of_row)
+    ours = np.stack([np.array(each, np.uint64) for each in (*names, pieces, *sizes)], 1)
     rows: dict[tuple[int, ...], StepRow] = {}
     for rank, part in enumerate(all_gather(b"" if identity.rank_in_replica or call.filler else ours.tobytes())):
         theirs = np.frombuffer(part, np.uint64).reshape(-1, ours.shape[1]).tolist()
-        for position, (place, row_id, group, *numbers) in enumerate(theirs):
-            key = (place, row_id, len(rows) if place == _NO_PLACE else 0)
-            row = rows.setdefault(key, StepRow(row_id, group, numbers, {}))
+        for position, (place, row_id, group, piece, *numbers) in enumerate(theirs):
+            key = (place, row_id, len(rows) if place == _NO_PLACE else piece)
+            row = rows.setdefault(key, StepRow(row_id, group, numbers, {}, piece))
             row.positions[rank // identity.ranks_per_replica] = position
     return [rows[key] for key in sorted(rows)]
 

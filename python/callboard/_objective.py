@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Literal, get_args
 
 from ._errors import hint
+from ._loss_function import find_loss
 
 Aggregation = Literal["token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
 KLEstimator = Literal["k1", "k2", "k3", "abs", "kl", "mse", "low_var_kl"]
@@ -11,29 +12,42 @@ KLEstimator = Literal["k1", "k2", "k3", "abs", "kl", "mse", "low_var_kl"]
 
 @dataclasses.dataclass
 class PolicyLoss:
-    """PPO's clipped surrogate, which GRPO uses too. The keys and formulas are those of Go's rl.PolicyLoss."""
+    """What a policy minimises. The keys and formulas are those of Go's rl.PolicyLoss. None is the loss's default."""
 
-    clip: float | tuple[float, float] = 0.2
+    clip: float | tuple[float, float] | None = None
     """Bounds the probability ratio to [1 - low, 1 + high]. One value is both."""
-    dual_clip: float = 3.0
-    """Caps the surrogate where the advantage is negative. 0 is no cap."""
-    aggregation: Aggregation = "token-mean"
+    dual_clip: float | None = None
+    """Caps ppo's surrogate where the advantage is negative. 0 is no cap."""
+    aggregation: Aggregation | None = None
+    """By default token-mean, and seq-mean-token-mean for gspo."""
     norm_length: int = 0
     """What seq-mean-token-sum-norm divides each row's sum by."""
     kl_estimator: KLEstimator = "k3"
     kl_weight: float = 0.0
+    loss: str = "ppo"
+    """One of callboard.losses, or python:FILE:NAME."""
+    entropy_bonus: float = 0.0
+    """The weight with which the tokens' mean entropy is taken off the loss."""
+    importance_cap: float = 0.0
+    """The most that a token is weighted by for a sampler that differs from the trainer. 0 weights none."""
 
     def __post_init__(self) -> None:
-        if min(self._clip_range) < 0:
+        self._function = find_loss(self.loss)
+        self._args = {key: getattr(self, key) for key in ("clip", "dual_clip") if getattr(self, key) is not None}
+        """For the function."""
+        for key in sorted(self._args.keys() - self._function.args.keys()):
+            raise ValueError(f"{key} has no effect on the loss {self._function.name}; remove it")
+        if not all(bound >= 0 for bound in (self.clip if isinstance(self.clip, tuple) else (self.clip or 0,))):
             raise ValueError(f"clip is {self.clip}; it must be at least 0")
-        if self.dual_clip != 0 and not self.dual_clip > 1:
+        if self.dual_clip and not self.dual_clip > 1:
             raise ValueError(f"dual_clip is {self.dual_clip}; it must be above 1 (usually 3), or 0 for none")
+        if self.importance_cap and not self.importance_cap >= 1:
+            raise ValueError(
+                f"importance_cap is {self.importance_cap}; it must be at least 1 (usually 2), or 0 for off"
+            )
+        self.aggregation = self.aggregation or ("seq-mean-token-mean" if self.loss == "gspo" else "token-mean")
         _check_aggregation(self.aggregation, self.norm_length)
-        at_least(0, self, "kl_weight")
-
-    @property
-    def _clip_range(self) -> tuple[float, float]:
-        return self.clip if isinstance(self.clip, tuple) else (self.clip, self.clip)
+        at_least(0, self, "kl_weight", "entropy_bonus")
 
 
 @dataclasses.dataclass

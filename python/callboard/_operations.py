@@ -118,7 +118,7 @@ class Operations:
                 # An unknown method is for the pipeline to report, which knows the line.
                 if method := built.methods.get(stage.method):
                     key = f"stages.{i}"
-                    method.parse_args(stage.args)
+                    method.narrow_inputs(method.parse_args(stage.args).get("args"))
         except SettingError as error:
             raise SettingError(f"{key}.{error.key}".removesuffix("."), str(error)) from None
         self.built = built

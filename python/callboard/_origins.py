@@ -19,6 +19,8 @@ class Origin:
     vocabulary_size: int = 0
     kl_weight: float = 0
     """That of a KL penalty which rewards or advantages hold already."""
+    sampler: str = ""
+    """Names a sampler whose numbers differ from a float32 trainer's: an inference server, or a narrower dtype."""
 
 
 def encode(value: Origin) -> str:

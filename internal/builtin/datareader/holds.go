@@ -26,9 +26,12 @@ func (s *survey) checkHolds(w *wantedColumn, at formats.Place, columns row) erro
 			if _, err := chat.Tools(v.Typed()); err != nil {
 				return at.Errorf("%q %v; if it is not meant for the model, give the stage `inputs: {tools: \"\"}`", path, err)
 			}
-		case holds == "messages" || holds == "messages-with-media":
-			if err := w.checkMessages(v); err != nil && (holds == "messages" || !errors.Is(err, chat.ErrMedia)) {
+		case holds == "messages" || holds == "messages-with-media" || holds == "conversation":
+			if err := w.checkMessages(v); err != nil && (holds != "messages-with-media" || !errors.Is(err, chat.ErrMedia)) {
 				return at.Errorf("%q %v", path, err)
+			}
+			if holds == "conversation" && !chat.IsEmpty(v) && !hasReply(v.Typed()) {
+				return at.Errorf("%q has no reply to learn from; it must be a list of messages, with one in the role \"assistant\"", path)
 			}
 			if key := s.unreadMedia(columns); key != "" {
 				return at.Errorf("the record has %q, which the model would never see, since it is given only %q; if that is as it should be, say so with %s",
@@ -37,6 +40,11 @@ func (s *survey) checkHolds(w *wantedColumn, at formats.Place, columns row) erro
 		}
 	}
 	return nil
+}
+
+func hasReply(conversation value.Value) bool {
+	messages, _ := chat.Messages(conversation)
+	return slices.ContainsFunc(messages, func(m chat.Message) bool { return m.Role == "assistant" })
 }
 
 // takesNumbersAsText keeps a prompt such as 1.50 as it is written.

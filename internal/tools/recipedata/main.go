@@ -35,8 +35,7 @@ func run(dir string) error {
 	random := source{rand.NewPCG(3, 4)}
 	heldOut := random.otherPrompts(training, 512)
 	sums := random.sums(320)
-	lookups := source{rand.NewPCG(5, 6)}.lookups(448)
-	itself := func(r record) record { return r }
+	lookups, boxes := source{rand.NewPCG(5, 6)}.boxes(448), source{rand.NewPCG(7, 8)}.boxes(768)
 	return errors.Join(
 		write(dir, "data/sort-held-out.jsonl", heldOut[:256], sortRecord),
 		write(dir, "data/pairs.jsonl", training, random.sortPair),
@@ -46,8 +45,12 @@ func run(dir string) error {
 		write(dir, "hf/data/sums-held-out.jsonl", sums[256:], sum.record),
 		write(dir, "hf/data/pairs.jsonl", sums[:256], random.sumPair),
 		write(dir, "hf/data/pairs-held-out.jsonl", sums[256:], random.sumPair),
-		write(dir, "hf/data/lookups.jsonl", lookups[:320], itself),
-		write(dir, "hf/data/lookups-held-out.jsonl", lookups[320:], itself),
+		write(dir, "hf/data/lookups.jsonl", lookups[:320], box.lookup),
+		write(dir, "hf/data/lookups-held-out.jsonl", lookups[320:], box.lookup),
+		write(dir, "hf/data/most-conversations.jsonl", boxes[:64], most("messages")),
+		write(dir, "hf/data/most-pairs.jsonl", boxes[64:256], most("prompt", "chosen", "rejected")),
+		write(dir, "hf/data/most.jsonl", boxes[256:576], most("prompt", "answer")),
+		write(dir, "hf/data/most-held-out.jsonl", boxes[576:], most("prompt", "answer", "messages", "chosen", "rejected")),
 		write(dir, "hf/data/secrets.jsonl", upTo(10), func(secret int) record {
 			return record{"prompt": say("user", "Guess my number, from 0 to 9. Reply with one number."), "secret": secret}
 		}),

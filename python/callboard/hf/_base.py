@@ -13,6 +13,8 @@ from ._versions import require
 if TYPE_CHECKING:
     from ._engine._network import Network
 
+_LOADS = dict.fromkeys(("train", "sft", "dpo"), "trained") | dict.fromkeys(("generate", "turn"), "cached")
+
 
 @dataclasses.dataclass
 class Pretrained(ModelConfig, callboard.Actor):
@@ -38,7 +40,7 @@ class Pretrained(ModelConfig, callboard.Actor):
     def _estimate_memory(self, stages: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         shards, tokens = self._shards(callboard.current_process()), dict.fromkeys(("trained", "scored", "cached"), 0)
         for method, arguments in stages:
-            kind = {"train": "trained", "generate": "cached", "turn": "cached"}.get(method, "scored")
+            kind = _LOADS.get(method, "scored")
             tokens[kind] = max(tokens[kind], getattr(arguments.get("args", self), "micro_batch_tokens", 0))
         try:
             from ._engine._sizing import Load, footprint

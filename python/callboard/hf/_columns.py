@@ -12,6 +12,8 @@ Texts: TypeAlias = list[str | list[dict[str, Any]]]
 """Each row is plain text, or chat messages."""
 Tools: TypeAlias = list[str | list[dict[str, Any]] | None]
 
+PAIR_HOLDS = dict.fromkeys(("prompt", "chosen", "rejected"), "messages") | {"tools": "tools"}
+
 
 class Samples(NamedTuple):
     response: list[str]
@@ -32,6 +34,19 @@ class Turns(NamedTuple):
     loss_mask: Masks
     truncated: list[bool]
     messages: list[list[dict[str, Any]]]
+
+
+class PairScores(NamedTuple):
+    """Each is the sum over a reply's tokens. TRL gives them the same names."""
+
+    ref_chosen_logps: list[float]
+    ref_rejected_logps: list[float]
+
+
+class PairLosses(NamedTuple):
+    loss: list[float]
+    margin: list[float]
+    correct: list[bool]
 
 
 class Verdicts(NamedTuple):

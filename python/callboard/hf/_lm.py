@@ -5,8 +5,8 @@ import dataclasses
 import callboard
 
 from ._base import Pretrained
-from ._columns import Tokens, TokenValues
-from ._settings import ScoringArgs, ShardingConfig
+from ._columns import PAIR_HOLDS, PairScores, Texts, Tokens, TokenValues, Tools
+from ._settings import ScoringArgs, ShardingConfig, TextArgs
 
 
 @dataclasses.dataclass
@@ -23,9 +23,19 @@ class CausalLM(Pretrained):
 
 @dataclasses.dataclass
 class Reference(ShardingConfig, CausalLM):
-    """A frozen model, for the KL term."""
+    """A frozen model: for the KL term, for DPO, or as a teacher."""
 
     def setup(self) -> None:
         self._load()
         self._network.model.requires_grad_(False)
         self._network.place()
+
+    @callboard.method(holds=PAIR_HOLDS)
+    def pair_log_probs(
+        self, chosen: Texts, rejected: Texts, prompt: Texts | None = None, tools: Tools | None = None, *, args: TextArgs
+    ) -> PairScores:
+        """Returns the log-probability of each chosen and each rejected reply, for DPO."""
+        from ._engine._supervising import Replies, score_pairs
+
+        replies = Replies(self._network, args, tools)
+        return score_pairs(replies, replies.pairs(prompt, chosen, rejected))

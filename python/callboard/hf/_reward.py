@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal
 import callboard
 
 from ._base import Pretrained
-from ._columns import Texts, Tools, Verdicts
+from ._columns import PAIR_HOLDS, Texts, Tools, Verdicts
 from ._settings import ClassifierConfig, PairArgs
 from ._trainable import Trainable
 
-_HOLDS = dict.fromkeys(("prompt", "response", "chosen", "rejected"), "messages") | {"tools": "tools"}
+_HOLDS = PAIR_HOLDS | {"response": "messages"}
 
 
 @dataclasses.dataclass

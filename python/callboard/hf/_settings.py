@@ -1,13 +1,19 @@
 """The actors' config and their methods' args."""
 
 import dataclasses
+import math
 import re
 from typing import Any, Literal
 
+from .. import _settings
+from .._annotations import signature_of
 from .._chat import Message, as_messages, as_tools
 from .._context import Process
 from .._errors import InvalidError
+from .._loss_function import find_loss
 from .._objective import PolicyLoss, PreferenceLoss, ValueLoss, at_least
+
+_LEAST_CLIP = 0.05
 
 
 @dataclasses.dataclass
@@ -84,12 +90,28 @@ class TrainingConfig(ShardingConfig):
     """Adds the norms of the weights that train, and of each layer's weights and gradients, to the metrics."""
     gradient_checkpointing: bool = False
     lora: LoRA | None = None
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rate goes on after the warm-up. The last two reach 0 at the end of the run."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(0, self, "learning_rate", "warmup_steps", "epsilon", "weight_decay", "max_grad_norm")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas is {list(self.betas)}; each must be at least 0 and below 1")
+        if self.epsilon >= _LEAST_CLIP:
+            raise ValueError(
+                f"epsilon is {self.epsilon:g}, but it is AdamW's here; TRL's is `clip` in the args of the stage train"
+            )
+
+    def _rate_factor(self, step: int, total_steps: int) -> float:
+        """It follows from the step alone, so a resume has no state to restore."""
+        step, warm = max(step, 1), self.warmup_steps
+        if self.schedule != "constant" and not total_steps:
+            raise InvalidError(f"schedule {self.schedule} needs a run with a number of steps; choose constant")
+        if step <= warm:
+            return step / warm
+        progress = min((step - 1 - warm) / max(total_steps - warm, 1), 1)
+        return {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[self.schedule]
 
 
 @dataclasses.dataclass
@@ -164,7 +186,7 @@ class ValueArgs:
 
 
 @dataclasses.dataclass
-class Schedule:
+class Batching:
     """The args that cut a step's rows into updates."""
 
     epochs: int = 1
@@ -172,34 +194,91 @@ class Schedule:
     micro_batch_rows: int = 0
     micro_batch_tokens: int = 4096
 
-    def check_schedule(self) -> None:
+    def check_batching(self) -> None:
         at_least(0, self, "epochs", "mini_batch_rows", "micro_batch_rows", "micro_batch_tokens")
 
 
 @dataclasses.dataclass
-class TrainArgs(Schedule, PolicyLoss):
+class TrainArgs(Batching, PolicyLoss):
     kl_weight: float | None = None  # type: ignore[assignment]
     """By default 0.001 where there is a column ref_log_probs, unless the advantages hold a penalty."""
+    importance_cap: float | None = None  # type: ignore[assignment]
+    """By default 2 where the sampler can differ from the trainer, and else 0."""
+    mask_truncated: bool = False
+    """Leaves out the responses that were cut off."""
     temperature: float | None = None
     """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_schedule()
+        self.check_batching()
         at_least(0, self, "temperature")
 
+    @classmethod
+    def _parse(cls, given: dict[str, Any]) -> "TrainArgs":
+        """A user's loss has its args among ours, and its names come first."""
+        function = find_loss(_settings.convert(given.get("loss", cls.loss), str, "loss"))
+        theirs = {} if function.is_builtin else function.args
+        values = _settings.fill((signature_of(cls).parameters | theirs).values(), given)
+        args = _settings.construct(cls, {key: value for key, value in given.items() if key not in theirs})
+        args._args |= {key: value for key, value in values.items() if key in theirs}
+        return args
+
+    def _columns(self) -> dict[str, bool]:
+        """Returns those that the stage reads, and whether it can do without each."""
+        needed = ["log_probs"] * bool(self.importance_cap) + ["truncated"] * self.mask_truncated
+        return {"weight_version": True} | self._function.columns | dict.fromkeys(needed, False)
+
 
 @dataclasses.dataclass
-class CriticArgs(Schedule, ValueLoss):
+class TextArgs(Prompting):
+    """The args that turn a record's text into tokens to score."""
+
+    max_length: int | None = None
+    """A longer row loses its end. By default it is the model's limit."""
+    micro_batch_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        at_least(2, self, "max_length")
+        at_least(0, self, "micro_batch_tokens")
+
+
+@dataclasses.dataclass
+class SFTArgs(Batching, TextArgs):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_schedule()
+        self.check_batching()
 
 
 @dataclasses.dataclass
-class PairArgs(Schedule, PreferenceLoss):
+class DPOLossArgs(TextArgs):
+    beta: float = 0.1
+    """The higher it is, the closer the model stays to the reference."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.beta > 0:
+            raise ValueError(f"beta is {self.beta}; it must be above 0 (usually 0.1)")
+
+
+@dataclasses.dataclass
+class DPOArgs(Batching, DPOLossArgs):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_batching()
+
+
+@dataclasses.dataclass
+class CriticArgs(Batching, ValueLoss):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_batching()
+
+
+@dataclasses.dataclass
+class PairArgs(Batching, PreferenceLoss):
     center_weight: float = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_schedule()
+        self.check_batching()

@@ -12,6 +12,8 @@ from ._settings import TrainingConfig
 from ._versions import require
 
 if TYPE_CHECKING:
+    import torch
+
     from ._engine._learning import Learner
 
 
@@ -36,6 +38,27 @@ class Trainable(TrainingConfig, Pretrained):
 
         self._learner = Learner(self, self._auto_class, zero_new_head, **self._overrides)
         self._network = self._learner.network
+        self._learner.optimizer = self.make_optimizer(self._learner.parameters)
+
+    @property
+    def module(self) -> "torch.nn.Module":
+        """The transformers model, from set-up on. Where it is sharded, its parameters are DTensors."""
+        return self._network.model
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._network.tokenizer
+
+    @property
+    def optimizer(self) -> "torch.optim.Optimizer":
+        """Its rates are the full ones. Warm-up and schedule scale them for the time of an update."""
+        return self._learner.optimizer
+
+    def make_optimizer(self, parameters: "list[torch.nn.Parameter]") -> "torch.optim.Optimizer":
+        """Runs in set-up, with the parameters that train. Checkpoints hold the state of whichever it returns."""
+        from ._engine._learning import adamw
+
+        return adamw(parameters, self)
 
     def export_weights(self) -> Iterable[tuple[str, Any]]:
         from ._engine._lora import adapters, adapts_experts

@@ -16,7 +16,7 @@ from ._dealing import Example
 from ._forward import class_logits
 from ._learning import Learner, Share
 from ._network import Network
-from ._passes import Row
+from ._passes import Row, common_length
 
 
 class Scorer:
@@ -60,7 +60,7 @@ class Scorer:
         families = families or callboard.current().group_ids.tolist() or range(len(encoded))
         for family, each in zip(families, encoded, strict=True):
             members.setdefault(family, []).append(each)
-        shared = {family: _common_length(each) for family, each in members.items()}
+        shared = {family: common_length(each) for family, each in members.items()}
         rows = []
         for family, each in zip(families, encoded, strict=True):
             tokens = np.array(each, np.int32)
@@ -116,7 +116,7 @@ class Scorer:
         def objective(share: Share) -> dict[str, torch.Tensor]:
             rows = [pair.rows[side] for side in (0, 1) for pair in share.examples]
             better, worse = self._rewards(share.root, rows).chunk(2)
-            weight = share.counts / share.total_rows
+            weight = share.counts / share.update.loss_rows
             return {
                 "loss": preference_loss(args, better, worse).sum() * weight,
                 "accuracy": (better > worse).sum() * weight,
@@ -124,12 +124,7 @@ class Scorer:
 
         # The loss is a mean over pairs, so each counts as one token.
         pairs = [tuple(self._rows(list(pair), [0, 0])) for pair in zip(chosen, rejected, strict=True)]
-        learner.learn([Example(pair, {}, 1) for pair in pairs], args, objective)
-
-
-def _common_length(rows: list[list[int]]) -> int:
-    differing = (place for place, tokens in enumerate(zip(*rows, strict=False)) if len(set(tokens)) > 1)
-    return next(differing, min(map(len, rows)))
+        learner.learn(learner.plan([Example(pair, {}, 1) for pair in pairs], args), objective)
 
 
 def _is_openrlhf(config: object) -> bool:

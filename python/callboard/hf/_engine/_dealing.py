@@ -1,5 +1,6 @@
 """Spreads each update's work evenly over all of a trainer's ranks, whichever replica was given the rows."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,16 +11,16 @@ import torch
 import callboard
 
 from ..._mini_batches import StepRow, gather_rows, updates
-from .._settings import Schedule
+from .._settings import Batching
 from ._passes import Planner, Row, Size
 
 
 class Example(NamedTuple):
-    """One of the call's rows, with all that its loss needs."""
+    """One of the call's rows, or a piece of one, with all that its loss needs."""
 
     rows: tuple[Row, ...]
     columns: dict[str, Any]
-    """A value for each position that is read."""
+    """Arrays, such as of a value for each position that is read."""
     loss_tokens: int
     teaches: bool = True
     """False if its gradient is 0, whatever the model gives."""
@@ -28,23 +29,26 @@ class Example(NamedTuple):
 class Update(NamedTuple):
     passes: list[tuple[list[Example], bool]]
     """This rank's, each with whether it counts, or only keeps the rank in step with the others."""
+    rows: int
     loss_rows: int
+    """Leaves out those in which no token counts."""
     loss_tokens: int
     computed_tokens: int
     """Those of loss_tokens that some rank computes."""
 
 
-def plan(examples: Sequence[Example], args: Schedule, packs: bool) -> list[Update]:
+def plan(examples: Sequence[Example], args: Batching, packs: bool, owners: Sequence[int] | None = None) -> list[Update]:
     """It is a collective call. Every rank works out all ranks' passes, and so knows which rows to send to whom."""
     process = callboard.current_process()
     sizes = [(each.loss_tokens, each.teaches, *Size.of(*each.rows)) for each in examples]
-    rows = gather_rows(*np.array(sizes, np.uint64).reshape(-1, 2 + len(Size._fields)).T)
-    places = {id(row): place for place, row in enumerate(rows)}
+    rows = gather_rows(*np.array(sizes, np.uint64).reshape(-1, 2 + len(Size._fields)).T, owners=owners)
+    starts = [place for place, row in enumerate(rows) if not row.piece]
+    places = {id(rows[start]): range(start, end) for start, end in itertools.pairwise([*starts, len(rows)])}
     tokens, planner = [row.sizes[0] for row in rows], Planner([Size(*row.sizes[2:]) for row in rows], packs)
     needs: list[set[int]] = [set() for _ in range(process.world_size)]
     planned = []
-    for _, members in updates(rows, args.epochs, args.mini_batch_rows):
-        counted = [places[id(row)] for row in members if row.sizes[0]]
+    for _, members in updates([rows[start] for start in starts], args.epochs, args.mini_batch_rows):
+        counted = [place for row in members for place in places[id(row)] if tokens[place]]
         if not counted:
             continue
         shortest = min(counted, key=lambda place: planner.sizes[place].longest)
@@ -56,8 +60,8 @@ def plan(examples: Sequence[Example], args: Schedule, packs: bool) -> list[Updat
         for rank, share in enumerate(shares):
             needs[rank].update(share, [shortest] if len(passes[rank]) < most else [])
         ours = [([shortest], False)] * (most - len(passes[process.rank])) + [(it, True) for it in passes[process.rank]]
-        totals = len(counted), sum(tokens[place] for place in counted), sum(tokens[place] for place in computed)
-        planned.append((ours, totals))
+        sums = (sum(tokens[place] for place in chosen) for chosen in (counted, computed))
+        planned.append((ours, (len(members), len(counted), *sums)))
 
     held = _exchange(examples, rows, needs)
     return [

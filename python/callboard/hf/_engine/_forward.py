@@ -25,6 +25,35 @@ Head = Callable[[torch.Tensor], torch.Tensor]
 
 def log_probs(network: Network, rows: Sequence[Row], distribution: Distribution) -> torch.Tensor:
     """Returns the log-probabilities of all rows' targets, in one run."""
+    return _from_logits(network, rows, distribution, _of_targets)
+
+
+def log_probs_and_entropy(
+    network: Network, rows: Sequence[Row], distribution: Distribution, entropy_learns: bool
+) -> torch.Tensor:
+    """Returns both, as [targets, 2]."""
+
+    def both(everything: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        chosen = _of_targets(everything, targets)
+        with torch.set_grad_enabled(entropy_learns):
+            if entropy_learns:  # a model may rule tokens out with -inf
+                terms = everything.exp() * everything.clamp(min=torch.finfo(everything.dtype).min)
+            else:
+                terms = everything.exp().mul_(everything)
+            entropy = -terms.nansum(1)
+        return torch.stack([chosen, entropy], 1)
+
+    return _from_logits(network, rows, distribution, both)
+
+
+def _of_targets(everything: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return -torch.nn.functional.nll_loss(everything, targets, reduction="none")
+
+
+def _from_logits(
+    network: Network, rows: Sequence[Row], distribution: Distribution, reduce: Callable[..., torch.Tensor]
+) -> torch.Tensor:
+    """Calls `reduce` with the log-probabilities of all tokens and with the targets, a chunk at a time."""
     states, head = _states(network, rows)
 
     def of_chunk(chunk: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -32,7 +61,7 @@ def log_probs(network: Network, rows: Sequence[Row], distribution: Distribution)
         logits = (logits[:, : distribution.size] if distribution.size < logits.shape[1] else logits).float()
         if distribution.temperature not in (0, 1):
             logits = logits / distribution.temperature
-        return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+        return reduce(logits.log_softmax(1), targets)
 
     targets = callboard.torch.to(np.concatenate([row.targets for row in rows]), network.device).long()
     count = -(-len(targets) * distribution.size // CHUNK_ELEMENTS[network.device.type])

@@ -1,11 +1,13 @@
 """Updates of a model whose ranks each see part of a mini-batch."""
 
+import collections
 import contextlib
 import functools
+import json
 import logging
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +17,8 @@ from torch.utils.checkpoint import checkpoint
 import callboard
 import callboard.torch
 
-from .._settings import Schedule, TrainingConfig
+from ..._collective import all_gather
+from .._settings import Batching, TrainingConfig
 from . import _parts
 from ._dealing import Example, Update, plan
 from ._lora import add_lora
@@ -32,8 +35,7 @@ class Share(NamedTuple):
     examples: list[Example]
     counts: bool
     """False if the pass only keeps this rank in step, and must give a loss and statistics of 0."""
-    total_rows: int
-    total_tokens: int
+    update: Update
 
 
 Objective = Callable[[Share], dict[str, torch.Tensor]]
@@ -41,7 +43,10 @@ Objective = Callable[[Share], dict[str, torch.Tensor]]
 
 
 class Learner:
+    optimizer: torch.optim.Optimizer
+
     def __init__(self, config: TrainingConfig, auto_class: str, zero_new_head: bool = False, **overrides: Any) -> None:
+        """It needs an optimizer for its parameters before it can learn."""
         self._config, self._process = config, callboard.current_process()
         self.network = network = Network(config, auto_class, trains=True, **overrides)
         self.writer = Writer(network)
@@ -57,34 +62,40 @@ class Learner:
         network.place(widen=True)
         self._replicated: DistributedDataParallel | None = None
 
-        self._parameters = [parameter for parameter in network.model.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(
-            self._parameters, config.learning_rate, config.betas, config.epsilon, config.weight_decay, fused=True
-        )
-        # AdamW would make its state at the first update, and a checkpoint must be able to fill it before that.
-        for parameter in self._parameters:
-            state = {moment: torch.zeros_like(parameter) for moment in _MOMENTS}
-            self.optimizer.state[parameter] = state | {"step": torch.zeros((), device=network.device)}
+        self.parameters = [parameter for parameter in network.model.parameters() if parameter.requires_grad]
         logging.getLogger("callboard.hf").info(
             "%s has %d parameters, and trains %d", config.model, *callboard.torch.parameter_counts(network.model)
         )
 
-    def learn(self, examples: Sequence[Example], args: Schedule, objective: Objective) -> None:
-        """Makes one update for each mini-batch."""
+    def plan(self, examples: Sequence[Example], args: Batching, owners: Sequence[int] | None = None) -> list[Update]:
+        """Returns an update for each mini-batch. Where a row has several examples, owners has each one's row."""
         self.network.need("weights", "optimizer")
-        rate = self._config.learning_rate * min(max(callboard.current().step, 1) / max(self._config.warmup_steps, 1), 1)
-        self.optimizer.param_groups[0]["lr"] = rate
-        metrics = callboard.metrics()
-        metrics.last("learning_rate", rate)
-        for update in plan(examples, args, self.network.packs):
-            shares = [self._accumulate(objective, update, i) for i in range(len(update.passes))]
-            metrics.mean("grad_norm", self._update())
-            # Every replica reports the whole update's values, so their mean is the same for any split.
-            ours = torch.stack([torch.stack(list(share.values())) for share in shares]).sum(0)
-            for name, value in zip(shares[0], callboard.all_reduce(ours.double().cpu().numpy()), strict=True):
-                # A row that was skipped has a loss of 0, but nothing else of it is known.
-                tokens = update.loss_tokens if name == "loss" else update.computed_tokens
-                metrics.mean(name, value * update.loss_tokens / tokens, tokens)
+        return plan(examples, args, self.network.packs, owners)
+
+    def learn(self, updates: Sequence[Update], objective: Objective) -> None:
+        with self._scheduled():
+            for update in updates:
+                shares = [self._accumulate(objective, update, i) for i in range(len(update.passes))]
+                callboard.metrics().mean("grad_norm", self._update())
+                # Every replica reports the whole update's values, so their mean is the same for any split.
+                for name, value in _summed(shares).items():
+                    # A row that was skipped has a loss of 0, but nothing else of it is known.
+                    tokens = update.loss_tokens if name == "loss" else update.computed_tokens
+                    callboard.metrics().mean(name, value * update.loss_tokens / tokens, tokens)
+
+    @contextlib.contextmanager
+    def _scheduled(self) -> Iterator[None]:
+        """Outside of this the optimizer has its full rates, which a subclass may change."""
+        call, groups = callboard.current(), self.optimizer.param_groups
+        factor, rates = self._config._rate_factor(call.step, call.total_steps), [group["lr"] for group in groups]
+        callboard.metrics().last("learning_rate", rates[0] * factor)
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate * factor
+        try:
+            yield
+        finally:
+            for group, rate in zip(groups, rates, strict=True):
+                group["lr"] = rate
 
     def _accumulate(self, objective: Objective, update: Update, index: int) -> dict[str, torch.Tensor]:
         """Adds a pass's share to the gradients, and returns its share of the statistics."""
@@ -96,7 +107,7 @@ class Learner:
             root.no_sync() if defer else contextlib.nullcontext(),
             self.network.making_pass(rows, "args.micro_batch_tokens", otherwise),
         ):
-            result = objective(Share(root, *update.passes[index], update.loss_rows, update.loss_tokens))
+            result = objective(Share(root, *update.passes[index], update))
             # DDP and FSDP average the ranks' gradients, and these are shares of a sum.
             (result["loss"] * self._process.world_size).backward()
         return {name: value.detach() for name, value in result.items()}
@@ -118,7 +129,7 @@ class Learner:
         return self._replicated
 
     def _update(self) -> float:
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         norm, limit = callboard.torch.l2_norm(gradients), self._config.max_grad_norm
         if not math.isfinite(norm):
             raise FloatingPointError(
@@ -130,7 +141,7 @@ class Learner:
             for gradient in gradients:
                 gradient.mul_(limit / norm)
         self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.network.model.zero_grad()
         return norm
 
     def _report_norms(self) -> None:
@@ -156,4 +167,25 @@ class Learner:
 
     def _move_moments(self, device: torch.device | str) -> None:
         for state in self.optimizer.state.values():
-            state.update({moment: state[moment].to(device) for moment in _MOMENTS})
+            state.update({key: each.to(device) for key, each in state.items() if getattr(each, "ndim", 0)})
+
+
+def adamw(parameters: list[torch.nn.Parameter], config: TrainingConfig) -> torch.optim.Optimizer:
+    settings = config.learning_rate, config.betas, config.epsilon, config.weight_decay
+    optimizer = torch.optim.AdamW(parameters, *settings, fused=True)
+    # It would make its state at the first update. A model that does not fit should say so before that.
+    for parameter in parameters:
+        state = {moment: torch.zeros_like(parameter) for moment in _MOMENTS}
+        optimizer.state[parameter] = state | {"step": torch.zeros((), device=parameter.device)}
+    return optimizer
+
+
+def _summed(shares: list[dict[str, torch.Tensor]]) -> dict[str, float]:
+    """Adds all ranks' statistics up by name, since a user's loss need not give the same ones in each pass."""
+    names = [name for share in shares for name in share]
+    values = torch.stack([value.float() for share in shares for value in share.values()]).tolist()
+    sums: dict[str, float] = collections.defaultdict(float)
+    for part in all_gather(json.dumps(list(zip(names, values, strict=True))).encode()):
+        for name, value in json.loads(part):
+            sums[name] += value
+    return sums

@@ -16,7 +16,7 @@ from .._settings import ModelConfig
 from . import _attention, _linear, _parts
 from ._loading import Loaded
 from ._passes import Planner, Row, Size
-from ._text import Text
+from ._transcribing import Transcriber
 from ._unread import is_placeholder
 
 
@@ -56,7 +56,7 @@ class Network:
         kind = getattr(transformers, auto_class)
         self.loaded = loaded = Loaded(config, kind, self.dtype, trains, lazily=self.sharded, **overrides)
         self.model, self.tokenizer = loaded.model, loaded.tokenizer
-        self.text = Text(self.tokenizer)
+        self.text = Transcriber(self.tokenizer)
         self.untrained = loaded.untrained
         """The tensors of a new head."""
         # No dropout, in training either: log-probabilities must be those of the policy that sampled.

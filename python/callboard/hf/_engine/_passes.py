@@ -44,6 +44,12 @@ class Size(NamedTuple):
         return cls(digest, shared, len(rows), max(lengths), sum(lengths) - shared * len(rows))
 
 
+def common_length(rows: Sequence[Sequence[Any]]) -> int:
+    """Returns how many items all of the rows begin with."""
+    differing = (at for at, items in enumerate(zip(*rows, strict=False)) if items.count(items[0]) < len(items))
+    return next(differing, min(map(len, rows)))
+
+
 def like_lengths(lengths: Sequence[int], budget: int = 0, most: int = 0, padded: bool = True) -> list[list[int]]:
     """Groups positions, longest first, so that a group has little padding and with it at most `budget` tokens."""
     groups: list[list[int]] = []

@@ -20,6 +20,9 @@ def end_tokens(generation_config: Any, tokenizer: Any) -> list[int]:
 
 
 class Responder(abc.ABC):
+    sampler = ""
+    """As in callboard.Origin."""
+
     def __init__(self, text: Text, ends: list[int], size: int, max_tokens: int | None) -> None:
         """It samples from the ids below `size`."""
         self.text, self.ends, self.size, self._max_tokens = text, ends, size, max_tokens
@@ -30,8 +33,9 @@ class Responder(abc.ABC):
 
     def begin(self, args: SamplingArgs) -> None:
         """Passes the distribution on with the tokens."""
+        origin = callboard.Origin(args.temperature, self.text.digest(self.size), self.size, sampler=self.sampler)
         for column in ("response_tokens", "response", "messages"):
-            callboard.set_origin(column, callboard.Origin(args.temperature, self.text.digest(self.size), self.size))
+            callboard.set_origin(column, origin)
 
     def generate(self, prompt: Texts, tools: Tools | None = None, *, args: SamplingArgs) -> Samples:
         self.begin(args)

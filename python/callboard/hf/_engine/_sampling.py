@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 
 import callboard
@@ -18,7 +19,7 @@ class Sampler(Responder):
     def __init__(self, network: Network) -> None:
         ends = end_tokens(network.model.generation_config, network.tokenizer)
         super().__init__(network.text, ends, network.distribution().size, network.max_tokens)
-        self._network = network
+        self._network, self.sampler = network, "" if network.dtype == torch.float32 else "bfloat16"
         # A model's own penalties and cut-offs would sample from another distribution than the one that is trained.
         network.model.generation_config = transformers.GenerationConfig(
             eos_token_id=ends or None, pad_token_id=(ends or [0])[0], use_cache=True

@@ -1,6 +1,6 @@
 """Forward passes that give a number for each token of a response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,6 @@ def row_of(prompt: Any, response: Any, wanted: Any) -> Row:
     return Row(tokens, len(prompt), len(prompt) - 1 + wanted, response[wanted])
 
 
-@torch.no_grad()
 def score(
     network: Network,
     prompts: Tokens,
@@ -56,9 +55,17 @@ def score(
             prompts[row], responses[row] = prompts[row][:1], responses[row][:1]
     check_rows(network, prompts, responses, distribution)
     rows = [row_of(prompt, each, np.arange(len(each))) for prompt, each in zip(prompts, responses, strict=True)]
+    return score_rows(network, rows, budget, distribution, compute)
+
+
+@torch.no_grad()
+def score_rows(
+    network: Network, rows: Sequence[Row], budget: int, distribution: Distribution, compute: Callable[..., torch.Tensor]
+) -> TokenValues:
+    """Returns a value for each position that is read."""
     scores: dict[int, Any] = {}
     for chosen in network.passes(rows, budget):
         with network.making_pass(passed := [rows[i] for i in chosen], "args.micro_batch_tokens"):
             run = network.root(compute, network, passed, distribution).cpu().numpy()
-        scores |= zip(chosen, np.split(run, np.cumsum([len(responses[i]) for i in chosen[:-1]])), strict=True)
+        scores |= zip(chosen, np.split(run, np.cumsum([len(row.read) for row in passed[:-1]])), strict=True)
     return [scores[row] for row in range(len(rows))]

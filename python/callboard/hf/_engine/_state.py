@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -34,7 +34,7 @@ def _transfer(
     state = {
         f"{kind}/{name}": tensor
         for name, parameter in trained.items()
-        for kind, tensor in {"weight": parameter.detach(), **optimizer.state[parameter]}.items()
+        for kind, tensor in {"weight": parameter.detach(), **optimizer.state.get(parameter, {})}.items()
     }
     try:
         with warnings.catch_warnings():
@@ -42,6 +42,10 @@ def _transfer(
             how(state, checkpoint_id=os.path.join(folder, _TRAINING_STATE))
     except dcp.CheckpointException as error:
         raise next(iter(error.failures.values()))[0] from error
+    # Tensors are loaded in place, but some optimizers count their steps in plain numbers.
+    for name, parameter in trained.items():
+        own = optimizer.state.get(parameter, {})
+        own |= {kind: state[f"{kind}/{name}"] for kind in own}
 
 
 def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
@@ -52,7 +56,10 @@ def save(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> Non
 def load(network: Network, optimizer: torch.optim.Optimizer, folder: str) -> None:
     try:
         saved = _saved_model(network, folder)
-        _transfer(dcp.load, _as_saved(network, folder, saved), optimizer, folder)
+        keys = dcp.FileSystemReader(os.path.join(folder, _TRAINING_STATE)).read_metadata().state_dict_metadata
+        trained = _as_saved(network, keys, saved)
+        _make_room(optimizer, trained, keys)
+        _transfer(dcp.load, trained, optimizer, folder)
     except Exception as error:
         raise callboard.InvalidError(
             f"cannot load the checkpoint {folder}: {error}; it needs the model and lora settings that saved it"
@@ -73,13 +80,26 @@ def _saved_model(network: Network, folder: str) -> dict[str, torch.Tensor]:
     } | saved
 
 
-def _as_saved(network: Network, folder: str, saved: dict[str, torch.Tensor]) -> dict[str, torch.nn.Parameter]:
+def _make_room(optimizer: torch.optim.Optimizer, trained: dict[str, Any], keys: Collection[str]) -> None:
+    """Gives a subclass's optimizer state to load into, for just the parameters that had some when it was saved."""
+    stateful = {key.partition("/")[2] for key in keys if not key.startswith("weight/")}
+    for name, parameter in trained.items():
+        if name not in stateful:
+            optimizer.state.pop(parameter, None)
+        elif not optimizer.state[parameter]:
+            parameter.grad = torch.zeros_like(parameter)
+    if stepped := [parameter for parameter in trained.values() if parameter.grad is not None]:
+        optimizer.step()  # whatever this changes is loaded over
+    for parameter in stepped:
+        parameter.grad = None
+
+
+def _as_saved(network: Network, keys: Collection[str], saved: dict[str, torch.Tensor]) -> dict[str, torch.nn.Parameter]:
     """Returns the parameters that train, by their names in the training state.
 
     Release d2d305e loaded some models without their vision tower. Its LoRA left out fused experts, which begin here
     at 0, and took in routers and a new pooler, which are taken from the merged model.
     """
-    keys = dcp.FileSystemReader(os.path.join(folder, _TRAINING_STATE)).read_metadata().state_dict_metadata
     layers = adapters(network.model).values()
     of_experts = {each for layer in layers if adapts_experts(layer) for each in layer.parameters()}
     routers = _parts.routers(network.model) if layers else []

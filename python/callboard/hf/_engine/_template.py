@@ -56,6 +56,27 @@ class Template:
         opening = self.render(messages[:-1], add_generation_prompt=True, **variables)
         return opening.rstrip().removesuffix(tag[0]) + begun if opening.rstrip().endswith(tag[0]) else opening + begun
 
+    def last_turn(self, messages: list[Message], begun: str, **variables: Any) -> tuple[str, str]:
+        """Returns what the assistant sees before its last message, and all that it then writes, with its ending."""
+        *before, last = messages
+        whole = self.render(messages, **variables)
+
+        def around_a_reply() -> list[str]:
+            return self._apply([*before, {"role": "assistant", "content": _MARK}], variables).rsplit(_MARK, 1)
+
+        reasoning = re.match(r"\s*<(\w+)>(.*?)</\1>", last["content"], re.DOTALL)
+        if reasoning and reasoning[2].strip() not in whole and "tool_calls" not in last:
+            # Some templates strip it from every message, though the model has to learn to write it.
+            whole = self.continue_reply([*before, last | {"content": last["content"].lstrip()}], **variables)
+            whole += around_a_reply()[-1]
+        if begun:
+            context = self.continue_reply([*before, {"role": "assistant", "content": begun}], **variables)
+        else:
+            context = self.render(before, add_generation_prompt=True, **variables) if before else around_a_reply()[0]
+        if whole.startswith(context):
+            return context, whole[len(context) :]
+        return context, whole[len(_shared_start(whole, around_a_reply()[0] + begun)) :]
+
     def has_written(self, text: str) -> bool:
         """Reports whether the text opens or ends as the template's do."""
         ends_so = bool(self._handover) and text.rstrip().endswith(self._handover)

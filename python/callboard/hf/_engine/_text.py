@@ -11,7 +11,7 @@ from ..._chat import Message, as_messages, as_tools, with_reply
 from .._settings import Prompting
 from ._template import UNMEANT_TOOLS, Template
 
-_ENDINGS = ("add_generation_prompt", "continue_final_message")
+ENDINGS = ("add_generation_prompt", "continue_final_message")
 
 
 class Text:
@@ -45,7 +45,7 @@ class Text:
             return self._inside(plain_observation(observation))
         system = [message for message in args.messages(prompt)[:1] if message["role"] in ("system", "developer")]
         observed, closers = as_messages(observation, "user", "observation"), self._tokens_of(ends)
-        variables = {key: value for key, value in args.variables(tools).items() if key not in _ENDINGS}
+        variables = {key: value for key, value in args.variables(tools).items() if key not in ENDINGS}
         return self._inside(self._template.between(system, observed, closers, **variables))
 
     def exchange(self, prompt: Any, response: Any, tools: Any, chat: bool, column: str) -> tuple[str, bool]:
@@ -105,8 +105,7 @@ class Text:
         return messages[0]["content"] if alone and self._template.has_written(messages[0]["content"]) else None
 
     def _render(self, messages: list[Message], variables: dict[str, Any]) -> str:
-        if self._starts_itself(messages[0]["content"]):
-            messages[0]["content"] = messages[0]["content"].removeprefix(self._tokenizer.bos_token)
+        self._drop_start(messages)
         last, variables = messages[-1], dict(variables)
         if not variables.pop("continue_final_message", True):
             return self._template.render(messages, **{"add_generation_prompt": True} | variables)
@@ -120,6 +119,10 @@ class Text:
             return self._template.continue_reply(messages, **variables)
         asked = messages[:-1] if last["role"] == "assistant" and len(messages) > 1 else messages
         return self._template.render(asked, **{"add_generation_prompt": True} | variables)
+
+    def _drop_start(self, messages: list[Message]) -> None:
+        """The template adds its own."""
+        messages[0]["content"] = messages[0]["content"].removeprefix(self._tokenizer.bos_token or "")
 
     def _starts_itself(self, text: str) -> bool:
         return bool(self._tokenizer.bos_token) and text.startswith(self._tokenizer.bos_token)
@@ -141,11 +144,12 @@ class Text:
     def _bare(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
-    def _inside(self, text: str) -> list[int]:
+    def _inside(self, text: str, after: str = "\n") -> list[int]:
         """Returns the tokens of text that follows other text, without the space that some tokenizers start with."""
-        before = self._bare("\n")
-        tokens = self._bare(f"\n{text}")
-        return tokens[len(before) :] if tokens[: len(before)] == before else self._bare(text)
+        before, tokens = self._bare(after), self._bare(after + text)
+        if tokens[: len(before)] == before:
+            return tokens[len(before) :]
+        return self._bare(text) if after == "\n" else self._inside(text)
 
     @functools.cached_property
     def _anchor(self) -> tuple[list[int], str]:
