@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import math
 import random
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import vectors
 import callboard
 import callboard.torch as helpers
 from callboard import testing
+from callboard.torch._policy_loss import results_of
 
 DTYPES = {
     "f16": torch.half,
@@ -192,3 +194,22 @@ def test_gpu_memory_covers_every_simulated_gpu(monkeypatch):
     for number, name in enumerate(readings):
         monkeypatch.setattr(torch.cuda, name, lambda gpu, number=number: 10 * gpu + number)
     assert helpers.gpu_memory() == [helpers.GPUMemory(0, 1, 2, 3), helpers.GPUMemory(10, 11, 12, 13)]
+
+
+GRADIENTS = json.loads((vectors.ROOT / "rl/testdata/policy_gradients.json").read_text())
+
+
+@pytest.mark.parametrize("case", GRADIENTS, ids=[case["name"] for case in GRADIENTS])
+def test_each_policy_loss_has_the_gradient_that_it_has_in_go(case):
+    given = {key: torch.tensor(value) for key, value in case.items() if key.endswith(("log_probs", "entropy"))}
+    new, old = given.pop("new_log_probs").requires_grad_(), given.pop("old_log_probs")
+    entropy, mask = given.get("entropy", torch.zeros(())).requires_grad_(), torch.tensor(case["mask"])
+    settings = helpers.PolicyLoss(**case["settings"] | {"clip": tuple(case["settings"]["clip"])})
+    advantages = torch.tensor(case["advantages"])
+    helpers.policy_loss(settings, new, old, advantages, mask, total_rows=len(mask), **given).loss.backward()
+    torch.testing.assert_close(new.grad, torch.tensor(case["grad"]), rtol=1e-4, atol=1e-6)
+    if "entropy_grad" in case:
+        torch.testing.assert_close(entropy.grad, torch.tensor(case["entropy_grad"]))
+    tensors = given | {"new_log_probs": new, "log_probs": old, "advantage": advantages}
+    results, wanted = results_of(settings, tensors, mask != 0, len(mask), None), case["metrics"] | {"loss": case["loss"]}
+    assert {name: results[name].item() for name in wanted} == close(wanted)
