@@ -7,22 +7,24 @@ import random
 import statistics
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 ROOT = Path(__file__).parents[2]
 GROUP = 8
 LORA = {"rank": 16, "alpha": 32}
 KL_WEIGHT = 0.04
 LEARNING_RATE = 1e-6
+REPLIES = {"reward_model": ("chosen", "rejected"), "sft": ("completion",), "dpo": ("chosen", "rejected")}
 
 
 @dataclasses.dataclass
 class Job:
+    kind: Literal["grpo", "reward_model", "sft", "dpo"]
     model: str
     records: list[dict[str, str]]
     per_step: int
     lengths: list[int] = dataclasses.field(default_factory=list)
-    """Of each of a step's responses, in the order of its rows. A job without any trains a reward model."""
+    """Of each of a step's responses, in the order of its rows."""
     lora: bool = False
 
     @property
@@ -52,23 +54,23 @@ class Maker:
 
     def grpo(self, prompts: int, examples_up_to: int, lengths: list[int], lora: bool = False) -> Job:
         records = [{"prompt": self._prompt(examples_up_to)} for _ in range(prompts * self._steps)]
-        return Job(self._model, records, prompts, [max(round(each * self._scale), 2) for each in lengths], lora)
+        return Job("grpo", self._model, records, prompts, [max(round(each * self._scale), 2) for each in lengths], lora)
 
     def long_tail(self, rows: int) -> list[int]:
         """Returns lengths from 8 to 256 with a median of 22, evenly spread over their distribution."""
         lengths = [round(8 * 32 ** ((row / (rows - 1)) ** 1.75)) for row in range(rows)]
         return self._random.sample(lengths, rows)
 
-    def pairs(self, per_step: int) -> Job:
+    def replies(self, kind: Literal["reward_model", "sft", "dpo"], per_step: int) -> Job:
         """The replies of each step have log-normal lengths, with a median of 60 tokens."""
-        spread = statistics.NormalDist(math.log(60), 0.7)
-        lengths = [round(math.exp(spread.inv_cdf((row + 0.5) / 2 / per_step))) for row in range(2 * per_step)]
+        columns, spread = REPLIES[kind], statistics.NormalDist(math.log(60), 0.7)
+        count = len(columns) * per_step
+        lengths = [round(math.exp(spread.inv_cdf((row + 0.5) / count))) for row in range(count)]
         records = []
         for _ in range(self._steps):
-            replies = [self._examples(length) for length in self._random.sample(lengths, len(lengths))]
-            for chosen, rejected in zip(replies[::2], replies[1::2], strict=True):
-                records.append({"prompt": self._prompt(0), "chosen": chosen, "rejected": rejected})
-        return Job(self._model, records, per_step)
+            replies = iter([self._examples(length) for length in self._random.sample(lengths, count)])
+            records += [{"prompt": self._prompt(0)} | {it: next(replies) for it in columns} for _ in range(per_step)]
+        return Job(kind, self._model, records, per_step)
 
     def _prompt(self, tokens: int) -> str:
         question = self._random.choice(self._problems)["question"]

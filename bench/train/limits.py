@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from jobs import GROUP, LORA, Job
+from jobs import GROUP, LORA, REPLIES, Job
 
 _FLOAT_BYTES = 4
 # AdamW reads a weight, its gradient and two moments, and writes all but the gradient.
@@ -62,12 +62,13 @@ class Limits:
         reading = sum(self._forward(0, prompt) for prompt in prompts)
         update = _ADAM_ACCESSES * _FLOAT_BYTES * (self._adapter if job.lora else self._all) / machine.bytes_per_second
         if not job.lengths:
-            replies = sum(
-                self._forward(prompt, len(self._tokenizer.encode(record[side])) + 1)
-                for prompt, record in zip(prompts, records, strict=True)
-                for side in ("chosen", "rejected")
-            )
-            return 3 * (reading + replies) / machine.flops + update
+            for prompt, record in zip(prompts, records, strict=True):
+                for length in (len(self._tokenizer.encode(record[side])) for side in REPLIES[job.kind]):
+                    # A reward model reads the end token. A language model predicts it.
+                    scored = job.kind == "reward_model"
+                    reading += self._forward(prompt, length + scored) + (0 if scored else 2 * self._head * (length + 1))
+            # A backward pass costs two forward ones, and DPO's reference another.
+            return (4 if job.kind == "dpo" else 3) * reading / machine.flops + update
 
         rows = [(prompts[row // GROUP], length) for row, length in enumerate(job.lengths)]
         sampling = reading / machine.flops

@@ -51,7 +51,9 @@ CASES = [
         "grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS
     ),
     Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(16) | STATIC),
-    Case("reward_model", 1.3, "reward-model", lambda make: make.pairs(16), rows_per_pass(1)),
+    Case("reward_model", 1.3, "reward-model", lambda make: make.replies("reward_model", 16), rows_per_pass(1)),
+    Case("sft", 1.2, "sft", lambda make: make.replies("sft", 16), rows_per_pass(1)),
+    Case("dpo", 1.5, "dpo", lambda make: make.replies("dpo", 16), rows_per_pass(1)),
 ]
 MEMORY_CASE = "grpo_long_prompt"
 
@@ -100,7 +102,7 @@ def with_trl(case: Case, job: Job, settings: dict[str, Any], folder: Path, log: 
 def with_callboard(case: Case, job: Job, options: argparse.Namespace, folder: Path, log: Path) -> Outcome:
     """Runs a shipped pipeline. What it changes says what the job is, and nothing of how to do it."""
     (folder / "data.jsonl").write_text("".join(json.dumps(record) + "\n" for record in job.records))
-    trainer = "trainer" if job.lengths else "reward"
+    trainer = "reward" if job.kind == "reward_model" else "trainer"
     changes: dict[str, Any] = {
         "steps": job.steps,
         "data": {"path": str(folder / "data.jsonl"), "prompts_per_step": job.per_step, "shuffle": False},
@@ -118,8 +120,11 @@ def with_callboard(case: Case, job: Job, options: argparse.Namespace, folder: Pa
         }
     if job.lora:
         changes |= {"models.trainer.config.lora": LORA, "flow.4.args.kl_weight": KL_WEIGHT}
+    if job.kind == "dpo":
+        changes |= {"models.reference.config.model": job.model}
     if options.without_onednn:
-        actors = {"policy": "Policy", "trainer": "Trainer"} if job.lengths else {"reward": "RewardTrainer"}
+        actors = {trainer: "RewardTrainer" if trainer == "reward" else "Trainer"}
+        actors |= {"grpo": {"policy": "Policy"}, "dpo": {"reference": "Reference"}}.get(job.kind, {})
         changes |= {f"models.{name}.actor": f"python:{HERE / 'without_onednn.py'}:{it}" for name, it in actors.items()}
     flags = [part for key, value in changes.items() for part in ("--set", f"{key}={json.dumps(value)}")]
     command = [options.head, "run", ROOT / f"configs/hf/{case.pipeline}.yaml", "--out", folder / "run", *flags]

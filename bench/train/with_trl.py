@@ -65,14 +65,15 @@ def grpo(job: Job, settings: dict[str, Any]) -> Any:
     return trainer
 
 
-def reward_model(job: Job, settings: dict[str, Any]) -> Any:
-    config = trl.RewardConfig(
-        **settings,
-        gradient_accumulation_steps=job.per_step // settings["per_device_train_batch_size"],
-        center_rewards_coefficient=0.01,
-        train_sampling_strategy="sequential",
-    )
-    return trl.RewardTrainer(job.model, config, train_dataset=datasets.Dataset.from_list(job.records))
+def on_replies(job: Job, settings: dict[str, Any]) -> Any:
+    trainer, config, own = {
+        "reward_model": (trl.RewardTrainer, trl.RewardConfig, {"center_rewards_coefficient": 0.01}),
+        "sft": (trl.SFTTrainer, trl.SFTConfig, {}),
+        "dpo": (trl.DPOTrainer, trl.DPOConfig, {}),
+    }[job.kind]
+    passes = job.per_step // settings["per_device_train_batch_size"]
+    args = config(**{"gradient_accumulation_steps": passes, "train_sampling_strategy": "sequential"} | own | settings)
+    return trainer(job.model, args=args, train_dataset=datasets.Dataset.from_list(job.records))
 
 
 def main(job_file: str, settings: str, result_file: str) -> None:
@@ -91,7 +92,7 @@ def main(job_file: str, settings: str, result_file: str) -> None:
             "save_strategy": "no",
             "report_to": [],
         }
-        trainer = (grpo if job.lengths else reward_model)(job, common | json.loads(settings))
+        trainer = (grpo if job.lengths else on_replies)(job, common | json.loads(settings))
         trainer.add_callback(clock)
         trainer.train()
     steps = trainer.state.log_history[: job.steps]

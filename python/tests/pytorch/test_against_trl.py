@@ -48,7 +48,9 @@ POLICY_LOSSES = {
 }
 WORDS = [("ab", "Yes."), ("a longer one", "No, never."), ("x", "It depends on it."), ("why?", "Because")] * 2
 TEXTS = [{"prompt": f"{i}{asked}:", "completion": f" {said}"} for i, (asked, said) in enumerate(WORDS)]
-PAIRS = [{"prompt": it["prompt"], "chosen": it["completion"], "rejected": " No" + " no" * i} for i, it in enumerate(TEXTS)]
+PAIRS = [
+    {"prompt": it["prompt"], "chosen": it["completion"], "rejected": " No" + " no" * i} for i, it in enumerate(TEXTS)
+]
 
 
 def as_messages(record):
@@ -56,7 +58,9 @@ def as_messages(record):
 
 
 def dialogue(i):
-    return {"messages": [role(text) for pair in WORDS[i : i + 1 + i % 3] for role, text in zip((user, assistant), pair)]}  # noqa: B905
+    return {
+        "messages": [role(text) for pair in WORDS[i : i + 1 + i % 3] for role, text in zip((user, assistant), pair)]
+    }  # noqa: B905
 
 
 GIVEN_REPLIES = {

@@ -211,5 +211,8 @@ def test_each_policy_loss_has_the_gradient_that_it_has_in_go(case):
     if "entropy_grad" in case:
         torch.testing.assert_close(entropy.grad, torch.tensor(case["entropy_grad"]))
     tensors = given | {"new_log_probs": new, "log_probs": old, "advantage": advantages}
-    results, wanted = results_of(settings, tensors, mask != 0, len(mask), None), case["metrics"] | {"loss": case["loss"]}
+    results, wanted = (
+        results_of(settings, tensors, mask != 0, len(mask), None),
+        case["metrics"] | {"loss": case["loss"]},
+    )
     assert {name: results[name].item() for name in wanted} == close(wanted)

@@ -59,7 +59,9 @@ def run_grpo(model, **settings):
 
         def noting(inputs):
             batch = generate(inputs)
-            prompts = [ids[mask != 0].numpy() for ids, mask in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)]
+            prompts = [
+                ids[mask != 0].numpy() for ids, mask in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)
+            ]
             responses = [ids[: [*ids, 0].index(0) + 1] for ids in batch["completion_ids"].tolist()]
             columns.update(prompt_tokens=prompts, response_tokens=list(map(np.array, responses)))
             columns.update(advantage=batch["advantages"].tolist(), truncated=[ids[-1] != 0 for ids in responses])
