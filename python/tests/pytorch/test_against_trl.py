@@ -58,9 +58,7 @@ def as_messages(record):
 
 
 def dialogue(i):
-    return {
-        "messages": [role(text) for pair in WORDS[i : i + 1 + i % 3] for role, text in zip((user, assistant), pair)]
-    }  # noqa: B905
+    return {"messages": [it for asked, said in WORDS[i : i + 1 + i % 3] for it in (user(asked), assistant(said))]}
 
 
 GIVEN_REPLIES = {

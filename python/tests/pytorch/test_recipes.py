@@ -1,6 +1,8 @@
 """The pipelines in configs/hf, for two steps each on a tiny random model."""
 
 import json
+import math
+import re
 import shutil
 from pathlib import Path
 
@@ -17,7 +19,7 @@ def checkout(tmp_path_factory, llama):
     """A copy of the pipelines that differs only in the model's name."""
     root = tmp_path_factory.mktemp("checkout")
     for file in shutil.copytree(CONFIGS, root / "configs" / "hf").glob("*.yaml"):
-        file.write_text(file.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", llama))
+        file.write_text(re.sub(r"HuggingFaceTB/SmolLM2-\d+M-Instruct", llama, file.read_text()))
     return root
 
 
@@ -66,6 +68,25 @@ def test_the_lookup_recipes_evaluate_before_and_after(recipe, name):
     first, last = run.lines("metrics.jsonl")
     assert "baseline/reward/mean" in first and "eval/reward/mean" in last
     assert ("trainer/kl" in last) == (run.folder / "final/trainer/adapter").exists() == (name == "lora")
+
+
+def test_sft_dpo_and_dapo_each_go_on_from_the_one_before(recipe):
+    short = "evaluation.prompts=8"
+    first, last = recipe("sft", short, "models.trainer.config.learning_rate=0.01").lines("metrics.jsonl")
+    assert last["eval/trainer/loss"] < first["baseline/trainer/loss"]
+    first, last = recipe("dpo", short).lines("metrics.jsonl")
+    assert first["baseline/trainer/loss"] == pytest.approx(math.log(2), abs=1e-4) and last["eval/margin/std"] > 0
+    brevity = "models.reward={actor: 'builtin:brevity-reward', config: {max_characters: 20}}"
+    last = recipe("dapo", short, brevity).lines("metrics.jsonl")[-1]
+    assert 0 < last["truncated/mean"] < 1 and last["trainer/grad_norm"] > 0 and "eval/reward/mean" in last
+
+
+def test_a_student_that_is_its_teacher_has_nothing_to_learn_and_another_has(recipe, head, checkout, gpt2):
+    assert recipe("distill", "evaluation.prompts=8").series("trainer/teacher_kl")[0] == pytest.approx(0, abs=1e-5)
+    settings = "steps=8", "evaluation=null", "models.reward=null", "models.trainer.config.learning_rate=0.01"
+    flags = [f"--set={each}" for each in (*settings, f"models.teacher.config.model={gpt2}")]
+    divergences = head(checkout / "configs/hf/distill.yaml", *flags).series("trainer/teacher_kl")
+    assert divergences[-1] < 0.75 * divergences[0]
 
 
 def test_best_of_n_saves_one_row_for_each_prompt(recipe, reward_model):
