@@ -43,7 +43,7 @@ func (l *leader) checkSizes(ctx context.Context, file *pipefile.File, run *histo
 	firsts := slices.CompactFunc(slices.Clone(s.Ranks), func(a, b planner.Rank) bool { return a.Model == b.Model })
 	firsts = slices.DeleteFunc(firsts, func(r planner.Rank) bool { return !r.Model.Actor.Has(spec.Estimates) })
 	responses, err := iter.Mapper[planner.Rank, *rpc.ProbeResponse]{MaxGoroutines: maxParallelProbes}.MapErr(firsts, func(r *planner.Rank) (*rpc.ProbeResponse, error) {
-		return l.estimate(ctx, file, run, *r)
+		return l.estimate(ctx, run, *r)
 	})
 	if err != nil {
 		return none, err
@@ -99,13 +99,22 @@ func (l *leader) idleRanks(plan *planner.Plan) (ranks []planner.Rank) {
 }
 
 // estimate asks a model's first rank. It is told of real GPUs, which simulated ones stand for.
-func (l *leader) estimate(ctx context.Context, file *pipefile.File, run *history.Spec, first planner.Rank) (*rpc.ProbeResponse, error) {
+func (l *leader) estimate(ctx context.Context, run *history.Spec, first planner.Rank) (*rpc.ProbeResponse, error) {
 	model := first.Model
 	id := controller.PlannedIdentity(run.Plan, model)
 	if id.WorldSize = id.RanksPerReplica; model.Collective {
 		id.WorldSize *= id.Replicas
 	}
-	if id.Stages, _ = stagesOf(file, model.Name); len(first.GPUs) > 0 {
+	for stage := range run.Plan.AllStages() {
+		if stage.Model == model.Name {
+			called := &wire.StageArgs{Method: stage.Method.Name, Args: stage.Args}
+			for _, edge := range stage.Inputs {
+				called.Inputs = append(called.Inputs, edge.Name)
+			}
+			id.Stages = append(id.Stages, called)
+		}
+	}
+	if len(first.GPUs) > 0 {
 		id.Gpus, id.GpuShare = wire.Numbers[int32](first.GPUs), planner.GPUShare(model, first.Node.GPUMemory[first.GPUs[0]])
 	}
 	patient := *model

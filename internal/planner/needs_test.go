@@ -12,11 +12,14 @@ import (
 func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
 	penalised := numbers("x", "ref?")
 	penalised[1].NeededBy = "weight"
+	either := numbers("own?", "ref?")
+	either[0].Unless = "ref"
 	actor := spec.Actor{Methods: []spec.Method{
 		{Name: "rank", Takes: spec.Columns, Inputs: numbers("x"), Outputs: numbers("rank"), Compares: true},
 		{Name: "grow", Takes: spec.Columns, Inputs: numbers("x"), Expands: true},
 		{Name: "refer", Takes: spec.Columns, Inputs: numbers("x"), Outputs: numbers("ref")},
 		{Name: "learn", Takes: spec.Columns, Inputs: penalised},
+		{Name: "choose", Takes: spec.Columns, Inputs: either},
 	}}
 	for _, c := range []struct{ flow, set, want string }{
 		{"[{call: m.rank}]", "", "set data.samples_per_prompt"},
@@ -26,6 +29,9 @@ func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
 		{"[{call: m.learn, args: {weight: 0.5}}]", "", `p.yaml:4:31: weight has no effect without the column "ref"`},
 		{"[{call: m.learn, args: {weight: 0}}]", "", ""},
 		{"[{call: m.learn}]", "", ""},
+		{"[{call: m.choose}]", "", `needs the column "own" or else "ref"`},
+		{"[{call: m.refer}, {call: m.choose}]", "", ""},
+		{"[{call: m.choose, inputs: {own: x}}]", "", ""},
 		{`[{call: m.refer}, {call: m.learn, args: {weight: 1}, inputs: {ref: ""}}]`, "", `cannot do without its input "ref"`},
 		{`[{call: m.learn, inputs: {ref: ""}}]`, "", ""},
 		{`[{call: m.learn, inputs: {x: ""}}]`, "", `cannot do without its input "x"`},

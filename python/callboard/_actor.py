@@ -112,7 +112,7 @@ class Actor:
         return {}
 
     def _estimate_memory(self, stages: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-        """Returns a spec.Footprint, given each stage's method and args. It takes the place of setup."""
+        """Returns a spec.Footprint, in place of setup. Each stage has its method, and its args and inputs by name."""
         raise NotImplementedError
 
 

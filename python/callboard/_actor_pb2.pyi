@@ -178,12 +178,14 @@ class Identity(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., actor: _Optional[str] = ..., config: _Optional[bytes] = ..., stages: _Optional[_Iterable[_Union[StageArgs, _Mapping]]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., replica: _Optional[int] = ..., replicas: _Optional[int] = ..., rank_in_replica: _Optional[int] = ..., ranks_per_replica: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., gpus: _Optional[_Iterable[int]] = ..., simulated_gpus: bool = ..., threads: _Optional[int] = ..., trains: bool = ..., deterministic: bool = ..., shipped_root: _Optional[str] = ..., release: _Optional[str] = ..., adapter_suffices: bool = ..., threaded: bool = ..., gpu_share: _Optional[float] = ..., colocated: bool = ..., imports_weights: bool = ..., adapter_rank: _Optional[int] = ..., read_as_files: bool = ...) -> None: ...
 
 class StageArgs(_message.Message):
-    __slots__ = ("method", "args")
+    __slots__ = ("method", "args", "inputs")
     METHOD_FIELD_NUMBER: _ClassVar[int]
     ARGS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
     method: str
     args: bytes
-    def __init__(self, method: _Optional[str] = ..., args: _Optional[bytes] = ...) -> None: ...
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, method: _Optional[str] = ..., args: _Optional[bytes] = ..., inputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("dir", "step", "replicas", "ranks_per_replica")

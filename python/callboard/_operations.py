@@ -83,7 +83,8 @@ class Operations:
             self._set_up(self.built, call)
         elif operation == wire.OPERATION_ESTIMATE:
             stages = [
-                (it.method, self.built.method(it.method).parse_args(it.args)) for it in self._link.identity.stages
+                (it.method, dict.fromkeys(it.inputs) | self.built.method(it.method).parse_args(it.args))
+                for it in self._link.identity.stages
             ]
             gc.disable()  # the process ends after this, and mostly imports
             outcome.value = to_json(self.built.run_hook("_estimate_memory", stages))

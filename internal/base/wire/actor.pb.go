@@ -1014,9 +1014,11 @@ func (x *Identity) GetReadAsFiles() bool {
 }
 
 type StageArgs struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Method        string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
-	Args          []byte                 `protobuf:"bytes,2,opt,name=args,proto3" json:"args,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Method string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	Args   []byte                 `protobuf:"bytes,2,opt,name=args,proto3" json:"args,omitempty"`
+	// The inputs that it is given. Only an estimate is told of them.
+	Inputs        []string `protobuf:"bytes,3,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1061,6 +1063,13 @@ func (x *StageArgs) GetMethod() string {
 func (x *StageArgs) GetArgs() []byte {
 	if x != nil {
 		return x.Args
+	}
+	return nil
+}
+
+func (x *StageArgs) GetInputs() []string {
+	if x != nil {
+		return x.Inputs
 	}
 	return nil
 }
@@ -2239,10 +2248,11 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\tcolocated\x18\x17 \x01(\bR\tcolocated\x12'\n" +
 	"\x0fimports_weights\x18\x18 \x01(\bR\x0eimportsWeights\x12!\n" +
 	"\fadapter_rank\x18\x19 \x01(\x05R\vadapterRank\x12\"\n" +
-	"\rread_as_files\x18\x1a \x01(\bR\vreadAsFiles\"7\n" +
+	"\rread_as_files\x18\x1a \x01(\bR\vreadAsFiles\"O\n" +
 	"\tStageArgs\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
-	"\x04args\x18\x02 \x01(\fR\x04args\"z\n" +
+	"\x04args\x18\x02 \x01(\fR\x04args\x12\x16\n" +
+	"\x06inputs\x18\x03 \x03(\tR\x06inputs\"z\n" +
 	"\n" +
 	"Checkpoint\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x12\n" +

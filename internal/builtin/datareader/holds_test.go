@@ -45,6 +45,7 @@ func TestPromptsThatAModelWouldNotSeeAreRefusedWithTheirLine(t *testing.T) {
 	}{
 		{"d.jsonl", fine + image, "messages", nil, `:2: "prompt" has a part of the type "image"`},
 		{"d.jsonl", fine + image, "messages-with-media", nil, ""},
+		{"d.jsonl", `{"prompt": [{"from": "gpt", "value": "Hi"}]}` + "\n" + fine, "conversation", nil, `:2: "prompt" has no reply`},
 		{"d.jsonl", fine + `{"prompt": null}`, "messages", nil, `:2: "prompt" must be text`},
 		{"d.jsonl", fine + `{"prompt": "Hi", "tools": ["f"]}`, "messages", nil, `:2: "tools" must be a list of functions`},
 		{"d.jsonl", fine + `{"prompt": "Hi", "images": ["a.png"]}`, "messages", nil, "`columns: {unseen_images: images}`"},

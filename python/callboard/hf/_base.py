@@ -42,10 +42,11 @@ class Pretrained(ModelConfig, callboard.Actor):
         for method, arguments in stages:
             kind = _LOADS.get(method, "scored")
             tokens[kind] = max(tokens[kind], getattr(arguments.get("args", self), "micro_batch_tokens", 0))
+        refers = any(method in ("dpo", "dpo_loss") and "ref_chosen_logps" not in given for method, given in stages)
         try:
             from ._engine._sizing import Load, footprint
 
-            return footprint(self, self._auto_class, shards, Load(**tokens), **self._overrides)
+            return footprint(self, self._auto_class, shards, Load(**tokens, own_reference=refers), **self._overrides)
         except Exception as error:  # no mistake yet: a set-up command or an earlier run may bring the model
             raise WorkerError(Failure.CODE_USER, str(error)) from None
 

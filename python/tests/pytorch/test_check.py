@@ -47,6 +47,17 @@ def test_the_7b_recipe_fits_one_node(check, qwen):
     assert re.search(r":\d+ +14.2 GiB +99.3 GiB", text) and "113 GiB for a checkpoint" in text
 
 
+def test_dpo_without_a_reference_needs_room_for_a_frozen_copy(check, qwen):
+    flags = RECIPES.parent / "hf/dpo.yaml", "--simulate-gpus", "8", "--set=evaluation=null"
+    trainer = {"model": str(qwen["7B"]), "strategy": "fsdp", "gradient_checkpointing": True}
+    flags += (*sets(models__trainer__config=json.dumps(trainer), models__trainer__replicas=4),)
+    flags += (*sets(models__trainer__resources__gpus=1),)
+    reference = sets(models__reference__config__model=qwen["7B"], models__reference__resources__gpus=1)
+    alone = sets(models__reference="null", flow="[{call: trainer.dpo}]")
+    weights = [row(check(0, *flags, *others), "trainer")[0] for others in (reference, alone)]
+    assert weights[1] == pytest.approx(1.5 * weights[0], rel=0.01)
+
+
 def test_the_32b_recipe_fits_four_nodes_if_their_stores_are_large(check, qwen):
     command = (RECIPES / "32b.yaml", "--workers", "4", "--simulate-gpus", "8x80GiB", *on(qwen["32B"]))
     text = check(0, *command, "--store-size", "160GiB")

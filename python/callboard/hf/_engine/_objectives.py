@@ -38,7 +38,7 @@ class Responses:
         examples = []
         for i, (prompt, response) in enumerate(zip(self.prompts, self.responses, strict=True)):
             kept = np.flatnonzero(self.loss_mask[i]) if self.loss_mask else np.arange(len(response))
-            kept = kept[:0] if left_out and left_out[i] else kept
+            kept = kept[:0] if left_out is not None and left_out[i] else kept
             values = {name: column[i][kept] for name, column in columns.items()}
             examples.append(Example((row_of(prompt, response, kept),), values, len(kept)))
         return examples

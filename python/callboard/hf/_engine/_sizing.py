@@ -31,6 +31,8 @@ class Load:
     trained: int
     scored: int
     cached: int
+    own_reference: bool
+    """Whether a trainer has to be its own reference."""
 
 
 class Outline:
@@ -110,7 +112,8 @@ def footprint(config: ModelConfig, auto_class: str, shards: int, load: Load, **o
         raise NotImplementedError(f"it is quantized with {outline.quantization}")
     training = config if isinstance(config, TrainingConfig) else None
     trained, added = outline.trained(training) if training else (0, 0)
-    weights = (trained * _FLOAT32 + (outline.parameters + added - trained) * outline.width) // shards
+    copied = outline.parameters if load.own_reference and not added else 0
+    weights = (trained * _FLOAT32 + (outline.parameters + added - trained + copied) * outline.width) // shards
     shard = trained * _FLOAT32 // shards
     # DDP has buckets beside the gradients that it adds up over passes.
     activations = _activations(outline, training, load, shards, trained) + shard * (shards == 1 < process.world_size)
