@@ -2,7 +2,7 @@
 # without a reference; ../gsm8k.yaml has one.
 # For RLOO or REINFORCE++, change the advantage's call to one of
 # advantage.rloo, advantage.reinforce_pp and advantage.reinforce_pp_baseline:
-#   callboard-head run configs/hf/grpo.yaml --set flow.5.call=advantage.rloo
+#   callboard-head run configs/hf/grpo.yaml --set flow.3.call=advantage.rloo
 version: 1
 name: hf-grpo
 seed: 7
@@ -13,9 +13,10 @@ models:
     actor: python:callboard.hf:Policy
     config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
     weights_from: trainer
-  match: {actor: "builtin:final-number-reward"}
-  brevity: {actor: "builtin:brevity-reward", config: {max_characters: 200}}
-  total: {actor: "builtin:combined-reward"}
+  reward:
+    rewards:
+      match: {actor: "builtin:final-number-reward"}
+      brevity: {actor: "builtin:brevity-reward", config: {max_characters: 200}, weight: 0.1}
   filter: {actor: "builtin:filter"}
   advantage: {actor: "builtin:advantage"}
   trainer:
@@ -24,9 +25,7 @@ models:
     trains: true
 flow:
   - {call: policy.generate, args: {max_new_tokens: 32}}
-  - {call: match.score, outputs: {reward: match}}
-  - {call: brevity.score, outputs: {reward: brevity}}
-  - {call: total.weighted_sum, args: {weights: {match: 1, brevity: 0.1}}}
+  - {call: reward.score}
   - {call: filter.varied, refill_rounds: 2}
   - {call: advantage.grpo}
   - {call: trainer.train}
@@ -35,4 +34,4 @@ evaluation:
   data: {path: data/sums-held-out.jsonl}
   flow:
     - {call: policy.generate, args: {max_new_tokens: 32, temperature: 0}}
-    - {call: match.score, outputs: {reward: score}}
+    - {call: reward.score}

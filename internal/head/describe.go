@@ -86,17 +86,16 @@ func (l *leader) describe(ctx context.Context, file *pipefile.File, model *pipef
 		return actor, nil, err
 	}
 	if failure := response.Failure; failure != nil {
-		return actor, nil, withDetail(file.Errorf(keyInFile(failure.Key, model.Name, keys), "%s: %s", model.Name, failure.Message), failure.Detail)
+		return actor, nil, withDetail(file.Refusal(model.Name, keyInFile(failure.Key, model.Name, keys), failure.Message), failure.Detail)
 	}
 	return actor, response, json.Unmarshal(response.Description, &actor)
 }
 
-// stagesOf returns the calls of a model, and their keys in the file.
+// stagesOf returns the calls of a model, and the keys of their args in the file.
 func stagesOf(file *pipefile.File, model string) (stages []*wire.StageArgs, keys []string) {
-	for key, stage := range file.Calls() {
-		if target, method := stage.Target(); target == model {
-			stages, keys = append(stages, &wire.StageArgs{Method: method, Args: planner.ArgsOf(stage)}), append(keys, key)
-		}
+	for key, stage := range file.CallsOf(model) {
+		_, method := stage.Target()
+		stages, keys = append(stages, &wire.StageArgs{Method: method, Args: planner.ArgsOf(stage)}), append(keys, key)
 	}
 	return stages, keys
 }
@@ -106,7 +105,7 @@ func keyInFile(key, model string, stageKeys []string) string {
 	if rest, isArg := strings.CutPrefix(key, "stages."); isArg {
 		number, arg, _ := strings.Cut(rest, ".")
 		if n, err := strconv.Atoi(number); err == nil && n >= 0 && n < len(stageKeys) {
-			return stageKeys[n] + ".args." + arg
+			return stageKeys[n] + "." + arg
 		}
 	}
 	if key == "" {

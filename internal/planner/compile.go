@@ -35,6 +35,8 @@ type Inspection struct {
 	Records int64         `json:"records"`
 	Columns []spec.Column `json:"columns"`
 	Digest  string        `json:"digest"`
+	// Sources counts the values of the column data_source. It is 0 if there are too many to report by.
+	Sources int `json:"sources"`
 }
 
 // Facts is what compiling needs to know beyond the file.
@@ -68,7 +70,7 @@ func Compile(f *pipefile.File, facts Facts) (*Plan, error) {
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.WorkDir, Report: f.Report, Profile: f.Profile,
 	}}
 	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
-	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.addSamples, step.sort, step.checkRefill, c.countPrompts}
+	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.addSamples, step.sort, step.checkRefill, step.addSourceReports, c.countPrompts}
 	if e := f.Evaluation; e != nil {
 		c.plan.Evaluation = &Evaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
 		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)

@@ -61,8 +61,12 @@ func (c *flowCompiler) findWriters() {
 		for _, column := range stage.Method.Outputs {
 			name := stage.Outputs[column.Name]
 			if earlier := writers[name]; len(earlier) > 0 && c.LoopOf(i) == nil {
+				own := column.Name
+				if own == rewardColumn {
+					own = cmp.Or(c.origins[i].part, own)
+				}
 				c.stageErrorf(i, "call", "%s writes the column %q, and so does %s; rename one, as in `outputs: {%s: %s_%s}`",
-					stage.Name, name, c.Stages[earlier[0].stage].Name, column.Name, stage.Model, column.Name)
+					stage.Name, name, c.Stages[earlier[0].stage].Name, own, stage.Model, column.Name)
 			}
 			writers[name] = append(writers[name], producer{stage: i, column: column})
 		}
@@ -78,7 +82,7 @@ func (c *flowCompiler) findWriters() {
 // producersOf returns whom a stage reads a column from, where stage 0 is the data, whether or not that has
 // it. There are two if a loop carries the column: the first turn's producer, and then the later turns'.
 func (c *flowCompiler) producersOf(name string, reader int) []producer {
-	writers := c.columns.writers[name]
+	writers := slices.DeleteFunc(slices.Clone(c.columns.writers[name]), func(writer producer) bool { return c.isBeside(writer.stage, reader) })
 	latestBefore := func(stage int) producer {
 		for _, writer := range slices.Backward(writers) {
 			if writer.stage < stage {
@@ -119,8 +123,12 @@ func (c *flowCompiler) inspectData() error {
 		"paths": c.files.Paths, "format": c.files.Format, "separator": c.files.Separator, "mapping": c.files.Columns,
 		"key": c.section + "data", "columns": wanted, "all_columns": all,
 	}
+	if !c.evaluates() {
+		config["source"] = defaultSourceColumn
+	}
 	reader := builtinModel(c.Stages[0].Model, "data-reader", config)
 	data, err := c.Inspect(reader)
+	c.sources = data.Sources
 	config["digest"] = data.Digest // so that a reader that restarts notices a change
 	reader.Config = objectJSON(config)
 	c.plan.Models, c.Data.Records, c.Data.Digest = append(c.plan.Models, reader), data.Records, data.Digest
@@ -183,6 +191,9 @@ func (c *flowCompiler) reportMissing(index int, input spec.Column, name string, 
 		c.stageErrorf(index, "call", "metrics are to be reported by the column %q, which %s does not have; %s", name, c.Data.Path, hint)
 	case turns == FirstTurn:
 		c.stageErrorf(index, "call", "%s reads the column %q, which does not exist in its first turn; give it a first value in %s or in an earlier stage, or make the input optional",
+			stage.Name, name, c.Data.Path)
+	case len(c.columns.writers[name]) > 0 && c.isBeside(c.columns.writers[name][0].stage, index):
+		c.stageErrorf(index, "call", "%s reads the column %q, which %s does not have, and one model's rewards do not see each other's; make the one that writes it a model and stage of its own",
 			stage.Name, name, c.Data.Path)
 	case len(c.columns.writers[name]) > 0:
 		c.stageErrorf(index, "call", "%s reads the column %q, which only a repeat below it writes; list it after that", stage.Name, name)

@@ -22,12 +22,16 @@ type flowCompiler struct {
 	// origins has an entry for each of Stages.
 	origins []origin
 	columns columns
+	// sources is that of the data's [Inspection].
+	sources int
 }
 
 // origin is a stage as the file gives it. Those that the plan adds have none of its keys.
 type origin struct {
 	pipefile.Stage
 	key string
+	// part names the reward that it calls, where the file's stage calls several.
+	part string
 	// fallbacks has the column that an input reads if there is none of its own name.
 	fallbacks map[string]string
 	// showsFrom is set on a stage that reports or saves the columns of the stages from that one on.
@@ -75,16 +79,21 @@ func (c *flowCompiler) addStages() {
 }
 
 func (c *flowCompiler) addCall(key string, stage pipefile.Stage) {
+	name, _ := stage.Target()
+	if model := c.file.Model(name); model.Rewards != nil {
+		c.addRewards(key, stage, model)
+	} else {
+		c.addMethod(origin{Stage: stage, key: key})
+	}
+}
+
+func (c *flowCompiler) addMethod(stage origin) {
 	modelName, methodName := stage.Target()
 	model := c.plan.Model(modelName)
 	method := model.Actor.Method(methodName)
-	switch at := key + ".call"; {
+	switch at := stage.key + ".call"; {
 	case method == nil:
-		var names []string
-		for _, m := range model.Actor.Methods {
-			names = append(names, m.Name)
-		}
-		c.errorf(at, "%s (the actor %s) has no method %q; %s", modelName, model.Actor.Name, methodName, suggest.Hint(methodName, names))
+		c.errorf(at, "%s (the actor %s) has no method %q; %s", modelName, model.Actor.Name, methodName, suggest.Hint(methodName, methodNames(model.Actor)))
 	case method.Takes == spec.Values:
 		c.errorf(at, "%s takes plain values, which only a driver program can pass; a stage's method takes columns", stage.Call)
 	case method.Returns == spec.AnyColumns:
@@ -94,8 +103,15 @@ func (c *flowCompiler) addCall(key string, stage pipefile.Stage) {
 	case method.Mutates && !model.Trains:
 		c.errorf(at, "%s changes its actor's state, which must then be kept safe; set `trains: true` on %s", stage.Call, modelName)
 	default:
-		c.addStage(origin{Stage: stage, key: key}, model, *method)
+		c.addStage(stage, model, *method)
 	}
+}
+
+func methodNames(actor spec.Actor) (names []string) {
+	for _, method := range actor.Methods {
+		names = append(names, method.Name)
+	}
+	return names
 }
 
 func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) {

@@ -53,6 +53,8 @@ func (d *decoder) decode(n *node, into reflect.Value, key string, f Field) {
 		d.actorRef(n, into, key)
 	case t == modelsType:
 		d.models(n, key)
+	case t == rewardsType:
+		into.Set(reflect.ValueOf(d.rewards(n, key)))
 	case t.Kind() == reflect.Pointer:
 		into.Set(reflect.New(t.Elem()))
 		d.section(n, into.Elem(), key)
@@ -84,9 +86,7 @@ func (d *decoder) section(n *node, into reflect.Value, key string) {
 		i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == child.key })
 		switch {
 		case i < 0:
-			advice, meant := adviseOnKey(child.key, into.Type())
-			d.found = append(d.found, child.at.errorf("unknown key %q%s; %s", child.key, inSection(key), advice))
-			if meant != "" && n.child(meant) == nil {
+			if meant := d.refuseKey(child, key, into.Type()); meant != "" && n.child(meant) == nil {
 				d.failed = append(d.failed, settings.JoinKey(key, meant))
 			}
 		case child.isNull():
@@ -115,27 +115,38 @@ func (d *decoder) models(n *node, key string) {
 		d.mismatch(n, key, "a mapping of names to models", "write "+examples[key])
 		return
 	}
-	if len(n.children) > maxModels {
-		d.fail(key, "the pipeline has %d models, above the limit of %d", len(n.children), maxModels)
+	count := len(n.children)
+	for _, child := range n.children {
+		if rewards := child.child("rewards"); rewards != nil {
+			count += len(rewards.children)
+		}
+	}
+	if count > maxModels {
+		d.fail(key, "the pipeline has %d models, above the limit of %d", count, maxModels)
 		return
 	}
 	for _, child := range n.children {
 		if !child.isNull() {
 			m := Model{Name: child.key}
-			d.refuseMisspeltModel(child, settings.JoinKey(key, m.Name))
+			d.refuseMisspelt(child, settings.JoinKey(key, m.Name), "model", d.modelNames(func(m Model) bool { return m.PartOf == "" }))
 			d.decode(child, reflect.ValueOf(&m).Elem(), settings.JoinKey(key, m.Name), Field{})
-			d.file.Models = append(d.file.Models, m)
+			d.file.Models = append(d.file.Models, flatten(m)...)
 		}
 	}
 }
 
-// refuseMisspeltModel catches an override that makes a new model by accident.
-func (d *decoder) refuseMisspeltModel(n *node, key string) {
-	names := d.modelNames(func(Model) bool { return true })
-	if n.child("actor") == nil && n.implied && len(names) > 0 {
-		d.file.places[key] = n.at
-		d.fail(key, "unknown model %q; %s (to add a model, set its actor too)", n.key, suggest.Hint(n.key, names))
+// refuseMisspelt catches an override that makes a new model or reward by accident.
+func (d *decoder) refuseMisspelt(n *node, key, what string, names []string) {
+	rewards := n.child("rewards")
+	hasActor := func(n *node) bool { return n.child("actor") != nil }
+	if !n.implied || len(names) == 0 || hasActor(n) || rewards != nil && slices.ContainsFunc(rewards.children, hasActor) {
+		return
 	}
+	d.file.places[key] = n.at
+	if m := d.file.Model(n.key); m != nil && m.PartOf != "" {
+		d.fail(key, "%s is one of the rewards of %s; its keys are under %s", m.Name, m.PartOf, m.key())
+	}
+	d.fail(key, "unknown %s %q; %s (to add a %[1]s, set its actor too)", what, n.key, suggest.Hint(n.key, names))
 }
 
 func (d *decoder) list(n *node, into reflect.Value, key string, f Field) {

@@ -22,6 +22,9 @@ func setDefaults(section any) {
 		s.PromptsPerStep, s.SamplesPerPrompt = 64, 1
 	case *Model:
 		s.Replicas, s.Ranks, s.StartTimeout = 1, 1, 10*time.Minute
+	case *Reward:
+		setDefaults(&s.Model)
+		s.Weight, s.Method = 1, ScoreMethod
 	case *Evaluation:
 		s.SamplesPerPrompt = 1
 	case *Command:
@@ -49,17 +52,23 @@ func (d *decoder) deriveDefaults(path string) {
 		f.Report.SampleEverySteps = 10
 	}
 	for i := range f.Models {
-		m := &f.Models[i]
-		if !d.given["models."+m.Name+".collective"] {
-			m.Collective = m.Trains
-		}
-		if m.WeightsFrom != "" && m.Sync == "" {
-			m.Sync = "store"
-		}
+		d.completeModel(&f.Models[i])
 	}
 	completeStages(f.Flow)
 	if f.Evaluation != nil {
 		completeStages(f.Evaluation.Flow)
+	}
+}
+
+func (d *decoder) completeModel(m *Model) {
+	if !d.given[m.key()+".collective"] {
+		m.Collective = m.Trains
+	}
+	if m.WeightsFrom != "" && m.Sync == "" {
+		m.Sync = "store"
+	}
+	for i := range m.Rewards {
+		d.completeModel(&m.Rewards[i].Model)
 	}
 }
 

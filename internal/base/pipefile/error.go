@@ -36,7 +36,7 @@ func (e *Error) Error() string {
 // Errorf returns an [*Error] at a dotted key such as "flow.2.call", or at its
 // nearest ancestor that the file or an override gives.
 func (f *File) Errorf(key, format string, args ...any) error {
-	return f.placeOf(key).errorf(format, args...)
+	return f.placeOf(f.asWritten(key)).errorf(format, args...)
 }
 
 // place is a position in the file, or an override.

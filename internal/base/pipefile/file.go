@@ -25,7 +25,7 @@ type File struct {
 	Data  Data `yaml:"data,required"`
 	// Models are the actor types that the flow calls, each with its config and layout.
 	//
-	// They keep the order of the file, where they are a mapping by name.
+	// They keep the order of the file, where they are a mapping by name. A model's rewards follow it.
 	Models []Model `yaml:"models,required"`
 	// Flow is the calls that make up one step. A stage runs once the columns that it reads exist.
 	Flow []Stage `yaml:"flow,required"`
@@ -123,7 +123,11 @@ type Evaluation struct {
 // Model is a named actor type with its config and layout.
 type Model struct {
 	Name  string   `yaml:"-"`
-	Actor ActorRef `yaml:"actor,required"`
+	Actor ActorRef `yaml:"actor"`
+	// Rewards stand in place of all other keys. The model then answers the call score with their weighted sum.
+	Rewards []Reward `yaml:"rewards"`
+	// PartOf names the model among whose rewards this one is.
+	PartOf string `yaml:"-"`
 	// Replicas each take a share of a step's rows.
 	Replicas int `yaml:"replicas"`
 	// Ranks is the processes of each replica. All get its rows, and rank 0 answers.
@@ -157,6 +161,15 @@ type Model struct {
 	SeeGroupDevices bool `yaml:"see_group_devices,omitempty"`
 	// StartTimeout bounds set-up, and loading a checkpoint.
 	StartTimeout time.Duration `yaml:"start_timeout"`
+}
+
+// Reward is a model whose scores another adds up.
+type Reward struct {
+	Model `yaml:",inline"`
+	// Weight is its factor in the sum.
+	Weight float64 `yaml:"weight"`
+	// Method is the one that writes its reward.
+	Method string `yaml:"method"`
 }
 
 // Resources is what each rank of a model reserves.

@@ -25,6 +25,7 @@ var (
 	durationType = reflect.TypeFor[time.Duration]()
 	actorRefType = reflect.TypeFor[ActorRef]()
 	modelsType   = reflect.TypeFor[[]Model]()
+	rewardsType  = reflect.TypeFor[[]Reward]()
 )
 
 // FieldsOf returns a section's keys.

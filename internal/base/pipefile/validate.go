@@ -121,16 +121,19 @@ func (d *decoder) validateModels() {
 		d.fail("models", "models is empty; write %s", examples["models"])
 	}
 	var total int64
-	folded := map[string]string{}
+	folded := map[string]Model{}
 	for _, m := range d.file.Models {
-		key := settings.JoinKey("models", m.Name)
+		key := m.key()
+		d.validateRewards(key, m)
 		if !modelName.MatchString(m.Name) {
 			d.fail(key, "%q cannot name a model; use up to 64 letters, digits, _ and -, and start with a letter", m.Name)
 		}
-		if other, ok := folded[strings.ToLower(m.Name)]; ok {
-			d.fail(key, "the models %q and %q differ only in case, as their files would; rename one", other, m.Name)
+		if other, ok := folded[strings.ToLower(m.Name)]; ok && other.Name == m.Name {
+			d.fail(key, "%s has the name of %s, and a reward is a model too; rename one", key, other.key())
+		} else if ok {
+			d.fail(key, "the models %q and %q differ only in case, as their files would; rename one", other.Name, m.Name)
 		}
-		folded[strings.ToLower(m.Name)] = m.Name
+		folded[strings.ToLower(m.Name)] = m
 
 		replicas := d.inRange(key+".replicas", m.Replicas, 1, maxTotalRanks)
 		if ranks := d.inRange(key+".ranks", m.Ranks, 1, maxTotalRanks); ranks && replicas && total <= maxTotalRanks {
@@ -172,7 +175,7 @@ func (d *decoder) validateWeights(key string, m Model) {
 		trainers := d.modelNames(func(other Model) bool { return other.Trains })
 		hint := cmp.Or(suggest.Hint(m.WeightsFrom, trainers), "add a model with trains: true")
 		d.fail(key, "unknown model %.60q in weights_from; %s", m.WeightsFrom, hint)
-	case !from.Trains && d.sound("models."+from.Name+".trains"):
+	case !from.Trains && d.sound(from.key()+".trains"):
 		d.fail(key, "%s takes weights from %s, which does not train; add trains: true to %s", m.Name, from.Name, from.Name)
 	}
 }

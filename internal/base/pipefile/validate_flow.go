@@ -66,6 +66,7 @@ func (d *decoder) validateStage(key string, s Stage) {
 		d.fail(key+".call", "%s.call is missing; add %s", key, examples["call"])
 	}
 	d.validateCall(key+".call", s)
+	d.validateSum(key, s)
 	for _, name := range repeatKeys[1:] {
 		if d.given[settings.JoinKey(key, name)] {
 			d.fail(settings.JoinKey(key, name), "%s belongs beside repeat, as in {repeat: [STAGES], until: done, max_turns: 4}; check its indentation", name)

@@ -40,11 +40,7 @@ func encode(v reflect.Value, f Field) *node {
 	case time.Duration:
 		return &node{text: FormatDuration(value)}
 	case []Model:
-		n := &node{kind: mappingNode}
-		for _, m := range value {
-			n.add(m.Name, encode(reflect.ValueOf(m), Field{}))
-		}
-		return n
+		return encodeModels(value)
 	}
 	switch {
 	case f.Bytes:

@@ -21,6 +21,9 @@ import (
 	"github.com/callboard/callboard/internal/builtin/datareader/value"
 )
 
+// maxSources tells a column of sources from one of ids or addresses, by which no metrics can be reported.
+const maxSources = 256
+
 // recordColumn carries the row count when no other column is delivered.
 const recordColumn = "__record__"
 
@@ -40,6 +43,8 @@ type Reader struct {
 	Columns []spec.Column
 	// AllColumns delivers the data's other columns too.
 	AllColumns bool
+	// Source is the column that says where a record is from. It is delivered if the data has it, whatever it holds.
+	Source string
 	// Digest, if set, is what the data must still have.
 	Digest string
 
@@ -55,6 +60,8 @@ type Info struct {
 	// Columns has every top-level key and mapped column. Those that are delivered have the type given here.
 	Columns []spec.Column `json:"columns"`
 	Digest  string        `json:"digest"`
+	// Sources counts the values of the column Source. It is 0 if there are over maxSources.
+	Sources int `json:"sources,omitempty"`
 }
 
 // Setup finds the files and checks every record.
@@ -77,6 +84,7 @@ func (r *Reader) survey(ctx context.Context) error {
 		return actor.Invalid(err)
 	}
 	s := newSurvey(r.Columns, r.AllColumns, r.mapping)
+	s.source = r.Source
 	digest := formats.NewDigest()
 	for _, name := range names {
 		if err := r.scan(ctx, name, s, digest); err != nil {
@@ -89,7 +97,9 @@ func (r *Reader) survey(ctx context.Context) error {
 	if s.records == 0 {
 		return actor.Invalid(fmt.Errorf("%s has no records; it needs a JSON object for each, or rows below a line of column names", strings.Join(r.Paths, ", ")))
 	}
-	r.info.Records = s.records
+	if r.info.Records = s.records; len(s.sources) <= maxSources {
+		r.info.Sources = len(s.sources)
+	}
 	for _, column := range s.columns() {
 		if r.info.Columns = append(r.info.Columns, column.Column); s.delivers(column.Name) {
 			r.delivered = append(r.delivered, column)
@@ -108,7 +118,7 @@ func (r *Reader) scan(ctx context.Context, name string, s *survey, digest *forma
 		return actor.Invalid(r.cannotOpen(name, failure.Err))
 	}
 	options := formats.Options{
-		Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Wanted: slices.Sorted(maps.Values(r.Mapping)), Digest: digest,
+		Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Kept: r.Source, Wanted: slices.Sorted(maps.Values(r.Mapping)), Digest: digest,
 	}
 	for _, column := range r.Columns {
 		if options.Wanted = append(options.Wanted, r.mapping.pathOf(column.Name)); column.Prefers != "" {

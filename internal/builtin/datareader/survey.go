@@ -3,6 +3,7 @@ package datareader
 import (
 	"cmp"
 	"errors"
+	"hash/crc32"
 	"maps"
 	"slices"
 
@@ -24,6 +25,9 @@ type survey struct {
 	allColumns bool
 	keys       map[string]*keyStats
 	records    int64
+	// sources has digests of the values in the column source, until there are too many.
+	source  string
+	sources map[uint32]bool
 	// first is kept for suggestions.
 	first formats.Record
 }
@@ -41,7 +45,7 @@ type wantedColumn struct {
 }
 
 func newSurvey(wanted []spec.Column, allColumns bool, m mapping) *survey {
-	return &survey{mapping: m, asked: wanted, wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns}
+	return &survey{mapping: m, asked: wanted, wanted: map[string]*wantedColumn{}, keys: map[string]*keyStats{}, allColumns: allColumns, sources: map[uint32]bool{}}
 }
 
 // settleWanted lets the first record decide which of two columns a stage reads.
@@ -68,7 +72,9 @@ func (s *survey) settleWanted(first row) {
 	}
 }
 
-func (s *survey) delivers(name string) bool { return s.allColumns || s.wanted[name] != nil }
+func (s *survey) delivers(name string) bool {
+	return s.allColumns || s.wanted[name] != nil || name == s.source && name != ""
+}
 
 // add checks a record, whose columns are given too.
 func (s *survey) add(record formats.Record, columns row) error {
@@ -96,6 +102,9 @@ func (s *survey) add(record formats.Record, columns row) error {
 			s.keys[key] = new(keyStats)
 		}
 		s.keys[key].add(at, v)
+	}
+	if v := columns[s.source]; v != nil && s.source != "" && len(s.sources) <= maxSources {
+		s.sources[crc32.ChecksumIEEE(v)] = true
 	}
 	for _, name := range s.order {
 		if err := s.check(s.wanted[name], at, columns[name]); err != nil {

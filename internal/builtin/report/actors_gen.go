@@ -18,6 +18,17 @@ func init() {
 		New:  func() any { return new(Report) },
 		Methods: []dispatch.Method{
 			{
+				Method:  spec.Method{Name: "by_source", Takes: "any_columns", Scope: "batch"},
+				NewArgs: func() any { return new(SourceArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Report).BySource(ctx, in, *call.Args.(*SourceArgs))
+				},
+			},
+			{
 				Method:  spec.Method{Name: "report", Takes: "any_columns", Scope: "batch"},
 				NewArgs: func() any { return new(Args) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {

@@ -1,11 +1,10 @@
-// Package report holds the actor that a plan adds to sum up an evaluation's columns or
-// a repeat's final ones, and to save a few rows for people to read.
+// Package report holds the actor that a plan adds to sum up an evaluation's columns, a repeat's
+// final ones or those of each data source, and to save a few rows for people to read.
 package report
 
 //go:generate go run github.com/callboard/callboard/cmd/actorgen -client=false
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -50,7 +49,7 @@ func (*Report) Report(ctx context.Context, batch *batching.Batch, args Args) err
 	}
 	rows := make(map[string][]int)
 	for row, source := range sources {
-		source = cmp.Or(source, "(none)")
+		source = sourceName(source)
 		if rows[source] = append(rows[source], row); len(rows) > maxSources || len(source) > maxSourceBytes {
 			return actor.Invalid(fmt.Errorf("the data source %.60q is past the limit of %d sources of %d bytes each; set evaluation.by to a column with a few short names",
 				source, maxSources, maxSourceBytes))

@@ -4,6 +4,7 @@ package summary
 import (
 	"encoding/json"
 	"iter"
+	"slices"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/metricsreduce"
@@ -17,12 +18,9 @@ func Add(metrics *metricsreduce.Set, name string, column batching.Column) {
 // AddUnder is [Add] with a prefix before each metric's name.
 func AddUnder(metrics *metricsreduce.Set, prefix, name string, column batching.Column) {
 	typ := column.Type()
-	if typ.Kind == batching.Ragged && !typ.DType.IsFloat() && column.Len() > 0 {
-		total := 0
-		for _, length := range column.Lengths() {
-			total += length
-		}
-		metrics.Mean(prefix+name+"/length", float64(total)/float64(column.Len()), float64(column.Len()))
+	if length, ok := MeanLength(column); ok {
+		metrics.Mean(prefix+name+"/length", length, float64(column.Len()))
+		metrics.Max(prefix+name+"/max_length", float64(slices.Max(column.Lengths())))
 	}
 	for name, values := range Scores(name, column) {
 		name = prefix + name
@@ -42,6 +40,18 @@ func AddUnder(metrics *metricsreduce.Set, prefix, name string, column batching.C
 			}
 		}
 	}
+}
+
+// MeanLength returns the mean length of a column's rows, if they are lists of tokens.
+func MeanLength(column batching.Column) (length float64, ok bool) {
+	if typ := column.Type(); typ.Kind != batching.Ragged || typ.DType.IsFloat() || column.Len() == 0 {
+		return 0, false
+	}
+	total := 0
+	for _, length := range column.Lengths() {
+		total += length
+	}
+	return float64(total) / float64(column.Len()), true
 }
 
 // Scores yields a column's name and values if it has one number for each row, or for

@@ -10,9 +10,9 @@ import (
 
 // These have every section, and differ in all that they give and in all that defaults depend on.
 var samples = map[string]string{
-	"/a/a.yaml": `{version: 1, data: {path: a}, models: {a: {actor: "builtin:a", trains: true}}, flow: [{call: a.a}],
+	"/a/a.yaml": `{version: 1, data: {path: a}, models: {r: {rewards: {a: {actor: "builtin:a", trains: true}}}}, flow: [{call: a.a}],
 evaluation: {data: {path: a}, flow: [{call: a.a}]}, profile: {}, setup: [{run: a}], report: {wandb: {project: a}}}`,
-	"/b/b.yaml": `{version: 1, data: {path: b}, models: {b: {actor: "builtin:b"}}, flow: [{call: b.b}],
+	"/b/b.yaml": `{version: 1, data: {path: b}, models: {r: {rewards: {b: {actor: "builtin:b"}}}}, flow: [{call: b.b}],
 evaluation: {data: {path: b}, flow: [{call: b.b}]}, profile: {}, setup: [{run: b}], report: {wandb: {project: b}}}`,
 }
 

@@ -54,9 +54,13 @@ func (g generator) section(t reflect.Type) schema {
 	properties, keys := schema{}, pipefile.FieldsOf(t)
 	section := schema{"type": []string{"object"}, "properties": properties, "additionalProperties": false}
 	var required []string
+	isReward := t == reflect.TypeFor[pipefile.Reward]()
 	for _, k := range keys {
+		if isReward && k.Key == "rewards" {
+			continue
+		}
 		value := g.value(k.Type, k)
-		if k.Required {
+		if k.Required || isReward && k.Key == "actor" {
 			required = append(required, k.Key)
 		} else {
 			allowNull(value)
@@ -74,6 +78,11 @@ func (g generator) section(t reflect.Type) schema {
 	}
 	if t == reflect.TypeFor[pipefile.Stage]() {
 		section["if"], section["then"], section["else"] = schema{"required": []string{"repeat"}}, schema{"required": []string{"max_turns"}}, schema{"required": []string{"call"}}
+	}
+	if t == reflect.TypeFor[pipefile.Model]() {
+		section["if"] = schema{"required": []string{"rewards"}, "properties": schema{"rewards": ofType("object")}}
+		section["then"] = schema{"properties": schema{"rewards": true}, "additionalProperties": ofType("null")}
+		section["else"] = schema{"required": []string{"actor"}, "properties": schema{"actor": ofType("string")}}
 	}
 	return section
 }
@@ -104,7 +113,7 @@ func (g generator) value(t reflect.Type, k pipefile.Field) schema {
 		return spelled(`^ *([0-9.]+ *(ns|us|µs|ms|s|m|h) *)+$`, "Give a unit, as in 30s, 10m or 2h.")
 	case t == reflect.TypeFor[pipefile.ActorRef]():
 		return spelled(`^(builtin:[A-Za-z0-9_.-]+|(go|exec|python):.+:[^:]+)$`, "Write builtin:NAME, go:DIR:Type, exec:BINARY:Type or python:FILE_OR_MODULE:Name.")
-	case t == reflect.TypeFor[[]pipefile.Model]():
+	case t == reflect.TypeFor[[]pipefile.Model](), t == reflect.TypeFor[[]pipefile.Reward]():
 		return schema{"type": []string{"object"}, "minProperties": 1, "additionalProperties": allowNull(g.section(t.Elem()))}
 	case k.Bytes:
 		size := spelled(`^(0|[0-9]+(\.[0-9]+)? ?[A-Za-z]+)$`, "Give a unit, as in 512MiB or 16GiB.", "integer")
@@ -132,7 +141,9 @@ func (g generator) value(t reflect.Type, k pipefile.Field) schema {
 		return boolean
 	case kind == reflect.Float64, kind == reflect.Uint64:
 		number := spelled(groupedDigits, "Write a number.", map[reflect.Kind]string{reflect.Float64: "number", reflect.Uint64: "integer"}[kind])
-		number["minimum"] = 0
+		if k.ID != "Reward.Weight" {
+			number["minimum"] = 0
+		}
 		return number
 	case kind == reflect.Int:
 		number := spelled(groupedDigits, "Write a whole number.", "integer")

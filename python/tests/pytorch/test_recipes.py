@@ -57,7 +57,7 @@ def test_ppo_trains_both_models(recipe, reward_model):
 
 
 def test_grpo_runs_as_reinforce_pp(recipe):
-    last = recipe("grpo", "flow.5.call=advantage.reinforce_pp").lines("metrics.jsonl")[-1]
+    last = recipe("grpo", "flow.3.call=advantage.reinforce_pp").lines("metrics.jsonl")[-1]
     assert last["reward/mean"] == pytest.approx(last["match/mean"] + 0.1 * last["brevity/mean"], rel=1e-5)
     assert last["filter/kept_groups"] == 4 and last["trainer/grad_norm"] > 0
 

@@ -40,6 +40,8 @@ type Options struct {
 	// be left out after the first record, unless AllColumns is set.
 	Wanted     []string
 	AllColumns bool
+	// Kept is a column that is not left out either, though nothing depends on it.
+	Kept string
 	// Digest takes in the file.
 	Digest *Digest
 }

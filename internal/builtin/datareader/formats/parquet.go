@@ -107,7 +107,7 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 			}
 			if a.at.Row == 1 && !options.AllColumns {
 				columns = slices.DeleteFunc(columns, func(column *field) bool {
-					return !slices.ContainsFunc(options.Wanted, func(path string) bool { return strings.HasPrefix(path, column.Name) })
+					return (column.Name != options.Kept || options.Kept == "") && !slices.ContainsFunc(options.Wanted, func(path string) bool { return strings.HasPrefix(path, column.Name) })
 				})
 			}
 		}

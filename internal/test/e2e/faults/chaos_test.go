@@ -49,8 +49,8 @@ var chaosPipelines = []chaosPipeline{
 		"models.reward.config=null", "data.prompts_per_step=32", "evaluation.prompts=16", "evaluation.every_steps=6",
 		"flow.5.args.mini_batch_rows=16", "flow.6.args.mini_batch_rows=16", "models.trainer.replicas=2",
 	}},
-	{"grpo.yaml", 8, []string{ // it filters and refills in most steps
-		"data.prompts_per_step=16", "data.samples_per_prompt=2", "flow.4.inputs={reward: match}", "evaluation.prompts=16",
+	{"grpo.yaml", 6, []string{ // it filters and refills in most steps
+		"data.prompts_per_step=16", "data.samples_per_prompt=2", "flow.2.inputs={reward: match}", "evaluation.prompts=16",
 		"max_staleness=1", "models.policy.replicas=2", "flow.0.route=queue", "models.trainer.replicas=2",
 	}},
 }

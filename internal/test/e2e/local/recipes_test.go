@@ -73,7 +73,7 @@ func TestRecipesStartFromEachOthersWeights(t *testing.T) {
 func TestOneLineChoosesTheAdvantage(t *testing.T) {
 	e, seen := NewFast(t), map[string]bool{}
 	for _, method := range []string{"grpo", "rloo", "reinforce_pp", "reinforce_pp_baseline"} {
-		run := e.Run(method, Config("grpo.yaml"), Sets("steps=2", "flow.6.call=advantage."+method)...)
+		run := e.Run(method, Config("grpo.yaml"), Sets("steps=2", "flow.4.call=advantage."+method)...)
 		line := run.Metrics()[1]
 		if sum := line["match/mean"] + 0.1*line["brevity/mean"]; sum == 0 || math.Abs(line["reward/mean"]-sum) > 1e-6 {
 			t.Errorf("with %s, the rewards do not add up: %v", method, line)
@@ -83,7 +83,7 @@ func TestOneLineChoosesTheAdvantage(t *testing.T) {
 	if len(seen) != 4 {
 		t.Errorf("four methods gave %d sets of weights", len(seen))
 	}
-	Contains(t, e.Head(2, "check", Config("grpo.yaml"), "--set", "flow.3.args.weights={mtach: 1}").Stderr, `did you mean "match"`)
+	Contains(t, e.Head(2, "check", Config("grpo.yaml"), "--set", "models.reward.rewards.mtach.weight=1").Stderr, `did you mean "match"`)
 }
 
 func TestTheGamesRepliesAreMasked(t *testing.T) {
