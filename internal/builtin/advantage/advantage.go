@@ -70,7 +70,7 @@ func (*Advantage) RLOO(ctx context.Context, in In) (Out, error) {
 // hopelessGroups is how many of a run's first groups, with nothing to compare in any, show a mistake in the pipeline.
 const hopelessGroups = 4
 
-// toCompare takes the reward from a row that a filter has left alone in its group.
+// toCompare takes the reward from a row that a filter has left alone in its group. It reports the share of groups in which no two rewards differ.
 func toCompare(ctx context.Context, rewards []float32) ([]float32, error) {
 	call, rewards := actor.Current(ctx), slices.Clone(rewards)
 	groups, useful := call.Rows.ByGroup(), false
@@ -78,7 +78,12 @@ func toCompare(ctx context.Context, rewards []float32) ([]float32, error) {
 		if reward := float64(rewards[rows[0]]); len(rows) == 1 && !math.IsNaN(reward) && !math.IsInf(reward, 0) {
 			rewards[rows[0]] = float32(batching.None())
 		}
-		useful = useful || len(slices.DeleteFunc(rows, func(row int) bool { return batching.IsNone(rewards[row]) })) > 1
+		scored, flat := slices.DeleteFunc(rows, func(row int) bool { return batching.IsNone(rewards[row]) }), 1.0
+		if slices.ContainsFunc(scored, func(row int) bool { return rewards[row] != rewards[scored[0]] }) {
+			flat = 0
+		}
+		actor.Metrics(ctx).Mean("flat_groups", flat, 1)
+		useful = useful || len(scored) > 1
 	}
 	if !useful && call.Step == 1 && !call.Evaluating && len(groups) >= hopelessGroups {
 		return nil, actor.Invalid(errors.New("no group has two rewards to compare, so nothing would be learned; " +

@@ -36,3 +36,12 @@ func TestARowWithNoRewardHasNoAdvantageAndChangesNoOther(t *testing.T) {
 		}
 	}
 }
+
+func TestAGroupIsFlatUnlessTwoOfItsRewardsDiffer(t *testing.T) {
+	rows := batching.Rows{IDs: []batching.RowID{1, 2, 3, 4, 5, 6, 7}, Groups: []batching.GroupID{1, 1, 2, 2, 3, 3, 4}}
+	ctx := actortest.Context(t.Context(), actortest.Options{Call: actor.Call{Rows: rows}})
+	_, err := new(advantage.Advantage).RLOO(ctx, advantage.In{Reward: []float32{0, 1, 1, 1, 0, float32(batching.None()), 1}})
+	if flat := actor.Metrics(ctx).Values()["flat_groups"]; err != nil || flat != 0.75 {
+		t.Errorf("%v of the groups are flat (%v)", flat, err)
+	}
+}

@@ -49,10 +49,11 @@ func (*Filter) Varied(ctx context.Context, in In) (Kept, error) {
 	var kept Kept
 	dropped := len(groups)
 	for _, rows := range groups {
-		scored := slices.DeleteFunc(slices.Clone(rows), in.hasNoReward)
+		scored, flat := slices.DeleteFunc(slices.Clone(rows), in.hasNoReward), 1.0
 		if slices.ContainsFunc(scored, func(row int) bool { return in.Reward[row] != in.Reward[scored[0]] }) {
-			kept.Rows, dropped = append(kept.Rows, rows...), dropped-1
+			kept.Rows, dropped, flat = append(kept.Rows, rows...), dropped-1, 0
 		}
+		actor.Metrics(ctx).Mean("flat_groups", flat, 1)
 	}
 	slices.Sort(kept.Rows)
 	actor.Metrics(ctx).Sum("kept_groups", float64(len(groups)-dropped))

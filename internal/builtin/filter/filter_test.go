@@ -18,7 +18,7 @@ func TestRowsAreChosenByGroup(t *testing.T) {
 	if kept, err := self.Varied(ctx, in); err != nil || !slices.Equal(kept.Rows, []int{0, 2, 4}) {
 		t.Errorf("varied kept %v (%v)", kept.Rows, err)
 	}
-	if counts := actor.Metrics(ctx).Values(); counts["dropped_groups"] != 2 || counts["kept_groups"] != 1 {
+	if counts := actor.Metrics(ctx).Values(); counts["dropped_groups"] != 2 || counts["kept_groups"] != 1 || math.Abs(counts["flat_groups"]-2.0/3) > 1e-9 {
 		t.Errorf("the counts are %v", counts)
 	}
 	for n, want := range map[int][]int{1: {2, 3, 5}, 2: {0, 1, 2, 3, 5}} {

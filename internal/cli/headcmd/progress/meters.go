@@ -45,6 +45,7 @@ func (m *meters) addMetrics(line []byte) (fresh bool, evaluations []string) {
 			baseline = append(baseline, name)
 		case strings.HasPrefix(name, "eval/") && overall:
 			held = append(held, name)
+		case strings.HasPrefix(name, "train/") && strings.Count(name, "/") > 2: // of one data source
 		case !strings.HasPrefix(name, "baseline/") && !strings.HasPrefix(name, "eval/"):
 			own = append(own, name)
 		}
