@@ -31,24 +31,26 @@ def test_each_ready_made_reward_gives_what_it_gives_trl(name):
     assert [None if each != each else each for each in got] == as_in_trl(name)
 
 
-def test_a_pipeline_adds_them_up(head):
+def test_a_pipeline_adds_them_up(head, classifier):
     records = [
         {"prompt": [{"role": "user", "content": "?"}], "response": r, "solution": s, "response_tokens": t}
         for r, s, t in zip(RESPONSES, SOLUTIONS, TOKENS, strict=True)
     ]
     overlong = "get_soft_overlong_punishment"
+    judge = {"model": classifier, "with_prompt": False}
+    rewards = {
+        "right": {"actor": "python:trl.rewards:accuracy_reward"},
+        "short": {"actor": f"python:trl.rewards:{overlong}", "config": FACTORIES[overlong], "weight": 0.5},
+        "liked": {"actor": "python:callboard.hf:Reward", "config": judge, "weight": 2},
+    }
     pipeline = {
         "data": {"shuffle": False},
         "models": {
-            "accuracy": {"actor": "python:trl.rewards:accuracy_reward"},
-            "length": {"actor": f"python:trl.rewards:{overlong}", "config": FACTORIES[overlong]},
+            "reward": {"rewards": rewards},
             "maths": {"actor": "python:callboard.rewards:math_verify"},
-            "total": {"actor": "builtin:combined-reward"},
         },
         "flow": [
-            {"call": "accuracy.score", "outputs": {"reward": "right"}},
-            {"call": "length.score", "outputs": {"reward": "short"}},
-            {"call": "total.weighted_sum", "args": {"weights": {"right": 1, "short": 0.5}}},
+            {"call": "reward.score"},
             {
                 "call": "maths.score",
                 "inputs": {"answer": "solution"},
@@ -63,5 +65,5 @@ def test_a_pipeline_adds_them_up(head):
     run = head(pipeline, records=records)
     rows = run.lines("rows.jsonl")
     assert [row["right"] for row in rows] == [row["verified"] for row in rows] == [1, 0, None]
-    assert [row["reward"] for row in rows] == pytest.approx([1, -0.2, -0.5])
+    assert [row["reward"] - 2 * row["liked"] for row in rows] == pytest.approx([1, -0.2, -0.5], abs=1e-6)
     assert (rows[2]["gold_parsed"], run.series("right/mean")) == ("[unparseable]", [0.5])
