@@ -153,7 +153,7 @@ var otherNames = []otherName{
 	{"precompute_ref_log_probs precompute_ref_batch_size ref_model", "", inFile, "a reference is a model with a stage of its own, such as reference.log_probs or reference.pair_log_probs"},
 	{"sync_ref_model ref_model_mixup_alpha ref_model_sync_steps", "", inFile, "a reference keeps its first weights"},
 	{"disable_dropout lora_dropout", "", inFile, "dropout is always off"},
-	{"optim optim_args optimizer", "", inFile, "the optimizer is AdamW"},
+	{"optim optim_args optimizer", "", inFile, "the optimizer is AdamW, unless a subclass of Trainer has its own make_optimizer"},
 	{"remove_unused_columns", "", inFile, "each stage gets the columns that it reads"},
 	{"dataset_num_proc dataloader_num_workers dataloader_pin_memory dataloader_drop_last ddp_find_unused_parameters average_tokens_across_devices " +
 		"use_liger_kernel use_liger use_fused_kernels calculate_entropy calculate_log_probs return_raw_chat disable_tqdm do_train", "", inFile, "it is not needed, so remove it"},
