@@ -14,6 +14,8 @@ type Origin struct {
 	// Vocabulary is a digest of the VocabularySize tokens that they were sampled from.
 	Vocabulary     string `json:"vocabulary,omitempty"`
 	VocabularySize int    `json:"vocabulary_size,omitempty"`
+	// Sampler names a sampler whose numbers differ from a float32 trainer's, such as "vllm" or "bfloat16".
+	Sampler string `json:"sampler,omitempty"`
 	// KLWeight is that of a KL penalty which rewards or advantages hold already.
 	KLWeight float64 `json:"kl_weight,omitempty"`
 }

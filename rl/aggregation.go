@@ -3,7 +3,7 @@ package rl
 import "fmt"
 
 // Aggregation names how token losses become one loss. Empty means [TokenMean].
-// Rows without a kept token take no part, and a batch without any has loss 0.
+// A mean of rows divides by [Totals.Rows], and a batch without a kept token has loss 0.
 type Aggregation string
 
 // The aggregation modes.
@@ -29,8 +29,9 @@ func (a Aggregation) validate(normLength int) error {
 
 // weights says what one kept token of a micro-batch counts for in its mini-batch.
 type weights struct {
-	loss []float64 // by row
-	mean float64   // in a mean over tokens
+	loss   []float64 // by row
+	mean   float64   // in a mean over tokens
+	tokens int       // 1/mean
 }
 
 func (a Aggregation) weights(rows [][]float32, mask [][]bool, totals Totals, normLength int) (weights, error) {
@@ -44,7 +45,8 @@ func (a Aggregation) weights(rows [][]float32, mask [][]bool, totals Totals, nor
 	if totals.Rows < own.Rows || totals.Tokens < own.Tokens {
 		return weights{}, fmt.Errorf("the mini-batch's totals %+v are below those of its micro-batch, %+v", totals, own)
 	}
-	w := weights{loss: make([]float64, len(rows)), mean: 1 / float64(max(totals.Tokens, 1))}
+	w := weights{loss: make([]float64, len(rows)), tokens: max(totals.Tokens, 1)}
+	w.mean = 1 / float64(w.tokens)
 	perRow := 1 / float64(max(totals.Rows, 1))
 	for i, row := range rows {
 		switch a {

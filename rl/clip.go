@@ -34,6 +34,8 @@ func (c *Clip) UnmarshalJSON(data []byte) error {
 	return fmt.Errorf("clip is %.64s; give one number such as 0.2, or a pair such as [0.2, 0.28]", data)
 }
 
+func (c Clip) apply(ratio float64) float64 { return clamp(ratio, 1-c.Low, 1+c.High) }
+
 func (c Clip) validate() error {
 	return cmp.Or(checkNotNegative("clip", c.Low), checkNotNegative("clip", c.High))
 }

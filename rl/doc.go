@@ -1,5 +1,5 @@
 // Package rl is the maths of reinforcement learning from feedback: advantages,
-// KL estimators, and the PPO losses with their gradients.
+// KL estimators, and the policy and value losses with their gradients.
 //
 // Per-token data is ragged, one slice for each row, and is never modified. A
 // mask has the same shape and is true for the tokens that count; nil keeps them

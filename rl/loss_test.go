@@ -40,6 +40,7 @@ func randomBatch(seed uint64, rows int) PolicyBatch {
 			*column = append(*column, row)
 		}
 	}
+	b.SampledLogProbs, b.Entropies = b.RefLogProbs, b.Advantages
 	return b
 }
 
@@ -73,9 +74,9 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	for _, aggregation := range aggregations {
 		for _, estimator := range estimators {
 			t.Run(fmt.Sprint("policy/", aggregation, "/", estimator), func(t *testing.T) {
-				loss := PolicyLoss{Clip{0.2, 0.28}, 3, aggregation, 6, estimator, 0.3}
+				loss := PolicyLoss{Clip{0.2, 0.28}, 3, aggregation, 6, estimator, 0.3, PPO, 0.1, 2}
 				got := must(loss.Compute(b))
-				if got.ClipFraction == 0 || got.DualClipFraction == 0 {
+				if got.ClipFraction == 0 || got.DualClipFraction == 0 || got.ImportanceCapFraction == 0 {
 					t.Fatalf("the batch misses a clip: %+v", got)
 				}
 				checkGradient(t, b.LogProbs, got.Grad, func() float64 { return must(loss.Compute(b)).Loss })
@@ -112,7 +113,10 @@ func TestMicroBatchesSumToTheWhole(t *testing.T) {
 		rows := rapid.IntRange(1, 20).Draw(t, "rows")
 		b := randomBatch(rapid.Uint64().Draw(t, "seed"), rows)
 		aggregation := rapid.SampledFrom(aggregations).Draw(t, "aggregation")
-		policy := PolicyLoss{Clip{0.2, 0.28}, 3, aggregation, 6, rapid.SampledFrom(estimators).Draw(t, "estimator"), 0.1}
+		policy := PolicyLoss{Clip{0.2, 0.28}, 3, aggregation, 6, rapid.SampledFrom(estimators).Draw(t, "estimator"), 0.1, PPO, 0.1, 2}
+		if policy.Loss = rapid.SampledFrom([]Surrogate{PPO, GSPO, CISPO}).Draw(t, "loss"); policy.Loss != PPO {
+			policy.DualClip = 0
+		}
 		value := ValueLoss{0.5, aggregation, 6}
 
 		var policySum PolicyResult
@@ -123,12 +127,13 @@ func TestMicroBatchesSumToTheWhole(t *testing.T) {
 			from := cuts[k]
 			micro := PolicyBatch{
 				b.LogProbs[from:to], b.OldLogProbs[from:to], b.RefLogProbs[from:to], b.Advantages[from:to],
-				b.Mask[from:to], must(Count(b.LogProbs, b.Mask)),
+				b.Mask[from:to], must(Count(b.LogProbs, b.Mask)), b.SampledLogProbs[from:to], b.Entropies[from:to],
 			}
 			p, v := must(policy.Compute(micro)), must(value.Compute(asValues(micro)))
 			policySum = PolicyResult{
 				policySum.Loss + p.Loss, append(policySum.Grad, p.Grad...), policySum.KL + p.KL, policySum.ApproxKL + p.ApproxKL,
-				policySum.ClipFraction + p.ClipFraction, policySum.DualClipFraction + p.DualClipFraction,
+				policySum.ClipFraction + p.ClipFraction, policySum.DualClipFraction + p.DualClipFraction, policySum.Entropy + p.Entropy,
+				policySum.SamplerGap + p.SamplerGap, policySum.ImportanceCapFraction + p.ImportanceCapFraction, p.EntropyGrad,
 			}
 			valueSum = ValueResult{valueSum.Loss + v.Loss, append(valueSum.Grad, v.Grad...), valueSum.ClipFraction + v.ClipFraction}
 		}
@@ -171,18 +176,25 @@ func TestBadInputIsExplained(t *testing.T) {
 		"needs a positive norm_length":               ValueLoss{Aggregation: SeqMeanTokenSumNorm}.Validate(),
 		"kl_weight is -1":                            PolicyLoss{KLWeight: -1}.Validate(),
 		"clip is -1":                                 ValueLoss{Clip: -1}.Validate(),
+		`unknown loss "sapo"; use ppo`:               PolicyLoss{Loss: "sapo"}.Validate(),
+		"write loss: ppo with clip: [0.2, 0.28]":     PolicyLoss{Loss: "dapo"}.Validate(),
+		"dual_clip has no effect on the loss gspo":   PolicyLoss{Loss: GSPO, DualClip: 3}.Validate(),
+		"importance_cap is 0.5":                      PolicyLoss{ImportanceCap: 0.5}.Validate(),
+		"entropy_bonus is NaN":                       PolicyLoss{EntropyBonus: math.NaN()}.Validate(),
 
-		"reference log-probs for the KL term: 0 rows": errorOf(PolicyLoss{KLWeight: 1}.Compute(fine)),
-		"advantages: row 0 has 1 entries for 2":       errorOf(PolicyLoss{}.Compute(PolicyBatch{LogProbs: two, OldLogProbs: two, Advantages: one})),
-		"are below those of its micro-batch":          errorOf(PolicyLoss{}.Compute(undercounted)),
-		"returns: 0 rows":                             errorOf(ValueLoss{}.Compute(ValueBatch{Predictions: two, OldValues: two})),
-		"reference log-probs: row 0":                  errorOf(KL(K1, two, one)),
-		"mask: row 0 has 1 entries for 2":             errorOf(PerToken([]float32{1}, []int{2}, [][]bool{{true}})),
-		"negative length":                             errorOf(PerToken([]float32{1}, []int{-1}, nil)),
-		"2 scores for 1 group keys":                   errorOf(RLOO(two[0], []int{1})),
-		"row 1 has the score NaN":                     errorOf(GRPO([]float32{1, nan}, []int{1, 1}, GRPOOptions{})),
-		"lambda is 95":                                errorOf2(GAE(two, two, nil, 1, 95)),
-		"row 1 has an advantage of NaN":               errorOf2(ReinforcePP([][]float32{{1}, {nan}}, nil, 1)),
+		"sampled log-probs for importance_cap: 0 rows": errorOf(PolicyLoss{ImportanceCap: 2}.Compute(fine)),
+		"entropies for entropy_bonus: 0 rows":          errorOf(PolicyLoss{EntropyBonus: 1}.Compute(fine)),
+		"reference log-probs for the KL term: 0 rows":  errorOf(PolicyLoss{KLWeight: 1}.Compute(fine)),
+		"advantages: row 0 has 1 entries for 2":        errorOf(PolicyLoss{}.Compute(PolicyBatch{LogProbs: two, OldLogProbs: two, Advantages: one})),
+		"are below those of its micro-batch":           errorOf(PolicyLoss{}.Compute(undercounted)),
+		"returns: 0 rows":                              errorOf(ValueLoss{}.Compute(ValueBatch{Predictions: two, OldValues: two})),
+		"reference log-probs: row 0":                   errorOf(KL(K1, two, one)),
+		"mask: row 0 has 1 entries for 2":              errorOf(PerToken([]float32{1}, []int{2}, [][]bool{{true}})),
+		"negative length":                              errorOf(PerToken([]float32{1}, []int{-1}, nil)),
+		"2 scores for 1 group keys":                    errorOf(RLOO(two[0], []int{1})),
+		"row 1 has the score NaN":                      errorOf(GRPO([]float32{1, nan}, []int{1, 1}, GRPOOptions{})),
+		"lambda is 95":                                 errorOf2(GAE(two, two, nil, 1, 95)),
+		"row 1 has an advantage of NaN":                errorOf2(ReinforcePP([][]float32{{1}, {nan}}, nil, 1)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error = %v, want one with %q", err, want)

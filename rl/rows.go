@@ -8,7 +8,9 @@ import (
 // Totals counts what a mini-batch averages over. They add up across
 // micro-batches and replicas.
 type Totals struct {
-	Rows   int // rows with at least one kept token
+	// Rows is what a mean of rows divides by. [Count] gives those with a kept token;
+	// the built-in trainer, like TRL and verl, gives a policy loss all rows.
+	Rows   int
 	Tokens int // kept tokens
 }
 
