@@ -73,7 +73,8 @@ func (c *Critic) Train(ctx context.Context, in Outcomes, args CriticArgs) error 
 	if err != nil {
 		return err
 	}
-	accumulate := func(grad []float32, rows []int, totals rl.Totals) (stats []float64, err error) {
+	accumulate := func(grad []float32, rows []int, of actor.MiniBatch) (stats []float64, err error) {
+		totals := rl.Totals{Rows: of.LossRows, Tokens: of.LossTokens}
 		batch := rl.ValueBatch{OldValues: take(in.Values, rows), Returns: take(in.Returns, rows), Mask: take(mask, rows), Totals: totals}
 		ratings := make([]*model.Rating, len(rows))
 		for i, row := range rows {

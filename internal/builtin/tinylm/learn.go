@@ -16,7 +16,7 @@ type objective struct {
 	// stats names the metrics, which are means over loss tokens.
 	stats []string
 	// accumulate adds some rows' share of their mini-batch to grad, and returns their share of the stats.
-	accumulate func(grad []float32, rows []int, totals rl.Totals) ([]float64, error)
+	accumulate func(grad []float32, rows []int, of actor.MiniBatch) ([]float64, error)
 }
 
 func validateSchedule(s actor.Schedule) error {
@@ -31,6 +31,12 @@ func (n *network) learn(ctx context.Context, goal objective, schedule actor.Sche
 	if err := n.need(actor.Weights, actor.Optimizer); err != nil {
 		return err
 	}
+	rate, err := n.rateAt(actor.Current(ctx))
+	if err != nil {
+		return err
+	}
+	n.adam.LearningRate = rate
+	actor.Metrics(ctx).Last("learning_rate", rate)
 	miniBatches, err := actor.MiniBatchesByRank(ctx, goal.sizes, schedule)
 	if err != nil {
 		return err
@@ -66,7 +72,7 @@ func (n *network) gradient(ctx context.Context, goal objective, miniBatch actor.
 		if micro.Filler {
 			continue
 		}
-		shares, err := goal.accumulate(grad, micro.Rows, rl.Totals{Rows: miniBatch.LossRows, Tokens: miniBatch.LossTokens})
+		shares, err := goal.accumulate(grad, micro.Rows, miniBatch)
 		if err != nil {
 			return nil, nil, err
 		}

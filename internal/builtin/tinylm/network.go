@@ -2,6 +2,7 @@ package tinylm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -23,8 +24,8 @@ const (
 type network struct {
 	model.Config
 	// Weights is the folder of a saved model to start from.
-	Weights      string
-	LearningRate float64
+	Weights string
+	rateSchedule
 	// MaxGradNorm is 0 for no clipping.
 	MaxGradNorm float64
 
@@ -34,11 +35,13 @@ type network struct {
 	residence
 }
 
-func (n *network) setDefaults(k kind) { n.kind, n.LearningRate, n.MaxGradNorm = k, 0.01, 1 }
+func (n *network) setDefaults(k kind) {
+	n.kind, n.LearningRate, n.Schedule, n.MaxGradNorm = k, 0.01, constant, 1
+}
 
 // Validate refuses a config that Setup would. It leaves the weights alone, which a run may yet write.
 func (n *network) Validate() error {
-	if err := atLeastZero(setting{"learning_rate", n.LearningRate}, setting{"max_grad_norm", n.MaxGradNorm}); err != nil {
+	if err := errors.Join(n.rateSchedule.validate(), atLeastZero(setting{"max_grad_norm", n.MaxGradNorm})); err != nil {
 		return err
 	}
 	_, err := model.New(n.Config, 0)
@@ -65,7 +68,7 @@ func (n *network) Setup(ctx context.Context) (err error) {
 	if n.kind == criticKind {
 		build = model.NewCritic
 	}
-	n.adam = model.Adam{LearningRate: n.LearningRate, MaxGradNorm: n.MaxGradNorm}
+	n.adam = model.Adam{MaxGradNorm: n.MaxGradNorm}
 	if n.model, err = build(n.Config, actor.SharedRNG(ctx).Uint64()); err != nil || n.Weights == "" {
 		return err
 	}

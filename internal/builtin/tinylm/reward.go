@@ -131,9 +131,9 @@ func (m *RewardModel) Train(ctx context.Context, in Pairs, args PairArgs) error 
 		// The loss is a mean over pairs, so each counts as one token.
 		sizes[row] = actor.RowSize{Tokens: utf8.RuneCountInString(prompt + in.Chosen[row] + prompt + in.Rejected[row]), LossTokens: 1}
 	}
-	accumulate := func(grad []float32, rows []int, totals rl.Totals) ([]float64, error) {
+	accumulate := func(grad []float32, rows []int, of actor.MiniBatch) ([]float64, error) {
 		var loss, accuracy float64
-		share := 1 / float64(totals.Rows)
+		share := 1 / float64(of.Rows)
 		for _, row := range rows {
 			chosen, err := m.judge(prompts[row], in.Chosen[row])
 			if err != nil {

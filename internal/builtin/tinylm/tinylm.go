@@ -39,6 +39,8 @@ type Samples struct {
 	Response       []string
 	ResponseTokens [][]int32
 	LogProbs       [][]float32
+	// Truncated says that the response, or its last turn, stopped before an end token.
+	Truncated []bool
 }
 
 // Generate samples a response to each prompt.
@@ -51,7 +53,7 @@ func (lm *LM) Generate(ctx context.Context, in Prompts, args SamplingArgs) (Samp
 		return Samples{}, err
 	}
 	n, limit := len(prompts), cmp.Or(args.MaxNewTokens, lm.model.Config().MaxResponseTokens)
-	out := Samples{Response: make([]string, n), ResponseTokens: make([][]int32, n), LogProbs: make([][]float32, n)}
+	out := Samples{Response: make([]string, n), ResponseTokens: make([][]int32, n), LogProbs: make([][]float32, n), Truncated: make([]bool, n)}
 	for row, text := range prompts {
 		if lm.drops(ctx, row, text) {
 			continue
@@ -63,9 +65,13 @@ func (lm *LM) Generate(ctx context.Context, in Prompts, args SamplingArgs) (Samp
 		if err != nil {
 			return Samples{}, invalidRow(text, err)
 		}
-		out.Response[row] = lm.model.Decode(out.ResponseTokens[row])
+		out.Response[row], out.Truncated[row] = lm.model.Decode(out.ResponseTokens[row]), lm.isCut(out.ResponseTokens[row])
 	}
 	return out, nil
+}
+
+func (lm *LM) isCut(sampled []int32) bool {
+	return len(sampled) == 0 || sampled[len(sampled)-1] != lm.model.End()
 }
 
 // Responses is what LogProbs reads.

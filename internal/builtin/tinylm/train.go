@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/batching"
@@ -15,50 +16,12 @@ import (
 // Experience is what Train reads.
 type Experience struct {
 	Responses
-	LogProbs    [][]float32
-	Advantage   batching.Column // one number for each row, or for each token
-	RefLogProbs [][]float32     `callboard:",needed_by=kl_weight"`
-	LossMask    [][]float32     `callboard:",optional"`
-}
-
-const defaultKLWeight = 0.001
-
-// TrainArgs are the args of train.
-type TrainArgs struct {
-	Sampling
-	actor.Schedule
-	rl.PolicyLoss
-	// KLWeight is by default defaultKLWeight where there is a reference, unless the advantages hold a penalty.
-	KLWeight     *float64
-	EntropyBonus float64
-}
-
-// SetDefaults chooses what learns the quickstart's task.
-func (a *TrainArgs) SetDefaults() {
-	a.PolicyLoss = rl.PolicyLoss{Clip: rl.Clip{Low: 0.2, High: 0.2}, DualClip: 3}
-	a.EntropyBonus = 0.1
-}
-
-// Validate refuses args that Train would.
-func (a *TrainArgs) Validate() error {
-	loss := a.PolicyLoss
-	loss.KLWeight = *cmp.Or(a.KLWeight, new(0.0))
-	return errors.Join(a.Sampling.Validate(), loss.Validate(), validateSchedule(a.Schedule))
-}
-
-// klWeight makes a penalty count once.
-func (a *TrainArgs) klWeight(hasReference bool, inAdvantages float64) (float64, error) {
-	switch {
-	case a.KLWeight == nil && hasReference && inAdvantages == 0:
-		return defaultKLWeight, nil
-	case a.KLWeight == nil || *a.KLWeight == 0:
-		return 0, nil
-	case inAdvantages != 0:
-		return 0, actor.Invalid(fmt.Errorf("kl_weight is %v, but the advantages hold a KL penalty of weight %v already; give kl_weight to one of the two stages", *a.KLWeight, inAdvantages))
-	case !hasReference:
-		return 0, actor.Invalid(errors.New("kl_weight needs the column ref_log_probs"))
-	}
-	return *a.KLWeight, nil
+	LogProbs      [][]float32
+	Advantage     batching.Column // one number for each row, or for each token
+	RefLogProbs   [][]float32     `callboard:",needed_by=kl_weight"`
+	LossMask      [][]float32     `callboard:",optional"`
+	Truncated     []bool          `callboard:",needed_by=mask_truncated"`
+	WeightVersion []int64         `callboard:",optional"`
 }
 
 // Train makes one update for each mini-batch.
@@ -78,8 +41,8 @@ func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (obj
 	if err := cmp.Or(err, promptErr); err != nil {
 		return objective{}, err
 	}
-	args.Temperature = &temperature
-	if args.PolicyLoss.KLWeight, err = args.klWeight(in.RefLogProbs != nil, actor.OriginOf(ctx, "advantage").KLWeight); err != nil {
+	loss := args.policyLoss()
+	if loss.KLWeight, err = args.klWeight(in.RefLogProbs != nil, actor.OriginOf(ctx, "advantage").KLWeight); err != nil {
 		return objective{}, err
 	}
 	advantages, err := in.perTokenAdvantages()
@@ -87,16 +50,66 @@ func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (obj
 		return objective{}, actor.Invalid(fmt.Errorf("advantage must have one number for each row, or for each token: %w", err))
 	}
 	sizes, mask, err := in.measure(prompts, in.LossMask, perToken{"log_probs", in.LogProbs}, perToken{"ref_log_probs", in.RefLogProbs}, perToken{"advantage", advantages})
-	stats := []string{"loss", "entropy", "clip_fraction", "kl"}
-	if in.RefLogProbs == nil {
-		stats = stats[:3]
+	if err == nil && args.MaskTruncated {
+		mask, err = in.maskTruncated(sizes, mask)
 	}
-	return objective{sizes, stats, func(grad []float32, rows []int, totals rl.Totals) ([]float64, error) {
-		return lm.accumulate(grad, take(prompts, rows), take(in.ResponseTokens, rows), args, rl.PolicyBatch{
-			OldLogProbs: take(in.LogProbs, rows), RefLogProbs: take(in.RefLogProbs, rows),
-			Advantages: take(advantages, rows), Mask: take(mask, rows), Totals: totals,
+	if err != nil {
+		return objective{}, err
+	}
+	if loss.ImportanceCap, err = args.importanceCap(ctx, in.WeightVersion); err != nil {
+		return objective{}, err
+	}
+	old, err := lm.oldLogProbs(ctx, in, args, loss.ImportanceCap != 0)
+	names, _ := policyStats(loss, in.RefLogProbs != nil, rl.PolicyResult{})
+	return objective{sizes, names, func(grad []float32, rows []int, of actor.MiniBatch) ([]float64, error) {
+		result, err := lm.accumulate(grad, take(prompts, rows), take(in.ResponseTokens, rows), temperature, loss, rl.PolicyBatch{
+			OldLogProbs: take(old, rows), SampledLogProbs: take(in.LogProbs, rows), RefLogProbs: take(in.RefLogProbs, rows),
+			Advantages: take(advantages, rows), Mask: take(mask, rows), Totals: rl.Totals{Rows: of.Rows, Tokens: of.LossTokens},
 		})
+		_, values := policyStats(loss, in.RefLogProbs != nil, result)
+		return values, err
 	}}, err
+}
+
+// oldLogProbs returns what the ratio is measured from: the sampler's log-probs, or if those are
+// corrected for, the trainer's before its first update. They are nil if that is its only update.
+func (lm *LM) oldLogProbs(ctx context.Context, in Experience, args TrainArgs, corrected bool) ([][]float32, error) {
+	switch {
+	case !corrected:
+		return in.LogProbs, nil
+	case args.Epochs <= 1 && args.MiniBatchRows == 0:
+		return nil, nil
+	}
+	own, err := lm.LogProbs(ctx, in.Responses, args.Sampling)
+	return own.LogProbs, err
+}
+
+func policyStats(loss rl.PolicyLoss, hasReference bool, r rl.PolicyResult) (names []string, values []float64) {
+	names, values = []string{"loss", "entropy", "clip_fraction"}, []float64{r.Loss, r.Entropy, r.ClipFraction}
+	if hasReference {
+		names, values = append(names, "kl"), append(values, r.KL)
+	}
+	if loss.ImportanceCap != 0 {
+		names, values = append(names, "sampler_gap", "importance_cap_fraction"), append(values, r.SamplerGap, r.ImportanceCapFraction)
+	}
+	return names, values
+}
+
+// maskTruncated takes the tokens of truncated rows out of the sizes, and returns a mask without them.
+func (in Experience) maskTruncated(sizes []actor.RowSize, mask [][]bool) ([][]bool, error) {
+	if in.Truncated == nil {
+		return nil, actor.Invalid(errors.New("mask_truncated needs the column truncated, which generate and turn write"))
+	}
+	masked := make([][]bool, len(sizes))
+	for row, tokens := range in.ResponseTokens {
+		if masked[row] = rowOf(mask, row); mask == nil || in.Truncated[row] {
+			masked[row] = slices.Repeat([]bool{!in.Truncated[row]}, len(tokens))
+		}
+		if in.Truncated[row] {
+			sizes[row].LossTokens = 0
+		}
+	}
+	return masked, nil
 }
 
 func (in Experience) perTokenAdvantages() ([][]float32, error) {
@@ -111,33 +124,21 @@ func (in Experience) perTokenAdvantages() ([][]float32, error) {
 	return rl.PerToken(byRow, lengths, nil)
 }
 
-// accumulate completes the batch with its rows' log-probs, and adds its gradient to grad.
-func (lm *LM) accumulate(grad []float32, prompts []string, responses [][]int32, args TrainArgs, batch rl.PolicyBatch) (stats []float64, err error) {
+// accumulate completes the batch with its rows' forward passes, and adds its gradient to grad.
+func (lm *LM) accumulate(grad []float32, prompts []string, responses [][]int32, temperature float64, loss rl.PolicyLoss, batch rl.PolicyBatch) (result rl.PolicyResult, err error) {
 	passes := make([]*model.Pass, len(prompts))
 	for i, prompt := range prompts {
-		if passes[i], err = lm.forward(prompt, responses[i], *args.Temperature); err != nil {
-			return nil, err
+		if passes[i], err = lm.forward(prompt, responses[i], temperature); err != nil {
+			return result, err
 		}
-		batch.LogProbs = append(batch.LogProbs, passes[i].LogProbs)
+		batch.LogProbs, batch.Entropies = append(batch.LogProbs, passes[i].LogProbs), append(batch.Entropies, passes[i].Entropy)
 	}
-	result, err := args.Compute(batch)
-	if err != nil {
-		return nil, err
+	if batch.OldLogProbs == nil {
+		batch.OldLogProbs = batch.LogProbs
 	}
-	entropy, tokens := 0.0, float64(max(batch.Totals.Tokens, 1))
-	for i, pass := range passes {
-		var keep []bool
-		if batch.Mask != nil {
-			keep = batch.Mask[i]
-		}
-		if err := pass.Backward(grad, result.Grad[i], args.EntropyBonus/tokens, keep); err != nil {
-			return nil, err
-		}
-		for t, nats := range pass.Entropy {
-			if keep == nil || keep[t] {
-				entropy += float64(nats) / tokens
-			}
-		}
+	result, err = loss.Compute(batch)
+	for i := 0; i < len(passes) && err == nil; i++ {
+		err = passes[i].Backward(grad, result.Grad[i], -result.EntropyGrad, rowOf(batch.Mask, i))
 	}
-	return []float64{result.Loss - args.EntropyBonus*entropy, entropy, result.ClipFraction, result.KL}, nil
+	return result, err
 }

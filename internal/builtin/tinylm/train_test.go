@@ -13,6 +13,7 @@ import (
 	"github.com/callboard/callboard/actor/actortest"
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/metricsreduce"
+	"github.com/callboard/callboard/rl"
 )
 
 // experience was sampled by other weights than the trainer's, so that some ratios are clipped.
@@ -35,6 +36,7 @@ type layout struct {
 	shares [][]int
 	ranks  int
 	micro  actor.Schedule
+	loss   rl.Surrogate
 }
 
 var (
@@ -50,7 +52,11 @@ var (
 // run calls each rank with a model of its own and its replica's rows.
 func (l layout) run(t *testing.T, each func(ctx context.Context, lm *LM, in Experience, args TrainArgs) error) {
 	t.Helper()
-	batch := experience(t, 9)
+	// One row is stale and one truncated, so that only some replicas see either.
+	whole := must(codecOfExperience.Decode(experience(t, 9), nil))
+	whole.WeightVersion, whole.Truncated = slices.Repeat([]int64{1}, 9), make([]bool, 9)
+	whole.WeightVersion[3], whole.Truncated[7] = 0, true
+	batch := must(codecOfExperience.Encode(whole))
 	var options []actortest.Options
 	var inputs []Experience
 	for _, rows := range l.shares {
@@ -59,18 +65,26 @@ func (l layout) run(t *testing.T, each func(ctx context.Context, lm *LM, in Expe
 			share = batch.Take(rows)
 		}
 		for range l.ranks {
-			options = append(options, actortest.Options{Seed: 4, RanksPerReplica: l.ranks, Call: actor.Call{Rows: share.Rows(), Filler: rows == nil}})
+			options = append(options, actortest.Options{Seed: 4, RanksPerReplica: l.ranks, Call: actor.Call{Rows: share.Rows(), Filler: rows == nil, WeightVersion: 1}})
 			inputs = append(inputs, must(codecOfExperience.Decode(share, nil)))
 		}
 	}
 	var args TrainArgs
 	args.SetDefaults()
-	args.Schedule, args.KLWeight = l.micro, new(0.5)
+	args.Schedule, args.KLWeight, args.Loss, args.MaskTruncated = l.micro, new(0.5), l.loss, true
 	ok(t, actortest.Group(t.Context(), options, func(ctx context.Context, rank int) error { return each(ctx, newLM(t, 1), inputs[rank], args) }))
 }
 
 func TestAnyLayoutComputesTheGradientOfOneReplica(t *testing.T) {
+	for loss := range lossDefaults {
+		t.Run(string(loss), func(t *testing.T) { compareGradients(t, loss) })
+	}
+}
+
+func compareGradients(t *testing.T, loss rl.Surrogate) {
+	t.Helper()
 	gradients := func(l layout) [][]float32 {
+		l.loss = loss
 		grads := make([][]float32, len(l.shares)*l.ranks)
 		l.run(t, func(ctx context.Context, lm *LM, in Experience, args TrainArgs) (err error) {
 			goal := must(lm.objective(ctx, in, args))
@@ -112,7 +126,7 @@ func TestMetricsDoNotDependOnTheLayout(t *testing.T) {
 		return merged.Values()
 	}
 	want := metrics(oneReplica)
-	for _, name := range []string{"loss", "kl", "entropy", "clip_fraction", "grad_norm"} {
+	for _, name := range []string{"loss", "kl", "entropy", "clip_fraction", "grad_norm", "sampler_gap"} {
 		if want[name] == 0 {
 			t.Errorf("%s is absent or 0 in %v", name, want)
 		}
@@ -144,7 +158,7 @@ func trained(t *testing.T, in Experience, args map[string]any) []float32 {
 }
 
 func TestMaskedTokensAddNothing(t *testing.T) {
-	nan, args := float32(math.NaN()), map[string]any{"aggregation": "seq-mean-token-mean", "kl_weight": 0.5, "epochs": 2}
+	nan, args := float32(math.NaN()), map[string]any{"kl_weight": 0.5, "epochs": 2}
 	short := Experience{
 		Responses: Responses{Prompts: asking("21"), ResponseTokens: [][]int32{{1, 2}}},
 		LogProbs:  [][]float32{{-2.3, -2.4}}, RefLogProbs: [][]float32{{-1, -3}}, Advantage: batching.FromScalars([]float64{2}),
@@ -157,6 +171,14 @@ func TestMaskedTokensAddNothing(t *testing.T) {
 	}
 	if want := trained(t, short, args); !slices.Equal(trained(t, masked, args), want) || slices.Equal(want, newLM(t, 1).model.Params()) {
 		t.Error("the mask changed the update, or there was none")
+	}
+	lossOf := func(in Experience) float64 {
+		ctx := seeded(t, 1)
+		must(actortest.Call(ctx, newLM(t, 1), "train", must(codecOfExperience.Encode(in)), map[string]any{"aggregation": "seq-mean-token-mean", "entropy_bonus": 0}))
+		return actor.Metrics(ctx).Values()["loss"]
+	}
+	if one, two := lossOf(short), lossOf(masked); one == 0 || two != one/2 {
+		t.Errorf("a mean of rows is %v, and with a masked row %v, which is not half", one, two)
 	}
 	masked.LossMask[0] = []float32{0, 0, 0}
 	if !slices.Equal(trained(t, masked, args), newLM(t, 1).model.Params()) {

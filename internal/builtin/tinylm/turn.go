@@ -76,7 +76,7 @@ func (lm *LM) Turn(ctx context.Context, in Dialogue, args SamplingArgs) (Turns, 
 		out.Action, out.Response, out.Messages = append(out.Action, lm.model.Decode(action)), append(out.Response, response), append(out.Messages, messages)
 		out.ResponseTokens = append(out.ResponseTokens, tokens)
 		out.LogProbs = append(out.LogProbs, slices.Concat(rowOf(in.LogProbs, row), make([]float32, len(observed)), logProbs))
-		out.LossMask = append(out.LossMask, mask)
+		out.LossMask, out.Truncated = append(out.LossMask, mask), append(out.Truncated, lm.isCut(action))
 	}
 	return out, nil
 }
