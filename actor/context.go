@@ -55,7 +55,8 @@ func CurrentProcess(ctx context.Context) Process {
 
 // Call says where in a run a call stands.
 type Call struct {
-	// Step counts from 1, and is 0 during set-up.
+	// Step counts from 1, and is 0 during set-up. TotalSteps is the same after a restart or a resume,
+	// unless that changes the run's length. Refills may use the data up in fewer.
 	Step, TotalSteps int
 	// Iteration counts the repeats of a stage within a step, from 0.
 	Iteration  int

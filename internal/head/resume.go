@@ -38,7 +38,7 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 		if err := checkLoadable(spec.Plan, newest); err != nil {
 			return fmt.Errorf("cannot resume from %s: %w", runfolder.CheckpointDir(spec.Out, newest.Name), err)
 		}
-		spec.Plan.CountSteps(newest.Step, newest.Cursor) // the size of a step may have changed
+		recountSteps(spec, newest)
 		from = fmt.Sprintf("step %d", newest.Step)
 	}
 	changes, err := pinChanges(spec.Out, past, pins, newData)
@@ -48,6 +48,21 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 	changes = slices.Insert(changes, 0, configChanges(spec, past.Config))
 	note(history.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
 	return nil
+}
+
+// recountSteps keeps the total that a checkpoint was trained under, which learning rates follow, unless a setting
+// behind it has changed. Counting again would lower it wherever refills have drawn more than a step's prompts.
+func recountSteps(spec *history.Spec, from history.Checkpoint) {
+	if before, _ := runfolder.ReadPins(spec.Out, from.Attempt); before != nil { // pinChanges reports one that is missing
+		if spec.Plan.Steps = before.Length.Steps; lengthOf(spec.Plan) == before.Length {
+			return
+		}
+	}
+	spec.Plan.CountSteps(from.Step, from.Cursor)
+}
+
+func lengthOf(plan *planner.Plan) runfolder.Length {
+	return runfolder.Length{Steps: plan.Steps, MaxSteps: plan.MaxSteps, MaxPrompts: plan.Data.Limit, PromptsPerStep: plan.Data.PromptsPerStep}
 }
 
 // pinChanges compares a submission with what the newest checkpoint was trained under, and refuses other data unless it is wanted.

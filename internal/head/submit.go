@@ -205,6 +205,7 @@ func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.Su
 	if err := l.keepBundle(spec); err != nil {
 		return "", err
 	}
+	pins.Length = lengthOf(spec.Plan)
 	if err := runfolder.WritePins(spec.Out, submit.Attempt, pins); err != nil {
 		return "", invalidf("--out: the head at %s cannot write there: %v", l.address, err)
 	}

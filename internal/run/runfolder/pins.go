@@ -24,6 +24,16 @@ type Pins struct {
 	// Data is by the pipeline's key: data, and evaluation.data.
 	Data   map[string]DataPin  `json:"data"`
 	Models map[string]ModelPin `json:"models"`
+	// Length is zero in a record of a release that kept none.
+	Length Length `json:"length,omitzero"`
+}
+
+// Length is the number of steps that a run's actors are told, and what it was counted from.
+type Length struct {
+	Steps          int64 `json:"steps"`
+	MaxSteps       int64 `json:"max_steps"`
+	MaxPrompts     int64 `json:"max_prompts"`
+	PromptsPerStep int64 `json:"prompts_per_step"`
 }
 
 // DataPin identifies a dataset.
@@ -70,7 +80,7 @@ func WritePins(out string, attempt int64, pins *Pins) error {
 	if err != nil {
 		return err
 	}
-	text, _ := json.MarshalIndent(pins, "", "  ") // it holds only text
+	text, _ := json.MarshalIndent(pins, "", "  ") // it holds only text and numbers
 	return files.Write(files.Private, path, filepath.Dir(path), append(text, '\n'))
 }
 
