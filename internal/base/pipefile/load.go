@@ -92,6 +92,7 @@ func Parse(src Source) (*File, error) {
 	f := &File{source: source{start: start, places: map[string]place{}}}
 	d := decoder{file: f, fileDir: filepath.Dir(src.Path), currentDir: src.CurrentDir, given: map[string]bool{}}
 	d.decode(root, reflect.ValueOf(f).Elem(), "", Field{})
+	d.resolveFileArgs()
 	d.deriveDefaults(src.Path)
 	d.validate()
 	if err := d.report(); err != nil {

@@ -60,8 +60,8 @@ func (s *submission) dataFiles() (datasets [][]string, _ error) {
 func (s *submission) pack(secret string) error {
 	builder := bundle.Builder{Manifest: s.manifest(), Secrets: [][]byte{[]byte(secret)}}
 	datasets, err := s.dataFiles()
-	for _, model := range s.file.Models {
-		err = errors.Join(err, builder.AddActor(model.Actor.Kind, s.program(model.Actor)))
+	for _, code := range s.file.Code() {
+		err = errors.Join(err, builder.AddActor(code.Kind, s.program(code)))
 	}
 	if s.hasOwnCode() {
 		err = errors.Join(err, builder.AddSmall(s.file.WorkDir))
@@ -89,12 +89,12 @@ func (s *submission) takeSnapshot() (bundle.Snapshot, error) {
 	if !s.hasOwnCode() && !contents.Private {
 		return "", nil
 	}
-	for _, model := range s.file.Models {
-		path := s.program(model.Actor)
+	for _, code := range s.file.Code() {
+		path := s.program(code)
 		if !filepath.IsAbs(path) {
 			continue
 		}
-		if contents.Programs = append(contents.Programs, path); model.Actor.Kind == "python" {
+		if contents.Programs = append(contents.Programs, path); code.Kind == "python" {
 			contents.Folders = append(contents.Folders, importFolders(path)...)
 		}
 	}
