@@ -41,7 +41,7 @@ func (n *network) setDefaults(k kind) {
 
 // Validate refuses a config that Setup would. It leaves the weights alone, which a run may yet write.
 func (n *network) Validate() error {
-	if err := errors.Join(n.rateSchedule.validate(), atLeastZero(setting{"max_grad_norm", n.MaxGradNorm})); err != nil {
+	if err := errors.Join(n.checkRate(), atLeastZero(setting{"max_grad_norm", n.MaxGradNorm})); err != nil {
 		return err
 	}
 	_, err := model.New(n.Config, 0)

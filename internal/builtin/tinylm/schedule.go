@@ -21,7 +21,7 @@ type rateSchedule struct {
 	WarmupSteps int
 }
 
-func (s rateSchedule) validate() error {
+func (s rateSchedule) checkRate() error {
 	if s.Schedule != constant && s.Schedule != linear && s.Schedule != cosine {
 		return fmt.Errorf("unknown schedule %.80q; use %s, %s or %s", s.Schedule, constant, linear, cosine)
 	}
