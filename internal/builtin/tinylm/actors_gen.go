@@ -70,6 +70,7 @@ func init() {
 					{Name: "response", Type: batching.Type{Kind: "string"}},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
 				}, Drops: true},
 				NewArgs: func() any { return new(SamplingArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -114,6 +115,8 @@ func init() {
 					{Name: "advantage"},
 					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
 					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}, Optional: true, NeededBy: "mask_truncated"},
+					{Name: "weight_version", Type: batching.Type{Kind: "dense", DType: "I64"}, Optional: true},
 				}, Mutates: true},
 				NewArgs: func() any { return new(TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -136,6 +139,7 @@ func init() {
 					{Name: "response", Type: batching.Type{Kind: "string"}},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
 					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "BOOL"}},
 					{Name: "messages", Type: batching.Type{Kind: "json"}},
 				}, Drops: true},
@@ -278,12 +282,14 @@ var codecOfSamples = dispatch.Codec[Samples]{
 		v.Response = dispatch.Read(r, "response", batching.AsStrings)
 		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.Truncated = dispatch.Read(r, "truncated", batching.AsScalars[bool])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Samples) {
 		w.Set("response", batching.FromStrings(v.Response))
 		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
+		w.Set("truncated", batching.FromScalars(v.Truncated))
 	},
 }
 
@@ -305,6 +311,8 @@ var codecOfExperience = dispatch.Codec[Experience]{
 		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
 		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
+		v.Truncated = dispatch.ReadOptional(r, "truncated", batching.AsScalars[bool])
+		v.WeightVersion = dispatch.ReadOptional(r, "weight_version", batching.AsScalars[int64])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Experience) {
@@ -317,6 +325,12 @@ var codecOfExperience = dispatch.Codec[Experience]{
 		}
 		if v.LossMask != nil {
 			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+		if v.Truncated != nil {
+			w.Set("truncated", batching.FromScalars(v.Truncated))
+		}
+		if v.WeightVersion != nil {
+			w.Set("weight_version", batching.FromScalars(v.WeightVersion))
 		}
 	},
 }
@@ -353,6 +367,7 @@ var codecOfTurns = dispatch.Codec[Turns]{
 		v.Samples.Response = dispatch.Read(r, "response", batching.AsStrings)
 		v.Samples.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.Samples.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.Samples.Truncated = dispatch.Read(r, "truncated", batching.AsScalars[bool])
 		v.LossMask = dispatch.Read(r, "loss_mask", batching.AsRagged[bool])
 		v.Messages = dispatch.Read(r, "messages", batching.AsJSON[[]Message])
 		return v
@@ -362,6 +377,7 @@ var codecOfTurns = dispatch.Codec[Turns]{
 		w.Set("response", batching.FromStrings(v.Samples.Response))
 		w.Set("response_tokens", batching.FromRagged(v.Samples.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.Samples.LogProbs))
+		w.Set("truncated", batching.FromScalars(v.Samples.Truncated))
 		w.Set("loss_mask", batching.FromRagged(v.LossMask))
 		dispatch.Write[[][]Message](w, "messages", v.Messages, batching.FromJSON)
 	},

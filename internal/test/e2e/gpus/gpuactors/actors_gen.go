@@ -26,6 +26,7 @@ func init() {
 					{Name: "response", Type: batching.Type{Kind: "string"}},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
 				}},
 				NewArgs: func() any { return new(tinylm.SamplingArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -49,6 +50,8 @@ func init() {
 					{Name: "advantage"},
 					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
 					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}, Optional: true, NeededBy: "mask_truncated"},
+					{Name: "weight_version", Type: batching.Type{Kind: "dense", DType: "I64"}, Optional: true},
 				}, Mutates: true},
 				NewArgs: func() any { return new(tinylm.TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -88,6 +91,7 @@ func init() {
 					{Name: "response", Type: batching.Type{Kind: "string"}},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
 				}},
 				NewArgs: func() any { return new(tinylm.SamplingArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -111,6 +115,8 @@ func init() {
 					{Name: "advantage"},
 					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
 					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
+					{Name: "truncated", Type: batching.Type{Kind: "dense", DType: "BOOL"}, Optional: true, NeededBy: "mask_truncated"},
+					{Name: "weight_version", Type: batching.Type{Kind: "dense", DType: "I64"}, Optional: true},
 				}, Mutates: true},
 				NewArgs: func() any { return new(tinylm.TrainArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
@@ -140,12 +146,14 @@ var codecOfSamples = dispatch.Codec[tinylm.Samples]{
 		v.Response = dispatch.Read(r, "response", batching.AsStrings)
 		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		v.Truncated = dispatch.Read(r, "truncated", batching.AsScalars[bool])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v tinylm.Samples) {
 		w.Set("response", batching.FromStrings(v.Response))
 		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
+		w.Set("truncated", batching.FromScalars(v.Truncated))
 	},
 }
 
@@ -157,6 +165,8 @@ var codecOfExperience = dispatch.Codec[tinylm.Experience]{
 		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
 		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
+		v.Truncated = dispatch.ReadOptional(r, "truncated", batching.AsScalars[bool])
+		v.WeightVersion = dispatch.ReadOptional(r, "weight_version", batching.AsScalars[int64])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v tinylm.Experience) {
@@ -169,6 +179,12 @@ var codecOfExperience = dispatch.Codec[tinylm.Experience]{
 		}
 		if v.LossMask != nil {
 			w.Set("loss_mask", batching.FromRagged(v.LossMask))
+		}
+		if v.Truncated != nil {
+			w.Set("truncated", batching.FromScalars(v.Truncated))
+		}
+		if v.WeightVersion != nil {
+			w.Set("weight_version", batching.FromScalars(v.WeightVersion))
 		}
 	},
 }
