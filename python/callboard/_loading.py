@@ -58,7 +58,7 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(path: str) -> ModuleType:
     if not _pinning.is_file(path):
-        raise InvalidError(f"there is no file {path}; check the model's actor key, and that workers can see the file")
+        raise InvalidError(f"there is no file {path}; check the path, and that workers can see the file")
     root, name = os.path.split(os.path.splitext(path)[0])
     package = ""
     while _pinning.is_file(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():

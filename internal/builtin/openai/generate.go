@@ -12,6 +12,9 @@ import (
 	"github.com/callboard/callboard/batching"
 )
 
+// sampler marks a server's tokens, since its kernels give other numbers than a trainer's.
+const sampler = "server"
+
 // ChatArgs is the args of Chat.
 type ChatArgs struct {
 	Sampling
@@ -100,7 +103,7 @@ func (m *Model) sample(ctx context.Context, questions []question, args ChatArgs)
 	if err := m.checkCuts(ctx, args.Sampling); err != nil {
 		return Samples{}, err
 	}
-	actor.SetOrigin(ctx, "response_tokens", actor.Origin{Temperature: &args.Temperature})
+	actor.SetOrigin(ctx, "response_tokens", actor.Origin{Temperature: &args.Temperature, Sampler: sampler})
 	n := len(questions)
 	out := Samples{
 		Response: make([]string, n), PromptTokens: make([][]int32, n), ResponseTokens: make([][]int32, n),

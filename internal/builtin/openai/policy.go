@@ -138,7 +138,7 @@ func (p *Preset) respond(ctx context.Context, method string, columns map[string]
 		actor.Metrics(ctx).Sum(name, sum)
 	}
 	for _, column := range []string{"response_tokens", "response", "messages"} {
-		actor.SetOrigin(ctx, column, actor.Origin{Temperature: &args.Temperature, Vocabulary: p.tokenizer.Digest, VocabularySize: p.tokenizer.Size})
+		actor.SetOrigin(ctx, column, actor.Origin{Temperature: &args.Temperature, Vocabulary: p.tokenizer.Digest, VocabularySize: p.tokenizer.Size, Sampler: sampler})
 	}
 	return nil
 }
