@@ -120,11 +120,9 @@ def with_callboard(case: Case, job: Job, options: argparse.Namespace, folder: Pa
         }
     if job.lora:
         changes |= {"models.trainer.config.lora": LORA, "flow.4.args.kl_weight": KL_WEIGHT}
-    if job.kind == "dpo":
-        changes |= {"models.reference.config.model": job.model}
     if options.without_onednn:
         actors = {trainer: "RewardTrainer" if trainer == "reward" else "Trainer"}
-        actors |= {"grpo": {"policy": "Policy"}, "dpo": {"reference": "Reference"}}.get(job.kind, {})
+        actors |= {"policy": "Policy"} if job.lengths else {}
         changes |= {f"models.{name}.actor": f"python:{HERE / 'without_onednn.py'}:{it}" for name, it in actors.items()}
     flags = [part for key, value in changes.items() for part in ("--set", f"{key}={json.dumps(value)}")]
     command = [options.head, "run", ROOT / f"configs/hf/{case.pipeline}.yaml", "--out", folder / "run", *flags]

@@ -3,8 +3,8 @@
 import torch
 from exact_policy import Policy
 
-from callboard.hf import Reference, RewardTrainer, Trainer
+from callboard.hf import RewardTrainer, Trainer
 
-__all__ = ["Policy", "Reference", "RewardTrainer", "Trainer"]
+__all__ = ["Policy", "RewardTrainer", "Trainer"]
 
 torch.backends.mkldnn.enabled = False

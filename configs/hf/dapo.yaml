@@ -4,7 +4,7 @@
 version: 1
 name: hf-dapo
 seed: 7
-steps: 20
+steps: 16
 data: {path: data/most.jsonl, prompts_per_step: 8, samples_per_prompt: 8}
 models:
   policy:
@@ -25,7 +25,7 @@ flow:
   - {call: advantage.grpo}
   - {call: trainer.train, args: {clip: [0.2, 0.28], dual_clip: 10, mask_truncated: true, mini_batch_rows: 32}}
 evaluation:
-  every_steps: 10
+  every_steps: 16
   at_start: true
   data: {path: data/most-held-out.jsonl}
   flow:

@@ -82,7 +82,7 @@ func TestTokensCarryTheirTemperature(t *testing.T) {
 	out, err := ask(t, echo(t), `{"prompt": "hi"}`, object{"temperature": 0.7})
 	must(t, err)
 	tokens, _ := out.Column("response_tokens")
-	equal(t, tokens.Origin(), `{"temperature":0.7}`)
+	equal(t, tokens.Origin(), `{"temperature":0.7,"sampler":"server"}`)
 }
 
 func TestCallsThatAServerHasParsedStayInTheResponse(t *testing.T) {

@@ -52,9 +52,9 @@ def test_dpo_without_a_reference_needs_room_for_a_frozen_copy(check, qwen):
     trainer = {"model": str(qwen["7B"]), "strategy": "fsdp", "gradient_checkpointing": True}
     flags += (*sets(models__trainer__config=json.dumps(trainer), models__trainer__replicas=4),)
     flags += (*sets(models__trainer__resources__gpus=1),)
-    reference = sets(models__reference__config__model=qwen["7B"], models__reference__resources__gpus=1)
-    alone = sets(models__reference="null", flow="[{call: trainer.dpo}]")
-    weights = [row(check(0, *flags, *others), "trainer")[0] for others in (reference, alone)]
+    frozen = {"actor": "python:callboard.hf:Reference", "config": {"model": str(qwen["7B"])}, "resources": {"gpus": 1}}
+    reference = sets(models__frozen=json.dumps(frozen), flow="[{call: frozen.pair_log_probs}, {call: trainer.dpo}]")
+    weights = [row(check(0, *flags, *others), "trainer")[0] for others in (reference, [])]
     assert weights[1] == pytest.approx(1.5 * weights[0], rel=0.01)
 
 

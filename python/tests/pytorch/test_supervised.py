@@ -204,6 +204,17 @@ def test_sharded_ranks_learn_and_evaluate_as_one_does(head, qwen3, method):
     torch.testing.assert_close(two.weights("trainer"), one.weights("trainer"), rtol=0, atol=1e-5)
 
 
+def test_a_reference_stage_trains_the_weights_that_the_frozen_copy_does(head, llama):
+    alone = described(llama, "dpo") | {"evaluation": None}
+    staged = alone | {"flow": [{"call": "frozen.pair_log_probs", "args": {"max_length": 150}}, *alone["flow"]]}
+    staged["models"] = alone["models"] | {
+        "frozen": {"actor": "python:callboard.hf:Reference", "config": {"model": llama}}
+    }
+    one, other = head(alone, records=PAIRS), head(staged, records=PAIRS)
+    assert min(other.series("ref_chosen_logps/std")) > 0
+    torch.testing.assert_close(other.weights("trainer"), one.weights("trainer"), rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("record", "message"),
     [
