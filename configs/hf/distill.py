@@ -1,4 +1,7 @@
-def reverse_kl(new_log_probs, teacher_log_probs):
-    """Takes it for a token's advantage how much likelier the teacher finds it than the student does."""
-    divergence = new_log_probs.detach() - teacher_log_probs
-    return divergence * new_log_probs, {"teacher_kl": divergence}
+from torch import Tensor
+
+
+def reverse_kl(new_log_probs: Tensor, teacher_log_probs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """A token's advantage is how much likelier the teacher finds it than the student does."""
+    gap = new_log_probs.detach() - teacher_log_probs
+    return gap * new_log_probs, {"teacher_kl": gap}

@@ -10,7 +10,7 @@ from ._errors import InvalidError
 
 Message: TypeAlias = dict[str, Any]
 
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 
 
@@ -44,7 +44,10 @@ def _message(given: Any) -> Message:
     message = {key: item for key, item in given.items() if item is not None} if isinstance(given, dict) else {}
     if "role" not in message and isinstance(message.get("from"), str) and "value" in message:
         speaker = message.pop("from")
-        message = {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": message.pop("value")} | message
+        said = message.pop("value")
+        if speaker == "function_call" and isinstance(said, str):
+            message["tool_calls"], said = said if said.lstrip().startswith("[") else f"[{said}]", ""
+        message = {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": said} | message
     if not isinstance(message.get("role"), str) or not ("content" in message or message.get("tool_calls")):
         raise ValueError("must be text, or a list of messages with a role and content")
     if media := next((key for key in _MEDIA if message.get(key)), None):

@@ -4,10 +4,13 @@ import dataclasses
 from typing import Any, Literal, get_args
 
 from ._errors import hint
-from ._loss_function import find_loss
+from ._loss_function import LossFunction, find_loss
+from .losses import gspo
 
 Aggregation = Literal["token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
 KLEstimator = Literal["k1", "k2", "k3", "abs", "kl", "mse", "low_var_kl"]
+
+_BOUNDS = ("clip", "dual_clip")
 
 
 @dataclasses.dataclass
@@ -32,11 +35,12 @@ class PolicyLoss:
     """The most that a token is weighted by for a sampler that differs from the trainer. 0 weights none."""
 
     def __post_init__(self) -> None:
-        self._function = find_loss(self.loss)
-        self._args = {key: getattr(self, key) for key in ("clip", "dual_clip") if getattr(self, key) is not None}
-        """For the function."""
-        for key in sorted(self._args.keys() - self._function.args.keys()):
-            raise ValueError(f"{key} has no effect on the loss {self._function.name}; remove it")
+        function = self._function
+        for key in _BOUNDS:
+            if key not in function.args and getattr(self, key) is not None:
+                raise ValueError(f"{key} has no effect on the loss {function.name}; remove it")
+            if key in function.args and function.is_builtin and getattr(self, key) is None:
+                setattr(self, key, function.args[key].default)
         if not all(bound >= 0 for bound in (self.clip if isinstance(self.clip, tuple) else (self.clip or 0,))):
             raise ValueError(f"clip is {self.clip}; it must be at least 0")
         if self.dual_clip and not self.dual_clip > 1:
@@ -45,9 +49,16 @@ class PolicyLoss:
             raise ValueError(
                 f"importance_cap is {self.importance_cap}; it must be at least 1 (usually 2), or 0 for off"
             )
-        self.aggregation = self.aggregation or ("seq-mean-token-mean" if self.loss == "gspo" else "token-mean")
+        self.aggregation = self.aggregation or ("seq-mean-token-mean" if function.function is gspo else "token-mean")
         _check_aggregation(self.aggregation, self.norm_length)
         at_least(0, self, "kl_weight", "entropy_bonus")
+
+    @property
+    def _function(self) -> LossFunction:
+        return find_loss(self.loss)
+
+    def _function_args(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _BOUNDS if getattr(self, key) is not None}
 
 
 @dataclasses.dataclass

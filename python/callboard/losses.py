@@ -40,7 +40,7 @@ def gspo(
     *,
     clip: float | tuple[float, float] = (3e-4, 4e-4),
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """Clips whole rows, by the geometric mean of their ratios. It is meant for seq-mean-token-mean."""
+    """Clips whole rows, by the geometric mean of their ratios. A copy needs `aggregation: seq-mean-token-mean`."""
     of_row = (_log_ratio(new_log_probs, log_probs) * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp(1)
     # The row's value with the token's own gradient, so that each token may have its own advantage.
     ratio = (of_row.detach() + (new_log_probs - new_log_probs.detach())).clamp(max=10).exp()
@@ -62,5 +62,5 @@ def _log_ratio(new_log_probs: Tensor, log_probs: Tensor) -> Tensor:
 
 
 def _clipped(ratio: Tensor, clip: float | tuple[float, float]) -> Tensor:
-    low, high = clip if isinstance(clip, tuple) else (clip, clip)
+    low, high = clip if isinstance(clip, tuple | list) else (clip, clip)
     return ratio.clamp(1 - low, 1 + high)

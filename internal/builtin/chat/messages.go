@@ -24,7 +24,7 @@ var (
 	ErrMedia = errors.New("the model reads only text")
 
 	errShape      = errors.New("must be text, or a list of messages with a role and content")
-	shareGPTRoles = map[string]string{"human": "user", "gpt": "assistant", "observation": "tool"}
+	shareGPTRoles = map[string]string{"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 )
 
 // Message is one whose content is text.
@@ -75,6 +75,13 @@ func readMessage(given value.Value) (m Message, err error) {
 	}
 	if m.Role = role.Text(); keys[0] == "from" {
 		m.Role = cmp.Or(shareGPTRoles[m.Role], m.Role)
+	}
+	if keys[0] == "from" && role.Text() == "function_call" && content.Kind() == value.Text {
+		listed := strings.TrimSpace(content.Text())
+		if !strings.HasPrefix(listed, "[") {
+			listed = "[" + listed + "]"
+		}
+		return readMessage(append(value.AppendText([]byte(`{"role":"assistant","tool_calls":`), listed), '}'))
 	}
 	if key := mediaIn(given); key != "" {
 		return m, fmt.Errorf("has a message with %q, and %w", key, ErrMedia)

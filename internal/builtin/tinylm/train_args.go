@@ -87,6 +87,8 @@ func (a *TrainArgs) importanceCap(ctx context.Context, versions []int64) (float6
 		return *a.ImportanceCap, nil
 	case actor.OriginOf(ctx, "log_probs").Sampler != "" || actor.OriginOf(ctx, "response_tokens").Sampler != "":
 		return defaultImportanceCap, nil
+	case versions == nil && actor.OriginOf(ctx, "response_tokens").Temperature != nil:
+		return defaultImportanceCap, nil // the sampler follows no trainer, or a driver decides when it does
 	case versions == nil:
 		return 0, nil
 	}

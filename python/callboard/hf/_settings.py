@@ -208,6 +208,8 @@ class TrainArgs(Batching, PolicyLoss):
     """Leaves out the responses that were cut off."""
     temperature: float | None = None
     """By default the one that the tokens were sampled at, or 1 for tokens from the data."""
+    _theirs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The args of a user's loss."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -219,10 +221,14 @@ class TrainArgs(Batching, PolicyLoss):
         """A user's loss has its args among ours, and its names come first."""
         function = find_loss(_settings.convert(given.get("loss", cls.loss), str, "loss"))
         theirs = {} if function.is_builtin else function.args
-        values = _settings.fill((signature_of(cls).parameters | theirs).values(), given)
+        ours = {key: each for key, each in signature_of(cls).parameters.items() if key != "_theirs"}
+        values = _settings.fill((ours | theirs).values(), given)
         args = _settings.construct(cls, {key: value for key, value in given.items() if key not in theirs})
-        args._args |= {key: value for key, value in values.items() if key in theirs}
+        args._theirs = {key: value for key, value in values.items() if key in theirs}
         return args
+
+    def _function_args(self) -> dict[str, Any]:
+        return super()._function_args() | self._theirs
 
     def _columns(self) -> dict[str, bool]:
         """Returns those that the stage reads, and whether it can do without each."""

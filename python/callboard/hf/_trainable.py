@@ -1,6 +1,7 @@
 """The config and hooks of every actor that trains."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,12 +41,12 @@ class Trainable(TrainingConfig, Pretrained):
         self._network = self._learner.network
         self._learner.optimizer = self.make_optimizer(self._learner.parameters)
 
-    @property
+    @functools.cached_property  # which a subclass may assign, for a use of its own
     def module(self) -> "torch.nn.Module":
         """The transformers model, from set-up on. Where it is sharded, its parameters are DTensors."""
         return self._network.model
 
-    @property
+    @functools.cached_property
     def tokenizer(self) -> Any:
         return self._network.tokenizer
 
@@ -53,6 +54,10 @@ class Trainable(TrainingConfig, Pretrained):
     def optimizer(self) -> "torch.optim.Optimizer":
         """Its rates are the full ones. Warm-up and schedule scale them for the time of an update."""
         return self._learner.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: "torch.optim.Optimizer") -> None:
+        self._learner.optimizer = optimizer
 
     def make_optimizer(self, parameters: "list[torch.nn.Parameter]") -> "torch.optim.Optimizer":
         """Runs in set-up, with the parameters that train. Checkpoints hold the state of whichever it returns."""

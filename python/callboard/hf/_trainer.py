@@ -80,7 +80,7 @@ class Trainer(Trainable, CausalLM):
 
         train_sft(self._learner, Replies(self._network, args, tools).singles(messages, prompt, completion), args)
 
-    @callboard.method(outputs=["loss"], unless=_SFT_UNLESS, holds=_SFT_HOLDS)
+    @callboard.method(outputs=["loss"], drops=True, unless=_SFT_UNLESS, holds=_SFT_HOLDS)
     def sft_loss(
         self,
         messages: Texts | None = None,
@@ -115,7 +115,7 @@ class Trainer(Trainable, CausalLM):
         given = given_reference(replies, ref_chosen_logps, ref_rejected_logps)
         train_dpo(self._learner, replies.pairs(prompt, chosen, rejected), given, self._reference, args)
 
-    @callboard.method(holds=PAIR_HOLDS)
+    @callboard.method(drops=True, holds=PAIR_HOLDS)
     def dpo_loss(
         self,
         chosen: Texts,
@@ -137,13 +137,11 @@ class Trainer(Trainable, CausalLM):
     @contextlib.contextmanager
     def _reference(self) -> Iterator["Network"]:
         """Yields the model that training began with. Without an adapter to switch off, that takes a copy."""
+        from ._engine._learning import frozen_copy
         from ._engine._lora import switched_off
-        from ._engine._network import Network
 
         if not self.lora and not self._frozen:
-            self._frozen = Network(self, self._auto_class)
-            self._frozen.model.requires_grad_(False)
-            self._frozen.place()
+            self._frozen = frozen_copy(self, self._auto_class)
         with switched_off(self._network.model) if self.lora else contextlib.nullcontext():
             yield self._frozen or self._network
 

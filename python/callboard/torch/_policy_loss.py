@@ -91,7 +91,9 @@ def results_of(
 def per_token(settings: PolicyLoss, tensors: Tensors) -> tuple[torch.Tensor, Tensors]:
     """Calls the loss function, and returns its losses and metrics, each as [rows, tokens]."""
     loss, mask = settings._function, tensors["mask"]
-    result = loss.function(**{name: tensors[name] for name in loss.reads if name in tensors}, **settings._args)
+    result = loss.function(
+        **{name: tensors[name] for name in loss.reads if name in tensors}, **settings._function_args()
+    )
     losses, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     if not isinstance(losses, torch.Tensor) or losses.shape not in (mask.shape, (len(mask), 1)):
         given = f"the shape {list(losses.shape)}" if isinstance(losses, torch.Tensor) else type(losses).__name__

@@ -196,6 +196,12 @@ def test_gpu_memory_covers_every_simulated_gpu(monkeypatch):
     assert helpers.gpu_memory() == [helpers.GPUMemory(0, 1, 2, 3), helpers.GPUMemory(10, 11, 12, 13)]
 
 
+def test_a_policy_loss_heeds_a_setting_that_is_changed_later():
+    settings, tensors = helpers.PolicyLoss(), (torch.ones(1, 1), torch.zeros(1, 1), torch.ones(1, 1), torch.ones(1, 1))
+    settings.clip /= 2
+    assert helpers.policy_loss(settings, *tensors).loss.item() == pytest.approx(-1.1)
+
+
 GRADIENTS = json.loads((vectors.ROOT / "rl/testdata/policy_gradients.json").read_text())
 
 

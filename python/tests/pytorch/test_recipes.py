@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shutil
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def checkout(tmp_path_factory, llama):
     """A copy of the pipelines that differs only in the model's name."""
     root = tmp_path_factory.mktemp("checkout")
     for file in shutil.copytree(CONFIGS, root / "configs" / "hf").glob("*.yaml"):
-        file.write_text(re.sub(r"HuggingFaceTB/SmolLM2-\d+M-Instruct", llama, file.read_text()))
+        file.write_text(file.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", llama))
     return root
 
 
@@ -70,7 +69,7 @@ def test_the_lookup_recipes_evaluate_before_and_after(recipe, name):
     assert ("trainer/kl" in last) == (run.folder / "final/trainer/adapter").exists() == (name == "lora")
 
 
-def test_sft_dpo_and_dapo_each_go_on_from_the_one_before(recipe):
+def test_sft_dpo_dapo_and_distillation_each_go_on_from_those_before(recipe, head, checkout, llama):
     short = "evaluation.prompts=8"
     first, last = recipe("sft", short, "models.trainer.config.learning_rate=0.01").lines("metrics.jsonl")
     assert last["eval/trainer/loss"] < first["baseline/trainer/loss"]
@@ -79,14 +78,12 @@ def test_sft_dpo_and_dapo_each_go_on_from_the_one_before(recipe):
     brevity = "models.reward={actor: 'builtin:brevity-reward', config: {max_characters: 20}}"
     last = recipe("dapo", short, brevity).lines("metrics.jsonl")[-1]
     assert 0 < last["truncated/mean"] < 1 and last["trainer/grad_norm"] > 0 and "eval/reward/mean" in last
-
-
-def test_a_student_that_is_its_teacher_has_nothing_to_learn_and_another_has(recipe, head, checkout, gpt2):
-    assert recipe("distill", "evaluation.prompts=8").series("trainer/teacher_kl")[0] == pytest.approx(0, abs=1e-5)
-    settings = "steps=8", "evaluation=null", "models.reward=null", "models.trainer.config.learning_rate=0.01"
-    flags = [f"--set={each}" for each in (*settings, f"models.teacher.config.model={gpt2}")]
-    divergences = head(checkout / "configs/hf/distill.yaml", *flags).series("trainer/teacher_kl")
-    assert divergences[-1] < 0.75 * divergences[0]
+    # Two steps have hardly moved the teacher, so the model that SFT began with is the one to learn from.
+    flags = "steps=8", short, "models.trainer.config.learning_rate=0.005", f"models.teacher.config.model={llama}"
+    divergences = head(checkout / "configs/hf/distill.yaml", *(f"--set={it}" for it in flags)).series(
+        "trainer/teacher_kl"
+    )
+    assert 0 < divergences[-1] < 0.75 * divergences[0]
 
 
 def test_best_of_n_saves_one_row_for_each_prompt(recipe, reward_model):

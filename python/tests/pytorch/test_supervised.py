@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 import torch
@@ -18,6 +19,10 @@ DIALOGUE = [user("one?"), assistant("First."), user("two?"), assistant("Second."
 PAIRS = [
     {"prompt": f"say {'ab' * i}:", "chosen": " yes" * (1 + i % 2), "rejected": " no" * (1 + i % 3)} for i in range(6)
 ]
+
+
+def transcriber(tokenizer, *ends):
+    return Transcriber(tokenizer, tokenizer.convert_tokens_to_ids([tokenizer.eos_token, *ends]))
 
 
 def shown(tokenizer, transcripts):
@@ -37,7 +42,7 @@ def shown(tokenizer, transcripts):
 )
 def test_each_turn_counts_once_and_in_the_context_that_a_policy_has(template):
     tokenizer = make_tokenizer(template)
-    text, args = Transcriber(tokenizer), Prompting()
+    text, args = transcriber(tokenizer), Prompting()
     transcripts = text.conversation(DIALOGUE, None, args)
     counted = "".join(tokenizer.decode([each.tokens[at] for at in each.counted]) for each in transcripts)
     assert [counted.count(word) for word in ("First.", "Second.", "one?", "two?")] == [1, 1, 0, 0]
@@ -61,27 +66,35 @@ SECOND = f"{ASKED}{OPEN}First.<|im_end|><|im_start|>user two?<|im_end|>{OPEN}⟦
         ([user("one?"), assistant("Fi")], "rst.", {}, f"{ASKED}{OPEN}Fi⟦rst.<|im_end|>⟧"),
         (DIALOGUE[:3], "Second.", {}, SECOND),
         ("two?", DIALOGUE, {}, SECOND),
+        ("two? ", DIALOGUE, {}, SECOND),
+        ("one? First. two?", DIALOGUE, {}, SECOND),
+        (DIALOGUE[:3], DIALOGUE[2:], {}, SECOND),
+        ([{"role": "system", "content": "s"}, user("two?")], DIALOGUE, {}, f"<|im_start|>system s<|im_end|>{SECOND}"),
+        (f"{ASKED}{OPEN}", "a<|im_end|>\n", {}, f"<s>{ASKED}{OPEN}⟦a<|im_end|>\n⟧"),
         (None, [DIALOGUE[0], DIALOGUE[1] | {"weight": 0}, *DIALOGUE[2:]], {}, SECOND),
         ("one?", "a", {"system_prompt": "s"}, f"<|im_start|>system s<|im_end|>{ASKED}{OPEN}⟦a<|im_end|>⟧"),
     ],
 )
 def test_the_forms_of_a_prompt_and_its_reply(prompt, reply, args, expected):
     tokenizer = make_tokenizer(CHATML)
-    assert shown(tokenizer, Transcriber(tokenizer).reply(prompt, reply, None, Prompting(**args), "it")) == [expected]
+    assert shown(tokenizer, transcriber(tokenizer).reply(prompt, reply, None, Prompting(**args), "it")) == [expected]
 
 
 def test_a_reply_gets_no_space_that_only_a_texts_start_would():
     tokenizer = make_tokenizer(None, pieces=True)
-    assert shown(tokenizer, Transcriber(tokenizer).reply("a:", "b c", None, Prompting(), "it")) == ["<s>▁a:⟦b▁c</s>⟧"]
+    assert shown(tokenizer, transcriber(tokenizer).reply("a:", "b c", None, Prompting(), "it")) == ["<s>▁a:⟦b▁c</s>⟧"]
 
 
 def test_pairs_without_a_prompt_have_the_one_that_they_begin_with():
     tokenizer = make_tokenizer(CHATML)
 
     def sides(*replies):
-        return [shown(tokenizer, it)[0] for it in Transcriber(tokenizer).pair(None, *replies, None, Prompting())]
+        return [shown(tokenizer, it)[0] for it in transcriber(tokenizer).pair(None, *replies, None, Prompting())]
 
     assert sides("It is blue", "It is black") == ["<s>It is⟦ blue</s>⟧", "<s>It is⟦ black</s>⟧"]
+    for replies in (("Paris.", "Prague."), ([assistant("a")], [assistant("b")])):
+        with pytest.raises(callboard.InvalidError, match="has no prompt"):
+            sides(*replies)
     assert sides(DIALOGUE, [*DIALOGUE[:3], assistant("No.")]) == [SECOND, SECOND.replace("Second", "No")]
 
 
@@ -94,9 +107,42 @@ def test_reasoning_is_learned_in_every_turn_though_the_template_strips_it(templa
         user("two?"),
         assistant("<think>\nSo.\n</think>\n\nSecond."),
     ]
-    first, second = shown(tokenizer, Transcriber(tokenizer).conversation(messages, None, Prompting()))
+    first, second = shown(tokenizer, transcriber(tokenizer).conversation(messages, None, Prompting()))
     assert "Hm.\n</think>\n\nFirst." in first.partition("⟦")[2] and "Hm." not in second
     assert "So.\n</think>\n\nSecond." in second.partition("⟦")[2] and second.count("<think>") == 1
+
+
+@pytest.mark.parametrize("template", ["qwen3", "deepseek_r1_distill", "nemotron_3_nano"])
+def test_reasoning_is_closed_whether_a_turn_has_it_under_a_key_or_not_at_all(template):
+    tokenizer = make_tokenizer(template)
+    for reply, thought in ((DIALOGUE[1], ""), (DIALOGUE[1] | {"reasoning_content": "Hm."}, "Hm.")):
+        (text,) = shown(tokenizer, transcriber(tokenizer).conversation([DIALOGUE[0], reply], None, Prompting()))
+        assert (
+            re.search(rf"<think>\s*{thought}\s*</think>\s*First", text.replace("⟦", ""))
+            and "⟦" in text.partition("</")[0]
+        )
+
+
+def test_a_model_that_ends_its_turn_by_opening_the_next_learns_to():
+    tokenizer = make_tokenizer("glm4moe")
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|user|>"]})
+    texts = shown(tokenizer, transcriber(tokenizer, "<|user|>").conversation(DIALOGUE, None, Prompting()))
+    assert re.findall(r"(\w+)\.<\|user\|>⟧", "".join(texts)) == ["First", "Second"]
+
+
+@pytest.mark.parametrize(("end", "saved"), [("</s>", [2, 6]), ("<|im_end|>", 6)])
+def test_the_result_of_sft_stops_where_its_template_closes_a_turn(tmp_path, end, saved):
+    trainer = testing.build(hf.Trainer, {"model": save_model(tmp_path / "base", make_tokenizer(CHATML, end=end))})
+    testing.call(trainer, "sft", {"messages": [DIALOGUE]})
+    with testing.context():
+        trainer.save(callboard.Checkpoint(str(tmp_path)))
+    assert transformers.GenerationConfig.from_pretrained(tmp_path).eos_token_id == saved
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+def test_in_bfloat16_too_a_trainer_starts_level_with_its_own_reference(llama, lora):
+    trainer = testing.build(hf.Trainer, {"model": llama, "dtype": "bfloat16", "lora": lora})
+    assert testing.call(trainer, "dpo_loss", columns_of(PAIRS)).columns["margin"] == [0] * len(PAIRS)
 
 
 def test_a_call_counts_and_its_result_does_not():
@@ -107,7 +153,7 @@ def test_a_call_counts_and_its_result_does_not():
         {"role": "tool", "content": "42"},
         DIALOGUE[1],
     ]
-    (text,) = shown(tokenizer, Transcriber(tokenizer).conversation(messages, [{"name": "add"}], Prompting()))
+    (text,) = shown(tokenizer, transcriber(tokenizer).conversation(messages, [{"name": "add"}], Prompting()))
     counted = [part.partition("⟧")[0] for part in text.split("⟦")[1:]]
     assert '"name": "add"' in counted[0] and counted[1] == "First.<|im_end|>\n" and "42" not in counted[0]
 
@@ -120,7 +166,7 @@ def qwen3(tmp_path_factory):
 
 def test_sft_is_the_mean_over_tokens_whatever_the_passes(qwen3):
     records, plain = [DIALOGUE, DIALOGUE[:2], DIALOGUE * 2], transformers.AutoModelForCausalLM.from_pretrained(qwen3)
-    transcripts = [it for each in records for it in Transcriber(make_tokenizer()).conversation(each, None, Prompting())]
+    transcripts = [it for each in records for it in transcriber(make_tokenizer()).conversation(each, None, Prompting())]
     losses = [
         -plain_log_probs(plain, it.tokens[:1], it.tokens[1:])[[at - 1 for at in it.counted]] for it in transcripts
     ]
@@ -144,7 +190,7 @@ def test_a_row_over_the_limit_loses_its_end_and_is_counted(llama):
     cut = testing.call(trainer, "sft_loss", records, {"max_length": 5})
     plain = transformers.AutoModelForCausalLM.from_pretrained(llama)
     assert cut.columns["loss"][1:] == pytest.approx([-plain_log_probs(plain, [2, 3, 4], [5, 6]).mean().item(), 0])
-    assert cut.metrics["at_length_limit"] == pytest.approx(2 / 3)
+    assert cut.metrics["at_length_limit"] == pytest.approx(2 / 3) and list(cut.dropped) == [2]
     assert testing.call(trainer, "sft", records).metrics["at_length_limit"] == pytest.approx(1 / 3)
     with pytest.raises(callboard.InvalidError, match="every reply begins past max_length"):
         testing.call(trainer, "sft", records, {"max_length": 3})
@@ -195,6 +241,9 @@ def test_sharded_ranks_learn_and_evaluate_as_one_does(head, qwen3, method):
         {"messages": it} if method == "sft" else {"chosen": it, "rejected": [*it[:-1], assistant("Eh")]}
         for it in dialogues
     ]
+    if method == "dpo":  # so many turns that their order is not that of their numbers as text
+        long = [[user("a"), assistant(word)] * 6 for word in "bc"]
+        records[:3] = [{"chosen": long[0][: 12 - 2 * i], "rejected": long[1]} for i in range(3)]
     one = head(described(qwen3, method), records=records)
     two = head(described(qwen3, method, replicas=2, config={"strategy": "fsdp"}), records=records)
     assert two.lines("metrics.jsonl")[-1]["eval/trainer/loss"] == pytest.approx(

@@ -44,6 +44,10 @@ def misnamed(logps, advantage):
 
 
 class Adamax(hf.Trainer):
+    def setup(self):
+        self.tokenizer = "a name that subclasses have had for their own"
+        super().setup()
+
     def make_optimizer(self, parameters):
         norms, others = ([each for each in parameters if (each.ndim == 1) == is_norm] for is_norm in (True, False))
         return torch.optim.Adamax([{"params": others}, {"params": norms, "lr": 0.0}], self.learning_rate)

@@ -104,11 +104,11 @@ def _encode(examples: dict[int, Example]) -> bytes:
 
 def _decode(parcel: bytes, rows: list[StepRow]) -> dict[int, Example]:
     parts: dict[int, dict[str, dict[str, Any]]] = {}
-    for key, array in sorted(safetensors.numpy.load(parcel).items()):
+    for key, array in safetensors.numpy.load(parcel).items():
         number, part, name = key.split(" ", 2)
         parts.setdefault(int(number), {}).setdefault(part, {})[name] = array if array.ndim else array.item()
     examples = {}
     for place, own in parts.items():
         columns = own.pop("columns", {})
-        examples[place] = Example(tuple(Row(**row) for row in own.values()), columns, rows[place].sizes[0])
+        examples[place] = Example(tuple(Row(**own[str(i)]) for i in range(len(own))), columns, rows[place].sizes[0])
     return examples

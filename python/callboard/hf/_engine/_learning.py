@@ -170,6 +170,20 @@ class Learner:
             state.update({key: each.to(device) for key, each in state.items() if getattr(each, "ndim", 0)})
 
 
+def frozen_copy(config: TrainingConfig, auto_class: str) -> Network:
+    """Returns a model that rounds as a learner's does before its first update, in no more memory than that takes."""
+    network = Network(config, auto_class, trains=True)
+    # Autocast narrows the weights of linear layers alone, and FSDP all.
+    wide = {each.weight for each in network.model.modules() if isinstance(each, torch.nn.Embedding)}
+    linear = {each.weight for each in network.model.modules() if isinstance(each, torch.nn.Linear)} - wide
+    for parameter in network.model.parameters() if network.sharded else linear:
+        parameter.requires_grad_(False)
+    network.loaded.narrow_frozen()
+    network.place(widen=True)
+    network.model.requires_grad_(False)
+    return network
+
+
 def adamw(parameters: list[torch.nn.Parameter], config: TrainingConfig) -> torch.optim.Optimizer:
     settings = config.learning_rate, config.betas, config.epsilon, config.weight_decay
     optimizer = torch.optim.AdamW(parameters, *settings, fused=True)

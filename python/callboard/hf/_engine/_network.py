@@ -16,6 +16,7 @@ from .._settings import ModelConfig
 from . import _attention, _linear, _parts
 from ._loading import Loaded
 from ._passes import Planner, Row, Size
+from ._responses import end_tokens
 from ._transcribing import Transcriber
 from ._unread import is_placeholder
 
@@ -56,7 +57,8 @@ class Network:
         kind = getattr(transformers, auto_class)
         self.loaded = loaded = Loaded(config, kind, self.dtype, trains, lazily=self.sharded, **overrides)
         self.model, self.tokenizer = loaded.model, loaded.tokenizer
-        self.text = Transcriber(self.tokenizer)
+        ends = end_tokens(self.model.generation_config, self.tokenizer) if self.model.can_generate() else []
+        self.text = Transcriber(self.tokenizer, ends)
         self.untrained = loaded.untrained
         """The tensors of a new head."""
         # No dropout, in training either: log-probabilities must be those of the policy that sampled.

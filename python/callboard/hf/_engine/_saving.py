@@ -67,6 +67,13 @@ class Writer:
                 f"{network.loaded.folders[0].name} could be trained but not saved: {error}"
             ) from error
 
+    def end_at(self, tokens: list[int]) -> None:
+        """Makes these the end tokens of what it writes."""
+        self._network.model.generation_config.eos_token_id = tokens
+        if _GENERATION in self._copies:
+            settings = json.loads(self._copies[_GENERATION]) | {"eos_token_id": tokens}
+            self._copies[_GENERATION] = (json.dumps(settings, indent=2) + "\n").encode()
+
     def write(self, folder: str) -> None:
         """It is a collective call."""
         tensors = checkpoint_tensors(self._network)

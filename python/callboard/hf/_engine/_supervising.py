@@ -33,6 +33,7 @@ _FAMILY_TOKENS = 16
 _WORTH_SHARING = 1 / 8
 # Stands in for a row of which nothing is left, as the ranks of a sharded model each need one to pass.
 _BLANK = Row(np.zeros(1, np.int32), 0, np.zeros(1, np.int64), np.zeros(1, np.int32))
+_PAST_THE_LIMIT = "begins past max_length or the model's limit; raise that, or shorten the prompts"
 
 
 class Replies:
@@ -116,12 +117,21 @@ def _counted(rows: Sequence[Row]) -> int:
 
 def _learn(learner: Learner, updates: list[Update], objective: Callable[[Share], dict[str, torch.Tensor]]) -> None:
     if not updates and callboard.current().step <= 1:
-        raise callboard.InvalidError("every reply begins past max_length or the model's limit; raise it")
+        raise callboard.InvalidError(f"every reply {_PAST_THE_LIMIT}")
     learner.learn(updates, objective)
+
+
+def _drop_unscored(records: Sequence[Sequence[Row]]) -> None:
+    for position, rows in enumerate(records):
+        if not rows:
+            callboard.drop(position, f"a reply {_PAST_THE_LIMIT}")
 
 
 def train_sft(learner: Learner, records: list[list[Row]], args: SFTArgs) -> None:
     network = learner.network
+    if closer := network.text.closer_to_add:
+        # The template of a base model often ends a turn with a token at which nothing would stop sampling.
+        learner.writer.end_at([*network.text.ends, *closer])
 
     def objective(share: Share) -> dict[str, torch.Tensor]:
         rows = [each.rows[0] for each in share.examples]
@@ -134,6 +144,7 @@ def train_sft(learner: Learner, records: list[list[Row]], args: SFTArgs) -> None
 
 
 def sft_losses(replies: Replies, records: list[list[Row]]) -> list[float]:
+    _drop_unscored(records)
     sums, counts = -replies.log_probs(records), np.array(list(map(_counted, records)))
     callboard.metrics().mean("loss", sums.sum() / max(counts.sum(), 1), counts.sum())
     return (sums / counts.clip(1)).tolist()
@@ -208,6 +219,7 @@ def train_dpo(learner: Learner, pairs: list[Pair], given: Any, reference: Refere
 def dpo_losses(
     replies: Replies, pairs: list[Pair], given: Any, reference: ReferenceModel, args: DPOLossArgs
 ) -> PairLosses:
+    _drop_unscored([chosen for chosen, _ in pairs])
     if given is None:
         with reference() as frozen:
             given = _sides(replies, pairs, frozen)

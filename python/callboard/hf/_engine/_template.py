@@ -50,7 +50,7 @@ class Template:
         """Returns a conversation that ends inside its last message."""
         begun = messages[-1]["content"]
         tag = re.match(r"<(\w+)>", begun)
-        if not (tag and len(messages) > 1 and f"</{tag[1]}>" in str(self._tokenizer.chat_template)):
+        if not (tag and len(messages) > 1 and self._knows(tag[1])):
             return self.render(messages, continue_final_message=True, **variables)
         # The template would take the message for an answer, and close the reasoning that it opens before it.
         opening = self.render(messages[:-1], add_generation_prompt=True, **variables)
@@ -64,6 +64,12 @@ class Template:
         def around_a_reply() -> list[str]:
             return self._apply([*before, {"role": "assistant", "content": _MARK}], variables).rsplit(_MARK, 1)
 
+        thought = str(last.get("reasoning_content") or "").strip()
+        if thought and thought not in whole and self._knows("think"):
+            last = {"role": "assistant", "content": f"<think>\n{thought}\n</think>\n\n{last['content']}"} | {
+                key: last[key] for key in last.keys() & {"tool_calls"}
+            }
+            whole = self.render([*before, last], **variables)
         reasoning = re.match(r"\s*<(\w+)>(.*?)</\1>", last["content"], re.DOTALL)
         if reasoning and reasoning[2].strip() not in whole and "tool_calls" not in last:
             # Some templates strip it from every message, though the model has to learn to write it.
@@ -73,9 +79,24 @@ class Template:
             context = self.continue_reply([*before, {"role": "assistant", "content": begun}], **variables)
         else:
             context = self.render(before, add_generation_prompt=True, **variables) if before else around_a_reply()[0]
-        if whole.startswith(context):
-            return context, whole[len(context) :]
-        return context, whole[len(_shared_start(whole, around_a_reply()[0] + begun)) :]
+        start = context if whole.startswith(context) else _shared_start(whole, around_a_reply()[0] + begun)
+        turn, opened = whole[len(start) :], re.search(r"<(\w+)>(\s*)\Z", context)
+        if opened and self._knows(opened[1]) and f"</{opened[1]}>" not in turn:
+            # The template has the model begin by reasoning, and this reply has none.
+            turn = f"</{opened[1]}>{opened[2] * 2}{turn}"
+        return context, turn
+
+    def after_turn(self, role: str, **variables: Any) -> str:
+        """Returns what follows the assistant's last turn once a message in this role is added."""
+        said = [_QUESTION, {"role": "assistant", "content": _MARK}]
+        try:
+            longer = _after_mark(self._apply([*said, {"role": role, "content": "?"}], variables))
+            return longer.removeprefix(_after_mark(self._apply(said, variables)))
+        except callboard.InvalidError:  # it takes no such message
+            return ""
+
+    def _knows(self, tag: str) -> bool:
+        return f"</{tag}>" in str(self._tokenizer.chat_template)
 
     def has_written(self, text: str) -> bool:
         """Reports whether the text opens or ends as the template's do."""
