@@ -24,6 +24,7 @@ KEEP_MEMORY = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x10000000000:glibc.malloc.hugetlb=1"
 }
 STATIC = {"cache_implementation": "static"}
+PADDING_FREE = {"padding_free": True, "max_length": None}
 CONTINUOUS = {
     "use_transformers_continuous_batching": True,
     "transformers_continuous_batching_config": {"num_blocks": 256, "block_size": 32, "max_batch_tokens": 1024},
@@ -52,7 +53,7 @@ CASES = [
     ),
     Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(16) | STATIC),
     Case("reward_model", 1.3, "reward-model", lambda make: make.replies("reward_model", 16), rows_per_pass(1)),
-    Case("sft", 1.2, "sft", lambda make: make.replies("sft", 16), rows_per_pass(1)),
+    Case("sft", 1.2, "sft", lambda make: make.replies("sft", 16), rows_per_pass(4) | PADDING_FREE),
     Case("dpo", 1.5, "dpo", lambda make: make.replies("dpo", 16), rows_per_pass(1)),
 ]
 MEMORY_CASE = "grpo_long_prompt"

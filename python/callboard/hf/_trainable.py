@@ -13,8 +13,6 @@ from ._settings import TrainingConfig
 from ._versions import require
 
 if TYPE_CHECKING:
-    import torch
-
     from ._engine._learning import Learner
 
 
@@ -42,7 +40,7 @@ class Trainable(TrainingConfig, Pretrained):
         self._learner.optimizer = self.make_optimizer(self._learner.parameters)
 
     @functools.cached_property  # which a subclass may assign, for a use of its own
-    def module(self) -> "torch.nn.Module":
+    def module(self) -> Any:
         """The transformers model, from set-up on. Where it is sharded, its parameters are DTensors."""
         return self._network.model
 
@@ -51,15 +49,15 @@ class Trainable(TrainingConfig, Pretrained):
         return self._network.tokenizer
 
     @property
-    def optimizer(self) -> "torch.optim.Optimizer":
-        """Its rates are the full ones. Warm-up and schedule scale them for the time of an update."""
+    def optimizer(self) -> Any:
+        """Torch's. Its rates are the full ones. Warm-up and schedule scale them for the time of an update."""
         return self._learner.optimizer
 
     @optimizer.setter
-    def optimizer(self, optimizer: "torch.optim.Optimizer") -> None:
+    def optimizer(self, optimizer: Any) -> None:
         self._learner.optimizer = optimizer
 
-    def make_optimizer(self, parameters: "list[torch.nn.Parameter]") -> "torch.optim.Optimizer":
+    def make_optimizer(self, parameters: list[Any]) -> Any:
         """Runs in set-up, with the parameters that train. Checkpoints hold the state of whichever it returns."""
         from ._engine._learning import adamw
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -12,6 +13,9 @@ from oracle import columns_of, plain_log_probs, watch_gradients, worst_error
 
 import callboard
 from callboard import hf, testing
+from callboard._mini_batches import StepRow
+from callboard.hf._engine import _dealing
+from callboard.hf._engine._passes import Row
 from callboard.hf._engine._transcribing import Transcriber
 from callboard.hf._settings import Prompting
 
@@ -241,9 +245,6 @@ def test_sharded_ranks_learn_and_evaluate_as_one_does(head, qwen3, method):
         {"messages": it} if method == "sft" else {"chosen": it, "rejected": [*it[:-1], assistant("Eh")]}
         for it in dialogues
     ]
-    if method == "dpo":  # so many turns that their order is not that of their numbers as text
-        long = [[user("a"), assistant(word)] * 6 for word in "bc"]
-        records[:3] = [{"chosen": long[0][: 12 - 2 * i], "rejected": long[1]} for i in range(3)]
     one = head(described(qwen3, method), records=records)
     two = head(described(qwen3, method, replicas=2, config={"strategy": "fsdp"}), records=records)
     assert two.lines("metrics.jsonl")[-1]["eval/trainer/loss"] == pytest.approx(
@@ -251,6 +252,14 @@ def test_sharded_ranks_learn_and_evaluate_as_one_does(head, qwen3, method):
     )
     assert two.series("trainer/loss") == pytest.approx(one.series("trainer/loss"), rel=1e-4)
     torch.testing.assert_close(two.weights("trainer"), one.weights("trainer"), rtol=0, atol=1e-5)
+
+
+def test_a_pair_of_many_turns_reaches_another_rank_in_its_order():
+    rows = tuple(Row(np.array([turn]), 0, np.array([0]), np.array([1])) for turn in range(12))
+    (arrived,) = _dealing._decode(
+        _dealing._encode({0: _dealing.Example(rows, {}, 1)}), [StepRow(0, 0, [1], {})]
+    ).values()
+    assert [row.tokens[0] for row in arrived.rows] == list(range(12))
 
 
 def test_a_reference_stage_trains_the_weights_that_the_frozen_copy_does(head, llama):
