@@ -41,6 +41,9 @@ func isSampled(column string) bool { return column == "response" || column == "r
 func (c *flowCompiler) wantedFor(index int, input spec.Column) (wanted spec.Column, ok bool) {
 	fromData := func(name string) bool { return c.producersOf(name, index)[0].stage == 0 }
 	fallback := c.origins[index].fallbacks[input.Name]
+	if input.Unless = renamed(c.origins[index].Inputs, input.Unless); !fromData(input.Unless) {
+		input.Unless = ""
+	}
 	switch input.Name = renamed(c.origins[index].Inputs, input.Name); {
 	case !fromData(input.Name):
 		return input, false

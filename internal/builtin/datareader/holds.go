@@ -15,6 +15,10 @@ import (
 // checkHolds refuses a value that a stage would, so that a run does not end over it part-way.
 func (s *survey) checkHolds(w *wantedColumn, at formats.Place, columns row) error {
 	v, path := columns[w.Name], s.mapping.pathOf(w.Name)
+	if w.Unless != "" && (v == nil || v.Kind() == value.Null) && chat.IsEmpty(columns[w.Unless]) {
+		return at.Errorf("the record has neither %q nor %q, and a stage needs one; add it, or say which key holds it, as with %s",
+			path, s.mapping.pathOf(w.Unless), s.mapping.advise(map[string]string{w.Name: "KEY"}))
+	}
 	for _, holds := range w.holds {
 		switch {
 		case v == nil:

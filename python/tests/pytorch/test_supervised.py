@@ -276,7 +276,8 @@ def test_a_reference_stage_trains_the_weights_that_the_frozen_copy_does(head, ll
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"prompt": "a", "response": "b"}, 'needs the column "completion" or else "messages"'),
+        ({"prompt": "a", "response": "b"}, 'has neither "completion" nor "messages"'),
+        ({"prompt": None, "completion": "b"}, 'data.jsonl:1: the record has neither "prompt"'),
         ({"messages": DIALOGUE[:1]}, "data.jsonl:1"),
         ({"messages": "plain text"}, "has no reply to learn from"),
     ],
