@@ -96,6 +96,7 @@ def test_pairs_without_a_prompt_have_the_one_that_they_begin_with():
         return [shown(tokenizer, it)[0] for it in transcriber(tokenizer).pair(None, *replies, None, Prompting())]
 
     assert sides("It is blue", "It is black") == ["<s>It is⟦ blue</s>⟧", "<s>It is⟦ black</s>⟧"]
+    assert sides("a" * 20 + "b", "a" * 20 + "c")[0].startswith("<s>aaaa⟦")  # some scripts have no spaces
     for replies in (("Paris.", "Prague."), ([assistant("a")], [assistant("b")])):
         with pytest.raises(callboard.InvalidError, match="has no prompt"):
             sides(*replies)

@@ -75,7 +75,7 @@ class Transcriber(Text):
             if not args.is_plain(chosen):
                 raise callboard.InvalidError(f"chat and system_prompt need a prompt to put first; {_NAME_THE_PROMPT}")
             # The word in which they part belongs to the replies, with its space.
-            prompt = re.sub(r"\s*\S*\Z", "", os.path.commonprefix([chosen, rejected]), count=1)  # noqa: RUF071
+            prompt = re.sub(r"\s?\S{0,16}\Z", "", os.path.commonprefix([chosen, rejected]), count=1)  # noqa: RUF071
             chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
         elif not prompt:
             sides = as_messages(chosen, "assistant", "chosen"), as_messages(rejected, "assistant", "rejected")
