@@ -1,4 +1,9 @@
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def reverse_kl(new_log_probs: Tensor, teacher_log_probs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:

@@ -13,7 +13,8 @@ from .._errors import InvalidError
 from .._loss_function import find_loss
 from .._objective import PolicyLoss, PreferenceLoss, ValueLoss, at_least
 
-_LEAST_CLIP = 0.05
+# Other large values have a use: they make AdamW's step follow the gradient's size.
+_TRL_EPSILON = 0.2
 
 
 @dataclasses.dataclass
@@ -98,7 +99,7 @@ class TrainingConfig(ShardingConfig):
         at_least(0, self, "learning_rate", "warmup_steps", "epsilon", "weight_decay", "max_grad_norm")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas is {list(self.betas)}; each must be at least 0 and below 1")
-        if self.epsilon >= _LEAST_CLIP:
+        if self.epsilon == _TRL_EPSILON:
             raise ValueError(
                 f"epsilon is {self.epsilon:g}, but it is AdamW's here; TRL's is `clip` in the args of the stage train"
             )

@@ -113,7 +113,9 @@ def test_masked_tokens_add_nothing_to_an_update(llama):
         advantage=[[2, 2, nan], [nan, nan]],
         loss_mask=[[True, True, False], [False, False]],
     )
-    assert short["grad_norm"] > 0 and masked == pytest.approx(short, rel=1e-4)
+    # The row without tokens is one of the two that the mean is over, as in TRL.
+    halved = {name: short[name] / 2 for name in ("loss", "grad_norm")}
+    assert short["grad_norm"] > 0 and masked == pytest.approx(short | halved, rel=1e-4)
 
 
 def test_turns_append_tokens_as_the_template_would(llama, tmp_path):

@@ -146,6 +146,11 @@ def test_mistakes_are_named(llama, rows, args, message):
         train(llama, columns_of(rows), args)
 
 
+def test_trls_epsilon_is_not_taken_for_adams(llama):
+    with pytest.raises(callboard.InvalidError, match="TRL's is `clip`"):
+        testing.build(hf.Trainer, {"model": llama, "epsilon": 0.2})
+
+
 def test_check_knows_the_columns_that_a_loss_reads(check, llama, tmp_path):
     shutil.copy(LOSSES, tmp_path)
     (tmp_path / "data.jsonl").write_text('{"prompt": "a", "weigth": 1}\n' * 4)
