@@ -87,7 +87,10 @@ func (l PolicyLoss) Compute(b PolicyBatch) (PolicyResult, error) {
 		return PolicyResult{}, err
 	}
 	estimateKL, _ := l.KLEstimator.formula() // Validate has checked it
-	rowLogRatios, sampled := b.rowLogRatios(), b.OldLogProbs
+	rowLogRatios, sampled := make([]float64, len(b.LogProbs)), b.OldLogProbs
+	if l.Loss == GSPO {
+		rowLogRatios = b.rowLogRatios()
+	}
 	if l.ImportanceCap != 0 {
 		sampled = b.SampledLogProbs
 	}

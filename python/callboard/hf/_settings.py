@@ -195,7 +195,8 @@ class Batching:
     micro_batch_rows: int = 0
     micro_batch_tokens: int = 4096
 
-    def check_batching(self) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()  # type: ignore[misc]  # of the loss's args, which follow it among the bases
         at_least(0, self, "epochs", "mini_batch_rows", "micro_batch_rows", "micro_batch_tokens")
 
 
@@ -214,7 +215,6 @@ class TrainArgs(Batching, PolicyLoss):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_batching()
         at_least(0, self, "temperature")
 
     @classmethod
@@ -252,9 +252,7 @@ class TextArgs(Prompting):
 
 @dataclasses.dataclass
 class SFTArgs(Batching, TextArgs):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_batching()
+    pass
 
 
 @dataclasses.dataclass
@@ -270,22 +268,14 @@ class DPOLossArgs(TextArgs):
 
 @dataclasses.dataclass
 class DPOArgs(Batching, DPOLossArgs):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_batching()
+    pass
 
 
 @dataclasses.dataclass
 class CriticArgs(Batching, ValueLoss):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_batching()
+    pass
 
 
 @dataclasses.dataclass
 class PairArgs(Batching, PreferenceLoss):
     center_weight: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_batching()

@@ -12,12 +12,12 @@ import callboard
 from .._settings import SamplingArgs
 from ._decoding import Decoder, Draft
 from ._network import Network
-from ._responses import Responder, end_tokens
+from ._responses import Responder
 
 
 class Sampler(Responder):
     def __init__(self, network: Network) -> None:
-        ends = end_tokens(network.model.generation_config, network.tokenizer)
+        ends = network.text.ends
         super().__init__(network.text, ends, network.distribution().size, network.max_tokens)
         self._network, self.sampler = network, "" if network.dtype == torch.float32 else "bfloat16"
         # A model's own penalties and cut-offs would sample from another distribution than the one that is trained.

@@ -11,7 +11,7 @@ from ..._chat import Message, as_messages, as_tools, with_reply
 from .._settings import Prompting
 from ._template import UNMEANT_TOOLS, Template
 
-ENDINGS = ("add_generation_prompt", "continue_final_message")
+_ENDINGS = ("add_generation_prompt", "continue_final_message")
 
 
 class Text:
@@ -45,8 +45,7 @@ class Text:
             return self._inside(plain_observation(observation))
         system = [message for message in args.messages(prompt)[:1] if message["role"] in ("system", "developer")]
         observed, closers = as_messages(observation, "user", "observation"), self._tokens_of(ends)
-        variables = {key: value for key, value in args.variables(tools).items() if key not in ENDINGS}
-        return self._inside(self._template.between(system, observed, closers, **variables))
+        return self._inside(self._template.between(system, observed, closers, **turn_variables(args, tools)))
 
     def exchange(self, prompt: Any, response: Any, tools: Any, chat: bool, column: str) -> tuple[str, bool]:
         """Returns a prompt and its response as one text to score, and whether the chat template has made it."""
@@ -158,6 +157,11 @@ class Text:
 
     def _decode(self, tokens: list[int]) -> str:
         return self._tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+
+def turn_variables(args: Prompting, tools: Any) -> dict[str, Any]:
+    """Returns the template's variables, but for those that say how a whole prompt ends."""
+    return {key: value for key, value in args.variables(tools).items() if key not in _ENDINGS}
 
 
 def plain_observation(observation: Any) -> str:

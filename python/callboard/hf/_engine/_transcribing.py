@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import callboard
@@ -12,7 +11,7 @@ import callboard
 from ..._chat import Message, as_messages, with_reply
 from .._settings import Prompting
 from ._passes import common_length
-from ._text import ENDINGS, Text
+from ._text import Text, turn_variables
 
 # Enough of a text for a tokenizer to know how the next one begins.
 _TAIL = 32
@@ -30,7 +29,7 @@ class Transcript:
 class Transcriber(Text):
     """Gives a record several transcripts where the template rewrites earlier turns, so each turn has its context."""
 
-    def __init__(self, tokenizer: Any, ends: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Any, ends: list[int]) -> None:
         super().__init__(tokenizer)
         self.ends = ends
         """The tokens at which the model's sampling stops."""
@@ -89,7 +88,7 @@ class Transcriber(Text):
 
     def _turns(self, messages: list[Message], first: int, begun: str, tools: Any, args: Prompting) -> list[Transcript]:
         """Counts the assistant's turns from the message `first` on, of which the prompt may have `begun` a part."""
-        variables = {key: value for key, value in args.variables(tools).items() if key not in ENDINGS}
+        variables = turn_variables(args, tools)
         self._drop_start(messages)
         transcripts: list[Transcript] = []
         for at in range(first, len(messages)):
