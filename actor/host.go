@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/callboard/callboard/actor/dispatch"
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/shm"
 	"github.com/callboard/callboard/internal/base/wire/socket"
@@ -131,7 +132,12 @@ func (h *host) runInOrder(jobs <-chan job) {
 	defer running.Wait()
 	var slots chan struct{}
 	for j := range jobs {
-		if !h.mayOverlap(j.invocation) {
+		method := h.methodOf(j.invocation)
+		if method.Overlaps {
+			running.Go(func() { h.run(j, jobs) })
+			continue
+		}
+		if method.Name == "" || method.Mutates || h.actor.Concurrency <= 1 {
 			running.Wait()
 			h.turn.Lock()
 			h.run(j, jobs)
@@ -149,12 +155,14 @@ func (h *host) runInOrder(jobs <-chan job) {
 	}
 }
 
-func (h *host) mayOverlap(invocation *wire.Invocation) bool {
-	if invocation.Operation != wire.Operation_OPERATION_METHOD || h.actor == nil || h.actor.Concurrency <= 1 {
-		return false
+// methodOf returns one without a name for a hook, or for a method that the actor lacks.
+func (h *host) methodOf(invocation *wire.Invocation) spec.Method {
+	if invocation.Operation == wire.Operation_OPERATION_METHOD && h.actor != nil {
+		if method, err := h.actor.Method(invocation.Method); err == nil {
+			return method.Method
+		}
 	}
-	method, err := h.actor.Method(invocation.Method)
-	return err == nil && !method.Mutates
+	return spec.Method{}
 }
 
 func (h *host) run(j job, waiting <-chan job) {

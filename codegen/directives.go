@@ -15,7 +15,7 @@ const directivePrefix = "//callboard:"
 // directiveOptions lists what each directive takes. An option that ends in = needs a value.
 var directiveOptions = map[string][]string{
 	"actor":  {"name=", "concurrency=", "loads_any_layout", "takes_adapters", "takes_files"},
-	"method": {"scope=", "mutates", "compares", "drops", "values", "inputs_from="},
+	"method": {"scope=", "mutates", "compares", "drops", "agent", "overlaps", "values", "inputs_from="},
 	"ignore": nil,
 }
 

@@ -31,6 +31,7 @@ type method struct {
 func (r *reader) readMethod(fn *types.Func, d *directive) *method {
 	m := &method{fn: fn, Method: spec.Method{Name: settings.SnakeCase(fn.Name()), Scope: spec.Scope(d.options["scope"]), Mutates: d.has("mutates")}}
 	m.InputsFrom, m.Compares, m.Drops = d.options["inputs_from"], d.has("compares"), d.has("drops")
+	m.Agent, m.Overlaps = d.has("agent"), d.has("agent") || d.has("overlaps")
 	before := len(r.mistakes)
 	r.readParams(m, d.has("values"))
 	r.readResults(m, d.has("values"))
@@ -47,6 +48,8 @@ func (r *reader) readMethod(fn *types.Func, d *directive) *method {
 		r.errorf(fn.Pos(), "%s takes no batch, so its rows have no parents; take one, or remove the parent field", fn.Name())
 	case m.Drops && (m.in == nil || m.Mutates || m.Expands):
 		r.errorf(d.pos, "%s cannot drop rows, which only a method does that takes a batch, and neither mutates nor expands; remove drops", fn.Name())
+	case m.Overlaps && m.Mutates:
+		r.errorf(d.pos, "%s mutates, so it runs alone; remove mutates, or else agent and overlaps", fn.Name())
 	case m.InputsFrom != "" && m.Takes != spec.AnyColumns:
 		r.errorf(d.pos, "%s declares its columns, so no arg can name them; take a *batching.Batch, or remove inputs_from=", fn.Name())
 	case m.InputsFrom != "" && m.args == nil:

@@ -104,6 +104,10 @@ type Method struct {
 	Compares bool `json:"compares,omitempty"`
 	// Drops says that it may drop rows that it cannot take, each with its group.
 	Drops bool `json:"drops,omitempty"`
+	// Agent says that each call is one row's episode, which makes requests of the model that its stage `uses`.
+	Agent bool `json:"agent,omitempty"`
+	// Overlaps says that any number of its calls may run at once, whatever the actor's concurrency. An agent's do.
+	Overlaps bool `json:"overlaps,omitempty"`
 	// Function is set where the method calls a plain reward function, whose reward is the first output.
 	Function *Function `json:"function,omitempty"`
 }

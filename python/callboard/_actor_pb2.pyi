@@ -68,7 +68,7 @@ class SegmentFile(_message.Message):
     def __init__(self, id: _Optional[int] = ..., capacity: _Optional[int] = ...) -> None: ...
 
 class Invocation(_message.Message):
-    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile", "together", "places")
+    __slots__ = ("id", "operation", "method", "input", "frames", "values", "args", "filler", "step", "total_steps", "iteration", "evaluating", "weight_version", "seed", "identity", "checkpoint", "channel", "parts", "profile", "together", "places", "endpoint")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +90,7 @@ class Invocation(_message.Message):
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     TOGETHER_FIELD_NUMBER: _ClassVar[int]
     PLACES_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
     id: int
     operation: Operation
     method: str
@@ -111,7 +112,16 @@ class Invocation(_message.Message):
     profile: Profile
     together: bool
     places: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., together: bool = ..., places: _Optional[_Iterable[int]] = ...) -> None: ...
+    endpoint: Endpoint
+    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, str]] = ..., method: _Optional[str] = ..., input: _Optional[_Union[View, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., values: _Optional[bytes] = ..., args: _Optional[bytes] = ..., filler: bool = ..., step: _Optional[int] = ..., total_steps: _Optional[int] = ..., iteration: _Optional[int] = ..., evaluating: bool = ..., weight_version: _Optional[int] = ..., seed: _Optional[int] = ..., identity: _Optional[_Union[Identity, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., channel: _Optional[_Union[Channel, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., together: bool = ..., places: _Optional[_Iterable[int]] = ..., endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
+
+class Endpoint(_message.Message):
+    __slots__ = ("base_url", "api_key")
+    BASE_URL_FIELD_NUMBER: _ClassVar[int]
+    API_KEY_FIELD_NUMBER: _ClassVar[int]
+    base_url: str
+    api_key: str
+    def __init__(self, base_url: _Optional[str] = ..., api_key: _Optional[str] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("last_step", "path")

@@ -183,7 +183,7 @@ func (x Failure_Code) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_Code.Descriptor instead.
 func (Failure_Code) EnumDescriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{20, 0}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type ToActor struct {
@@ -520,7 +520,9 @@ type Invocation struct {
 	// The other ranks run it too. A rank that skipped it once cancelled would meet their collective operations with its next call.
 	Together bool `protobuf:"varint,20,opt,name=together,proto3" json:"together,omitempty"`
 	// In a pipeline's update, the place of each of the input's rows among the step's.
-	Places        []uint32 `protobuf:"varint,21,rep,packed,name=places,proto3" json:"places,omitempty"`
+	Places []uint32 `protobuf:"varint,21,rep,packed,name=places,proto3" json:"places,omitempty"`
+	// Set if the call is an episode.
+	Endpoint      *Endpoint `protobuf:"bytes,22,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,6 +704,66 @@ func (x *Invocation) GetPlaces() []uint32 {
 	return nil
 }
 
+func (x *Invocation) GetEndpoint() *Endpoint {
+	if x != nil {
+		return x.Endpoint
+	}
+	return nil
+}
+
+// Endpoint is where an episode's requests go, in OpenAI's API. The key ends with the call.
+type Endpoint struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BaseUrl       string                 `protobuf:"bytes,1,opt,name=base_url,json=baseUrl,proto3" json:"base_url,omitempty"`
+	ApiKey        string                 `protobuf:"bytes,2,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Endpoint) Reset() {
+	*x = Endpoint{}
+	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Endpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Endpoint) ProtoMessage() {}
+
+func (x *Endpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
+func (*Endpoint) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Endpoint) GetBaseUrl() string {
+	if x != nil {
+		return x.BaseUrl
+	}
+	return ""
+}
+
+func (x *Endpoint) GetApiKey() string {
+	if x != nil {
+		return x.ApiKey
+	}
+	return ""
+}
+
 // Profile asks for the process to be profiled until it gets a method of a later step, or ends.
 type Profile struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -714,7 +776,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	mi := &file_callboard_v1_actor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +788,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[4]
+	mi := &file_callboard_v1_actor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +801,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{4}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Profile) GetLastStep() int64 {
@@ -803,7 +865,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[5]
+	mi := &file_callboard_v1_actor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +877,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[5]
+	mi := &file_callboard_v1_actor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +890,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{5}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Identity) GetProtocol() uint32 {
@@ -1025,7 +1087,7 @@ type StageArgs struct {
 
 func (x *StageArgs) Reset() {
 	*x = StageArgs{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[6]
+	mi := &file_callboard_v1_actor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1099,7 @@ func (x *StageArgs) String() string {
 func (*StageArgs) ProtoMessage() {}
 
 func (x *StageArgs) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[6]
+	mi := &file_callboard_v1_actor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1112,7 @@ func (x *StageArgs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageArgs.ProtoReflect.Descriptor instead.
 func (*StageArgs) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{6}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StageArgs) GetMethod() string {
@@ -1087,7 +1149,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[7]
+	mi := &file_callboard_v1_actor_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1161,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[7]
+	mi := &file_callboard_v1_actor_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1174,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{7}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Checkpoint) GetDir() string {
@@ -1161,7 +1223,7 @@ type Channel struct {
 
 func (x *Channel) Reset() {
 	*x = Channel{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[8]
+	mi := &file_callboard_v1_actor_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1235,7 @@ func (x *Channel) String() string {
 func (*Channel) ProtoMessage() {}
 
 func (x *Channel) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[8]
+	mi := &file_callboard_v1_actor_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1248,7 @@ func (x *Channel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Channel.ProtoReflect.Descriptor instead.
 func (*Channel) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{8}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Channel) GetAddress() string {
@@ -1235,7 +1297,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[9]
+	mi := &file_callboard_v1_actor_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1309,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[9]
+	mi := &file_callboard_v1_actor_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1322,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{9}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Member) GetModel() string {
@@ -1296,7 +1358,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[10]
+	mi := &file_callboard_v1_actor_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1370,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[10]
+	mi := &file_callboard_v1_actor_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1383,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{10}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Frame) GetSegment() *Segment {
@@ -1356,7 +1418,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[11]
+	mi := &file_callboard_v1_actor_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1430,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[11]
+	mi := &file_callboard_v1_actor_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1443,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{11}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Segment) GetNode() string {
@@ -1416,7 +1478,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[12]
+	mi := &file_callboard_v1_actor_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1490,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[12]
+	mi := &file_callboard_v1_actor_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1503,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{12}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *View) GetRowIds() []uint64 {
@@ -1479,7 +1541,7 @@ type ViewColumn struct {
 
 func (x *ViewColumn) Reset() {
 	*x = ViewColumn{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[13]
+	mi := &file_callboard_v1_actor_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1553,7 @@ func (x *ViewColumn) String() string {
 func (*ViewColumn) ProtoMessage() {}
 
 func (x *ViewColumn) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[13]
+	mi := &file_callboard_v1_actor_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1566,7 @@ func (x *ViewColumn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ViewColumn.ProtoReflect.Descriptor instead.
 func (*ViewColumn) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ViewColumn) GetName() string {
@@ -1546,7 +1608,7 @@ type ColumnType struct {
 
 func (x *ColumnType) Reset() {
 	*x = ColumnType{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[14]
+	mi := &file_callboard_v1_actor_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1620,7 @@ func (x *ColumnType) String() string {
 func (*ColumnType) ProtoMessage() {}
 
 func (x *ColumnType) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[14]
+	mi := &file_callboard_v1_actor_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1633,7 @@ func (x *ColumnType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnType.ProtoReflect.Descriptor instead.
 func (*ColumnType) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ColumnType) GetKind() string {
@@ -1618,7 +1680,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[15]
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1692,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[15]
+	mi := &file_callboard_v1_actor_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1705,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Outcome) GetId() uint64 {
@@ -1722,7 +1784,7 @@ type Dropped struct {
 
 func (x *Dropped) Reset() {
 	*x = Dropped{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1796,7 @@ func (x *Dropped) String() string {
 func (*Dropped) ProtoMessage() {}
 
 func (x *Dropped) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[16]
+	mi := &file_callboard_v1_actor_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1809,7 @@ func (x *Dropped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dropped.ProtoReflect.Descriptor instead.
 func (*Dropped) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Dropped) GetRows() []uint32 {
@@ -1784,7 +1846,7 @@ type Ask struct {
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1858,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[17]
+	mi := &file_callboard_v1_actor_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1871,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ask) GetId() uint64 {
@@ -1946,7 +2008,7 @@ type Contribution struct {
 
 func (x *Contribution) Reset() {
 	*x = Contribution{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2020,7 @@ func (x *Contribution) String() string {
 func (*Contribution) ProtoMessage() {}
 
 func (x *Contribution) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[18]
+	mi := &file_callboard_v1_actor_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2033,7 @@ func (x *Contribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contribution.ProtoReflect.Descriptor instead.
 func (*Contribution) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Contribution) GetSequence() uint32 {
@@ -2011,7 +2073,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[19]
+	mi := &file_callboard_v1_actor_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2085,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[19]
+	mi := &file_callboard_v1_actor_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2098,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Grant) GetId() uint64 {
@@ -2104,7 +2166,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_callboard_v1_actor_proto_msgTypes[20]
+	mi := &file_callboard_v1_actor_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +2178,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_actor_proto_msgTypes[20]
+	mi := &file_callboard_v1_actor_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2191,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_actor_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Failure) GetCode() Failure_Code {
@@ -2187,7 +2249,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\amessage\"9\n" +
 	"\vSegmentFile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\xce\x05\n" +
+	"\bcapacity\x18\x02 \x01(\x04R\bcapacity\"\x82\x06\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x125\n" +
@@ -2216,7 +2278,11 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\x05parts\x18\x12 \x03(\tR\x05parts\x12/\n" +
 	"\aprofile\x18\x13 \x01(\v2\x15.callboard.v1.ProfileR\aprofile\x12\x1a\n" +
 	"\btogether\x18\x14 \x01(\bR\btogether\x12\x16\n" +
-	"\x06places\x18\x15 \x03(\rR\x06places\":\n" +
+	"\x06places\x18\x15 \x03(\rR\x06places\x122\n" +
+	"\bendpoint\x18\x16 \x01(\v2\x16.callboard.v1.EndpointR\bendpoint\">\n" +
+	"\bEndpoint\x12\x19\n" +
+	"\bbase_url\x18\x01 \x01(\tR\abaseUrl\x12\x17\n" +
+	"\aapi_key\x18\x02 \x01(\tR\x06apiKey\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\"\xac\x06\n" +
@@ -2385,7 +2451,7 @@ func file_callboard_v1_actor_proto_rawDescGZIP() []byte {
 }
 
 var file_callboard_v1_actor_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_callboard_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_callboard_v1_actor_proto_goTypes = []any{
 	(Operation)(0),       // 0: callboard.v1.Operation
 	(Failure_Code)(0),    // 1: callboard.v1.Failure.Code
@@ -2393,54 +2459,56 @@ var file_callboard_v1_actor_proto_goTypes = []any{
 	(*FromActor)(nil),    // 3: callboard.v1.FromActor
 	(*SegmentFile)(nil),  // 4: callboard.v1.SegmentFile
 	(*Invocation)(nil),   // 5: callboard.v1.Invocation
-	(*Profile)(nil),      // 6: callboard.v1.Profile
-	(*Identity)(nil),     // 7: callboard.v1.Identity
-	(*StageArgs)(nil),    // 8: callboard.v1.StageArgs
-	(*Checkpoint)(nil),   // 9: callboard.v1.Checkpoint
-	(*Channel)(nil),      // 10: callboard.v1.Channel
-	(*Member)(nil),       // 11: callboard.v1.Member
-	(*Frame)(nil),        // 12: callboard.v1.Frame
-	(*Segment)(nil),      // 13: callboard.v1.Segment
-	(*View)(nil),         // 14: callboard.v1.View
-	(*ViewColumn)(nil),   // 15: callboard.v1.ViewColumn
-	(*ColumnType)(nil),   // 16: callboard.v1.ColumnType
-	(*Outcome)(nil),      // 17: callboard.v1.Outcome
-	(*Dropped)(nil),      // 18: callboard.v1.Dropped
-	(*Ask)(nil),          // 19: callboard.v1.Ask
-	(*Contribution)(nil), // 20: callboard.v1.Contribution
-	(*Grant)(nil),        // 21: callboard.v1.Grant
-	(*Failure)(nil),      // 22: callboard.v1.Failure
+	(*Endpoint)(nil),     // 6: callboard.v1.Endpoint
+	(*Profile)(nil),      // 7: callboard.v1.Profile
+	(*Identity)(nil),     // 8: callboard.v1.Identity
+	(*StageArgs)(nil),    // 9: callboard.v1.StageArgs
+	(*Checkpoint)(nil),   // 10: callboard.v1.Checkpoint
+	(*Channel)(nil),      // 11: callboard.v1.Channel
+	(*Member)(nil),       // 12: callboard.v1.Member
+	(*Frame)(nil),        // 13: callboard.v1.Frame
+	(*Segment)(nil),      // 14: callboard.v1.Segment
+	(*View)(nil),         // 15: callboard.v1.View
+	(*ViewColumn)(nil),   // 16: callboard.v1.ViewColumn
+	(*ColumnType)(nil),   // 17: callboard.v1.ColumnType
+	(*Outcome)(nil),      // 18: callboard.v1.Outcome
+	(*Dropped)(nil),      // 19: callboard.v1.Dropped
+	(*Ask)(nil),          // 20: callboard.v1.Ask
+	(*Contribution)(nil), // 21: callboard.v1.Contribution
+	(*Grant)(nil),        // 22: callboard.v1.Grant
+	(*Failure)(nil),      // 23: callboard.v1.Failure
 }
 var file_callboard_v1_actor_proto_depIdxs = []int32{
 	5,  // 0: callboard.v1.ToActor.invoke:type_name -> callboard.v1.Invocation
 	4,  // 1: callboard.v1.ToActor.map:type_name -> callboard.v1.SegmentFile
-	21, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
-	17, // 3: callboard.v1.FromActor.outcome:type_name -> callboard.v1.Outcome
-	19, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
+	22, // 2: callboard.v1.ToActor.grant:type_name -> callboard.v1.Grant
+	18, // 3: callboard.v1.FromActor.outcome:type_name -> callboard.v1.Outcome
+	20, // 4: callboard.v1.FromActor.ask:type_name -> callboard.v1.Ask
 	0,  // 5: callboard.v1.Invocation.operation:type_name -> callboard.v1.Operation
-	14, // 6: callboard.v1.Invocation.input:type_name -> callboard.v1.View
-	12, // 7: callboard.v1.Invocation.frames:type_name -> callboard.v1.Frame
-	7,  // 8: callboard.v1.Invocation.identity:type_name -> callboard.v1.Identity
-	9,  // 9: callboard.v1.Invocation.checkpoint:type_name -> callboard.v1.Checkpoint
-	10, // 10: callboard.v1.Invocation.channel:type_name -> callboard.v1.Channel
-	6,  // 11: callboard.v1.Invocation.profile:type_name -> callboard.v1.Profile
-	8,  // 12: callboard.v1.Identity.stages:type_name -> callboard.v1.StageArgs
-	11, // 13: callboard.v1.Channel.members:type_name -> callboard.v1.Member
-	13, // 14: callboard.v1.Frame.segment:type_name -> callboard.v1.Segment
-	15, // 15: callboard.v1.View.columns:type_name -> callboard.v1.ViewColumn
-	16, // 16: callboard.v1.ViewColumn.type:type_name -> callboard.v1.ColumnType
-	22, // 17: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
-	12, // 18: callboard.v1.Outcome.frames:type_name -> callboard.v1.Frame
-	18, // 19: callboard.v1.Outcome.dropped:type_name -> callboard.v1.Dropped
-	20, // 20: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
-	22, // 21: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
-	13, // 22: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
-	1,  // 23: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	15, // 6: callboard.v1.Invocation.input:type_name -> callboard.v1.View
+	13, // 7: callboard.v1.Invocation.frames:type_name -> callboard.v1.Frame
+	8,  // 8: callboard.v1.Invocation.identity:type_name -> callboard.v1.Identity
+	10, // 9: callboard.v1.Invocation.checkpoint:type_name -> callboard.v1.Checkpoint
+	11, // 10: callboard.v1.Invocation.channel:type_name -> callboard.v1.Channel
+	7,  // 11: callboard.v1.Invocation.profile:type_name -> callboard.v1.Profile
+	6,  // 12: callboard.v1.Invocation.endpoint:type_name -> callboard.v1.Endpoint
+	9,  // 13: callboard.v1.Identity.stages:type_name -> callboard.v1.StageArgs
+	12, // 14: callboard.v1.Channel.members:type_name -> callboard.v1.Member
+	14, // 15: callboard.v1.Frame.segment:type_name -> callboard.v1.Segment
+	16, // 16: callboard.v1.View.columns:type_name -> callboard.v1.ViewColumn
+	17, // 17: callboard.v1.ViewColumn.type:type_name -> callboard.v1.ColumnType
+	23, // 18: callboard.v1.Outcome.failure:type_name -> callboard.v1.Failure
+	13, // 19: callboard.v1.Outcome.frames:type_name -> callboard.v1.Frame
+	19, // 20: callboard.v1.Outcome.dropped:type_name -> callboard.v1.Dropped
+	21, // 21: callboard.v1.Ask.exchange:type_name -> callboard.v1.Contribution
+	23, // 22: callboard.v1.Grant.failure:type_name -> callboard.v1.Failure
+	14, // 23: callboard.v1.Grant.segment:type_name -> callboard.v1.Segment
+	1,  // 24: callboard.v1.Failure.code:type_name -> callboard.v1.Failure.Code
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_actor_proto_init() }
@@ -2461,7 +2529,7 @@ func file_callboard_v1_actor_proto_init() {
 		(*FromActor_Ask)(nil),
 		(*FromActor_Release)(nil),
 	}
-	file_callboard_v1_actor_proto_msgTypes[17].OneofWrappers = []any{
+	file_callboard_v1_actor_proto_msgTypes[18].OneofWrappers = []any{
 		(*Ask_Allocate)(nil),
 		(*Ask_Exchange)(nil),
 		(*Ask_Port)(nil),
@@ -2475,7 +2543,7 @@ func file_callboard_v1_actor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_actor_proto_rawDesc), len(file_callboard_v1_actor_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

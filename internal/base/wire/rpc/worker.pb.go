@@ -1886,7 +1886,9 @@ type Call struct {
 	// The method may drop rows. Otherwise one that it cannot take fails the call.
 	MayDrop bool `protobuf:"varint,18,opt,name=may_drop,json=mayDrop,proto3" json:"may_drop,omitempty"`
 	// The buckets of weights that it stores are to be plain safetensors files.
-	Plain         bool `protobuf:"varint,19,opt,name=plain,proto3" json:"plain,omitempty"`
+	Plain bool `protobuf:"varint,19,opt,name=plain,proto3" json:"plain,omitempty"`
+	// Set if the call is an episode.
+	Uses          *Uses `protobuf:"bytes,20,opt,name=uses,proto3" json:"uses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2047,6 +2049,221 @@ func (x *Call) GetPlain() bool {
 	return false
 }
 
+func (x *Call) GetUses() *Uses {
+	if x != nil {
+		return x.Uses
+	}
+	return nil
+}
+
+// Uses names the replica that answers an episode's requests. It has none in a call whose result is only looked up.
+type Uses struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Actor   *ActorID               `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	Weights *WeightVersion         `protobuf:"bytes,3,opt,name=weights,proto3" json:"weights,omitempty"`
+	// Those of its method respond.
+	Args        []byte `protobuf:"bytes,4,opt,name=args,proto3" json:"args,omitempty"`
+	MaxRequests int32  `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
+	MaxTokens   int64  `protobuf:"varint,6,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	// A stage that reads the episode's tokens as one sequence, so that there may be no second.
+	OneSequenceFor string `protobuf:"bytes,7,opt,name=one_sequence_for,json=oneSequenceFor,proto3" json:"one_sequence_for,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Uses) Reset() {
+	*x = Uses{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Uses) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Uses) ProtoMessage() {}
+
+func (x *Uses) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Uses.ProtoReflect.Descriptor instead.
+func (*Uses) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Uses) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Uses) GetActor() *ActorID {
+	if x != nil {
+		return x.Actor
+	}
+	return nil
+}
+
+func (x *Uses) GetWeights() *WeightVersion {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+func (x *Uses) GetArgs() []byte {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Uses) GetMaxRequests() int32 {
+	if x != nil {
+		return x.MaxRequests
+	}
+	return 0
+}
+
+func (x *Uses) GetMaxTokens() int64 {
+	if x != nil {
+		return x.MaxTokens
+	}
+	return 0
+}
+
+func (x *Uses) GetOneSequenceFor() string {
+	if x != nil {
+		return x.OneSequenceFor
+	}
+	return ""
+}
+
+type RespondRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Call          *Call                  `protobuf:"bytes,2,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RespondRequest) Reset() {
+	*x = RespondRequest{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RespondRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RespondRequest) ProtoMessage() {}
+
+func (x *RespondRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RespondRequest.ProtoReflect.Descriptor instead.
+func (*RespondRequest) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RespondRequest) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *RespondRequest) GetCall() *Call {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+type RespondResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Failure *wire.Failure          `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
+	// A frame.
+	Output        []byte `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	Metrics       []byte `protobuf:"bytes,3,opt,name=metrics,proto3" json:"metrics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RespondResponse) Reset() {
+	*x = RespondResponse{}
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RespondResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RespondResponse) ProtoMessage() {}
+
+func (x *RespondResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RespondResponse.ProtoReflect.Descriptor instead.
+func (*RespondResponse) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RespondResponse) GetFailure() *wire.Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+func (x *RespondResponse) GetOutput() []byte {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+func (x *RespondResponse) GetMetrics() []byte {
+	if x != nil {
+		return x.Metrics
+	}
+	return nil
+}
+
 // Party is the ranks that run a call together, or not at all.
 type Party struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2060,7 +2277,7 @@ type Party struct {
 
 func (x *Party) Reset() {
 	*x = Party{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2289,7 @@ func (x *Party) String() string {
 func (*Party) ProtoMessage() {}
 
 func (x *Party) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[20]
+	mi := &file_callboard_v1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2302,7 @@ func (x *Party) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Party.ProtoReflect.Descriptor instead.
 func (*Party) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Party) GetTag() uint64 {
@@ -2125,7 +2342,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2354,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[21]
+	mi := &file_callboard_v1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2367,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Proposal) GetRun() string {
@@ -2199,7 +2416,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2428,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[22]
+	mi := &file_callboard_v1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2441,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Verdict) GetFailure() *wire.Failure {
@@ -2260,7 +2477,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2489,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[23]
+	mi := &file_callboard_v1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2502,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetFrames() []*StoredFrame {
@@ -2363,7 +2580,7 @@ type StoredFrame struct {
 
 func (x *StoredFrame) Reset() {
 	*x = StoredFrame{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2592,7 @@ func (x *StoredFrame) String() string {
 func (*StoredFrame) ProtoMessage() {}
 
 func (x *StoredFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[24]
+	mi := &file_callboard_v1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2605,7 @@ func (x *StoredFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredFrame.ProtoReflect.Descriptor instead.
 func (*StoredFrame) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StoredFrame) GetFrame() *wire.Frame {
@@ -2423,7 +2640,7 @@ type ColumnLayout struct {
 
 func (x *ColumnLayout) Reset() {
 	*x = ColumnLayout{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2652,7 @@ func (x *ColumnLayout) String() string {
 func (*ColumnLayout) ProtoMessage() {}
 
 func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[25]
+	mi := &file_callboard_v1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2665,7 @@ func (x *ColumnLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ColumnLayout.ProtoReflect.Descriptor instead.
 func (*ColumnLayout) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ColumnLayout) GetName() string {
@@ -2484,7 +2701,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2496,7 +2713,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[26]
+	mi := &file_callboard_v1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2509,7 +2726,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Put) GetFrame() uint32 {
@@ -2537,7 +2754,7 @@ type Reserve struct {
 
 func (x *Reserve) Reset() {
 	*x = Reserve{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2766,7 @@ func (x *Reserve) String() string {
 func (*Reserve) ProtoMessage() {}
 
 func (x *Reserve) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[27]
+	mi := &file_callboard_v1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2779,7 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Reserve) GetFrame() uint32 {
@@ -2591,7 +2808,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +2820,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[28]
+	mi := &file_callboard_v1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +2833,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{28}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Checksum) GetDir() string {
@@ -2649,7 +2866,7 @@ type FileSums struct {
 
 func (x *FileSums) Reset() {
 	*x = FileSums{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2661,7 +2878,7 @@ func (x *FileSums) String() string {
 func (*FileSums) ProtoMessage() {}
 
 func (x *FileSums) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[29]
+	mi := &file_callboard_v1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2674,7 +2891,7 @@ func (x *FileSums) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSums.ProtoReflect.Descriptor instead.
 func (*FileSums) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{29}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FileSums) GetFiles() []*FileSum {
@@ -2695,7 +2912,7 @@ type FileSum struct {
 
 func (x *FileSum) Reset() {
 	*x = FileSum{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2924,7 @@ func (x *FileSum) String() string {
 func (*FileSum) ProtoMessage() {}
 
 func (x *FileSum) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[30]
+	mi := &file_callboard_v1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2937,7 @@ func (x *FileSum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSum.ProtoReflect.Descriptor instead.
 func (*FileSum) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{30}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FileSum) GetPath() string {
@@ -2766,7 +2983,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2995,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[31]
+	mi := &file_callboard_v1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +3008,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{31}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FetchRequest) GetFrame() *wire.Frame {
@@ -2872,7 +3089,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2884,7 +3101,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[32]
+	mi := &file_callboard_v1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2897,7 +3114,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{32}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Chunk) GetTotalSize() uint64 {
@@ -2948,7 +3165,7 @@ type ExchangeRequest struct {
 
 func (x *ExchangeRequest) Reset() {
 	*x = ExchangeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2960,7 +3177,7 @@ func (x *ExchangeRequest) String() string {
 func (*ExchangeRequest) ProtoMessage() {}
 
 func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[33]
+	mi := &file_callboard_v1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2973,7 +3190,7 @@ func (x *ExchangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeRequest.ProtoReflect.Descriptor instead.
 func (*ExchangeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{33}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExchangeRequest) GetRun() string {
@@ -3021,7 +3238,7 @@ type ExchangeResponse struct {
 
 func (x *ExchangeResponse) Reset() {
 	*x = ExchangeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[34]
+	mi := &file_callboard_v1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3033,7 +3250,7 @@ func (x *ExchangeResponse) String() string {
 func (*ExchangeResponse) ProtoMessage() {}
 
 func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[34]
+	mi := &file_callboard_v1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3046,7 +3263,7 @@ func (x *ExchangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExchangeResponse.ProtoReflect.Descriptor instead.
 func (*ExchangeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{34}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExchangeResponse) GetFailure() *wire.Failure {
@@ -3076,7 +3293,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[35]
+	mi := &file_callboard_v1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3088,7 +3305,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[35]
+	mi := &file_callboard_v1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3101,7 +3318,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{35}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ProbeRequest) GetProgram() *Program {
@@ -3149,7 +3366,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[36]
+	mi := &file_callboard_v1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3378,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[36]
+	mi := &file_callboard_v1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3174,7 +3391,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{36}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ProbeResponse) GetFailure() *wire.Failure {
@@ -3240,7 +3457,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[37]
+	mi := &file_callboard_v1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3252,7 +3469,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[37]
+	mi := &file_callboard_v1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3265,7 +3482,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{37}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Command) GetShell() string {
@@ -3312,7 +3529,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_callboard_v1_worker_proto_msgTypes[38]
+	mi := &file_callboard_v1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3324,7 +3541,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_worker_proto_msgTypes[38]
+	mi := &file_callboard_v1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3337,7 +3554,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{38}
+	return file_callboard_v1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CommandResult) GetNode() string {
@@ -3526,7 +3743,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xbf\x05\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\xe7\x05\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -3549,11 +3766,28 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x05until\x18\x0f \x01(\tR\x05until\x12)\n" +
 	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x12\x19\n" +
 	"\bmay_drop\x18\x12 \x01(\bR\amayDrop\x12\x14\n" +
-	"\x05plain\x18\x13 \x01(\bR\x05plain\x1a<\n" +
+	"\x05plain\x18\x13 \x01(\bR\x05plain\x12&\n" +
+	"\x04uses\x18\x14 \x01(\v2\x12.callboard.v1.UsesR\x04uses\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_versionJ\x04\b\x10\x10\x11\"Q\n" +
+	"\x0e_state_versionJ\x04\b\x10\x10\x11\"\xfe\x01\n" +
+	"\x04Uses\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12+\n" +
+	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x125\n" +
+	"\aweights\x18\x03 \x01(\v2\x1b.callboard.v1.WeightVersionR\aweights\x12\x12\n" +
+	"\x04args\x18\x04 \x01(\fR\x04args\x12!\n" +
+	"\fmax_requests\x18\x05 \x01(\x05R\vmaxRequests\x12\x1d\n" +
+	"\n" +
+	"max_tokens\x18\x06 \x01(\x03R\tmaxTokens\x12(\n" +
+	"\x10one_sequence_for\x18\a \x01(\tR\x0eoneSequenceFor\"J\n" +
+	"\x0eRespondRequest\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12&\n" +
+	"\x04call\x18\x02 \x01(\v2\x12.callboard.v1.CallR\x04call\"t\n" +
+	"\x0fRespondResponse\x12/\n" +
+	"\afailure\x18\x01 \x01(\v2\x15.callboard.v1.FailureR\afailure\x12\x16\n" +
+	"\x06output\x18\x02 \x01(\fR\x06output\x12\x18\n" +
+	"\ametrics\x18\x03 \x01(\fR\ametrics\"Q\n" +
 	"\x05Party\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x06R\x03tag\x12\x14\n" +
 	"\x05ranks\x18\x02 \x01(\x05R\x05ranks\x12 \n" +
@@ -3669,12 +3903,13 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06stdout\x18\x05 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\xcd\x03\n" +
+	"\x06stderr\x18\x06 \x01(\fR\x06stderr2\x95\x04\n" +
 	"\x06Worker\x12A\n" +
 	"\x06Nearby\x12\x1b.callboard.v1.NearbyRequest\x1a\x18.callboard.v1.Invitation0\x01\x12:\n" +
 	"\x05Fetch\x12\x1a.callboard.v1.FetchRequest\x1a\x13.callboard.v1.Chunk0\x01\x12I\n" +
 	"\bExchange\x12\x1d.callboard.v1.ExchangeRequest\x1a\x1e.callboard.v1.ExchangeResponse\x128\n" +
-	"\aPropose\x12\x16.callboard.v1.Proposal\x1a\x15.callboard.v1.Verdict\x12@\n" +
+	"\aPropose\x12\x16.callboard.v1.Proposal\x1a\x15.callboard.v1.Verdict\x12F\n" +
+	"\aRespond\x12\x1c.callboard.v1.RespondRequest\x1a\x1d.callboard.v1.RespondResponse\x12@\n" +
 	"\x05Probe\x12\x1a.callboard.v1.ProbeRequest\x1a\x1b.callboard.v1.ProbeResponse\x12A\n" +
 	"\aPrepare\x12\x17.callboard.v1.Workspace\x1a\x1d.callboard.v1.PrepareResponse\x12:\n" +
 	"\x04Exec\x12\x15.callboard.v1.Command\x1a\x1b.callboard.v1.CommandResultB;Z9github.com/callboard/callboard/internal/base/wire/rpcb\x06proto3"
@@ -3691,7 +3926,7 @@ func file_callboard_v1_worker_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_worker_proto_rawDescData
 }
 
-var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_callboard_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_callboard_v1_worker_proto_goTypes = []any{
 	(*NearbyRequest)(nil),     // 0: callboard.v1.NearbyRequest
 	(*Invitation)(nil),        // 1: callboard.v1.Invitation
@@ -3713,41 +3948,44 @@ var file_callboard_v1_worker_proto_goTypes = []any{
 	(*CallID)(nil),            // 17: callboard.v1.CallID
 	(*WeightVersion)(nil),     // 18: callboard.v1.WeightVersion
 	(*Call)(nil),              // 19: callboard.v1.Call
-	(*Party)(nil),             // 20: callboard.v1.Party
-	(*Proposal)(nil),          // 21: callboard.v1.Proposal
-	(*Verdict)(nil),           // 22: callboard.v1.Verdict
-	(*Result)(nil),            // 23: callboard.v1.Result
-	(*StoredFrame)(nil),       // 24: callboard.v1.StoredFrame
-	(*ColumnLayout)(nil),      // 25: callboard.v1.ColumnLayout
-	(*Put)(nil),               // 26: callboard.v1.Put
-	(*Reserve)(nil),           // 27: callboard.v1.Reserve
-	(*Checksum)(nil),          // 28: callboard.v1.Checksum
-	(*FileSums)(nil),          // 29: callboard.v1.FileSums
-	(*FileSum)(nil),           // 30: callboard.v1.FileSum
-	(*FetchRequest)(nil),      // 31: callboard.v1.FetchRequest
-	(*Chunk)(nil),             // 32: callboard.v1.Chunk
-	(*ExchangeRequest)(nil),   // 33: callboard.v1.ExchangeRequest
-	(*ExchangeResponse)(nil),  // 34: callboard.v1.ExchangeResponse
-	(*ProbeRequest)(nil),      // 35: callboard.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 36: callboard.v1.ProbeResponse
-	(*Command)(nil),           // 37: callboard.v1.Command
-	(*CommandResult)(nil),     // 38: callboard.v1.CommandResult
-	nil,                       // 39: callboard.v1.Program.EnvEntry
-	nil,                       // 40: callboard.v1.Call.SummarizeEntry
-	nil,                       // 41: callboard.v1.Result.DigestsEntry
-	nil,                       // 42: callboard.v1.ProbeResponse.PackagesEntry
-	nil,                       // 43: callboard.v1.ProbeResponse.ModulesEntry
-	nil,                       // 44: callboard.v1.Command.OnEntry
-	(*wire.Failure)(nil),      // 45: callboard.v1.Failure
-	(*wire.Segment)(nil),      // 46: callboard.v1.Segment
-	(*wire.SegmentFile)(nil),  // 47: callboard.v1.SegmentFile
-	(*wire.Identity)(nil),     // 48: callboard.v1.Identity
-	(*wire.Checkpoint)(nil),   // 49: callboard.v1.Checkpoint
-	(*wire.Invocation)(nil),   // 50: callboard.v1.Invocation
-	(*wire.Dropped)(nil),      // 51: callboard.v1.Dropped
-	(*wire.Frame)(nil),        // 52: callboard.v1.Frame
-	(*wire.ColumnType)(nil),   // 53: callboard.v1.ColumnType
-	(*wire.Contribution)(nil), // 54: callboard.v1.Contribution
+	(*Uses)(nil),              // 20: callboard.v1.Uses
+	(*RespondRequest)(nil),    // 21: callboard.v1.RespondRequest
+	(*RespondResponse)(nil),   // 22: callboard.v1.RespondResponse
+	(*Party)(nil),             // 23: callboard.v1.Party
+	(*Proposal)(nil),          // 24: callboard.v1.Proposal
+	(*Verdict)(nil),           // 25: callboard.v1.Verdict
+	(*Result)(nil),            // 26: callboard.v1.Result
+	(*StoredFrame)(nil),       // 27: callboard.v1.StoredFrame
+	(*ColumnLayout)(nil),      // 28: callboard.v1.ColumnLayout
+	(*Put)(nil),               // 29: callboard.v1.Put
+	(*Reserve)(nil),           // 30: callboard.v1.Reserve
+	(*Checksum)(nil),          // 31: callboard.v1.Checksum
+	(*FileSums)(nil),          // 32: callboard.v1.FileSums
+	(*FileSum)(nil),           // 33: callboard.v1.FileSum
+	(*FetchRequest)(nil),      // 34: callboard.v1.FetchRequest
+	(*Chunk)(nil),             // 35: callboard.v1.Chunk
+	(*ExchangeRequest)(nil),   // 36: callboard.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),  // 37: callboard.v1.ExchangeResponse
+	(*ProbeRequest)(nil),      // 38: callboard.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 39: callboard.v1.ProbeResponse
+	(*Command)(nil),           // 40: callboard.v1.Command
+	(*CommandResult)(nil),     // 41: callboard.v1.CommandResult
+	nil,                       // 42: callboard.v1.Program.EnvEntry
+	nil,                       // 43: callboard.v1.Call.SummarizeEntry
+	nil,                       // 44: callboard.v1.Result.DigestsEntry
+	nil,                       // 45: callboard.v1.ProbeResponse.PackagesEntry
+	nil,                       // 46: callboard.v1.ProbeResponse.ModulesEntry
+	nil,                       // 47: callboard.v1.Command.OnEntry
+	(*wire.Failure)(nil),      // 48: callboard.v1.Failure
+	(*wire.Segment)(nil),      // 49: callboard.v1.Segment
+	(*wire.SegmentFile)(nil),  // 50: callboard.v1.SegmentFile
+	(*wire.Identity)(nil),     // 51: callboard.v1.Identity
+	(*wire.Checkpoint)(nil),   // 52: callboard.v1.Checkpoint
+	(*wire.Invocation)(nil),   // 53: callboard.v1.Invocation
+	(*wire.Dropped)(nil),      // 54: callboard.v1.Dropped
+	(*wire.Frame)(nil),        // 55: callboard.v1.Frame
+	(*wire.ColumnType)(nil),   // 56: callboard.v1.ColumnType
+	(*wire.Contribution)(nil), // 57: callboard.v1.Contribution
 }
 var file_callboard_v1_worker_proto_depIdxs = []int32{
 	4,  // 0: callboard.v1.Requests.requests:type_name -> callboard.v1.Request
@@ -3756,25 +3994,25 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	16, // 3: callboard.v1.Request.start:type_name -> callboard.v1.Start
 	19, // 4: callboard.v1.Request.call:type_name -> callboard.v1.Call
 	6,  // 5: callboard.v1.Request.stacks:type_name -> callboard.v1.ActorID
-	28, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
+	31, // 6: callboard.v1.Request.checksum:type_name -> callboard.v1.Checksum
 	6,  // 7: callboard.v1.Request.await_exit:type_name -> callboard.v1.ActorID
 	6,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
 	17, // 9: callboard.v1.Request.give_up:type_name -> callboard.v1.CallID
 	7,  // 10: callboard.v1.Request.retire:type_name -> callboard.v1.Retire
 	19, // 11: callboard.v1.Request.prefetch:type_name -> callboard.v1.Call
-	26, // 12: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	29, // 12: callboard.v1.Request.put:type_name -> callboard.v1.Put
 	6,  // 13: callboard.v1.Request.hold:type_name -> callboard.v1.ActorID
 	6,  // 14: callboard.v1.Request.let_go:type_name -> callboard.v1.ActorID
 	6,  // 15: callboard.v1.Request.await_departure:type_name -> callboard.v1.ActorID
-	27, // 16: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
+	30, // 16: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
 	6,  // 17: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
-	45, // 18: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	48, // 18: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
 	10, // 19: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	23, // 20: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	29, // 21: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	26, // 20: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	32, // 21: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
 	8,  // 22: callboard.v1.Reply.departure:type_name -> callboard.v1.Departure
-	46, // 23: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
-	47, // 24: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	49, // 23: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	50, // 24: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
 	6,  // 25: callboard.v1.Retire.actor:type_name -> callboard.v1.ActorID
 	6,  // 26: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
 	11, // 27: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
@@ -3784,61 +4022,68 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	6,  // 31: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
 	17, // 32: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
 	18, // 33: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	37, // 34: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	45, // 35: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	39, // 36: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	40, // 34: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	48, // 35: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	42, // 36: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
 	13, // 37: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
 	6,  // 38: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
 	15, // 39: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	48, // 40: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	49, // 41: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	51, // 40: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	52, // 41: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
 	17, // 42: callboard.v1.Call.id:type_name -> callboard.v1.CallID
 	6,  // 43: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	50, // 44: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	53, // 44: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
 	18, // 45: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	40, // 46: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	20, // 47: callboard.v1.Call.party:type_name -> callboard.v1.Party
-	6,  // 48: callboard.v1.Proposal.leader:type_name -> callboard.v1.ActorID
-	20, // 49: callboard.v1.Proposal.party:type_name -> callboard.v1.Party
-	45, // 50: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
-	24, // 51: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	41, // 52: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	51, // 53: callboard.v1.Result.dropped:type_name -> callboard.v1.Dropped
-	52, // 54: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	25, // 55: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	53, // 56: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	32, // 57: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	30, // 58: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	52, // 59: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	46, // 60: callboard.v1.FetchRequest.since:type_name -> callboard.v1.Segment
-	54, // 61: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	45, // 62: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	15, // 63: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	48, // 64: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	50, // 65: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	45, // 66: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	42, // 67: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
-	43, // 68: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
-	44, // 69: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 70: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	31, // 71: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	33, // 72: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	21, // 73: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
-	35, // 74: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	13, // 75: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	37, // 76: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 77: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	32, // 78: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	34, // 79: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	22, // 80: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
-	36, // 81: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	14, // 82: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	38, // 83: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	77, // [77:84] is the sub-list for method output_type
-	70, // [70:77] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	43, // 46: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	23, // 47: callboard.v1.Call.party:type_name -> callboard.v1.Party
+	20, // 48: callboard.v1.Call.uses:type_name -> callboard.v1.Uses
+	6,  // 49: callboard.v1.Uses.actor:type_name -> callboard.v1.ActorID
+	18, // 50: callboard.v1.Uses.weights:type_name -> callboard.v1.WeightVersion
+	19, // 51: callboard.v1.RespondRequest.call:type_name -> callboard.v1.Call
+	48, // 52: callboard.v1.RespondResponse.failure:type_name -> callboard.v1.Failure
+	6,  // 53: callboard.v1.Proposal.leader:type_name -> callboard.v1.ActorID
+	23, // 54: callboard.v1.Proposal.party:type_name -> callboard.v1.Party
+	48, // 55: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
+	27, // 56: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	44, // 57: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	54, // 58: callboard.v1.Result.dropped:type_name -> callboard.v1.Dropped
+	55, // 59: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	28, // 60: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	56, // 61: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	35, // 62: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	33, // 63: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	55, // 64: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	49, // 65: callboard.v1.FetchRequest.since:type_name -> callboard.v1.Segment
+	57, // 66: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	48, // 67: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	15, // 68: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	51, // 69: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	53, // 70: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	48, // 71: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	45, // 72: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
+	46, // 73: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
+	47, // 74: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 75: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	34, // 76: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	36, // 77: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	24, // 78: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
+	21, // 79: callboard.v1.Worker.Respond:input_type -> callboard.v1.RespondRequest
+	38, // 80: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	13, // 81: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	40, // 82: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 83: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	35, // 84: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	37, // 85: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	25, // 86: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
+	22, // 87: callboard.v1.Worker.Respond:output_type -> callboard.v1.RespondResponse
+	39, // 88: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	14, // 89: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	41, // 90: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	83, // [83:91] is the sub-list for method output_type
+	75, // [75:83] is the sub-list for method input_type
+	75, // [75:75] is the sub-list for extension type_name
+	75, // [75:75] is the sub-list for extension extendee
+	0,  // [0:75] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -3890,7 +4135,7 @@ func file_callboard_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_worker_proto_rawDesc), len(file_callboard_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   45,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Worker_Fetch_FullMethodName    = "/callboard.v1.Worker/Fetch"
 	Worker_Exchange_FullMethodName = "/callboard.v1.Worker/Exchange"
 	Worker_Propose_FullMethodName  = "/callboard.v1.Worker/Propose"
+	Worker_Respond_FullMethodName  = "/callboard.v1.Worker/Respond"
 	Worker_Probe_FullMethodName    = "/callboard.v1.Worker/Probe"
 	Worker_Prepare_FullMethodName  = "/callboard.v1.Worker/Prepare"
 	Worker_Exec_FullMethodName     = "/callboard.v1.Worker/Exec"
@@ -42,6 +43,8 @@ type WorkerClient interface {
 	Exchange(ctx context.Context, in *ExchangeRequest, opts ...grpc.CallOption) (*ExchangeResponse, error)
 	// Propose tells the worker of a group's first rank that a driver's call is ready on one rank. It returns once it is on all, or is off.
 	Propose(ctx context.Context, in *Proposal, opts ...grpc.CallOption) (*Verdict, error)
+	// Respond has a model answer one request of an episode on another node.
+	Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error)
 	// Probe starts an actor just long enough to describe it.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 	// Prepare unpacks a run's files and runs its set-up commands, once.
@@ -116,6 +119,16 @@ func (c *workerClient) Propose(ctx context.Context, in *Proposal, opts ...grpc.C
 	return out, nil
 }
 
+func (c *workerClient) Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RespondResponse)
+	err := c.cc.Invoke(ctx, Worker_Respond_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workerClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ProbeResponse)
@@ -158,6 +171,8 @@ type WorkerServer interface {
 	Exchange(context.Context, *ExchangeRequest) (*ExchangeResponse, error)
 	// Propose tells the worker of a group's first rank that a driver's call is ready on one rank. It returns once it is on all, or is off.
 	Propose(context.Context, *Proposal) (*Verdict, error)
+	// Respond has a model answer one request of an episode on another node.
+	Respond(context.Context, *RespondRequest) (*RespondResponse, error)
 	// Probe starts an actor just long enough to describe it.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	// Prepare unpacks a run's files and runs its set-up commands, once.
@@ -185,6 +200,9 @@ func (UnimplementedWorkerServer) Exchange(context.Context, *ExchangeRequest) (*E
 }
 func (UnimplementedWorkerServer) Propose(context.Context, *Proposal) (*Verdict, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Propose not implemented")
+}
+func (UnimplementedWorkerServer) Respond(context.Context, *RespondRequest) (*RespondResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method Respond not implemented")
 }
 func (UnimplementedWorkerServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Probe not implemented")
@@ -274,6 +292,24 @@ func _Worker_Propose_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Worker_Respond_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RespondRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).Respond(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_Respond_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).Respond(ctx, req.(*RespondRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Worker_Probe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProbeRequest)
 	if err := dec(in); err != nil {
@@ -342,6 +378,10 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Propose",
 			Handler:    _Worker_Propose_Handler,
+		},
+		{
+			MethodName: "Respond",
+			Handler:    _Worker_Respond_Handler,
 		},
 		{
 			MethodName: "Probe",
