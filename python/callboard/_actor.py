@@ -125,6 +125,7 @@ class Options(NamedTuple):
     inputs_from: str = ""
     compares: bool = False
     drops: bool = False
+    overlaps: bool = False
     needed_by: Mapping[str, str] | None = None
     unless: Mapping[str, str] | None = None
     holds: Mapping[str, str] | None = None
@@ -145,6 +146,7 @@ def method(
     inputs_from: str = "",
     compares: bool = False,
     drops: bool = False,
+    overlaps: bool = False,
     needed_by: Mapping[str, str] | None = None,
     unless: Mapping[str, str] | None = None,
     holds: Mapping[str, str] | None = None,
@@ -167,6 +169,8 @@ def method(function: Any = None, /, **options: Any) -> Any:
     inputs_from: the arg whose keys or items are the only columns that **columns is given.
     compares: it measures a group's rows against each other, so groups of one are refused.
     drops: it may call callboard.drop.
+    overlaps: any number of its calls run at once: as tasks on the main thread's event loop, or if it is
+        not async, each in a thread. A cancellation cancels the task.
     needed_by: for an optional column, the arg that has no effect without it, and is then refused.
     unless: for an optional column, the other one without which it is required.
     holds: for a column, what all of its values in the data must be: "messages" (or text), "conversation" (messages
@@ -177,6 +181,8 @@ def method(function: Any = None, /, **options: Any) -> Any:
         raise ValueError(f"scope is {chosen.scope!r}; choose row, group or batch")
     if chosen.drops and (chosen.mutates or chosen.expands or chosen.values):
         raise ValueError("drops is for a method that takes columns, and neither mutates nor expands; remove it")
+    if chosen.overlaps and chosen.mutates:
+        raise ValueError("a method that mutates runs alone; remove overlaps")
     if isinstance(chosen.outputs, str):
         chosen = chosen._replace(outputs=[chosen.outputs])
 

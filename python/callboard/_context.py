@@ -1,11 +1,12 @@
 """What an actor can know of its process and of the call that it runs."""
 
+import contextvars
 import dataclasses
 import functools
 import itertools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from ._actor_pb2 import Ask, Grant, Identity, Invocation
@@ -50,6 +51,7 @@ class Call:
     """One run of a method or hook."""
 
     _cancelled = False
+    _on_cancel: Callable[[], object] | None = None
     _metrics: Metrics | None = None
     # These are replaced and never changed, so that a call which has none makes none.
     _input_origins: Mapping[str, tuple[str, str]] = {}
@@ -108,6 +110,12 @@ class Call:
         self._worker.poll()
         return self._cancelled
 
+    def _cancel(self) -> None:
+        if not self._cancelled:
+            self._cancelled = True
+            if on_cancel := self._on_cancel:
+                on_cancel()
+
     @functools.cached_property
     def _exchanges(self) -> "itertools.count[int]":
         return itertools.count()
@@ -119,19 +127,15 @@ class _Lone:
     call: Call | None = None
 
 
-class _Threads(threading.local):
-    """Where calls overlap, each thread has its own."""
-
-    call: Call | None = None
-
-
-lone, threads = _Lone(), _Threads()
+lone = _Lone()
+own: contextvars.ContextVar[Call | None] = contextvars.ContextVar("callboard", default=None)
+"""Where calls overlap, each thread or task has its own."""
 _lock = threading.Lock()
 
 
 def current() -> Call:
     """Returns the call that is running."""
-    call = threads.call or lone.call
+    call = own.get() or lone.call
     if call is None:
         raise RuntimeError("no actor's call is running in this thread; in a test, use callboard.testing.context")
     return call

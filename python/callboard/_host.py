@@ -1,5 +1,6 @@
 """Receives invocations and runs them in order."""
 
+import functools
 import logging
 import os
 import socket
@@ -8,22 +9,25 @@ from typing import TYPE_CHECKING
 
 from . import _pinning, _process
 from ._actor_pb2 import OPERATION_DESCRIBE, OPERATION_METHOD, Failure, FromActor, Invocation
-from ._context import Call, lone, threads
+from ._context import Call, lone, own
 from ._errors import WorkerError, failure_of
 from ._inputs import Leased, Leases
 from ._link import Link
+from ._loading import Built
 from ._operations import Operations
 from ._profiling import Profiler
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    from ._tasks import Tasks
+
 # After a call of this many seconds, the host looks for cancellations before it starts the next.
 _POLL_AFTER = 0.001
 
 
 class _Host:
-    """Runs calls on the main thread, which also reads the socket, unless the actor asks for concurrency."""
+    """Runs calls on the main thread, which also reads the socket, unless the actor asks for them to overlap."""
 
     def __init__(self, worker: socket.socket, source: str) -> None:
         self._link = Link(worker)
@@ -39,7 +43,12 @@ class _Host:
             invocation = call._invocation
             if self._profiler.running or invocation.HasField("profile"):
                 self._profiler.follow(invocation)
-            if self._may_overlap(invocation):
+            built = self._operations.built
+            if built and built.overlapping and self._is_task(call):
+                lone.call = None
+                self._tasks.serve(call)
+                continue
+            if built and built.actor.concurrency > 1 and self._may_overlap(built, invocation):
                 self._start(call)
                 continue
             if self._overlapping:
@@ -54,12 +63,19 @@ class _Host:
         self._profiler.stop()
         self._operations.close()
 
-    def _may_overlap(self, invocation: Invocation) -> bool:
-        built = self._operations.built
-        if built is None or built.actor.concurrency <= 1 or invocation.operation != OPERATION_METHOD:
-            return False
+    def _is_task(self, call: Call) -> bool:
+        built, invocation = self._operations.built, call._invocation
+        return built is not None and invocation.method in built.overlapping and invocation.operation == OPERATION_METHOD
+
+    @functools.cached_property
+    def _tasks(self) -> "Tasks":
+        from ._tasks import Tasks
+
+        return Tasks(self._link, self._is_task, self._run_as_task)
+
+    def _may_overlap(self, built: Built, invocation: Invocation) -> bool:
         method = built.methods.get(invocation.method)
-        return method is not None and not method.options.mutates
+        return invocation.operation == OPERATION_METHOD and method is not None and not method.options.mutates
 
     def _start(self, call: Call) -> None:
         if self._pool is None:
@@ -72,7 +88,7 @@ class _Host:
         self._overlapping.append(self._pool.submit(self._run_in_thread, call))
 
     def _run_in_thread(self, call: Call) -> None:
-        threads.call = call
+        own.set(call)
         self._run(call, alone=False)
 
     def _wait_for_overlapping(self) -> None:
@@ -82,7 +98,7 @@ class _Host:
     def _run(self, call: Call, alone: bool) -> None:
         message = FromActor()
         outcome = message.outcome
-        outcome.id = number = call._id
+        outcome.id = call._id
         leased: Leased = []
         try:
             if call._cancelled and not call._invocation.together:
@@ -91,9 +107,26 @@ class _Host:
             if call._metrics is not None:
                 outcome.metrics = call._metrics._encode()
         except BaseException as error:  # also sys.exit() in a method
-            if _process.forked:
-                _process.end_child(error)
             message = self._failed(call, error)
+        self._answer(call, message, leased)
+
+    async def _run_as_task(self, call: Call) -> None:
+        own.set(call)
+        if self._profiler.running or call._invocation.HasField("profile"):
+            self._profiler.follow(call._invocation)
+        message = FromActor()
+        outcome = message.outcome
+        outcome.id = call._id
+        leased: Leased = []
+        try:
+            await self._tasks.heeding(call, lambda: self._operations.run_as_task(call, outcome, leased))
+            if call._metrics is not None:
+                outcome.metrics = call._metrics._encode()
+        except BaseException as error:
+            message = self._failed(call, error)
+        self._answer(call, message, leased)
+
+    def _answer(self, call: Call, message: FromActor, leased: Leased) -> None:
         if _process.forked:
             _process.end_child(None)
         _pinning.look_for_children()
@@ -108,11 +141,13 @@ class _Host:
             message.outcome.retained = bool(kept)
             self._link.answer(call, message)
         if kept:
-            self._leases.watch(number, leased, kept)
+            self._leases.watch(call._id, leased, kept)
         if message.outcome.failure.raised:
             os._exit(1)
 
     def _failed(self, call: Call, error: BaseException) -> FromActor:
+        if _process.forked:
+            _process.end_child(error)
         operation = call._invocation.operation
         code = Failure.CODE_INVALID if operation == OPERATION_DESCRIBE else Failure.CODE_USER
         code = Failure.CODE_CANCELLED if call._cancelled else code

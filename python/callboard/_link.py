@@ -60,7 +60,9 @@ class Link:
         self._peers = {worker.fileno(): self._worker}
         self._poll = select.poll()
         self._poll.register(worker, select.POLLIN)
-        self._closed = False
+        self.closed = False
+        self.on_read: Callable[[], None] | None = None
+        """Is called after each read, by the thread that made it."""
 
         self._fds: collections.deque[int] = collections.deque()
         self.queued: collections.deque[Call] = collections.deque()
@@ -74,6 +76,9 @@ class Link:
         self._sending = threading.Lock()
         self._released: collections.deque[int] = collections.deque()
 
+    def fileno(self) -> int:
+        return self._worker.socket.fileno()
+
     def next_call(self) -> Call | None:
         """Waits for an invocation. Returns None once the worker has closed the socket."""
         if not self.queued:
@@ -83,7 +88,7 @@ class Link:
     def answer(self, call: Call, message: FromActor) -> None:
         peer = call._peer
         # Once the actor is being stopped, a driver hears of that from the worker.
-        if not self._closed or peer is self._worker:
+        if not self.closed or peer is self._worker:
             self._send(peer, message)
         del peer.unanswered[call._id]
 
@@ -101,12 +106,12 @@ class Link:
     def poll(self) -> None:
         """Takes in what has arrived, unless another thread is doing so."""
         with self._lock:
-            if not self._reading and not self._closed:
+            if not self._reading and not self.closed:
                 self._take_turn(_DONT_WAIT)
 
     def disown(self) -> None:
         """Keeps a forked child from reading or answering in its parent's place. It needs locks of its own."""
-        self._closed = True
+        self.closed = True
         self._lock, self._sending = threading.Lock(), threading.Lock()
         for peer in self._peers.values():
             peer.socket.close()
@@ -143,7 +148,7 @@ class Link:
 
     def _wait_for(self, arrived: Callable[[], object]) -> None:
         with self._lock:
-            while not arrived() and not self._closed:
+            while not arrived() and not self.closed:
                 if self._reading:
                     self._waiting += 1
                     self._turn.wait()
@@ -166,6 +171,8 @@ class Link:
             self._reading = False
             if self._waiting:
                 self._turn.notify_all()
+        if on_read := self.on_read:
+            on_read()
 
     def _read(self, peer: _Peer, flags: int) -> None:
         try:
@@ -183,14 +190,14 @@ class Link:
 
     def _lose(self, peer: _Peer) -> None:
         if peer is self._worker:
-            self._closed = True
+            self.closed = True
         else:
             self._poll.unregister(peer.socket)
             del self._peers[peer.socket.fileno()]
             peer.socket.close()
-        for affected in self._peers.values() if self._closed else [peer]:
+        for affected in self._peers.values() if self.closed else [peer]:
             for call in list(affected.unanswered.values()):
-                call._cancelled = True
+                call._cancel()
 
     def _take_fd(self) -> int:
         if not self._fds:
@@ -224,6 +231,6 @@ class Link:
             self._take_peer(self._take_peer(None))
         elif kind == "cancel":
             if cancelled := peer.unanswered.get(message.cancel):
-                cancelled._cancelled = True
+                cancelled._cancel()
             elif message.cancel > peer.latest:
                 peer.unwanted.add(message.cancel)

@@ -91,6 +91,7 @@ class Built:
 
     def __init__(self, name: str, actor: Actor, methods: dict[str, Method]) -> None:
         self.name, self.actor, self.methods = name, actor, methods
+        self.overlapping = {name for name, method in methods.items() if method.options.overlaps}
         self.hooks = []
         for hook, needed in _HOOKS.items():
             missing = [each for each in needed if not self.implements(each)]

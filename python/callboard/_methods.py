@@ -1,10 +1,10 @@
 """Reads a method's columns and args from its signature, and calls it."""
 
 import dataclasses
+import functools
 import inspect
 import json
 import sys
-import threading
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -20,10 +20,10 @@ from ._columns import write_column
 from ._context import Call, current
 from ._errors import InvalidError, SettingError, WorkerError, add_note, hint
 from ._frames import Column
+from ._loop import event_loop, without_blocking
 
 LOOK_EVERY = 0.02
 """How many seconds pass between looks for a cancellation."""
-_loops = threading.local()
 
 
 class Source(Protocol):
@@ -148,6 +148,7 @@ class Method:
             "inputs_from": self.options.inputs_from,
             "compares": self.options.compares,
             "drops": self.options.drops,
+            "overlaps": self.options.overlaps,
         }
 
     def _describe_input(self, name: str, column: Input) -> dict[str, Any]:
@@ -192,7 +193,12 @@ class Method:
         return columns
 
     def run(self, arguments: dict[str, Any], rows: int) -> Output:
-        result = finish(self._function(**arguments), cancellable=not self.options.mutates)
+        return self._output(finish(self._function(**arguments), cancellable=not self.options.mutates), rows)
+
+    async def run_as_task(self, arguments: dict[str, Any], rows: int) -> Output:
+        return self._output(await without_blocking(functools.partial(self._function, **arguments)), rows)
+
+    def _output(self, result: Any, rows: int) -> Output:
         if not self.returns_columns:
             return Output(result)
         parents = None
@@ -238,17 +244,10 @@ class Method:
 
 
 def finish(work: Any, cancellable: bool = False) -> Any:
-    """Returns a function's result, or if that is a coroutine, runs it.
-
-    This thread's loop lasts, so that sessions and pools made on it do too.
-    """
+    """Returns a function's result, or if that is a coroutine, runs it."""
     if not isinstance(work, types.CoroutineType):
         return work
-    if not hasattr(_loops, "loop"):
-        import asyncio
-
-        _loops.loop = asyncio.new_event_loop()
-    return _loops.loop.run_until_complete(_heeding(work, current()) if cancellable else work)
+    return event_loop().run_until_complete(_heeding(work, current()) if cancellable else work)
 
 
 async def _heeding(work: Any, call: Call) -> Any:

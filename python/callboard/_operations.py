@@ -24,6 +24,7 @@ from ._frames import Column, FrameWriter
 from ._inputs import Inputs, Leased
 from ._link import Link
 from ._loading import Built, build, find
+from ._methods import Method, Output
 from ._origins import of_outputs
 from ._random import child_ids, seed_for
 from ._version import PROTOCOL, RELEASE
@@ -76,7 +77,9 @@ class Operations:
         operation = invocation.operation
         if operation == wire.OPERATION_DESCRIBE:
             outcome.value = self._describe(invocation.identity)
-            outcome.takes_lines = self.built is not None and self.built.actor.concurrency <= 1
+            outcome.takes_lines = (
+                self.built is not None and self.built.actor.concurrency <= 1 and not self.built.overlapping
+            )
         elif self.built is None:
             raise WorkerError(wire.Failure.CODE_INTERNAL, "a call came before the actor was built")
         elif operation == wire.OPERATION_SETUP:
@@ -89,10 +92,21 @@ class Operations:
             gc.disable()  # the process ends after this, and mostly imports
             outcome.value = to_json(self.built.run_hook("_estimate_memory", stages))
         elif operation == wire.OPERATION_METHOD:
-            self._run_method(self.built, call, outcome, leased, alone)
+            method = self.built.method(invocation.method)
+            arguments, ids = self._read_input(method, call, leased, alone)
+            signals = _process.signals
+            self._write_output(method, call, outcome, method.run(arguments, len(ids or ())), ids, signals)
         else:
             seed_for(call)
             self._run_hook(self.built, call, outcome, leased)
+
+    async def run_as_task(self, call: Call, outcome: wire.Outcome, leased: Leased) -> None:
+        """Is run for a method that overlaps."""
+        assert self.built is not None
+        method = self.built.method(call._invocation.method)
+        arguments, ids = self._read_input(method, call, leased, alone=False)
+        signals = _process.signals
+        self._write_output(method, call, outcome, await method.run_as_task(arguments, len(ids or ())), ids, signals)
 
     def close(self) -> None:
         if self.built is not None and self._is_set_up:
@@ -137,15 +151,17 @@ class Operations:
             self._finite_at_first = finite_names(held_by(built.actor))
         seed_for(call, self._link.identity.replica)
 
-    def _run_method(self, built: Built, call: Call, outcome: wire.Outcome, leased: Leased, alone: bool) -> None:
+    def _read_input(
+        self, method: Method, call: Call, leased: Leased, alone: bool
+    ) -> tuple[dict[str, Any], list[int] | None]:
+        """Returns the method's arguments, and if the call has a batch, its rows' ids."""
         invocation = call._invocation
-        method = built.method(invocation.method)
         # Each look into a nested message builds an object, so this one is taken once.
         view = invocation.input if invocation.HasField("input") else None
-        ids = [] if view is None else view.row_ids[:]
+        ids = None if view is None else view.row_ids[:]
         # Seeding costs more than a driver's call with plain values, which is never replayed.
         # Calls that overlap share the global generators, so seeding them would repeat nothing.
-        if alone and view is not None:
+        if alone and ids is not None:
             seed_for(call, *ids[:1])
         arguments = method.parse_args(invocation.args)
         if not method.takes_columns:
@@ -154,18 +170,22 @@ class Operations:
             inputs = Inputs(self._link.segments, invocation.frames, view.columns[:], leased)
             arguments = method.read_inputs(inputs) | arguments
             call._input_origins = inputs.origins
-            del inputs  # or a traceback that the method keeps would hold the lease
         else:
             raise InvalidError(f"the method {method.name} takes a batch, and was given none")
-        signals = _process.signals
-        value, columns, parents = method.run(arguments, len(ids))
+        return arguments, ids
+
+    def _write_output(
+        self, method: Method, call: Call, outcome: wire.Outcome, output: Output, ids: list[int] | None, signals: int
+    ) -> None:
+        invocation = call._invocation
+        value, columns, parents = output
         if _process.forked:
             return
         # A reward whose sandbox was killed would pass for a low one. The call is made again, where that costs no state.
         if _process.signals != signals and invocation.step and not self._link.identity.trains:
             raise WorkerError(wire.Failure.CODE_CANCELLED, "a signal came during the call")
         if method.options.mutates and invocation.step and self._link.identity.trains:
-            self._check_weights(built)
+            self._check_weights()
         if self._torch:
             self._torch.record_gpu_memory()
         if self._link.identity.rank_in_replica or invocation.filler:
@@ -179,13 +199,15 @@ class Operations:
             outcome.value = to_json(value)
         elif parents is not None:
             outcome.parents.extend(parents)
-            self._store(call, outcome, columns, (child_ids(ids, parents), call.group_ids[parents]))
-        elif view is not None and method.takes_columns:
-            self._store(call, outcome, columns, (to_ids(ids), to_ids(view.group_ids[:])))
+            self._store(call, outcome, columns, (child_ids(ids or [], parents), call.group_ids[parents]))
+        elif ids is not None and method.takes_columns:
+            self._store(call, outcome, columns, (to_ids(ids), to_ids(invocation.input.group_ids[:])))
         else:
             self._store(call, outcome, columns, None)
 
-    def _check_weights(self, built: Built) -> None:
+    def _check_weights(self) -> None:
+        built = self.built
+        assert built is not None
         if built.implements("export_weights"):
             check_finite(_named(built.run_hook("_trained_weights")))
         else:

@@ -84,16 +84,16 @@ class _Worker:
 
 @contextlib.contextmanager
 def _entered(call: _context.Call) -> Iterator[_context.Call]:
-    outer = _context.threads.call, _context.lone.call
+    outer = _context.own.get(), _context.lone.call
     alone = call._worker.identity.world_size == 1
-    _context.threads.call = call
+    _context.own.set(call)
     if alone:
         _context.lone.call = call
         seed_for(call, *call._invocation.input.row_ids[:1])
     try:
         yield call
     finally:
-        _context.threads.call = outer[0]
+        _context.own.set(outer[0])
         if alone:
             _context.lone.call = outer[1]
 
@@ -125,7 +125,7 @@ def context(
         evaluating=evaluating,
         filler=filler,
     )
-    outer = _context.threads.call
+    outer = _context.own.get()
     return _entered(_context.Call(outer._worker if outer else _Worker(_Meeting(1), 0), invocation))
 
 
