@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -106,9 +107,11 @@ func (c *hostedCall) describe(identity *wire.Identity) error {
 		LoadsAnyLayout: actor.LoadsAnyLayout, TakesAdapters: actor.TakesAdapters, TakesFiles: actor.TakesFiles,
 	}
 	for _, method := range actor.Methods {
-		description.Methods = append(description.Methods, method.Method)
+		if description.Methods = append(description.Methods, method.Method); method.Agent {
+			description.Concurrency = cmp.Or(actor.Concurrency, defaultEpisodes)
+		}
 	}
-	c.outcome.TakesLines = actor.Concurrency <= 1
+	c.outcome.TakesLines = description.Concurrency <= 1
 	c.outcome.Value, err = json.Marshal(description)
 	return err
 }

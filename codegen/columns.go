@@ -94,7 +94,7 @@ func (r *reader) readColumns(t types.Type, way direction) *batchType {
 		case option == "parent":
 			r.readParent(b, f, way)
 		case option != "":
-			r.errorf(at, "unknown tag option %q; %s", option, suggest.Hint(option, []string{"optional", "parent", "holds=", "needed_by="}))
+			r.errorf(at, "unknown tag option %q; %s", option, suggest.Hint(option, []string{"optional", "parent", "holds=", "needed_by=", "unless="}))
 		case name == "optional" && options == "":
 			r.errorf(at, "this tag names the column \"optional\"; to make it optional, write `callboard:\",optional\"`")
 		case column.Optional && way == output:
@@ -119,6 +119,8 @@ func (c *columnField) takeOptions(options string) (other string) {
 			c.Optional = true
 		case key == "needed_by" && value != "":
 			c.Optional, c.NeededBy = true, value
+		case key == "unless" && value != "":
+			c.Optional, c.Unless = true, value
 		case key == "holds" && value != "":
 			c.Holds = value
 		default:

@@ -33,6 +33,8 @@ type Options struct {
 	Trains bool
 	// RanksPerReplica makes one replica of each so many ranks in a [Group]. Give all ranks the same.
 	RanksPerReplica int
+	// BaseURL and APIKey are what [actor.Endpoint] returns, such as an httptest server's.
+	BaseURL, APIKey string
 	// Logger discards by default.
 	Logger *zap.Logger
 }
@@ -73,6 +75,7 @@ func withRank(ctx context.Context, options Options, r *rank) context.Context {
 		Invocation: &wire.Invocation{
 			Step: int64(call.Step), TotalSteps: int64(call.TotalSteps), Iteration: int64(call.Iteration), Evaluating: call.Evaluating,
 			WeightVersion: int64(call.WeightVersion), Filler: call.Filler, Seed: options.Seed,
+			Endpoint: &wire.Endpoint{BaseUrl: options.BaseURL, ApiKey: options.APIKey},
 		},
 		Rows: call.Rows, Metrics: new(metricsreduce.Set), Logger: cmp.Or(options.Logger, zap.NewNop()), Host: r, Notes: new(callctx.Notes),
 	})

@@ -106,7 +106,9 @@ func (l *leader) estimate(ctx context.Context, run *history.Spec, first planner.
 		id.WorldSize *= id.Replicas
 	}
 	for stage := range run.Plan.AllStages() {
-		if stage.Model == model.Name {
+		if stage.Uses != nil && stage.Uses.Model == model.Name {
+			id.Stages = append(id.Stages, &wire.StageArgs{Method: spec.Respond, Args: stage.Uses.Args})
+		} else if stage.Model == model.Name {
 			called := &wire.StageArgs{Method: stage.Method.Name, Args: stage.Args}
 			for _, edge := range stage.Inputs {
 				called.Inputs = append(called.Inputs, edge.Name)

@@ -70,11 +70,11 @@ func Compile(f *pipefile.File, facts Facts) (*Plan, error) {
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.WorkDir, Report: f.Report, Profile: f.Profile,
 	}}
 	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
-	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.addSamples, step.sort, step.checkRefill, step.addSourceReports, c.countPrompts}
+	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.checkSequences, step.addSamples, step.sort, step.checkRefill, step.addSourceReports, c.countPrompts}
 	if e := f.Evaluation; e != nil {
 		c.plan.Evaluation = &Evaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
 		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)
-		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.checkNeeds, evaluation.addSamples, evaluation.sort, c.countHeldOut)
+		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.checkNeeds, evaluation.checkSequences, evaluation.addSamples, evaluation.sort, c.countHeldOut)
 	}
 	for _, phase := range phases {
 		if phase(); len(c.errs) > 0 {

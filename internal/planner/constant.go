@@ -20,6 +20,8 @@ func Constant(value json.RawMessage, typ batching.Type) (batching.Column, error)
 		return batching.Column{}, err
 	case typ.Kind == batching.JSON:
 		return batching.FromJSON([]json.RawMessage{value})
+	case typ.Kind == batching.Ragged && typ.DType != "" && string(value) == "[]":
+		return batching.NewColumn(typ, 1, nil, []int64{0, 0})
 	case parsed == nil && typ.DType.IsFloat():
 		parsed = batching.None()
 	}

@@ -12,12 +12,12 @@ func (p *Plan) Competitors(model *Model) []string {
 	for _, flow := range p.flows() {
 		order := p.turnsIn(flow)
 		for i := range flow.Stages {
-			if flow.Stages[i].Model != model.Name {
+			if flow.Stages[i].Model != model.Name && flow.Stages[i].Sampler() != model.Name {
 				continue
 			}
 			beside := []string{model.Name}
 			for j := range flow.Stages {
-				other := p.Model(flow.Stages[j].Model)
+				other := p.Model(flow.Stages[j].Sampler())
 				if competes(other, model) && !order.apart(i, j) && !slices.Contains(beside, other.Name) {
 					beside = append(beside, other.Name)
 				}
@@ -54,7 +54,7 @@ func (p *Plan) turnsIn(flow *Flow) turns {
 	t := turns{follows: make([][]bool, len(flow.Stages)), inStep: make([]bool, len(flow.Stages))}
 	ancestors := make([][]bool, len(flow.Stages))
 	for i := range flow.Stages {
-		stage, model := &flow.Stages[i], p.Model(flow.Stages[i].Model)
+		stage, model := &flow.Stages[i], p.Model(flow.Stages[i].Sampler())
 		ancestors[i], t.follows[i] = make([]bool, len(flow.Stages)), make([]bool, len(flow.Stages))
 		t.inStep[i] = p.MaxStaleness == 0 && (model.Trains || model.WeightsFrom != "")
 		needsAllRows := model.Collective || model.Replicas == 1 && !stage.inPieces()

@@ -71,7 +71,7 @@ func (c *flowCompiler) findWriters() {
 			writers[name] = append(writers[name], producer{stage: i, column: column})
 		}
 	}
-	sampler := slices.IndexFunc(c.Stages[1:], func(s Stage) bool { return c.plan.Model(s.Model).WeightsFrom != "" }) + 1
+	sampler := slices.IndexFunc(c.Stages[1:], func(s Stage) bool { return c.plan.Model(s.Sampler()).WeightsFrom != "" }) + 1
 	if sampler > 0 && writers[WeightVersionColumn] == nil && c.Stages[sampler].Outputs[WeightVersionColumn] == "" {
 		c.Stages[sampler].Versioned = true
 		writers[WeightVersionColumn] = []producer{{stage: sampler, column: spec.Column{Name: WeightVersionColumn, Type: batching.Type{Kind: batching.Dense, DType: batching.I64}}}}

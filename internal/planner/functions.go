@@ -79,7 +79,9 @@ func (c *flowCompiler) planExtras() {
 			}
 		}
 		for i := 1; i < len(stage.Method.Outputs); i++ {
-			args.Outputs[stage.Method.Outputs[i].Name] = c.settleType(index, &stage.Method.Outputs[i])
+			if output := &stage.Method.Outputs[i]; !stage.records(output.Name) {
+				args.Outputs[output.Name] = c.settleType(index, output)
+			}
 		}
 		stage.Args = objectJSON(map[string]any{spec.Extras: args})
 	}
@@ -150,7 +152,7 @@ func (c *flowCompiler) connectExtras(index, first int) {
 		stage := c.Stages[from]
 		for _, output := range stage.Method.Outputs {
 			name := stage.Outputs[output.Name]
-			if !slices.ContainsFunc(reader.Inputs, func(e Edge) bool { return e.Name == name }) {
+			if !stage.records(output.Name) && !slices.ContainsFunc(reader.Inputs, func(e Edge) bool { return e.Name == name }) {
 				reader.Inputs = append(reader.Inputs, c.producersOf(name, index)[0].edge(name, name))
 			}
 		}

@@ -91,9 +91,9 @@ func (c *flowCompiler) renumber(order []int) {
 func (c *flowCompiler) orderAroundUpdates() {
 	for i := range c.Stages {
 		model := c.plan.Model(c.Stages[i].Model)
-		if model.OwnChannel {
+		if sampler := c.plan.Model(c.Stages[i].Sampler()); sampler.OwnChannel {
 			// Those weights exist only in the trainer, so they must be used before it moves on.
-			c.follow(c.updatesOf(model.WeightsFrom)[0], i)
+			c.follow(c.updatesOf(sampler.WeightsFrom)[0], i)
 		}
 		if !model.Trains || c.Stages[i].Method.Mutates {
 			continue

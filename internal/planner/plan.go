@@ -96,6 +96,7 @@ type Stage struct {
 	Method spec.Method     `json:"method"`
 	Args   json.RawMessage `json:"args,omitempty"`
 	Route  batching.Route  `json:"route"`
+	Uses   *Uses           `json:"uses,omitempty"`
 	// Queued means that any free replica takes the next micro-batch.
 	Queued           bool   `json:"queued,omitempty"`
 	MicroBatchRows   int    `json:"micro_batch_rows,omitempty"`

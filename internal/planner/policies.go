@@ -63,6 +63,9 @@ func (c *flowCompiler) planDefaults(index int) {
 	for i, column := range stage.Method.Outputs {
 		name := stage.Outputs[column.Name]
 		value, given := defaults[name]
+		if isText := column.Name == "messages" || column.Name == "response"; !given && (stage.records(column.Name) || stage.Uses != nil && isText) {
+			value, given = emptyRecord(column), true
+		}
 		stage.Defaults[column.Name], _ = json.Marshal(value) // Parse admits only what JSON can hold
 		_, err := Constant(stage.Defaults[column.Name], column.Type)
 		if mayLack := stage.Method.Function != nil && i > 0 && err == nil; !given && !mayLack {

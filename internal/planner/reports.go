@@ -42,6 +42,9 @@ func (c *flowCompiler) addReportStage(name string, method spec.Method) {
 }
 
 func hasSummary(column spec.Column) bool {
+	if column.Name == spec.SequenceLengths {
+		return false
+	}
 	return column.Kind == "" || column.Kind == batching.Dense && len(column.Shape) <= 1 || column.Kind == batching.Ragged && !column.DType.IsFloat()
 }
 
@@ -60,7 +63,7 @@ func (c *flowCompiler) chooseSummaries() {
 		stage := &c.Stages[i]
 		for stored, name := range stage.Outputs {
 			writers := c.columns.writers[name]
-			if c.evaluates() || c.LoopOf(writers[len(writers)-1].stage) != nil {
+			if c.evaluates() || stored == spec.SequenceLengths || c.LoopOf(writers[len(writers)-1].stage) != nil {
 				continue
 			}
 			if stage.Summarized == nil {

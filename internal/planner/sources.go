@@ -46,7 +46,7 @@ func (c *flowCompiler) summarizedEdges() map[int][]Edge {
 	last := map[string]Edge{}
 	for i, stage := range c.Stages {
 		for _, column := range stage.Method.Outputs {
-			if name := stage.Outputs[column.Name]; hasSummary(column) || stage.Method.Function != nil {
+			if name := stage.Outputs[column.Name]; hasSummary(column) || stage.Method.Function != nil && !stage.records(column.Name) {
 				last[name] = Edge{Name: name, Column: name, From: i, Stored: column.Name}
 			}
 		}

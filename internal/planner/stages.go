@@ -117,6 +117,7 @@ func methodNames(actor spec.Actor) (names []string) {
 func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) {
 	stage.fallbacks = preferNames(&method, &stage)
 	c.leaveOut(&method, stage)
+	uses := c.planUses(stage, model, &method)
 	c.declareNamed(&method, stage)
 	planned := Stage{
 		Name: stage.Name, Model: model.Name, Method: withInputsFromArgs(method, stage.Args), Args: ArgsOf(stage.Stage), Outputs: map[string]string{},
@@ -127,6 +128,9 @@ func (c *flowCompiler) addStage(stage origin, model *Model, method spec.Method) 
 	}
 	if stage.Route == "queue" {
 		planned.Route.Kind, planned.Queued = batching.Split, true
+	}
+	if uses != nil {
+		planned.Uses, planned.Args, planned.MicroBatchRows = uses, nil, 1
 	}
 	for _, column := range method.Outputs {
 		planned.Outputs[column.Name] = renamed(stage.Outputs, column.Name)

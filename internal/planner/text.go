@@ -62,7 +62,7 @@ func (p *Plan) Warnings() (warnings []string) {
 		return nil
 	}
 	for _, stage := range p.Stages {
-		if model := p.Model(stage.Model); stage.Outputs["response"] != "" && !model.Trains && model.Actor.Has(spec.ImportsWeights) {
+		if model := p.Model(stage.Sampler()); stage.Outputs["response"] != "" && !model.Trains && model.Actor.Has(spec.ImportsWeights) {
 			warnings = append(warnings, fmt.Sprintf("%s samples from its first weights for the whole run; to have it learn, give %s `weights_from: %s`", stage.Name, model.Name, p.Models[trainer].Name))
 		}
 	}
@@ -109,6 +109,9 @@ func (p *Plan) writeStages(text *strings.Builder, flow *Flow) {
 func listOrDash(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }
 
 func microBatches(stage *Stage) string {
+	if stage.Uses != nil {
+		return ", each an episode with " + stage.Uses.Model
+	}
 	var bounds []string
 	if stage.MicroBatchRows > 0 {
 		bounds = append(bounds, fmt.Sprint(stage.MicroBatchRows, " rows"))

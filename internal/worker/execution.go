@@ -11,6 +11,7 @@ import (
 
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/episode"
 	"github.com/callboard/callboard/internal/worker/store"
 )
 
@@ -31,10 +32,18 @@ type execution struct {
 	// written counts the files that an export has gone to, and digests has its weights' hashes.
 	written int
 	digests map[string][]byte
+	episode *episode.Episode
 }
 
 // start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
 func (e *execution) start(ctx context.Context, p *process, done func(*rpc.Result, []*store.Object, *wire.Failure)) {
+	if e.call.Uses != nil {
+		var err error
+		if ctx, err = e.openEpisode(ctx); err != nil {
+			go done(nil, nil, wire.AsFailure(err, wire.Internal))
+			return
+		}
+	}
 	call := e.invocation(ctx, done)
 	p.enqueue(call)
 	e.withInputs(ctx, func(inputs []*store.Object, failure *wire.Failure) { p.dispatch(call, inputs, failure) })

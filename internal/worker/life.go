@@ -11,6 +11,7 @@ import (
 
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/worker/episode"
 	"github.com/callboard/callboard/internal/worker/ledger"
 	"github.com/callboard/callboard/internal/worker/store"
 )
@@ -33,6 +34,7 @@ type life struct {
 	runs      map[string]*run
 	ended     []string
 	instances map[*instance]struct{}
+	endpoint  *episode.Endpoint
 }
 
 func newLife(w *Worker) *life {

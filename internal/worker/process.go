@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/base/wire/socket"
@@ -47,6 +49,8 @@ type process struct {
 	die   context.CancelFunc
 
 	holds *holds
+	// requests has the room for those of episodes.
+	requests *semaphore.Weighted
 	// changed is set once a driver has called a method that mutates, or given it weights.
 	changed atomic.Bool
 	// sequencer is used in a group's first rank.
@@ -82,7 +86,7 @@ type invocation struct {
 
 func newProcess(l *life, run string, start *rpc.Start) *process {
 	p := &process{
-		life: l, run: run, start: start, dead: make(chan struct{}), holds: newHolds(),
+		life: l, run: run, start: start, dead: make(chan struct{}), holds: newHolds(), requests: semaphore.NewWeighted(maxRequests),
 		running: map[uint64]*invocation{}, retained: map[uint64][]*store.Object{},
 	}
 	p.placed.L = &p.mu
@@ -276,10 +280,13 @@ func (p *process) closeFiles() {
 	p.die()
 }
 
-// shutDown lets an idle actor run its Close hook, unless ctx ends first. It kills a busy one.
+// shutDown lets an idle actor run its Close hook, and an agent clean up after its episodes, unless ctx ends first. It kills a busy one.
 func (p *process) shutDown(ctx context.Context) {
 	p.mu.Lock()
-	idle := len(p.running) == 0
+	idle := true
+	for _, call := range p.running {
+		idle = idle && call.message.Endpoint != nil
+	}
 	p.mu.Unlock()
 	if idle && p.conn.CloseWrite() == nil {
 		select {

@@ -17,6 +17,9 @@ func (e *execution) collect(outcome *wire.Outcome, outputs []*store.Object) (*rp
 	result := &rpc.Result{Parents: outcome.Parents, Value: outcome.Value, Dropped: outcome.Dropped, Digests: e.digests}
 	var metrics metricsreduce.Set
 	err := outcome.Failure.Err()
+	if e.episode != nil {
+		outputs, err = e.closeEpisode(outcome, outputs, &metrics)
+	}
 	if err == nil && outcome.Dropped != nil && !e.call.MayDrop {
 		err = wire.Failf(wire.Invalid, "%s", outcome.Dropped.Reason).Err()
 	}
@@ -48,12 +51,7 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 			return err
 		}
 	}
-	var batch *batching.Batch
-	if *output == nil {
-		batch, err = batching.Decode(frame.Inline)
-	} else {
-		batch, err = (*output).Batch()
-	}
+	batch, err := batchOf(frame, *output)
 	if err != nil {
 		return err
 	}
@@ -86,6 +84,13 @@ func (e *execution) addFrame(result *rpc.Result, metrics *metricsreduce.Set, fra
 	return nil
 }
 
+func batchOf(frame *wire.Frame, stored *store.Object) (*batching.Batch, error) {
+	if stored == nil {
+		return batching.Decode(frame.Inline)
+	}
+	return stored.Batch()
+}
+
 func withoutRows(batch *batching.Batch, rising []uint32) *batching.Batch {
 	if len(rising) == 0 {
 		return batch
@@ -104,18 +109,29 @@ func (e *execution) cast(batch *batching.Batch, output **store.Object) (*batchin
 	if err != nil {
 		return nil, err
 	}
+	narrowed, err := e.put(batch)
+	if err != nil {
+		return nil, err
+	}
+	store.Release(*output)
+	*output = narrowed
+	return narrowed.Batch()
+}
+
+// put stores a batch that the worker has made itself.
+func (e *execution) put(batch *batching.Batch) (*store.Object, error) {
 	frame, err := batch.Frame()
 	if err != nil {
 		return nil, err
 	}
-	narrowed, err := e.life.store.Allocate(frame.Size())
-	if err != nil {
-		return nil, err
+	if frame.Size() <= wire.MaxInline {
+		return e.life.store.Adopt(frame.AppendTo(nil))
 	}
-	frame.AppendTo(narrowed.Bytes()[:0])
-	store.Release(*output)
-	*output = narrowed
-	return narrowed.Batch()
+	stored, err := e.life.store.Allocate(frame.Size())
+	if err == nil {
+		frame.AppendTo(stored.Bytes()[:0])
+	}
+	return stored, err
 }
 
 func addEnded(result *rpc.Result, batch *batching.Batch, until string) error {

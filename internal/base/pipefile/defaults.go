@@ -84,7 +84,9 @@ func completeStages(flow []Stage) {
 	}
 	taken := map[string]bool{}
 	for _, s := range calls {
-		taken[s.Name] = true
+		if taken[s.Name] = true; s.Uses != "" {
+			s.Route = cmp.Or(s.Route, "queue")
+		}
 		s.Route, s.Deadline, s.OnDeadline = cmp.Or(s.Route, "split"), cmp.Or(s.Deadline, time.Hour), cmp.Or(s.OnDeadline, Retry)
 		s.OnError = cmp.Or(s.OnError, Fail)
 	}

@@ -193,6 +193,8 @@ type Stage struct {
 	Call string `yaml:"call"`
 	// Name tells two stages with the same call apart, and is the call by default.
 	Name string `yaml:"name"`
+	// Uses names the model that an agent talks to. Each row is then one episode, and Args say how that model samples.
+	Uses string `yaml:"uses,omitempty"`
 	// Route says how rows are dealt to replicas: "split", "stride", "balance", "broadcast" or "queue".
 	Route string `yaml:"route"`
 	// MicroBatchRows and MicroBatchTokens bound one call. They are 0 for no bound.

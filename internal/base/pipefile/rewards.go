@@ -50,6 +50,12 @@ func (f *File) CallsOf(model string) iter.Seq2[string, Stage] {
 		for key, stage := range f.Calls() {
 			target, _ := stage.Target()
 			rewards := f.Model(target).Rewards
+			if stage.Uses == model && !yield(key+".args", stage.Requests()) {
+				return
+			}
+			if stage.Uses != "" {
+				stage.Args = nil
+			}
 			if target == model && rewards == nil && !yield(key+".args", stage) {
 				return
 			}

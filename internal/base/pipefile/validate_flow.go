@@ -57,6 +57,8 @@ func (d *decoder) validateRepeat(key string, s Stage) {
 	for i := range s.Repeat {
 		if inner := settings.JoinKey(key+".repeat", i); d.given[inner+".repeat"] {
 			d.fail(inner, "a repeat cannot hold another; list its stages in the outer one")
+		} else if s.Repeat[i].Uses != "" {
+			d.fail(inner+".uses", "an episode takes all of its turns in one call; list the stage outside the repeat")
 		}
 	}
 }
@@ -67,6 +69,7 @@ func (d *decoder) validateStage(key string, s Stage) {
 	}
 	d.validateCall(key+".call", s)
 	d.validateSum(key, s)
+	d.validateUses(key, s)
 	for _, name := range repeatKeys[1:] {
 		if d.given[settings.JoinKey(key, name)] {
 			d.fail(settings.JoinKey(key, name), "%s belongs beside repeat, as in {repeat: [STAGES], until: done, max_turns: 4}; check its indentation", name)

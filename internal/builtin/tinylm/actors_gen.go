@@ -21,8 +21,10 @@ func init() {
 		Methods: []dispatch.Method{
 			{
 				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
-					{Name: "prompt", Holds: "messages"},
+					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "prompt_tokens", Optional: true},
+					{Name: "sequence_lengths", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
 					{Name: "values", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 					{Name: "returns", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 					{Name: "loss_mask", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true},
@@ -38,8 +40,10 @@ func init() {
 			},
 			{
 				Method: spec.Method{Name: "values", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
-					{Name: "prompt", Holds: "messages"},
+					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "prompt_tokens", Optional: true},
+					{Name: "sequence_lengths", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
 				}, Outputs: []spec.Column{
 					{Name: "values", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 				}},
@@ -88,8 +92,10 @@ func init() {
 			},
 			{
 				Method: spec.Method{Name: "log_probs", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
-					{Name: "prompt", Holds: "messages"},
+					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "prompt_tokens", Optional: true},
+					{Name: "sequence_lengths", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
 				}, Outputs: []spec.Column{
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 				}},
@@ -108,9 +114,35 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
-					{Name: "prompt", Holds: "messages"},
+				Method: spec.Method{Name: "respond", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "request", Type: batching.Type{Kind: "json"}},
+					{Name: "earlier_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+				}, Outputs: []spec.Column{
+					{Name: "reply", Type: batching.Type{Kind: "json"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}},
+				NewArgs: func() any { return new(SamplingArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfRequests.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*LM).Respond(ctx, in, *call.Args.(*SamplingArgs))
+					if err != nil {
+						return err
+					}
+					codecOfReplies.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
+				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "prompt_tokens", Optional: true},
+					{Name: "sequence_lengths", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 					{Name: "advantage"},
 					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
@@ -227,16 +259,26 @@ func init() {
 
 var codecOfOutcomes = dispatch.Codec[Outcomes]{
 	Read: func(r *dispatch.Reader) (v Outcomes) {
-		v.Responses.Prompts.Prompt = dispatch.Read(r, "prompt", dispatch.AsStored)
+		v.Responses.Prompt = dispatch.ReadOptional(r, "prompt", dispatch.AsStored)
 		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.Responses.PromptTokens = dispatch.ReadOptional(r, "prompt_tokens", dispatch.AsStored)
+		v.Responses.SequenceLengths = dispatch.ReadOptional(r, "sequence_lengths", batching.AsRagged[int32])
 		v.Values = dispatch.Read(r, "values", batching.AsRagged[float32])
 		v.Returns = dispatch.Read(r, "returns", batching.AsRagged[float32])
 		v.LossMask = dispatch.ReadOptional(r, "loss_mask", batching.AsRagged[float32])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Outcomes) {
-		w.Set("prompt", v.Responses.Prompts.Prompt)
+		if v.Responses.Prompt.Type().Kind != "" {
+			w.Set("prompt", v.Responses.Prompt)
+		}
 		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
+		if v.Responses.PromptTokens.Type().Kind != "" {
+			w.Set("prompt_tokens", v.Responses.PromptTokens)
+		}
+		if v.Responses.SequenceLengths != nil {
+			w.Set("sequence_lengths", batching.FromRagged(v.Responses.SequenceLengths))
+		}
 		w.Set("values", batching.FromRagged(v.Values))
 		w.Set("returns", batching.FromRagged(v.Returns))
 		if v.LossMask != nil {
@@ -247,13 +289,23 @@ var codecOfOutcomes = dispatch.Codec[Outcomes]{
 
 var codecOfResponses = dispatch.Codec[Responses]{
 	Read: func(r *dispatch.Reader) (v Responses) {
-		v.Prompts.Prompt = dispatch.Read(r, "prompt", dispatch.AsStored)
+		v.Prompt = dispatch.ReadOptional(r, "prompt", dispatch.AsStored)
 		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.PromptTokens = dispatch.ReadOptional(r, "prompt_tokens", dispatch.AsStored)
+		v.SequenceLengths = dispatch.ReadOptional(r, "sequence_lengths", batching.AsRagged[int32])
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Responses) {
-		w.Set("prompt", v.Prompts.Prompt)
+		if v.Prompt.Type().Kind != "" {
+			w.Set("prompt", v.Prompt)
+		}
 		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
+		if v.PromptTokens.Type().Kind != "" {
+			w.Set("prompt_tokens", v.PromptTokens)
+		}
+		if v.SequenceLengths != nil {
+			w.Set("sequence_lengths", batching.FromRagged(v.SequenceLengths))
+		}
 	},
 }
 
@@ -303,10 +355,40 @@ var codecOfScores = dispatch.Codec[Scores]{
 	},
 }
 
+var codecOfRequests = dispatch.Codec[Requests]{
+	Read: func(r *dispatch.Reader) (v Requests) {
+		v.Request = dispatch.Read(r, "request", batching.AsJSON[spec.Request])
+		v.EarlierTokens = dispatch.Read(r, "earlier_tokens", batching.AsRagged[int32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Requests) {
+		dispatch.Write[[]spec.Request](w, "request", v.Request, batching.FromJSON)
+		w.Set("earlier_tokens", batching.FromRagged(v.EarlierTokens))
+	},
+}
+
+var codecOfReplies = dispatch.Codec[Replies]{
+	Read: func(r *dispatch.Reader) (v Replies) {
+		v.Reply = dispatch.Read(r, "reply", batching.AsJSON[spec.Reply])
+		v.PromptTokens = dispatch.Read(r, "prompt_tokens", batching.AsRagged[int32])
+		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Replies) {
+		dispatch.Write[[]spec.Reply](w, "reply", v.Reply, batching.FromJSON)
+		w.Set("prompt_tokens", batching.FromRagged(v.PromptTokens))
+		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
+		w.Set("log_probs", batching.FromRagged(v.LogProbs))
+	},
+}
+
 var codecOfExperience = dispatch.Codec[Experience]{
 	Read: func(r *dispatch.Reader) (v Experience) {
-		v.Responses.Prompts.Prompt = dispatch.Read(r, "prompt", dispatch.AsStored)
+		v.Responses.Prompt = dispatch.ReadOptional(r, "prompt", dispatch.AsStored)
 		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.Responses.PromptTokens = dispatch.ReadOptional(r, "prompt_tokens", dispatch.AsStored)
+		v.Responses.SequenceLengths = dispatch.ReadOptional(r, "sequence_lengths", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
 		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
@@ -316,8 +398,16 @@ var codecOfExperience = dispatch.Codec[Experience]{
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Experience) {
-		w.Set("prompt", v.Responses.Prompts.Prompt)
+		if v.Responses.Prompt.Type().Kind != "" {
+			w.Set("prompt", v.Responses.Prompt)
+		}
 		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
+		if v.Responses.PromptTokens.Type().Kind != "" {
+			w.Set("prompt_tokens", v.Responses.PromptTokens)
+		}
+		if v.Responses.SequenceLengths != nil {
+			w.Set("sequence_lengths", batching.FromRagged(v.Responses.SequenceLengths))
+		}
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
 		w.Set("advantage", v.Advantage)
 		if v.RefLogProbs != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 
 	"github.com/callboard/callboard/actor"
-	"github.com/callboard/callboard/internal/builtin/tinylm/model"
 	"github.com/callboard/callboard/rl"
 )
 
@@ -24,17 +23,17 @@ type Estimates struct{ Values [][]float32 }
 // Values returns the expected return before each token of each response.
 func (c *Critic) Values(ctx context.Context, in Responses) (Estimates, error) {
 	_, err := c.agree(ctx, Sampling{})
-	prompts, promptErr := in.texts()
-	if err := cmp.Or(err, promptErr, c.need(actor.Weights)); err != nil {
+	rows, rowsErr := c.rollouts(in)
+	if err := cmp.Or(err, rowsErr, c.need(actor.Weights)); err != nil {
 		return Estimates{}, err
 	}
-	out := Estimates{Values: make([][]float32, len(prompts))}
-	for row, prompt := range prompts {
-		rating, err := c.rate(prompt, in.ResponseTokens[row])
+	out := Estimates{Values: make([][]float32, len(rows))}
+	for i, row := range rows {
+		rating, err := c.rateAll(row)
 		if err != nil {
 			return Estimates{}, err
 		}
-		out.Values[row] = rating.Values
+		out.Values[i] = rating.values
 	}
 	return out, nil
 }
@@ -65,27 +64,27 @@ func (a *CriticArgs) Validate() error {
 //callboard:method mutates
 func (c *Critic) Train(ctx context.Context, in Outcomes, args CriticArgs) error {
 	_, err := c.agree(ctx, Sampling{})
-	prompts, promptErr := in.texts()
-	if err := cmp.Or(err, promptErr); err != nil {
+	rollouts, rowsErr := c.rollouts(in.Responses)
+	if err := cmp.Or(err, rowsErr); err != nil {
 		return err
 	}
-	sizes, mask, err := in.measure(prompts, in.LossMask, perToken{"values", in.Values}, perToken{"returns", in.Returns})
+	sizes, mask, err := measure(rollouts, in.LossMask, perToken{"values", in.Values}, perToken{"returns", in.Returns})
 	if err != nil {
 		return err
 	}
 	accumulate := func(grad []float32, rows []int, of actor.MiniBatch) (stats []float64, err error) {
 		totals := rl.Totals{Rows: of.LossRows, Tokens: of.LossTokens}
 		batch := rl.ValueBatch{OldValues: take(in.Values, rows), Returns: take(in.Returns, rows), Mask: take(mask, rows), Totals: totals}
-		ratings := make([]*model.Rating, len(rows))
+		ratings := make([]rated, len(rows))
 		for i, row := range rows {
-			if ratings[i], err = c.rate(prompts[row], in.ResponseTokens[row]); err != nil {
+			if ratings[i], err = c.rateAll(rollouts[row]); err != nil {
 				return nil, err
 			}
-			batch.Predictions = append(batch.Predictions, ratings[i].Values)
+			batch.Predictions = append(batch.Predictions, ratings[i].values)
 		}
 		result, err := args.Compute(batch)
 		for i := 0; i < len(rows) && err == nil; i++ {
-			err = ratings[i].Backward(grad, result.Grad[i])
+			err = ratings[i].backward(grad, result.Grad[i])
 		}
 		return []float64{result.Loss, result.ClipFraction}, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/rl"
@@ -90,20 +89,22 @@ type perToken struct {
 }
 
 // measure checks the columns against the responses, and returns the rows' sizes and the mask, which may be nil.
-func (in Responses) measure(prompts []string, lossMask [][]float32, columns ...perToken) ([]actor.RowSize, [][]bool, error) {
+func measure(rollouts []rollout, lossMask [][]float32, columns ...perToken) ([]actor.RowSize, [][]bool, error) {
 	columns = append(columns, perToken{"loss_mask", lossMask})
-	sizes, mask := make([]actor.RowSize, len(prompts)), rl.Mask(lossMask)
-	for row, prompt := range prompts {
-		n := len(in.ResponseTokens[row])
-		if n == 0 {
-			return nil, nil, invalidRow(prompt, errors.New("response_tokens must have at least one token"))
+	sizes, mask := make([]actor.RowSize, len(rollouts)), rl.Mask(lossMask)
+	for row, r := range rollouts {
+		n, tokens := 0, 0
+		for _, s := range r.sequences {
+			if n, tokens = n+len(s.response), tokens+len(s.prompt)+len(s.response); len(s.response) == 0 {
+				return nil, nil, invalidRow(r.prompt, errors.New("response_tokens must have at least one token"))
+			}
 		}
 		for _, column := range columns {
 			if column.rows != nil && len(column.rows[row]) != n {
-				return nil, nil, invalidRow(prompt, fmt.Errorf("%s has %d values for %d response_tokens", column.name, len(column.rows[row]), n))
+				return nil, nil, invalidRow(r.prompt, fmt.Errorf("%s has %d values for %d response_tokens", column.name, len(column.rows[row]), n))
 			}
 		}
-		sizes[row] = actor.RowSize{Tokens: utf8.RuneCountInString(prompt) + n, LossTokens: n}
+		sizes[row] = actor.RowSize{Tokens: tokens, LossTokens: n}
 		for t := 0; mask != nil && t < n; t++ {
 			if !mask[row][t] {
 				sizes[row].LossTokens--

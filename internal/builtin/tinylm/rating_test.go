@@ -51,7 +51,7 @@ func TestTheRewardModelLearnsItsPairs(t *testing.T) {
 func TestTheCriticMovesTowardsTheReturnsUpToItsClip(t *testing.T) {
 	ctx, nan := seeded(t, 1), float32(math.NaN())
 	critic := must(actortest.Build[Critic](ctx, map[string]any{"learning_rate": 0.0001}))
-	in := Outcomes{Responses: Responses{asking("12"), [][]int32{{1, 2, 3}}}, Returns: [][]float32{{5, nan, 5}}, LossMask: [][]float32{{1, 0, 1}}}
+	in := Outcomes{Responses: Responses{Prompt: asking("12").Prompt, ResponseTokens: [][]int32{{1, 2, 3}}}, Returns: [][]float32{{5, nan, 5}}, LossMask: [][]float32{{1, 0, 1}}}
 	in.Values = must(critic.Values(ctx, in.Responses)).Values
 	must(actortest.Call(ctx, critic, "train", must(codecOfOutcomes.Encode(in)), map[string]any{"epochs": 300, "clip": 0.5}))
 	after := must(critic.Values(ctx, in.Responses)).Values[0]

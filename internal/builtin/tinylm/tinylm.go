@@ -11,7 +11,6 @@ import (
 	"fmt"
 
 	"github.com/callboard/callboard/actor"
-	"github.com/callboard/callboard/internal/builtin/tinylm/model"
 )
 
 // LM is a small character model that samples, scores and learns.
@@ -74,43 +73,25 @@ func (lm *LM) isCut(sampled []int32) bool {
 	return len(sampled) == 0 || sampled[len(sampled)-1] != lm.model.End()
 }
 
-// Responses is what LogProbs reads.
-type Responses struct {
-	Prompts
-	ResponseTokens [][]int32
-}
-
 // Scores is what LogProbs writes.
 type Scores struct{ LogProbs [][]float32 }
 
 // LogProbs returns the log-probability of each token of each response.
 func (lm *LM) LogProbs(ctx context.Context, in Responses, args Sampling) (Scores, error) {
 	temperature, err := lm.agree(ctx, args)
-	prompts, promptErr := in.texts()
-	if err := cmp.Or(err, promptErr, lm.need(actor.Weights)); err != nil {
+	rows, rowsErr := lm.rollouts(in)
+	if err := cmp.Or(err, rowsErr, lm.need(actor.Weights)); err != nil {
 		return Scores{}, err
 	}
-	out := Scores{LogProbs: make([][]float32, len(prompts))}
-	for row, prompt := range prompts {
-		pass, err := lm.forward(prompt, in.ResponseTokens[row], temperature)
+	out := Scores{LogProbs: make([][]float32, len(rows))}
+	for i, row := range rows {
+		scored, err := lm.score(row, temperature)
 		if err != nil {
 			return Scores{}, err
 		}
-		out.LogProbs[row] = pass.LogProbs
+		out.LogProbs[i] = scored.logProbs
 	}
 	return out, nil
-}
-
-func (lm *LM) forward(text string, response []int32, temperature float64) (*model.Pass, error) {
-	prompt, err := lm.model.Encode(text)
-	if err != nil {
-		return nil, invalidRow(text, err)
-	}
-	pass, err := lm.model.Score(prompt, response, temperature)
-	if err != nil {
-		return nil, invalidRow(text, err)
-	}
-	return pass, nil
 }
 
 func invalidRow(prompt string, err error) error {

@@ -74,7 +74,7 @@ func TestASampleDependsOnItsRowAlone(t *testing.T) {
 			t.Errorf("row %d gives %q in a part, and %q in the whole", row, part.Response[i], whole.Response[row])
 		}
 	}
-	in := Responses{Prompts: must(codecOfPrompts.Decode(input, nil)), ResponseTokens: whole.ResponseTokens}
+	in := Responses{Prompt: must(codecOfPrompts.Decode(input, nil)).Prompt, ResponseTokens: whole.ResponseTokens}
 	if diff := cmp.Diff(whole.LogProbs, must(lm.LogProbs(seeded(t, 0), in, Sampling{})).LogProbs); diff != "" {
 		t.Errorf("log_probs differs from generate:\n%s", diff)
 	}
@@ -240,7 +240,7 @@ func TestTurnsExtendOneResponse(t *testing.T) {
 	if diff := cmp.Diff(want, out.LossMask); diff != "" || out.Action[1] != "" || !slices.Equal(out.ResponseTokens[1][1:4], []int32{1, 2, 3}) {
 		t.Fatalf("got %+v\n%s", out, diff)
 	}
-	for row, scored := range must(lm.LogProbs(seeded(t, 0), Responses{in.Prompts, out.ResponseTokens}, Sampling{})).LogProbs {
+	for row, scored := range must(lm.LogProbs(seeded(t, 0), Responses{Prompt: in.Prompt, ResponseTokens: out.ResponseTokens}, Sampling{})).LogProbs {
 		for i, kept := range want[row] {
 			if kept && out.LogProbs[row][i] != scored[i] {
 				t.Errorf("token %d of row %d was sampled at %v, and scores %v", i, row, out.LogProbs[row][i], scored[i])

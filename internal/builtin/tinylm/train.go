@@ -9,7 +9,6 @@ import (
 
 	"github.com/callboard/callboard/actor"
 	"github.com/callboard/callboard/batching"
-	"github.com/callboard/callboard/internal/builtin/tinylm/model"
 	"github.com/callboard/callboard/rl"
 )
 
@@ -37,8 +36,8 @@ func (lm *LM) Train(ctx context.Context, in Experience, args TrainArgs) error {
 
 func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (objective, error) {
 	temperature, err := lm.agree(ctx, args.Sampling)
-	prompts, promptErr := in.texts()
-	if err := cmp.Or(err, promptErr); err != nil {
+	rollouts, rowsErr := lm.rollouts(in.Responses)
+	if err := cmp.Or(err, rowsErr); err != nil {
 		return objective{}, err
 	}
 	loss := args.policyLoss()
@@ -49,7 +48,7 @@ func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (obj
 	if err != nil {
 		return objective{}, actor.Invalid(fmt.Errorf("advantage must have one number for each row, or for each token: %w", err))
 	}
-	sizes, mask, err := in.measure(prompts, in.LossMask, perToken{"log_probs", in.LogProbs}, perToken{"ref_log_probs", in.RefLogProbs}, perToken{"advantage", advantages})
+	sizes, mask, err := measure(rollouts, in.LossMask, perToken{"log_probs", in.LogProbs}, perToken{"ref_log_probs", in.RefLogProbs}, perToken{"advantage", advantages})
 	if err == nil && args.MaskTruncated {
 		mask, err = in.maskTruncated(sizes, mask)
 	}
@@ -62,7 +61,7 @@ func (lm *LM) objective(ctx context.Context, in Experience, args TrainArgs) (obj
 	old, err := lm.oldLogProbs(ctx, in, args, loss.ImportanceCap != 0)
 	names, _ := policyStats(loss, in.RefLogProbs != nil, rl.PolicyResult{})
 	return objective{sizes, names, func(grad []float32, rows []int, of actor.MiniBatch) ([]float64, error) {
-		result, err := lm.accumulate(grad, take(prompts, rows), take(in.ResponseTokens, rows), temperature, loss, rl.PolicyBatch{
+		result, err := lm.accumulate(grad, take(rollouts, rows), temperature, loss, rl.PolicyBatch{
 			OldLogProbs: take(old, rows), SampledLogProbs: take(in.LogProbs, rows), RefLogProbs: take(in.RefLogProbs, rows),
 			Advantages: take(advantages, rows), Mask: take(mask, rows), Totals: rl.Totals{Rows: of.Rows, Tokens: of.LossTokens},
 		})
@@ -125,20 +124,20 @@ func (in Experience) perTokenAdvantages() ([][]float32, error) {
 }
 
 // accumulate completes the batch with its rows' forward passes, and adds its gradient to grad.
-func (lm *LM) accumulate(grad []float32, prompts []string, responses [][]int32, temperature float64, loss rl.PolicyLoss, batch rl.PolicyBatch) (result rl.PolicyResult, err error) {
-	passes := make([]*model.Pass, len(prompts))
-	for i, prompt := range prompts {
-		if passes[i], err = lm.forward(prompt, responses[i], temperature); err != nil {
+func (lm *LM) accumulate(grad []float32, rollouts []rollout, temperature float64, loss rl.PolicyLoss, batch rl.PolicyBatch) (result rl.PolicyResult, err error) {
+	passes := make([]scored, len(rollouts))
+	for i, row := range rollouts {
+		if passes[i], err = lm.score(row, temperature); err != nil {
 			return result, err
 		}
-		batch.LogProbs, batch.Entropies = append(batch.LogProbs, passes[i].LogProbs), append(batch.Entropies, passes[i].Entropy)
+		batch.LogProbs, batch.Entropies = append(batch.LogProbs, passes[i].logProbs), append(batch.Entropies, passes[i].entropy)
 	}
 	if batch.OldLogProbs == nil {
 		batch.OldLogProbs = batch.LogProbs
 	}
 	result, err = loss.Compute(batch)
 	for i := 0; i < len(passes) && err == nil; i++ {
-		err = passes[i].Backward(grad, result.Grad[i], -result.EntropyGrad, rowOf(batch.Mask, i))
+		err = passes[i].backward(grad, result.Grad[i], -result.EntropyGrad, rowOf(batch.Mask, i))
 	}
 	return result, err
 }

@@ -20,7 +20,7 @@ import (
 func experience(t *testing.T, n int) *batching.Batch {
 	input := prompts(n)
 	samples := generate(t, newLM(t, 1), input)
-	in := Experience{Responses: Responses{must(codecOfPrompts.Decode(input, nil)), samples.ResponseTokens}}
+	in := Experience{Responses: Responses{Prompt: must(codecOfPrompts.Decode(input, nil)).Prompt, ResponseTokens: samples.ResponseTokens}}
 	in.LogProbs = must(newLM(t, 2).LogProbs(seeded(t, 0), in.Responses, Sampling{new(0.3)})).LogProbs
 	in.RefLogProbs = must(newLM(t, 3).LogProbs(seeded(t, 0), in.Responses, Sampling{})).LogProbs
 	advantages := make([]float32, n)
@@ -140,7 +140,7 @@ func TestMetricsDoNotDependOnTheLayout(t *testing.T) {
 
 func TestTrainingFollowsTheAdvantageWithoutAReference(t *testing.T) {
 	lm, ctx := newLM(t, 1), seeded(t, 1)
-	responses := Responses{Prompts: asking("21", "21"), ResponseTokens: [][]int32{{1}, {2}}}
+	responses := Responses{Prompt: asking("21", "21").Prompt, ResponseTokens: [][]int32{{1}, {2}}}
 	before := must(lm.LogProbs(ctx, responses, Sampling{})).LogProbs
 	must(actortest.Call(ctx, lm, "train", must(codecOfExperience.Encode(Experience{Responses: responses, LogProbs: before, Advantage: batching.FromScalars([]float32{1, -1})})), nil))
 	if after := must(lm.LogProbs(ctx, responses, Sampling{})).LogProbs; after[0][0] <= before[0][0] || after[1][0] >= before[1][0] {
@@ -160,12 +160,12 @@ func trained(t *testing.T, in Experience, args map[string]any) []float32 {
 func TestMaskedTokensAddNothing(t *testing.T) {
 	nan, args := float32(math.NaN()), map[string]any{"kl_weight": 0.5, "epochs": 2}
 	short := Experience{
-		Responses: Responses{Prompts: asking("21"), ResponseTokens: [][]int32{{1, 2}}},
+		Responses: Responses{Prompt: asking("21").Prompt, ResponseTokens: [][]int32{{1, 2}}},
 		LogProbs:  [][]float32{{-2.3, -2.4}}, RefLogProbs: [][]float32{{-1, -3}}, Advantage: batching.FromScalars([]float64{2}),
 	}
 	// The same, with a masked token at the end, a row that is all masked, and advantages by token.
 	masked := Experience{
-		Responses: Responses{Prompts: asking("21", "3"), ResponseTokens: [][]int32{{1, 2, 7}, {5}}},
+		Responses: Responses{Prompt: asking("21", "3").Prompt, ResponseTokens: [][]int32{{1, 2, 7}, {5}}},
 		LogProbs:  [][]float32{{-2.3, -2.4, nan}, {nan}}, RefLogProbs: [][]float32{{-1, -3, nan}, {nan}},
 		Advantage: batching.FromRagged([][]float32{{2, 2, nan}, {nan}}), LossMask: [][]float32{{1, 1, 0}, {0}},
 	}

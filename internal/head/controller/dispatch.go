@@ -30,7 +30,7 @@ func (c *Controller) dispatchTasks() {
 }
 
 func (c *Controller) dispatchStage(s *step, st *flow.Stage) {
-	st.Weights = c.weightsFor(st.Callee, st.Pass)
+	st.Weights = c.weightsFor(c.plan.Model(st.Sampler()), st.Pass)
 	s.waiting[st] = slices.DeleteFunc(s.waiting[st], func(t *task) bool { return t.finished })
 	free := freeList{all: c.byModel[st.Model], taken: map[*group]bool{}}
 	for i := 0; i < len(s.waiting[st]) && !c.halted && st.Pass.Step <= c.lastStep(); i++ { // a split adds some
@@ -82,6 +82,9 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 			return free.all[at]
 		}
 	}
+	if t.Stage.KeepsRows() {
+		return standing(free.all, t.Home)
+	}
 	if home := free.all[t.Home]; t.Stage.Route.Kind == batching.Broadcast || !t.Stage.Queued && t.of == nil && home.expected() {
 		return home
 	}
@@ -92,17 +95,33 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 	return free.next()
 }
 
+// standing returns the home of rows that must stay on one replica, even while that restarts. The next stands in for one without a place.
+func standing(groups []*group, home int) *group {
+	for i := range groups {
+		if g := groups[(home+i)%len(groups)]; len(g.slots) > 0 && !g.abandoned {
+			return g
+		}
+	}
+	return nil
+}
+
 // prepareForTask is prepare, after getting the group the weights that the task needs.
 func (c *Controller) prepareForTask(g *group, key rpc.CallKey, t *task) bool {
-	switch st := t.Stage; {
-	case c.inHand(g, key):
+	return (c.inHand(g, key) || c.hasWeights(g, t.Stage)) && c.prepare(g, key, &t.op, allParts)
+}
+
+// hasWeights reports whether the group may work for a stage with those that it holds, and otherwise works towards that.
+func (c *Controller) hasWeights(g *group, st *flow.Stage) bool {
+	switch {
+	case g.model.Name != st.Sampler():
+		return !g.draining
 	case g.draining || c.keepsWeights(g, st):
 		return false
 	case st.Weights != nil && !st.Weights.Equal(g.weights):
 		c.fetchWeights(g, st.Weights)
 		return false
 	}
-	return c.prepare(g, key, &t.op, allParts)
+	return true
 }
 
 func (c *Controller) dispatch(t *task, free *freeList) {
@@ -126,6 +145,12 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		}
 		return
 	}
+	var server *group
+	if st.Uses != nil && !c.inHand(g, key) {
+		if server = c.chooseServer(t); server == nil {
+			return
+		}
+	}
 	g.turnFor, run.readying = nil, nil
 	delete(free.taken, g)
 	j := &job{op: &t.op, what: "running " + st.Describe()}
@@ -134,6 +159,9 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		call.Invocation.Profile = c.profileFor(g, rank, st.Pass.Step)
 		return call
 	})
+	if server != nil {
+		j.serve(server, t)
+	}
 	g.alone, j.deadline = alone, t.patience(run)
 	if !st.ReadsData() {
 		j.rows = func(rank int) string { return st.Pass.Describe(run.Rows(rank / g.model.Ranks)) }

@@ -125,13 +125,17 @@ func (c *Controller) failJob(j *job) {
 		if g != nil && j.spoils {
 			c.restartAfter(j, g, true, cause)
 		}
+	case code == wire.Deadline && j.letGo() && j.server != nil && j.server.phase == down:
+		c.retryDisturbance(j.op, cause)
 	case code == wire.Deadline && j.letGo():
 		c.retryCancelled(j, g, cause)
 	case g != nil && j.leavesUnfit(g):
 		c.restartAfter(j, g, c.suspectJobs(g, j), cause)
 	case code == wire.User && j.blameRows != nil && j.blameRows(j.failure):
 	case code == wire.User || code == wire.Unavailable:
-		c.retryError(j.op, blameFor(j.failure), cause)
+		if c.retryError(j.op, blameFor(j.failure), cause); j.server != nil {
+			c.ping(j.server, j.deadline)
+		}
 	default:
 		if code == wire.WrongVersion && g != nil {
 			g.weights = nil

@@ -49,6 +49,7 @@ type group struct {
 	importing op
 	// draining lasts for one pass, and keeps later work off a group whose next import waits for it to be idle.
 	draining bool
+	serving
 	// retirement is set once a drain has asked for a driver's group.
 	retirement *retirement
 

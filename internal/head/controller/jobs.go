@@ -38,6 +38,9 @@ type job struct {
 	rows   func(rank int) string
 	groups []*group
 	orders []order
+	// server answers the requests of the episode that it runs.
+	server *group
+	isPing bool
 	// spoils means that after a failure the groups must restart.
 	spoils bool
 	// aside means that no step waits for it.
@@ -162,6 +165,7 @@ func (c *Controller) issue(j *job) {
 		}
 		g.inFlight++
 	}
+	j.countEpisode(1)
 	c.jobs = append(c.jobs, j)
 	c.count(j, 1)
 	for i, o := range j.orders {
@@ -178,7 +182,7 @@ func (c *Controller) answered(j *job, i int, reply *rpc.Reply) {
 	j.waiting--
 	c.traceReply(j, i, reply)
 	switch {
-	case reply.Failure != nil:
+	case reply.Failure != nil && !j.isAnswer(reply.Failure):
 		c.noteFailure(j, i, reply.Failure)
 	case j.waiting > 0:
 	case j.failure != nil && !j.cancelling: // a result that comes before the cancellation is whole
@@ -198,6 +202,7 @@ func (c *Controller) end(j *job) {
 	}
 	j.over, j.op.running = true, false
 	c.count(j, -1)
+	j.countEpisode(-1)
 	for _, g := range j.groups {
 		g.inFlight--
 	}

@@ -71,7 +71,8 @@ func (c *Controller) blameRows(j *job, t, ran *task, failure *wire.Failure) (acc
 		return !st.Callee.Collective && c.huntKiller(t, ran, failure)
 	}
 	missed := &miss{cause: causeOf(failure, j.describe(j.culprit, "hung")), hung: true, final: true}
-	if j.groups[0].overlaps != j.overlaps && t.Units() == 1 {
+	// Episodes always run beside others, and one that heeds its cancellation was not starved by them.
+	if j.groups[0].overlaps != j.overlaps && t.Units() == 1 && (st.Uses == nil || !j.letGo()) {
 		missed.final, missed.crowded = false, true
 	}
 	if st.Callee.Collective {

@@ -49,6 +49,9 @@ func (c *Controller) count(j *job, change int) {
 	case "":
 	case timeline.Compute:
 		c.clock.Count(c.now, j.kind, j.groups[0].model.Name, j.groups[0].index, change)
+		if j.server != nil {
+			c.clock.Count(c.now, j.kind, j.server.model.Name, j.server.index, change)
+		}
 	default:
 		c.clock.Count(c.now, string(kind), "", 0, change)
 	}

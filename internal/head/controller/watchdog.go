@@ -37,9 +37,14 @@ func (c *Controller) watchJob(j *job) {
 				j.describe(j.firstAwaited(), "has taken over "+minSuspicious.String()), model.StartTimeout))
 		}
 	case c.reached(j.started.Add(j.deadline)):
-		c.expire(j)
+		if c.mayBlame(j) {
+			c.expire(j)
+		}
 	case !j.warned && c.reached(j.started.Add(c.suspicious(j))):
-		j.warned = true
+		if j.warned = true; j.server != nil && c.warned[j.what] { // hundreds may be slow at once
+			return
+		}
+		c.warned[j.what] = true
 		awaited := j.firstAwaited()
 		message := fmt.Sprintf("%s; its deadline is %s", j.describe(awaited, "has been silent for "+c.now.Sub(j.started).Round(time.Second).String()), j.deadline)
 		c.dumpStacks(j.orders[awaited], func(stacks string) { c.note(history.EventWarning, history.Cause{Message: message, Detail: stacks}) })

@@ -95,22 +95,38 @@ func (l *Ledger) admit(id uint64, call *Call) (failure *wire.Failure) {
 	if call.Actor, failure = l.Find(request.Actor); failure != nil {
 		return failure
 	}
-	moves := len(request.Invocation.GetParts()) > 0
-	switch actor := call.Actor; {
-	case id < actor.lastSetting:
+	if id < call.Actor.lastSetting {
 		return wire.Failf(wire.Stale, "a later import, sync or move has overtaken this call")
-	case actor.spoiled != nil:
-		return actor.spoiled
-	case !moves && actor.lacksPartsFor(request):
-		return wire.Failf(wire.WrongVersion, "%s has offloaded its %s", request.Actor.Slot(), strings.Join(actor.offloaded, " and "))
-	case request.StateVersion != nil && actor.applying:
-		return wire.Failf(wire.WrongVersion, "%s is already being updated from step %d", request.Actor.Slot(), actor.stateVersion)
-	case request.StateVersion != nil && *request.StateVersion != actor.stateVersion:
-		return wire.Failf(wire.WrongVersion, "%s has its state of step %d, not of step %d", request.Actor.Slot(), actor.stateVersion, *request.StateVersion)
-	case request.Weights != nil && !setsWeights(request) && !request.Weights.Equal(actor.weights):
-		return wire.Failf(wire.WrongVersion, "%s holds %s, not %s", request.Actor.Slot(), actor.weights.Describe(), request.Weights.Describe())
-	case moves || setsWeights(request):
-		actor.lastSetting = id
+	}
+	if failure = call.Actor.unfitFor(request); failure == nil && (moves(request) || setsWeights(request)) {
+		call.Actor.lastSetting = id
+	}
+	return failure
+}
+
+// Serves reports why an actor cannot answer a request of an episode now, if it cannot. Such a request is not remembered.
+func (l *Ledger) Serves(request *rpc.Call) *wire.Failure {
+	actor, failure := l.Find(request.Actor)
+	if failure != nil {
+		return failure
+	}
+	return actor.unfitFor(request)
+}
+
+func moves(request *rpc.Call) bool { return len(request.Invocation.GetParts()) > 0 }
+
+func (a *Actor) unfitFor(request *rpc.Call) *wire.Failure {
+	switch {
+	case a.spoiled != nil:
+		return a.spoiled
+	case !moves(request) && a.lacksPartsFor(request):
+		return wire.Failf(wire.WrongVersion, "%s has offloaded its %s", request.Actor.Slot(), strings.Join(a.offloaded, " and "))
+	case request.StateVersion != nil && a.applying:
+		return wire.Failf(wire.WrongVersion, "%s is already being updated from step %d", request.Actor.Slot(), a.stateVersion)
+	case request.StateVersion != nil && *request.StateVersion != a.stateVersion:
+		return wire.Failf(wire.WrongVersion, "%s has its state of step %d, not of step %d", request.Actor.Slot(), a.stateVersion, *request.StateVersion)
+	case request.Weights != nil && !setsWeights(request) && !request.Weights.Equal(a.weights):
+		return wire.Failf(wire.WrongVersion, "%s holds %s, not %s", request.Actor.Slot(), a.weights.Describe(), request.Weights.Describe())
 	}
 	return nil
 }
@@ -188,7 +204,7 @@ func (l *Ledger) Finished(call *Call, result *rpc.Result, failure *wire.Failure)
 
 // spoilsOnFailure reports whether a failure leaves the actor's state unknown, or its group out of step.
 func (c *Call) spoilsOnFailure() bool {
-	return c.Request.Mutates || c.Request.GroupTag != 0 || len(c.Request.Invocation.GetParts()) > 0 || c.Request.Invocation.GetChannel() != nil
+	return c.Request.Mutates || c.Request.GroupTag != 0 || moves(c.Request) || c.Request.Invocation.GetChannel() != nil
 }
 
 func (a *Actor) settle(call *Call, failure *wire.Failure) {

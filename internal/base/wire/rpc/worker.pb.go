@@ -2065,7 +2065,7 @@ type Uses struct {
 	// Those of its method respond.
 	Args        []byte `protobuf:"bytes,4,opt,name=args,proto3" json:"args,omitempty"`
 	MaxRequests int32  `protobuf:"varint,5,opt,name=max_requests,json=maxRequests,proto3" json:"max_requests,omitempty"`
-	MaxTokens   int64  `protobuf:"varint,6,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	MaxTokens   int32  `protobuf:"varint,6,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
 	// A stage that reads the episode's tokens as one sequence, so that there may be no second.
 	OneSequenceFor string `protobuf:"bytes,7,opt,name=one_sequence_for,json=oneSequenceFor,proto3" json:"one_sequence_for,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -2137,7 +2137,7 @@ func (x *Uses) GetMaxRequests() int32 {
 	return 0
 }
 
-func (x *Uses) GetMaxTokens() int64 {
+func (x *Uses) GetMaxTokens() int32 {
 	if x != nil {
 		return x.MaxTokens
 	}
@@ -3779,7 +3779,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x04args\x18\x04 \x01(\fR\x04args\x12!\n" +
 	"\fmax_requests\x18\x05 \x01(\x05R\vmaxRequests\x12\x1d\n" +
 	"\n" +
-	"max_tokens\x18\x06 \x01(\x03R\tmaxTokens\x12(\n" +
+	"max_tokens\x18\x06 \x01(\x05R\tmaxTokens\x12(\n" +
 	"\x10one_sequence_for\x18\a \x01(\tR\x0eoneSequenceFor\"J\n" +
 	"\x0eRespondRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12&\n" +

@@ -10025,7 +10025,7 @@ func (m *Uses) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.MaxTokens |= int64(b&0x7F) << shift
+				m.MaxTokens |= int32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

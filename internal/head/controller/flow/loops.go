@@ -21,11 +21,13 @@ type loop struct {
 	inTurn [][]int
 	// exits has the last stage's cell for the rows that have left.
 	exits outcomes
+	// homes has, for each model, the replica of each row.
+	homes map[string][]int
 	done  bool
 }
 
 func newLoop(set *rowSet, planned *planner.Loop) *loop {
-	l := &loop{Loop: planned, set: set, turnOf: make([]int, set.Len())}
+	l := &loop{Loop: planned, set: set, turnOf: make([]int, set.Len()), homes: map[string][]int{}}
 	mayDrop := false
 	for i := l.First; i <= l.Last; i++ {
 		if mayDrop = mayDrop || set.pass.Stages[i].May(pipefile.DropGroup); set.pass.Stages[i].Until != "" {

@@ -67,26 +67,19 @@ func (st *Stage) addTask(home int, batches []microBatch) error {
 }
 
 func (st *Stage) deal() error {
-	positions, ready := st.rowsToDeal()
-	if st.dealt = ready; !ready {
+	if st.KeepsRows() && !st.loop.mayDeal(st) {
 		return nil
 	}
-	view, err := batching.NewView(batching.Segment{}, st.set.Take(positions), nil)
-	if st.Route.Kind == batching.Balance && len(positions) > 0 {
-		view, err = st.measure(positions)
+	positions, ready := st.rowsToDeal()
+	if st.dealt = ready; !ready || len(positions) == 0 {
+		return nil
 	}
-	if err != nil || len(positions) == 0 {
-		return err
+	assign := st.assign
+	if st.KeepsRows() {
+		assign = st.keepHomes
 	}
-	parts := st.Pass.plan.Parts(st.Stage)
-	if st.Queued {
-		parts = 1
-	}
-	shares, err := batching.Assign(view, st.routeOver(view), parts)
+	shares, err := assign(positions, st.Route)
 	for home, share := range shares {
-		for i, at := range share {
-			share[i] = positions[at]
-		}
 		for units, left := st.units(share), len(share); left > 0; {
 			n, rows, budget := 1, len(units[0]), st.rowBudget(left)
 			for ; n < len(units) && rows+len(units[n]) <= budget; n++ {
@@ -97,6 +90,29 @@ func (st *Stage) deal() error {
 		}
 	}
 	return err
+}
+
+// assign returns each replica's rows, or for a queue all in one.
+func (st *Stage) assign(positions []int, route batching.Route) ([][]int, error) {
+	view, err := batching.NewView(batching.Segment{}, st.set.Take(positions), nil)
+	if route.Kind == batching.Balance {
+		view, err = st.measure(positions)
+	}
+	if err != nil {
+		return nil, err
+	}
+	parts := st.Pass.plan.Parts(st.Stage)
+	if st.Queued && !st.KeepsRows() {
+		parts = 1
+	}
+	route.By = st.routeOver(view).By
+	shares, err := batching.Assign(view, route, parts)
+	for _, share := range shares {
+		for i, at := range share {
+			share[i] = positions[at]
+		}
+	}
+	return shares, err
 }
 
 // units returns rows in the sets that the method's scope keeps together.
@@ -118,7 +134,11 @@ func (st *Stage) units(positions []int) [][]int {
 
 // rowBudget returns the size of the next piece, of a share with so many rows left.
 func (st *Stage) rowBudget(left int) int {
-	switch calls := st.Callee.Replicas * max(st.Callee.Actor.Concurrency, 1) * queueShares; {
+	calls := max(st.Callee.Actor.Concurrency, 1) * queueShares
+	if !st.KeepsRows() {
+		calls *= st.Callee.Replicas
+	}
+	switch {
 	case st.MicroBatchRows > 0:
 		return st.MicroBatchRows
 	case st.Queued && st.MicroBatchTokens == 0:

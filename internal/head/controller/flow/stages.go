@@ -18,7 +18,7 @@ type Stage struct {
 	*planner.Stage
 	Pass   *Pass
 	Callee *planner.Model
-	// Weights is for whoever runs its tasks to set, unless the callee keeps its own.
+	// Weights is for whoever runs its tasks to set, unless its sampler keeps its own.
 	Weights *rpc.WeightVersion
 
 	index     int

@@ -94,6 +94,9 @@ func (t *Task) Call(replica int) *rpc.Call {
 			Step: st.Pass.Step, Iteration: int64(st.iteration), Evaluating: st.Pass.Evaluating, WeightVersion: st.Weights.GetStep(),
 		},
 	}
+	if uses := st.Uses; uses != nil {
+		call.Weights, call.Uses = nil, &rpc.Uses{Weights: st.Weights, Args: uses.Args, MaxRequests: uses.MaxRequests, MaxTokens: uses.MaxTokens, OneSequenceFor: uses.OneSequenceFor}
+	}
 	if st.Method.Mutates {
 		call.Invocation.Places = wire.Numbers[uint32](s.positions)
 	}

@@ -322,6 +322,32 @@ func init() {
 		},
 	})
 	dispatch.Register(dispatch.Actor{
+		Name: "Talker",
+		New:  func() any { return new(Talker) },
+		Methods: []dispatch.Method{
+			{
+				Method: spec.Method{Name: "run", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Outputs: []spec.Column{
+					{Name: "reward", Type: batching.Type{Kind: "dense", DType: "F32"}},
+					{Name: "seen", Type: batching.Type{Kind: "json"}},
+				}, Agent: true, Overlaps: true},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Talker).Run(ctx, in)
+					if err != nil {
+						return err
+					}
+					codecOfTalk.Write(&call.Output, out)
+					return nil
+				},
+			},
+		},
+	})
+	dispatch.Register(dispatch.Actor{
 		Name: "Team",
 		New:  func() any { return new(Team) },
 		Methods: []dispatch.Method{
@@ -389,8 +415,10 @@ func init() {
 			},
 			{
 				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
-					{Name: "prompt", Holds: "messages"},
+					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "prompt_tokens", Optional: true},
+					{Name: "sequence_lengths", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
 					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
 					{Name: "advantage"},
 					{Name: "ref_log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}, Optional: true, NeededBy: "kl_weight"},
@@ -576,6 +604,18 @@ var codecOfLetters = dispatch.Codec[Letters]{
 	},
 }
 
+var codecOfTalk = dispatch.Codec[Talk]{
+	Read: func(r *dispatch.Reader) (v Talk) {
+		v.Reward = dispatch.Read(r, "reward", batching.AsScalars[float32])
+		v.Seen = dispatch.Read(r, "seen", batching.AsJSON[[][2]string])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Talk) {
+		w.Set("reward", batching.FromScalars(v.Reward))
+		dispatch.Write[[][][2]string](w, "seen", v.Seen, batching.FromJSON)
+	},
+}
+
 var codecOfRoll = dispatch.Codec[Roll]{
 	Read: func(r *dispatch.Reader) (v Roll) {
 		v.RankSum = dispatch.Read(r, "rank_sum", batching.AsScalars[int64])
@@ -620,8 +660,10 @@ var codecOfSamples = dispatch.Codec[tinylm.Samples]{
 
 var codecOfExperience = dispatch.Codec[tinylm.Experience]{
 	Read: func(r *dispatch.Reader) (v tinylm.Experience) {
-		v.Responses.Prompts.Prompt = dispatch.Read(r, "prompt", dispatch.AsStored)
+		v.Responses.Prompt = dispatch.ReadOptional(r, "prompt", dispatch.AsStored)
 		v.Responses.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.Responses.PromptTokens = dispatch.ReadOptional(r, "prompt_tokens", dispatch.AsStored)
+		v.Responses.SequenceLengths = dispatch.ReadOptional(r, "sequence_lengths", batching.AsRagged[int32])
 		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
 		v.Advantage = dispatch.Read(r, "advantage", dispatch.AsStored)
 		v.RefLogProbs = dispatch.ReadOptional(r, "ref_log_probs", batching.AsRagged[float32])
@@ -631,8 +673,16 @@ var codecOfExperience = dispatch.Codec[tinylm.Experience]{
 		return v
 	},
 	Write: func(w *dispatch.Writer, v tinylm.Experience) {
-		w.Set("prompt", v.Responses.Prompts.Prompt)
+		if v.Responses.Prompt.Type().Kind != "" {
+			w.Set("prompt", v.Responses.Prompt)
+		}
 		w.Set("response_tokens", batching.FromRagged(v.Responses.ResponseTokens))
+		if v.Responses.PromptTokens.Type().Kind != "" {
+			w.Set("prompt_tokens", v.Responses.PromptTokens)
+		}
+		if v.Responses.SequenceLengths != nil {
+			w.Set("sequence_lengths", batching.FromRagged(v.Responses.SequenceLengths))
+		}
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
 		w.Set("advantage", v.Advantage)
 		if v.RefLogProbs != nil {
