@@ -13,7 +13,7 @@ from ._versions import require
 if TYPE_CHECKING:
     from ._engine._network import Network
 
-_LOADS = dict.fromkeys(("train", "sft", "dpo"), "trained") | dict.fromkeys(("generate", "turn"), "cached")
+_LOADS = dict.fromkeys(("train", "sft", "dpo"), "trained") | dict.fromkeys(("generate", "turn", "respond"), "cached")
 
 
 @dataclasses.dataclass
@@ -41,7 +41,8 @@ class Pretrained(ModelConfig, callboard.Actor):
         shards, tokens = self._shards(callboard.current_process()), dict.fromkeys(("trained", "scored", "cached"), 0)
         for method, arguments in stages:
             kind = _LOADS.get(method, "scored")
-            tokens[kind] = max(tokens[kind], getattr(arguments.get("args", self), "micro_batch_tokens", 0))
+            budget = getattr(arguments.get("args", self), "micro_batch_tokens", 0)
+            tokens[kind] = max(tokens[kind], budget * (2 if method == "respond" else 1))  # as much again is kept
         refers = any(method in ("dpo", "dpo_loss") and "ref_chosen_logps" not in given for method, given in stages)
         try:
             from ._engine._sizing import Load, footprint

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import callboard
 
@@ -12,6 +12,13 @@ from ._settings import SamplingArgs
 from ._versions import require
 
 _HOLDS = {"prompt": "messages", "observation": "messages", "tools": "tools"}
+
+
+class Replies(NamedTuple):
+    reply: list[dict[str, Any]]
+    prompt_tokens: Tokens
+    response_tokens: Tokens
+    log_probs: TokenValues
 
 
 @dataclasses.dataclass
@@ -33,6 +40,12 @@ class Policy(CausalLM):
         if self._receiver.network is not getattr(self, "_network", None):
             self._network = self._receiver.network
             self._sampler = Sampler(self._network)
+        self._forget()
+
+    def _forget(self) -> None:
+        from ._engine._answering import Answerer
+
+        self._answerer = Answerer(self._sampler)
 
     @callboard.method(drops=True, holds=_HOLDS)
     def generate(self, prompt: Texts, tools: Tools | None = None, *, args: SamplingArgs) -> Samples:
@@ -58,6 +71,22 @@ class Policy(CausalLM):
 
         earlier = prompt_tokens, response_tokens, log_probs, loss_mask, messages
         return turn(self._sampler, prompt, observation, *earlier, tools, args=args)
+
+    @callboard.method(overlaps=True)
+    async def respond(
+        self, request: list[dict[str, Any]], earlier_tokens: Tokens | None = None, *, args: SamplingArgs
+    ) -> Replies:
+        """Answers an agent's request, in passes that it shares with all others that are in flight."""
+        self._sampler.begin(args)
+        answers = [
+            await self._answerer.answer(row, each, earlier_tokens[row] if earlier_tokens else (), args)
+            for row, each in enumerate(request)
+        ]
+        return Replies(*([answer[part] for answer in answers] for part in range(len(Replies._fields))))
+
+    def offload(self, parts: list[str]) -> None:
+        self._forget()
+        super().offload(parts)
 
     def import_weights(self, buckets: Iterable[list[callboard.Weight]]) -> None:
         self._receiver.take((weight.name, weight.torch()) for bucket in buckets for weight in bucket)

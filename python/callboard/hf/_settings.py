@@ -27,6 +27,8 @@ class ModelConfig:
     """What it computes in: by default bfloat16 on a GPU and float32 on a CPU."""
     attention: str | None = None
     """An attn_implementation, such as flash_attention_2."""
+    chat_template: str | None = None
+    """A Jinja file that takes the place of the tokenizer's template, also in the model that is saved."""
 
     def __post_init__(self) -> None:
         pass

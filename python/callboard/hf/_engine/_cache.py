@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.utils._pytree import tree_map
@@ -10,6 +10,9 @@ from transformers import cache_utils
 
 _SPARE_TOKENS = 64
 _STATES = ("conv_states", "recurrent_states")
+
+States: TypeAlias = list[torch.Tensor]
+"""One row's keys and values, layer by layer, each as [heads, tokens, width]."""
 
 
 class Part(NamedTuple):
@@ -34,6 +37,30 @@ class _Roomy(cache_utils.DynamicLayer):
             room.narrow(2, start, added).copy_(new)
         self.keys, self.values = (room.narrow(2, 0, start + added) for room in self._room)
         return self.keys, self.values
+
+
+def row_of(cache: Any, row: int, start: int, length: int) -> States:
+    return [it[row, :, start : start + length].clone() for layer in cache.layers for it in (layer.keys, layer.values)]
+
+
+def from_rows(rows: Sequence[tuple[States, int]], spare: int) -> Any:
+    """Returns a cache with so many of each row's first tokens.
+
+    Its layers hold all tokens, also those that only look at a window, so that it can be cut at any.
+    """
+    cache, (model, length) = cache_utils.DynamicCache(), max(rows, key=lambda row: row[1])
+
+    def aligned(at: int) -> torch.Tensor:
+        heads, _, width = model[at].shape
+        whole = model[at].new_zeros(len(rows), heads, length + spare, width)
+        for target, (states, count) in zip(whole, rows, strict=True):
+            if count:
+                target[:, length - count : length] = states[at][:, :count]
+        return whole
+
+    if length:
+        cache.layers = [_Roomy(aligned(at), aligned(at + 1), length) for at in range(0, len(model), 2)]
+    return cache
 
 
 def regroup(parts: Sequence[Part], length: int) -> Any:

@@ -1,11 +1,12 @@
 """Extends rows token by token. Each draws from its own random stream, so its neighbours do not change its sample."""
 
-import collections
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -18,13 +19,16 @@ from ..._errors import if_out_of_memory
 from ..._methods import stop_if_cancelled
 from .._settings import SamplingArgs
 from . import _parts
-from ._cache import Part, regroup
+from ._cache import Part, from_rows, regroup
 from ._choosing import choose
+from ._keeping import Kept, Past, shared_length
 from ._network import Network
 from ._passes import like_lengths
 
 # The host sees the new tokens only this often, since each look waits for the GPU.
 _ROUND_TOKENS = 4
+# A pass of its own costs about as much as this many tokens.
+_PASS_TOKENS = 64
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,6 +42,12 @@ class Draft:
     tokens: list[int] = dataclasses.field(default_factory=list)
     log_probs: list[float] = dataclasses.field(default_factory=list)
     ended: bool = False
+    reused: int = 0
+    """How many tokens of its context were computed for another row."""
+
+    @property
+    def longest(self) -> int:
+        return len(self.context) + len(self.draws)
 
     @property
     def tokens_left(self) -> int:
@@ -49,6 +59,10 @@ class Draft:
         return len(self.context) + len(self.tokens) - 1
 
 
+_Rows: TypeAlias = tuple[Any, list[tuple[int, Draft]]]
+"""A cache, and drafts with their places in it."""
+
+
 @dataclasses.dataclass
 class Decoder:
     network: Network
@@ -57,82 +71,115 @@ class Decoder:
     """Ids from this one on are never chosen."""
     find_end: Callable[[Draft, int], int | None]
     """Returns the length at which a draft has ended, if that is above the given one."""
+    heed: Callable[[], None] = stop_if_cancelled
+    kept: Kept | None = None
+    """Where rows leave their keys and values, and find others'."""
+
+    def __post_init__(self) -> None:
+        self._waiting: list[list[Draft]] = []
+        self._batch: list[Draft] = []
+        self._cache: Any = None
 
     def finish(self, drafts: Sequence[Draft]) -> None:
-        self.network.need("weights")
-        self.network.tile()
-        with if_out_of_memory(functools.partial(self._explain, drafts)):
-            self._finish(drafts)
-
-    def _explain(self, drafts: Sequence[Draft]) -> str:
-        width = max(len(draft.context) for draft in drafts) + self.args.max_new_tokens
-        rows = min(len(drafts), max((self.args.micro_batch_tokens or 1 << 62) // width, 1))
-        if rows == 1:
-            return f"in a pass of one row of up to {width} tokens; lower max_new_tokens, or shorten prompts"
-        return f"in a pass of up to {rows * width} tokens; lower args.micro_batch_tokens to less than that"
-
-    def _finish(self, drafts: Sequence[Draft]) -> None:
         if _parts.regroups_cache(self.network.model):
-            self._stream(drafts)
+            self.add(drafts)
+            while any(draft.tokens_left for draft in drafts):
+                self.make_round()
             return
-        lengths = [len(draft.context) + len(draft.draws) for draft in drafts]
         padded = _parts.takes_left_padding(self.network.model)
         most = int(self.network.model.config.model_type == "rwkv")  # transformers lets its rows' states mix
-        for batch in like_lengths(lengths, self.args.micro_batch_tokens, most, padded):
-            self._generate([drafts[i] for i in batch])
+        for count in sorted({len(draft.draws) for draft in drafts}):
+            alike = [draft for draft in drafts if len(draft.draws) == count]
+            with self._computing(alike):
+                for batch in like_lengths([it.longest for it in alike], self.args.micro_batch_tokens, most, padded):
+                    self._generate([alike[i] for i in batch])
 
-    @torch.inference_mode()
-    def _stream(self, drafts: Sequence[Draft]) -> None:
-        """Rows leave the batch as they end, and waiting ones take their room."""
+    def add(self, drafts: Sequence[Draft]) -> None:
+        """Has rows wait for room in the batch. The longest go first, and so do episodes that have begun."""
         groups: dict[bytes, list[Draft]] = {}
-        for draft in drafts:
-            groups.setdefault(draft.context.tobytes(), []).append(draft)
-        waiting = collections.deque(sorted(groups.values(), key=lambda group: -len(group[0].context)))
-        batch: list[Draft] = []
-        cache = None
-        while True:
-            sources: list[tuple[Any, list[tuple[int, Draft]]]] = [(cache, list(enumerate(batch)))]
-            admitted = self._admit(waiting, [draft for draft in batch if draft.tokens_left])
-            for alike in like_lengths([len(group[0].context) for group in admitted]):
-                sources.append(self._begin([admitted[i] for i in alike]))
-            going = [(it, [(at, draft) for at, draft in rows if draft.tokens_left]) for it, rows in sources]
-            before, batch = batch, [draft for _, rows in going for _, draft in rows]
-            if not batch and not waiting:
-                return
-            if batch and batch != before:
-                parts = [Part(it, self._tensor([at for at, _ in rows])) for it, rows in going if rows]
-                cache = regroup(parts, max(draft.cached for draft in batch))
-            if batch:
-                self._advance(batch, cache)
+        for draft in itertools.chain(*self._waiting, drafts):
+            if draft.tokens_left:
+                groups.setdefault(draft.context.tobytes(), []).append(draft)
+        self._waiting = sorted(groups.values(), key=lambda group: -len(group[0].context))
 
-    def _admit(self, waiting: collections.deque[list[Draft]], running: list[Draft]) -> list[list[Draft]]:
+    def make_round(self) -> None:
+        """Rows that have ended leave the batch, waiting ones take their room, and all get a few tokens."""
+        running = [draft for draft in self._batch if draft.tokens_left]
+        admitted = self._admit(running)
+        with self._computing([*running, *itertools.chain(*admitted)]), torch.inference_mode():
+            sources = [(self._cache, list(enumerate(self._batch))), *self._begin_all(admitted)]
+            going = [(it, [(at, draft) for at, draft in rows if draft.tokens_left]) for it, rows in sources]
+            before, self._batch = self._batch, [draft for _, rows in going for _, draft in rows]
+            if not self._batch:
+                self._cache = None
+                return
+            if self._batch != before:
+                parts = [Part(it, self._tensor([at for at, _ in rows])) for it, rows in going if rows]
+                self._cache = regroup(parts, max(draft.cached for draft in self._batch))
+            self._advance(self._batch, self._cache)
+
+    def _computing(self, drafts: Sequence[Draft]) -> AbstractContextManager[None]:
+        def explain() -> str:
+            width = max(draft.longest for draft in drafts)
+            rows = min(len(drafts), max((self.args.micro_batch_tokens or 1 << 62) // width, 1))
+            if rows == 1:
+                return f"in a pass of one row of up to {width} tokens; lower max_new_tokens, or shorten prompts"
+            return f"in a pass of up to {rows * width} tokens; lower args.micro_batch_tokens to less than that"
+
+        self.network.need("weights")
+        if self._cache is None:
+            self.network.tile()
+        return if_out_of_memory(explain)
+
+    def _admit(self, running: list[Draft]) -> list[list[Draft]]:
         """Takes whole groups while they fit the budget, or into an empty batch as much of one as does."""
         admitted: list[list[Draft]] = []
-        count, longest = len(running), max((len(draft.context) for draft in running), default=0)
-        while waiting:
-            group = waiting[0]
-            longest = max(longest, len(group[0].context))
-            room = (self.args.micro_batch_tokens or 1 << 62) // (longest + self.args.max_new_tokens) - count
+        count, longest = len(running), max((draft.longest for draft in running), default=0)
+        while self._waiting:
+            group = self._waiting[0]
+            longest = max(longest, *(draft.longest for draft in group))
+            room = (self.args.micro_batch_tokens or 1 << 62) // longest - count
             if count and room < len(group):
                 break
             admitted.append(group[: max(room, 1)])
             count += len(admitted[-1])
             del group[: len(admitted[-1])]
             if not group:
-                waiting.popleft()
+                del self._waiting[0]
         return admitted
 
-    def _begin(self, groups: list[list[Draft]]) -> tuple[Any, list[tuple[int, Draft]]]:
-        """Computes each group's context once, and its rows' first tokens. Returns the cache, and their places in it."""
-        model = self.network.model
-        padded = callboard.pad([group[0].context for group in groups], side="left")
+    def _begin_all(self, groups: list[list[Draft]]) -> Iterator[_Rows]:
+        if self.kept and len(groups) > 1:
+            first, known = groups[-1][0].context, self.kept.find(groups[-1][0].context).length
+            if sum(max(shared_length(first, group[0].context) - known, 0) for group in groups[:-1]) > _PASS_TOKENS:
+                yield from self._begin_all([groups.pop()])  # the others then find what they share with it
+        pasts = [self.kept.find(group[0].context) if self.kept else Past([], 0) for group in groups]
+        for alike in like_lengths([len(it[0].context) - past.length for it, past in zip(groups, pasts, strict=True)]):
+            yield self._begin([groups[i] for i in alike], [pasts[i] for i in alike])
+
+    def _begin(self, groups: list[list[Draft]], pasts: list[Past]) -> _Rows:
+        """Computes each group's context once, and its rows' first tokens."""
+        model, contexts = self.network.model, [group[0].context for group in groups]
+        padded = callboard.pad(contexts, side="left")
         ids, attended = (each.long() for each in callboard.torch.to(padded, self.network.device))
-        cache, positions = transformers.DynamicCache(config=model.config), (attended.cumsum(1) - 1).clamp(min=0)
+        # All compute equally many, some again, which leaves no gap between a row's tokens.
+        new = max(len(context) - past.length for context, past in zip(contexts, pasts, strict=True))
+        reused = [max(len(context) - new, 0) for context in contexts]
+        if self.kept:
+            cache = from_rows([(past.states, count) for past, count in zip(pasts, reused, strict=True)], new)
+        else:
+            cache = transformers.DynamicCache(config=model.config)
+        positions = (attended.cumsum(1) - 1).clamp(min=0)
         last = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
-        logits = self._next_logits(ids, attended, positions, cache, **last)
+        logits = self._next_logits(ids[:, -new:], attended, positions[:, -new:], cache, **last)
         rows = [(at, draft) for at, group in enumerate(groups) for draft in group]
         drafts = [draft for _, draft in rows]
         self._record(drafts, [self._choose(logits[self._tensor([at for at, _ in rows])], self._draws(drafts, 1))])
+        for at, draft in rows:
+            draft.reused = reused[at] if draft is groups[at][0] else len(draft.context)
+        for at, context in enumerate(contexts):
+            if self.kept:  # at once, for the rest of its group, which may be just behind
+                self.kept.add(context, cache, at, ids.shape[1] - len(context))
         return cache, rows
 
     def _advance(self, batch: list[Draft], cache: Any) -> None:
@@ -146,7 +193,11 @@ class Decoder:
             logits = self._next_logits(tokens, attended[:, : width + step + 1], positions + step, cache)
             choices.append(self._choose(logits, draws[:, step, None]))
             tokens = choices[-1][0]
+        starts = [width - draft.cached for draft in batch]
         self._record(batch, choices)
+        for at, draft in enumerate(batch):
+            if self.kept and not draft.tokens_left:
+                self.kept.add(np.append(draft.context, draft.tokens[:-1]), cache, at, starts[at])
 
     def _next_logits(self, ids: Any, attended: Any, positions: Any, cache: Any, **options: Any) -> torch.Tensor:
         inputs = {"input_ids": ids, "attention_mask": attended, "position_ids": positions, self._cache_argument: cache}
@@ -159,7 +210,7 @@ class Decoder:
     @torch.no_grad()
     def _generate(self, batch: list[Draft]) -> None:
         """Leaves the loop to transformers, for a family whose state only that knows how to keep."""
-        model, draws = self.network.model, self._draws(batch, self.args.max_new_tokens)
+        model, draws = self.network.model, self._draws(batch, len(batch[0].draws))
         choices: list[tuple[torch.Tensor, torch.Tensor]] = []
 
         def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
@@ -173,13 +224,13 @@ class Decoder:
         model.generate(
             input_ids=ids.long(),
             attention_mask=attended.long(),
-            max_new_tokens=self.args.max_new_tokens,
+            max_new_tokens=draws.shape[1],
             logits_processor=transformers.LogitsProcessorList([force]),
         )
         self._record(batch, choices)
 
     def _choose(self, logits: torch.Tensor, draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        stop_if_cancelled()
+        self.heed()
         return choose(logits[:, : self.size], draws, self.args)
 
     def _record(self, drafts: list[Draft], choices: list[tuple[torch.Tensor, torch.Tensor]]) -> None:

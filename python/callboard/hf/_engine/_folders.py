@@ -16,6 +16,8 @@ from transformers.utils import cached_file
 
 import callboard
 
+from .._settings import ModelConfig
+
 ADAPTER_CONFIG = "adapter_config.json"
 # In the order in which transformers looks for them.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -127,16 +129,28 @@ def _locate(name: str) -> str:
     return path
 
 
-def read_tokenizer(folders: list[Folder], config: Any, trust_remote_code: bool) -> Any:
+def read_tokenizer(folders: list[Folder], config: Any, settings: ModelConfig) -> Any:
     files = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model")
     folder = next((each for each in folders[:-1] if any(map(each.file, files))), folders[-1])
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        folder.name, config=config, revision=folder.revision, trust_remote_code=trust_remote_code
+        folder.name, config=config, revision=folder.revision, trust_remote_code=settings.trust_remote_code
     )
     # Without files, transformers makes up a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1 and not any(map(folder.file, files)):
         raise callboard.InvalidError(f"{folder.name} has no tokenizer; save the model's tokenizer into it")
+    if settings.chat_template:
+        tokenizer.chat_template = _read_template(settings.chat_template)
     return tokenizer
+
+
+def _read_template(name: str) -> str:
+    try:
+        return Path(callboard.locate(name)).read_text("utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        raise callboard.InvalidError(
+            f"chat_template {name!r:.80} cannot be read ({getattr(error, 'strerror', error)}); "
+            "give the path of a Jinja file, relative to the pipeline"
+        ) from None
 
 
 def map_tensors(files: list[Path]) -> dict[str, torch.Tensor]:

@@ -69,7 +69,7 @@ class Loaded:
                 overrides.setdefault("num_labels", adapters[-1].labels)
             self._lazily = lazily and not adapters
             self.model, report = self._read(self.folders[-1], auto_class, dtype, overrides)
-            self.tokenizer = read_tokenizer(self.folders, self.model.config, config.trust_remote_code)
+            self.tokenizer = read_tokenizer(self.folders, self.model.config, config)
             stored = self._stored(self.folders[-1])
         except callboard.InvalidError:
             raise

@@ -9,6 +9,7 @@ import callboard
 
 from .._columns import Samples, Texts, Tools
 from .._settings import SamplingArgs
+from ._parsing import Parser
 from ._text import Text
 
 NO_TOKENS, NO_VALUES = np.empty(0, np.int32), np.empty(0, np.float32)
@@ -25,7 +26,7 @@ class Responder(abc.ABC):
 
     def __init__(self, text: Text, ends: list[int], size: int, max_tokens: int | None) -> None:
         """It samples from the ids below `size`."""
-        self.text, self.ends, self.size, self._max_tokens = text, ends, size, max_tokens
+        self.text, self.ends, self.size, self.max_tokens = text, ends, size, max_tokens
 
     @abc.abstractmethod
     def extend(self, contexts: dict[int, Any], args: SamplingArgs) -> dict[int, tuple[Any, Any]]:
@@ -48,7 +49,7 @@ class Responder(abc.ABC):
 
     def encode(self, prompts: Texts, tools: Tools, args: SamplingArgs) -> list[Any]:
         """Drops the prompts that are too long, and returns no tokens for them."""
-        limit = self._max_tokens
+        limit = self.max_tokens
         if not self.fits(1, args):
             raise callboard.InvalidError(
                 f"max_new_tokens is {args.max_new_tokens}, which leaves no room for a prompt in the model's "
@@ -70,6 +71,16 @@ class Responder(abc.ABC):
                 )
         return encoded
 
+    def between(self, prompt: Any, earlier: Any, observation: Any, tools: Any, args: SamplingArgs) -> Any:
+        """Returns the tokens that lead from the earlier ones, which end with an action, to the next action."""
+        tokens = self.text.observation(prompt, observation, tools, args, self.ends)
+        closed = self.is_closed(earlier) and tokens[:1] == [earlier[-1]]
+        return np.array(tokens[1:] if closed else tokens, np.int32)
+
+    @property
+    def parser(self) -> Parser:
+        return self.text.parser(self.ends)
+
     def find_end(self, args: SamplingArgs, tokens: list[int], known: int) -> int | None:
         """Returns the length at which a response has ended, if that is above the given one."""
         # Most rounds bring no stop text, which one look at all of their tokens shows.
@@ -88,7 +99,7 @@ class Responder(abc.ABC):
         return any(text in written for text in args.stop)
 
     def fits(self, length: int, args: SamplingArgs) -> bool:
-        return not self._max_tokens or length + args.max_new_tokens <= self._max_tokens
+        return not self.max_tokens or length + args.max_new_tokens <= self.max_tokens
 
     def decode(self, tokens: Any) -> str:
         return self.text.written(tokens.tolist(), self.ends)

@@ -76,7 +76,7 @@ class _Service:
         folders, trusts = find(self._config.model, self._config.revision), self._config.trust_remote_code
         base = folders[-1]
         settings = transformers.AutoConfig.from_pretrained(base.name, revision=base.revision, trust_remote_code=trusts)
-        tokenizer, generation = read_tokenizer(folders, settings, trusts), base.json("generation_config.json")
+        tokenizer, generation = read_tokenizer(folders, settings, self._config), base.json("generation_config.json")
         ends = transformers.GenerationConfig.from_model_config(settings)
         ends.eos_token_id = generation.get("eos_token_id") if generation else ends.eos_token_id
         # An engine samples from all of the model's rows, also those beyond the tokenizer's ids.

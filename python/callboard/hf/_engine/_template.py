@@ -36,7 +36,8 @@ class Template:
         self._require_shown(messages, variables)
         if variables.get("tools") and not self._shows_tools:
             raise callboard.InvalidError(
-                f"the model's chat template has no place for tools; choose one that knows them. {UNMEANT_TOOLS}"
+                "the model's chat template has no place for tools; give the model a chat_template that has, "
+                f"or choose another model. {UNMEANT_TOOLS}"
             )
         return text
 
@@ -50,7 +51,7 @@ class Template:
         """Returns a conversation that ends inside its last message."""
         begun = messages[-1]["content"]
         tag = re.match(r"<(\w+)>", begun)
-        if not (tag and len(messages) > 1 and self._knows(tag[1])):
+        if not (tag and len(messages) > 1 and self.knows(tag[1])):
             return self.render(messages, continue_final_message=True, **variables)
         # The template would take the message for an answer, and close the reasoning that it opens before it.
         opening = self.render(messages[:-1], add_generation_prompt=True, **variables)
@@ -65,7 +66,7 @@ class Template:
             return self._apply([*before, {"role": "assistant", "content": _MARK}], variables).rsplit(_MARK, 1)
 
         thought = str(last.get("reasoning_content") or "").strip()
-        if thought and thought not in whole and self._knows("think"):
+        if thought and thought not in whole and self.knows("think"):
             last = {"role": "assistant", "content": f"<think>\n{thought}\n</think>\n\n{last['content']}"} | {
                 key: last[key] for key in last.keys() & {"tool_calls"}
             }
@@ -81,7 +82,7 @@ class Template:
             context = self.render(before, add_generation_prompt=True, **variables) if before else around_a_reply()[0]
         start = context if whole.startswith(context) else _shared_start(whole, around_a_reply()[0] + begun)
         turn, opened = whole[len(start) :], re.search(r"<(\w+)>(\s*)\Z", context)
-        if opened and self._knows(opened[1]) and f"</{opened[1]}>" not in turn:
+        if opened and self.knows(opened[1]) and f"</{opened[1]}>" not in turn:
             # The template has the model begin by reasoning, and this reply has none.
             turn = f"</{opened[1]}>{opened[2] * 2}{turn}"
         return context, turn
@@ -95,7 +96,7 @@ class Template:
         except callboard.InvalidError:  # it takes no such message
             return ""
 
-    def _knows(self, tag: str) -> bool:
+    def knows(self, tag: str) -> bool:
         return f"</{tag}>" in str(self._tokenizer.chat_template)
 
     def has_written(self, text: str) -> bool:
@@ -141,6 +142,8 @@ class Template:
         try:
             return self._tokenizer.apply_chat_template(given, tokenize=False, **variables)
         except Exception as error:  # a template is a program, and fails as one
+            if line := getattr(error, "lineno", None):
+                raise callboard.InvalidError(f"the chat template has a mistake in line {line}: {error}") from None
             roles = ", ".join(message["role"] for message in messages[:12])
             raise callboard.InvalidError(
                 f"the model's chat template refuses the messages of {roles}, "

@@ -9,6 +9,7 @@ import callboard
 
 from ..._chat import Message, as_messages, as_tools, with_reply
 from .._settings import Prompting
+from ._parsing import Parser
 from ._template import UNMEANT_TOOLS, Template
 
 _ENDINGS = ("add_generation_prompt", "continue_final_message")
@@ -18,6 +19,7 @@ class Text:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer, self._template = tokenizer, Template(tokenizer)
         self._digests: dict[int, str] = {}
+        self._parser: Parser | None = None
 
     def prompt(self, prompt: Any, tools: Any, args: Prompting) -> list[int]:
         """Returns the tokens that the model is to go on from."""
@@ -69,10 +71,16 @@ class Text:
     def written(self, tokens: Sequence[int], ends: Collection[int]) -> str:
         """Returns sampled tokens as text, with all but the end and padding tokens."""
         unwritten = {*ends, self._tokenizer.pad_token_id}
-        kept = [token for token in tokens if token not in unwritten]
+        return self.spelled([token for token in tokens if token not in unwritten])
+
+    def spelled(self, tokens: list[int]) -> str:
         # Many tokenizers drop the space that a text starts with, so this one is made to follow another.
         anchor, known = self._anchor
-        return self._decode(anchor + kept)[len(known) :]
+        return self._decode(anchor + tokens)[len(known) :]
+
+    def parser(self, ends: Collection[int]) -> Parser:
+        self._parser = self._parser or Parser(self._tokenizer, self._template, self._tokens_of(ends))
+        return self._parser
 
     @functools.cached_property
     def adds_end(self) -> bool:

@@ -103,10 +103,7 @@ class Dialogues:
         return turns
 
     def _between(self, row: int, history: History, observation: Any) -> Any:
-        sampler, prompt = self.sampler, self.prompts[row]
-        tokens = sampler.text.observation(prompt, observation, self.tools[row], self.args, sampler.ends)
-        closed = sampler.is_closed(history.response) and tokens[:1] == [history.response[-1]]
-        return np.array(tokens[1:] if closed else tokens, np.int32)
+        return self.sampler.between(self.prompts[row], history.response, observation, self.tools[row], self.args)
 
     def _actions(self, tokens: Any, mask: Any) -> str:
         starts = np.flatnonzero(np.diff(mask, prepend=False))
