@@ -130,39 +130,54 @@ func (c *Controller) dispatch(t *task, free *freeList) {
 		run = probe
 	}
 	g := c.choose(run, free)
+	if st.Uses == nil || g != nil && c.inHand(g, run.key(g)) {
+		if c.canTake(g, t, run) {
+			c.start(g, c.heldCalls[run.key(g)].server, t, run, free)
+		}
+		return
+	}
+	switch server, isReady := c.readyServer(t); {
+	case isReady && c.canTake(g, t, run):
+		server.turnFor = nil
+		c.start(g, server, t, run, free)
+	case !isReady && g != nil:
+		free.giveBack(g) // another's server may be ready
+		fallthrough
+	default:
+		keepServer(server, t, isReady)
+	}
+}
+
+// canTake reports whether a group can be sent the task, or a probe of it, and otherwise works towards that.
+func (c *Controller) canTake(g *group, t, run *task) bool {
 	if g == nil {
-		return
+		return false
 	}
-	alone := run != t || c.needsActorAlone(t)
-	if alone && g.inFlight > 0 {
+	if (run != t || c.needsActorAlone(t)) && g.inFlight > 0 {
 		g.draining = true
-		return
+		return false
 	}
-	key := run.key(g)
-	if ready := c.prepareForTask(g, key, t); !ready {
-		if g.turnFor != nil || g.importing.running {
-			run.readying = g
-		}
-		return
+	ready := c.prepareForTask(g, run.key(g), t)
+	if !ready && (g.turnFor != nil || g.importing.running) {
+		run.readying = g
 	}
-	var server *group
-	if st.Uses != nil && !c.inHand(g, key) {
-		if server = c.chooseServer(t); server == nil {
-			return
-		}
-	}
+	return ready
+}
+
+func (c *Controller) start(g, server *group, t, run *task, free *freeList) {
+	st, key := t.Stage, run.key(g)
 	g.turnFor, run.readying = nil, nil
 	delete(free.taken, g)
-	j := &job{op: &t.op, what: "running " + st.Describe()}
+	j := &job{op: &t.op, what: "running " + st.Describe(), server: server}
 	c.addCall(j, g, key, func(rank int) *rpc.Call {
 		call := run.Call(rank / g.model.Ranks)
 		call.Invocation.Profile = c.profileFor(g, rank, st.Pass.Step)
+		if server != nil {
+			call.Uses.Node, call.Uses.Actor = server.slots[0].Node, server.actor(0)
+		}
 		return call
 	})
-	if server != nil {
-		j.serve(server, t)
-	}
-	g.alone, j.deadline = alone, t.patience(run)
+	g.alone, j.deadline = run != t || c.needsActorAlone(t), t.patience(run)
 	if !st.ReadsData() {
 		j.rows = func(rank int) string { return st.Pass.Describe(run.Rows(rank / g.model.Ranks)) }
 		j.blameRows = func(failure *wire.Failure) bool { return c.blameRows(j, t, run, failure) }

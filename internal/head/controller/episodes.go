@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
@@ -19,47 +18,43 @@ const leastPingPatience = 10 * time.Second
 type serving struct {
 	// episodes are among its calls in flight.
 	episodes int
-	// lastPrompt is the group of rows that it was last given one of.
-	lastPrompt batching.GroupID
-	pinging    op
-	heardAt    time.Time
+	pinging  op
+	heardAt  time.Time
 }
 
-// chooseServer returns the replica for a task's episode, once that is ready. It works towards all being so.
-func (c *Controller) chooseServer(t *task) *group {
-	st, prompt := t.Stage, t.Rows(0).Groups[0]
-	var best *group
-	bestLoad, bestIsReady := 0, false
-	for _, g := range c.byModel[st.Uses.Model] {
-		if !g.expected() || g.pinging.running {
-			continue
-		}
-		load := g.episodes
-		if g.lastPrompt == prompt { // its cache has the prompt
-			load -= st.Pass.Data.SamplesPerPrompt
-		}
-		if isReady := c.prepareToServe(g, t); best == nil || load < bestLoad || load == bestLoad && isReady && !bestIsReady {
-			best, bestLoad, bestIsReady = g, load, isReady
+// readyServer returns the replica for a task's episode and whether that can begin, and otherwise works towards that.
+func (c *Controller) readyServer(t *task) (_ *group, isReady bool) {
+	replicas := c.byModel[t.Stage.Uses.Model]
+	home := t.Server(len(replicas))
+	for i := range replicas {
+		if g := replicas[(home+i)%len(replicas)]; g.expected() {
+			return g, c.hasWeights(g, t.Stage) && c.claim(&t.op, allParts, g) && g.phase == ready && g.inFlight == g.episodes && g.busyRanks == 0
 		}
 	}
-	if bestIsReady {
-		return best
+	return nil, false
+}
+
+// keepServer keeps later steps and rivals from taking away what an episode that has to wait has been given so far.
+func keepServer(g *group, t *task, isReady bool) {
+	if g == nil {
+		return
 	}
-	for _, g := range c.byModel[st.Uses.Model] {
-		g.draining = true // or a later step would have those that are ready import its weights
+	if g.draining = true; isReady && g.wanted {
+		g.turnFor = &t.op
+	}
+}
+
+// adoptEpisode keeps the weights in place for one that an earlier leader has begun, and returns its server.
+func (c *Controller) adoptEpisode(node string, held *rpc.HeldCall) *group {
+	for _, g := range c.byModel[held.Server.GetModel()] {
+		if g.replica == int(held.Server.Replica) && g.generation == held.Server.Generation && len(g.slots) > 0 {
+			j := &job{op: &op{}, what: "waiting for an episode", kind: held.Id.Stage, server: g, deadline: c.deadlineOf(held.Id.Stage), done: func([]*rpc.Reply) {}}
+			j.addFor(node, &rpc.Request{Order: &rpc.Request_AwaitCall{AwaitCall: held.Id}})
+			c.issue(j)
+			return g
+		}
 	}
 	return nil
-}
-
-func (c *Controller) prepareToServe(g *group, t *task) bool {
-	return c.hasWeights(g, t.Stage) && c.claim(&t.op, allParts, g) && g.phase == ready && g.inFlight == g.episodes && g.busyRanks == 0
-}
-
-// serve ties a job to its server.
-func (j *job) serve(server *group, t *task) {
-	j.server, server.turnFor, server.lastPrompt = server, nil, t.Rows(0).Groups[0]
-	uses := j.orders[0].request.GetCall().Uses
-	uses.Node, uses.Actor = server.slots[0].Node, server.actor(0)
 }
 
 // countEpisode follows a job's start and end.

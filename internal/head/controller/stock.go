@@ -29,6 +29,8 @@ type stock struct {
 type holder struct {
 	*rpc.ActorID
 	node string
+	// server is that of an episode which was under way.
+	server *group
 }
 
 func (c *Controller) takeStock() {
@@ -40,7 +42,7 @@ func (c *Controller) takeStock() {
 			holdings = &rpc.Holdings{}
 		}
 		for _, call := range holdings.Calls {
-			c.heldCalls[call.Id.Key()] = holder{call.Actor, node}
+			c.heldCalls[call.Id.Key()] = holder{call.Actor, node, c.adoptEpisode(node, call)}
 			c.noteRetired(call.Actor)
 			c.lastHeldStep = max(c.lastHeldStep, call.Id.Step)
 		}

@@ -73,7 +73,7 @@ func (e *execution) rowHashes() []uint64 {
 	input := e.Invocation.Input
 	hashes := make([]uint64, len(input.RowIds))
 	for row, id := range input.RowIds {
-		hashes[row] = seed.Mix(e.Invocation.Seed, id, e.process.state.value())
+		hashes[row] = seed.Mix(seed.Mix(e.Invocation.Seed, id, e.process.state.value()), e.answers...)
 	}
 	for _, column := range input.Columns {
 		row := 0
@@ -101,7 +101,7 @@ func (e *execution) learn(guests []guest) *update {
 // skip is a step with no rows left, which changes no weights.
 func (e *execution) skip() {
 	if p := e.process; !e.finished {
-		e.checkVersions()
+		e.checkVersions(p)
 		p.state = &update{previous: p.state, step: e.Invocation.Step, hash: p.state.value()}
 		e.finish(nil, nil)
 	}

@@ -45,6 +45,8 @@ type checker struct {
 	// cutShort has the steps that were committed without some of their stages.
 	cutShort    map[int64]bool
 	methodCalls int
+	// homes has the replica that each row of a repeat was first seen on.
+	homes map[string]int32
 	// expectFailures turns off the checks that assume sound actors.
 	expectFailures bool
 }
@@ -109,13 +111,29 @@ func (w *world) checkLaunch(p *process) {
 // checkStart is called as an actor begins a call.
 func (e *execution) checkStart() {
 	if e.operation() != wire.Operation_OPERATION_ONLOAD && e.operation() != wire.Operation_OPERATION_OFFLOAD {
-		e.checkVersions()
+		e.checkVersions(e.process)
 	}
 	if e.operation() == wire.Operation_OPERATION_METHOD {
 		e.methodCalls++
+		e.checkHome()
 		e.checkLead()
 	}
 	e.checkResidence()
+}
+
+// checkHome holds while no worker is lost or drained. A replica that only restarts keeps its rows.
+func (e *execution) checkHome() {
+	at := slices.IndexFunc(e.plan.Stages, func(s planner.Stage) bool { return s.Name == e.Id.Stage })
+	if at < 0 || e.plan.LoopOf(at) == nil || e.plan.Stages[at].Route.Kind == batching.Broadcast || e.Invocation.Filler || e.severity > replicaDeaths || e.severity == drains {
+		return
+	}
+	for _, row := range e.Invocation.Input.RowIds {
+		key := fmt.Sprint(e.id, e.Invocation.Step, e.Actor.Model, row)
+		if home, seen := e.homes[key]; seen && home != e.Actor.Replica {
+			e.violate(safety, "%s has a row whose turn before was on replica %d", describeCall(e.Call), home)
+		}
+		e.homes[key] = e.Actor.Replica
+	}
 }
 
 // checkLead bounds the steps at work. Without training, there may be one more if the stores have room.
@@ -140,8 +158,8 @@ func trains(plan *planner.Plan) bool {
 }
 
 // checkVersions goes by the plan and the step alone, and not by the versions that the call names.
-func (e *execution) checkVersions() {
-	p, step := e.process, e.Invocation.Step
+func (e *execution) checkVersions(p *process) {
+	step := e.Invocation.Step
 	method, want := e.operation() == wire.Operation_OPERATION_METHOD, step
 	switch {
 	case e.Invocation.Evaluating && (p.model.Trains || p.model.WeightsFrom != ""):

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
@@ -27,6 +28,8 @@ type execution struct {
 	givenUp []string
 	inputs  []*frame
 	outputs []uint64
+	// answers are the weights that an episode's requests were answered with.
+	answers []uint64
 }
 
 func (e *execution) operation() wire.Operation { return e.Invocation.GetOperation() }
@@ -90,6 +93,16 @@ func (e *execution) fetch() {
 func (e *execution) run() {
 	p := e.process
 	if e.finished || p.cause != nil {
+		return
+	}
+	if e.Uses != nil && len(e.answers) < requestsPerEpisode {
+		e.request()
+		return
+	}
+	if e.Invocation.Method == spec.Respond { // a ping
+		if !p.hung {
+			e.finish(nil, wire.Failf(wire.Invalid, "it takes a batch"))
+		}
 		return
 	}
 	if e.sabotage != nil {

@@ -22,8 +22,8 @@ func TestMain(m *testing.M) {
 
 // schedule plays a seed's scenario twice: undisturbed, and with faults. It
 // returns the first world that broke a promise, or else the second.
-func schedule(seed uint64, prepare func(*world)) *world {
-	s := drawScenario(seed)
+func schedule(seed uint64, prepare func(*world), adjustments ...func(*draft)) *world {
+	s := drawScenario(seed, adjustments...)
 	calm := newWorld(s, seed)
 	prepare(calm)
 	calm.tamper = nil
@@ -42,19 +42,19 @@ func schedule(seed uint64, prepare func(*world)) *world {
 func traced(w *world) { w.tracing = true }
 
 // explain replays a seed with its trace on.
-func explain(seed uint64, lines int) string {
-	w := schedule(seed, traced)
+func explain(seed uint64, lines int, adjustments ...func(*draft)) string {
+	w := schedule(seed, traced, adjustments...)
 	return fmt.Sprintf("seed %d, on %d workers with %d simulated GPUs each:\n%s\n%s",
 		seed, len(w.workers), w.gpus, w.plan, strings.Join(w.trace[max(len(w.trace)-lines, 0):], "\n"))
 }
 
 // runSchedules returns how often each fault landed in each place.
-func runSchedules(t *testing.T, first, count uint64) map[string]int {
+func runSchedules(t *testing.T, first, count uint64, adjustments ...func(*draft)) map[string]int {
 	t.Helper()
 	counts := map[string]int{}
 	var failed []uint64
 	for seed := first; seed < first+count; seed++ {
-		w := schedule(seed, func(*world) {})
+		w := schedule(seed, func(*world) {}, adjustments...)
 		if w.violation != nil {
 			failed = append(failed, seed)
 			t.Errorf("seed %d breaks %s: %s", seed, w.violation.kind, w.violation.message)
@@ -64,7 +64,7 @@ func runSchedules(t *testing.T, first, count uint64) map[string]int {
 		}
 	}
 	if len(failed) > 0 {
-		t.Fatalf("%d of %d schedules failed. For a whole trace, run TestSchedules with -seed N. The end of %s", len(failed), count, explain(failed[0], 60))
+		t.Fatalf("%d of %d schedules failed. For a whole trace, run TestSchedules with -seed N. The end of %s", len(failed), count, explain(failed[0], 60, adjustments...))
 	}
 	return counts
 }

@@ -48,6 +48,7 @@ type world struct {
 func newWorld(s *scenario, seed uint64) *world {
 	w := &world{scenario: s, dice: newDice(seed, 1), committed: state.New(), meetings: map[uint64]*meeting{}}
 	w.metrics, w.finals, w.cutShort = map[int64]string{}, map[string]*update{}, map[int64]bool{}
+	w.homes = map[string]int32{}
 	for i := range s.workers {
 		node := &worker{world: w, address: fmt.Sprintf("w%d:1", i)}
 		node.boot()

@@ -61,6 +61,14 @@ func (l *Ledger) call(delivery *rpc.Request, answer Answer) {
 	}
 }
 
+func (l *Ledger) awaitCall(key rpc.CallKey, answer Answer) {
+	if call := l.calls[key]; call != nil {
+		call.join(func(*rpc.Reply) { answer(&rpc.Reply{}) })
+	} else {
+		answer(&rpc.Reply{})
+	}
+}
+
 func errCancelled() *wire.Failure { return wire.Failf(wire.Cancelled, "it was cancelled") }
 
 // giveUp cancels a call, which is answered once its actor has let go of it. A repeat of the request leaves a later try alone.

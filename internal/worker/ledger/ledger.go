@@ -72,6 +72,8 @@ func (l *Ledger) Handle(request *rpc.Request, answer Answer) {
 		l.awaitIdle(order.AwaitIdle, answer)
 	case *rpc.Request_Call:
 		l.call(request, answer)
+	case *rpc.Request_AwaitCall:
+		l.awaitCall(order.AwaitCall.Key(), answer)
 	case *rpc.Request_GiveUp:
 		l.giveUp(request.Id, order.GiveUp.Key())
 		answer(&rpc.Reply{})
@@ -130,7 +132,11 @@ func (l *Ledger) applyFence(request *rpc.Request) {
 func (l *Ledger) holdings() *rpc.Holdings {
 	holdings := &rpc.Holdings{StoreSize: l.machine.StoreSize()}
 	for _, call := range l.sortedCalls() {
-		holdings.Calls = append(holdings.Calls, &rpc.HeldCall{Id: call.Request.Id, Actor: call.Request.Actor})
+		held := &rpc.HeldCall{Id: call.Request.Id, Actor: call.Request.Actor}
+		if !call.finished {
+			held.Server = call.Request.Uses.GetActor()
+		}
+		holdings.Calls = append(holdings.Calls, held)
 	}
 	for _, actor := range l.sortedActors() {
 		held := &rpc.HeldActor{Id: actor.Start.Actor, Accepted: actor.accepted, StateVersion: actor.stateVersion, Weights: actor.weights, Offloaded: actor.offloaded}

@@ -12,13 +12,22 @@ from ._settings import ScoringArgs, ShardingConfig, TextArgs
 @dataclasses.dataclass
 class CausalLM(Pretrained):
     @callboard.method(outputs=["log_probs"], drops=True)
-    def log_probs(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ScoringArgs) -> TokenValues:
+    def log_probs(
+        self,
+        prompt_tokens: Tokens,
+        response_tokens: Tokens,
+        sequence_lengths: Tokens | None = None,
+        *,
+        args: ScoringArgs,
+    ) -> TokenValues:
         """Returns the log-probability of each token of each response."""
         from ._engine._forward import log_probs
         from ._engine._scoring import score
+        from ._engine._sequences import sequences_of
 
         distribution = self._network.distribution(args.temperature)
-        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, log_probs)
+        rows = sequences_of(prompt_tokens, response_tokens, sequence_lengths)
+        return score(self._network, rows, args.micro_batch_tokens, distribution, log_probs)
 
 
 @dataclasses.dataclass

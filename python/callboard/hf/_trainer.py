@@ -28,19 +28,24 @@ class Trainer(Trainable, CausalLM):
         self._frozen: Network | None = None
 
     def log_probs(  # type: ignore[override]
-        self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: TrainerScoringArgs
+        self,
+        prompt_tokens: Tokens,
+        response_tokens: Tokens,
+        sequence_lengths: Tokens | None = None,
+        *,
+        args: TrainerScoringArgs,
     ) -> TokenValues:
         """Returns the log-probability of each token of each response."""
         from ._engine._lora import switched_off
 
         if args.adapter:
-            return super().log_probs(prompt_tokens, response_tokens, args=args)
+            return super().log_probs(prompt_tokens, response_tokens, sequence_lengths, args=args)
         if not self.lora:
             raise callboard.InvalidError(
                 "adapter is false, but this trainer has none to switch off; give it config.lora, or use a Reference"
             )
         with switched_off(self._network.model):
-            return super().log_probs(prompt_tokens, response_tokens, args=args)
+            return super().log_probs(prompt_tokens, response_tokens, sequence_lengths, args=args)
 
     @callboard.method(mutates=True, needed_by={"ref_log_probs": "kl_weight"})
     def train(
@@ -51,6 +56,7 @@ class Trainer(Trainable, CausalLM):
         advantage: list[Any] | None = None,
         ref_log_probs: TokenValues | None = None,
         loss_mask: TokenValues | None = None,
+        sequence_lengths: Tokens | None = None,
         *,
         args: TrainArgs,
         **columns: list[Any],
@@ -60,7 +66,7 @@ class Trainer(Trainable, CausalLM):
         from ._engine._reinforcing import train_policy
 
         distribution = self._network.distribution(args.temperature)
-        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, distribution)
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, distribution, sequence_lengths)
         named = {"log_probs": log_probs, "advantage": advantage, "ref_log_probs": ref_log_probs, "loss_mask": loss_mask}
         named |= {"response_tokens": response_tokens, **columns}
         train_policy(self._learner, responses, {name: it for name, it in named.items() if it is not None}, args)
@@ -170,13 +176,16 @@ class Critic(Trainable):
         self._load(zero_new_head=True)
 
     @callboard.method(outputs=["values"], drops=True)
-    def values(self, prompt_tokens: Tokens, response_tokens: Tokens, *, args: ValueArgs) -> TokenValues:
+    def values(
+        self, prompt_tokens: Tokens, response_tokens: Tokens, sequence_lengths: Tokens | None = None, *, args: ValueArgs
+    ) -> TokenValues:
         """Returns the expected return before each token of each response."""
         from ._engine._forward import values
         from ._engine._scoring import score
+        from ._engine._sequences import sequences_of
 
-        distribution = self._network.distribution()
-        return score(self._network, prompt_tokens, response_tokens, args.micro_batch_tokens, distribution, values)
+        rows = sequences_of(prompt_tokens, response_tokens, sequence_lengths)
+        return score(self._network, rows, args.micro_batch_tokens, self._network.distribution(), values)
 
     @callboard.method(mutates=True)
     def train(
@@ -186,11 +195,13 @@ class Critic(Trainable):
         values: TokenValues,
         returns: TokenValues,
         loss_mask: TokenValues | None = None,
+        sequence_lengths: Tokens | None = None,
         *,
         args: CriticArgs,
     ) -> None:
         """Makes one update on the clipped value loss for each mini-batch."""
         from ._engine._objectives import Responses, train_critic
 
-        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, self._network.distribution())
+        distribution = self._network.distribution()
+        responses = Responses(self._network, prompt_tokens, response_tokens, loss_mask, distribution, sequence_lengths)
         train_critic(self._learner, responses, values, returns, args)

@@ -45,3 +45,10 @@ func (st *Stage) keepHomes(positions []int, route batching.Route) ([][]int, erro
 	}
 	return shares, err
 }
+
+// Server returns which of so many replicas answers an episode's requests. A prompt's samples share one, and
+// so its cache, unless that would leave another idle.
+func (t *Task) Server(replicas int) int {
+	together := min(t.Stage.Pass.Data.SamplesPerPrompt, max(t.Stage.set.Len()/replicas, 1))
+	return t.Position() / together % replicas
+}

@@ -161,7 +161,7 @@ func (p *Pass) Finished(index int) bool {
 // Needs reports whether a stage on a model that matches is still to finish.
 func (p *Pass) Needs(matches func(*planner.Model) bool) bool {
 	for i := range p.Stages {
-		if !p.done && matches(p.plan.Model(p.Stages[i].Model)) && !p.Finished(i) {
+		if !p.done && matches(p.plan.Model(p.Stages[i].Sampler())) && !p.Finished(i) {
 			return true
 		}
 	}

@@ -33,8 +33,8 @@ const (
 	inRecovery = "recovery"
 )
 
-// The phases that the Traced actor marks.
-var phases = []string{"all-reduce", "uncommitted", "checkpoint", "transfer"}
+// The phases that the actors Traced and Talker mark.
+var phases = []string{"all-reduce", "uncommitted", "checkpoint", "transfer", "episode"}
 
 // chaosPipeline is one that runs take turns with. Its models policy and trainer are the built-in one.
 type chaosPipeline struct {
@@ -43,11 +43,16 @@ type chaosPipeline struct {
 	sets   []string
 }
 
+func (p chaosPipeline) hasAgents() bool { return strings.Contains(strings.Join(p.sets, ""), "uses:") }
+
 var chaosPipelines = []chaosPipeline{
 	{"quickstart.yaml", 5, nil},
 	{"ppo.yaml", 7, []string{
 		"models.reward.config=null", "data.prompts_per_step=32", "evaluation.prompts=16", "evaluation.every_steps=6",
 		"flow.5.args.mini_batch_rows=16", "flow.6.args.mini_batch_rows=16", "models.trainer.replicas=2",
+	}},
+	{"quickstart.yaml", 5, []string{ // agents of every style take the place of generate
+		"flow.0={call: agent.run, uses: policy, args: {max_new_tokens: 1}}", "flow.2.outputs={reward: match}", "data.prompts_per_step=4", "data.samples_per_prompt=4",
 	}},
 	{"grpo.yaml", 6, []string{ // it filters and refills in most steps
 		"data.prompts_per_step=16", "data.samples_per_prompt=2", "flow.2.inputs={reward: match}", "evaluation.prompts=16",
@@ -67,6 +72,7 @@ var faultKinds = []faultKind{
 	{"leader cut off", "head", func(c *chaos) func() { return c.leader.Partition() }},
 	{"policy replica killed", "policy", killActor("policy")},
 	{"reward replica killed", "reward", killActor("reward", "match")},
+	{"agent or reference killed", "agent", killActor("agent", "reference")},
 	{"data reader killed", "_data", killActor("_data")},
 	{"trainer rank killed", "trainer", killActor("trainer", "critic")},
 	{"worker killed", "worker", func(c *chaos) func() { return kill(c.busyWorker()) }},
@@ -131,7 +137,7 @@ func (c *chaos) openMarks() []string {
 	})
 }
 
-func phaseOf(mark string) string { return strings.TrimSuffix(filepath.Base(mark), filepath.Ext(mark)) }
+func phaseOf(mark string) string { return strings.Split(filepath.Base(mark), ".")[0] }
 
 // inject counts a fault for the phases that were under way both before it and after it.
 func (c *chaos) inject(kind faultKind) (heal func()) {
@@ -171,9 +177,15 @@ func (c *chaos) resumedSince(moment time.Time) bool {
 }
 
 // round injects a fault, at times a second into its recovery, and waits until all is well again.
-func (c *chaos) round() {
+func (c *chaos) round(hasAgents bool) {
 	c.leader, c.actors = c.Leader(), c.Actors()
-	if aim := c.random.IntN(len(phases) + 1); aim < len(phases) {
+	aim := c.random.IntN(len(phases) + 1)
+	if episode := len(phases) - 1; hasAgents && c.random.IntN(2) == 0 {
+		aim = episode
+	} else if !hasAgents && aim == episode {
+		aim++
+	}
+	if aim < len(phases) {
 		Await(c.T, "the phase "+phases[aim], func() bool {
 			return slices.ContainsFunc(c.openMarks(), func(mark string) bool { return phaseOf(mark) == phases[aim] })
 		})
@@ -216,7 +228,7 @@ func (c *chaos) enough() bool {
 // TestSlowChaos needs root, for its network namespaces.
 func TestSlowChaos(t *testing.T) {
 	e := NewFast(t)
-	want := make(map[string]string)
+	var want []string
 	c := &chaos{
 		Cluster: e.NetworkCluster(3, 3), random: rand.New(rand.NewPCG(*chaosSeed, 0)),
 		counts: map[string]int{}, landed: map[string]int{}, resumed: map[string][]time.Duration{}, regained: map[string][]time.Duration{},
@@ -225,21 +237,27 @@ func TestSlowChaos(t *testing.T) {
 	for ; !c.enough() || runs < len(chaosPipelines); runs++ {
 		p, quota := chaosPipelines[runs%len(chaosPipelines)], c.injected+max(*chaosFaults/len(chaosPipelines), 1)
 		flags := Sets(append([]string{fmt.Sprint("steps=", chaosSteps), "checkpoint.every_steps=4"}, p.sets...)...)
-		if want[p.file] == "" {
-			want[p.file] = e.Run("undisturbed-"+p.file, Config(p.file), flags...).Weights()
+		if p.hasAgents() {
+			flags = append(flags, Sets(fmt.Sprintf("models.agent={actor: %q, replicas: 2}", e.TestActor("Talker")))...)
+		}
+		if runs < len(chaosPipelines) {
+			want = append(want, e.Run(fmt.Sprint("undisturbed-", runs), Config(p.file), flags...).Weights())
 		}
 		c.marks = e.Path(fmt.Sprint("marks-", runs))
 		Must(t, os.Mkdir(c.marks, 0o755))
 		config := fmt.Sprintf("config={marks: %q, dwell: 15ms}", c.marks)
+		if p.hasAgents() {
+			flags = append(flags, Sets(fmt.Sprintf("models.agent.config={sandboxes: %q, dwell: 15ms}", c.marks))...)
+		}
 		var client *Process
 		client, c.run = c.Submit(fmt.Sprint("run-", runs), Config(p.file), append(flags, Sets(
 			"models.policy.actor="+e.TestActor("Traced"), "models.policy."+config,
 			"models.trainer.actor="+e.TestActor("Traced"), "models.trainer."+config, fmt.Sprintf("flow.%d={call: trainer.linger}", p.stages))...)...)
 		for c.run.AwaitStep(1); c.injected < quota && c.run.Step() < chaosSteps-margin; {
-			c.round()
+			c.round(p.hasAgents())
 		}
 		client.Expect(0)
-		c.run.RequireWeights(want[p.file])
+		c.run.RequireWeights(want[runs%len(chaosPipelines)])
 		Await(t, "only heads and workers to be left", func() bool { return len(e.Alive()) == 6 })
 	}
 	c.report(runs)

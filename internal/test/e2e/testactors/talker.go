@@ -22,7 +22,7 @@ import (
 type Talker struct {
 	// Style is append, rewrite, parallel or delegate. By default it follows from the row.
 	Style string
-	// Sandboxes is a folder with a file episode-ROW-STEP.PID for each episode under way.
+	// Sandboxes is a folder with a file episode.ROW-STEP.PID for each episode under way.
 	Sandboxes string
 	// Dwell is how long its tool takes.
 	Dwell time.Duration
@@ -56,7 +56,7 @@ type conversation struct {
 func (t *Talker) Run(ctx context.Context, in Prompts) (Talk, error) {
 	prompt, row := in.Prompt[0], actor.Current(ctx).Rows.IDs[0]
 	if t.Sandboxes != "" {
-		sandbox := filepath.Join(t.Sandboxes, fmt.Sprintf("episode-%x-%d.%d", row, actor.Current(ctx).Step, os.Getpid()))
+		sandbox := filepath.Join(t.Sandboxes, fmt.Sprintf("episode.%x-%d.%d", row, actor.Current(ctx).Step, os.Getpid()))
 		if err := os.WriteFile(sandbox, nil, 0o644); err != nil {
 			return Talk{}, err
 		}

@@ -51,10 +51,22 @@ func (t *Traced) during(phase string, work func() error) error {
 
 // Generate leaves a file began-STEP, whose time says when the step last began.
 func (t *Traced) Generate(ctx context.Context, in tinylm.Prompts, args tinylm.SamplingArgs) (tinylm.Samples, error) {
-	if err := os.WriteFile(filepath.Join(t.Marks, fmt.Sprint("began-", actor.Current(ctx).Step)), []byte("."), 0o644); err != nil {
+	if err := t.begin(ctx); err != nil {
 		return tinylm.Samples{}, err
 	}
 	return t.LM.Generate(ctx, in, args)
+}
+
+// Respond does too.
+func (t *Traced) Respond(ctx context.Context, in tinylm.Requests, args tinylm.SamplingArgs) (tinylm.Replies, error) {
+	if err := t.begin(ctx); err != nil {
+		return tinylm.Replies{}, err
+	}
+	return t.LM.Respond(ctx, in, args)
+}
+
+func (t *Traced) begin(ctx context.Context) error {
+	return os.WriteFile(filepath.Join(t.Marks, fmt.Sprint("began-", actor.Current(ctx).Step)), []byte("."), 0o644)
 }
 
 // Train marks its all-reduces.

@@ -17,6 +17,7 @@ from ._dealing import Example
 from ._learning import Learner, Share
 from ._network import Distribution, Network
 from ._scoring import check_rows, row_of
+from ._sequences import STAND_IN, Piece, sequences_of
 
 
 @dataclasses.dataclass
@@ -28,33 +29,58 @@ class Responses:
     responses: Tokens
     loss_mask: TokenValues | None
     distribution: Distribution
+    sequence_lengths: Tokens | None = None
 
-    def examples(self, columns: dict[str, TokenValues], left_out: Sequence[bool] | None = None) -> list[Example]:
-        """Keeps the columns' values only for the tokens that count."""
-        check_rows(self.network, self.prompts, self.responses, self.distribution)
+    def examples(
+        self, columns: dict[str, TokenValues], by_row: bool, left_out: Sequence[bool] | None = None
+    ) -> tuple[list[Example], list[int]]:
+        """Returns them with the row of each. They keep the columns' values only for the tokens that count.
+
+        An episode's sequences go to any passes, unless the loss is by_row and so needs them in one.
+        """
+        rows = sequences_of(self.prompts, self.responses, self.sequence_lengths)
+        check_rows(self.network, rows, self.distribution)
         for name, column in (columns | {"loss_mask": self.loss_mask}).items():
             if column is not None and list(map(np.shape, column)) != list(map(np.shape, self.responses)):
                 raise callboard.InvalidError(f"{name} must have one value for each of a row's response_tokens")
-        examples = []
-        for i, (prompt, response) in enumerate(zip(self.prompts, self.responses, strict=True)):
-            kept = np.flatnonzero(self.loss_mask[i]) if self.loss_mask else np.arange(len(response))
+        examples, owners = [], []
+        for i, pieces in enumerate(rows):
+            kept = np.flatnonzero(self.loss_mask[i]) if self.loss_mask else np.arange(len(self.responses[i]))
             kept = kept[:0] if left_out is not None and left_out[i] else kept
-            values = {name: column[i][kept] for name, column in columns.items()}
-            examples.append(Example((row_of(prompt, response, kept),), values, len(kept)))
-        return examples
+            parts = [
+                (it, own)
+                for it in pieces
+                if len(own := kept[(kept >= it.start) & (kept < it.start + len(it.response))])
+            ]
+            parts = parts or [(STAND_IN, kept)]
+            for together in [parts] if by_row else [[part] for part in parts]:
+                examples.append(_example(together, {name: column[i] for name, column in columns.items()}))
+                owners.append(i)
+        return examples, owners
 
     def padded(self, share: Share, compute: Callable[..., torch.Tensor]) -> tuple[Any, dict[str, Any], Any]:
         """Returns the model's outputs, the columns and their mask, each as [rows, most tokens]."""
         columns, mask = padded_columns(share.examples, self.network.device)
-        outputs = share.root(compute, self.network, [each.rows[0] for each in share.examples], self.distribution)
+        outputs = share.root(
+            compute, self.network, [row for each in share.examples for row in each.rows], self.distribution
+        )
         places = mask.view(*mask.shape, *[1] * (outputs.ndim - 1))
         return outputs.new_zeros(*mask.shape, *outputs.shape[1:]).masked_scatter(places, outputs), columns, mask
+
+
+def _example(parts: list[tuple[Piece, Any]], columns: dict[str, Any]) -> Example:
+    """Takes sequences, each with the places in its row of the tokens that count."""
+    rows = [row_of(piece.prompt, piece.response, kept - piece.start) for piece, kept in parts]
+    if len(rows) > 1:  # passes are planned on the belief that an example has one prefix
+        rows = [row._replace(shared=0) for row in rows]
+    kept = np.concatenate([kept for _, kept in parts])
+    return Example(tuple(rows), {name: values[kept] for name, values in columns.items()}, len(kept))
 
 
 def padded_columns(examples: Sequence[Example], device: torch.device) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """Returns the examples' columns, and their mask."""
     columns = {name: callboard.pad([each.columns[name] for each in examples])[0] for name in examples[0].columns}
-    mask = callboard.pad([each.rows[0].read for each in examples])[1]
+    mask = callboard.pad([np.empty(each.loss_tokens, bool) for each in examples])[1]
     return callboard.torch.to((columns, mask), device)
 
 
@@ -73,4 +99,5 @@ def train_critic(
             total_tokens=share.update.loss_tokens,
         )._asdict()
 
-    learner.learn(learner.plan(rows.examples({"values": values, "returns": returns}), args), objective)
+    examples, owners = rows.examples({"values": values, "returns": returns}, by_row=args.aggregation != "token-mean")
+    learner.learn(learner.plan(examples, args, owners), objective)

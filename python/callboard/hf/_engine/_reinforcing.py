@@ -10,13 +10,14 @@ import torch
 
 import callboard
 
+from ...losses import gspo
 from ...torch._policy_loss import per_token, results_of
 from .._settings import TrainArgs
 from . import _forward
 from ._dealing import Example, Update
 from ._learning import Learner, Share
 from ._objectives import Responses, padded_columns
-from ._scoring import score_rows
+from ._scoring import score_joined
 
 _DEFAULT_KL_WEIGHT = 0.001
 _DEFAULT_IMPORTANCE_CAP = 2.0
@@ -33,12 +34,13 @@ def train_policy(learner: Learner, rows: Responses, columns: dict[str, Any], arg
     args.kl_weight, args.importance_cap = _kl_weight(args, columns), _importance_cap(args, rows, columns)
     read = columns.keys() & {"log_probs", "ref_log_probs", *args._function.columns}
     by_token = {name: _for_each_token(name, columns[name], rows) for name in sorted(read)}
-    examples = rows.examples(by_token, columns["truncated"] if args.mask_truncated else None)
+    by_row = not args._function.is_builtin or args._function.function is gspo or args.aggregation == "seq-mean-token-mean"
+    examples, owners = rows.examples(by_token, by_row, columns["truncated"] if args.mask_truncated else None)
     entropy_learns = bool(args.entropy_bonus) or "entropy" in args._function.reads
     if not (args.kl_weight or entropy_learns) and {"log_probs", "advantage"} <= read:
         examples = [each._replace(teaches=_teaches(each, args, rows.network.device)) for each in examples]
         _report_entropy_of_skipped(examples, args)
-    updates = learner.plan(examples, args)
+    updates = learner.plan(examples, args, owners)
     if args.importance_cap and len(updates) > 1:
         _add_proximal(updates[1:], rows, args)
     compute = functools.partial(_forward.log_probs_and_entropy, entropy_learns=entropy_learns)
@@ -124,8 +126,8 @@ def _add_proximal(later: list[Update], rows: Responses, args: TrainArgs) -> None
     """Notes what the weights give before the step's first update. That one's own pass gives it the same."""
     passes = [examples for update in later for examples, _ in update.passes]
     held = {id(each): each for examples in passes for each in examples}
-    asked = [each.rows[0] for each in held.values()]
-    scores = score_rows(rows.network, asked, args.micro_batch_tokens, rows.distribution, _forward.log_probs)
+    asked = [each.rows for each in held.values()]
+    scores = score_joined(rows.network, asked, args.micro_batch_tokens, rows.distribution, _forward.log_probs)
     noted = {
         key: each._replace(columns=each.columns | {_PROXIMAL: score})
         for (key, each), score in zip(held.items(), scores, strict=True)

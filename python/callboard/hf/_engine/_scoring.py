@@ -1,5 +1,6 @@
 """Forward passes that give a number for each token of a response."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,15 @@ import torch
 
 import callboard
 
-from .._columns import Tokens, TokenValues
+from .._columns import TokenValues
 from ._network import Distribution, Network
 from ._passes import Row
+from ._sequences import STAND_IN, Piece
 
 
-def check_rows(network: Network, prompts: Tokens, responses: Tokens, distribution: Distribution) -> None:
+def check_rows(network: Network, rows: list[list[Piece]], distribution: Distribution) -> None:
     vocabulary = distribution.size
-    for prompt, response in zip(prompts, responses, strict=True):
+    for prompt, response, _ in itertools.chain(*rows):
         tokens = np.concatenate([prompt, response])
         if len(prompt) == 0 or len(response) == 0:
             raise callboard.InvalidError("prompt_tokens and response_tokens need at least one token in each row")
@@ -40,22 +42,29 @@ def row_of(prompt: Any, response: Any, wanted: Any) -> Row:
 
 def score(
     network: Network,
-    prompts: Tokens,
-    responses: Tokens,
+    rows: list[list[Piece]],
     budget: int,
     distribution: Distribution,
     compute: Callable[..., torch.Tensor],
 ) -> TokenValues:
-    prompts, responses = list(prompts), list(responses)
-    for row in range(len(prompts)):
-        length = len(prompts[row]) + len(responses[row])
+    for row, pieces in enumerate(rows):
+        length = max((len(each.prompt) + len(each.response) for each in pieces), default=0)
         if network.max_tokens and length > network.max_tokens:
             callboard.drop(row, _too_long(length, network))
-            # The ranks of a sharded model each need some row to pass.
-            prompts[row], responses[row] = prompts[row][:1], responses[row][:1]
-    check_rows(network, prompts, responses, distribution)
-    rows = [row_of(prompt, each, np.arange(len(each))) for prompt, each in zip(prompts, responses, strict=True)]
-    return score_rows(network, rows, budget, distribution, compute)
+            pieces.clear()
+    check_rows(network, rows, distribution)
+    asked = [
+        [row_of(prompt, response, np.arange(len(response))) for prompt, response, _ in pieces or [STAND_IN]]
+        for pieces in rows
+    ]
+    scores = score_joined(network, asked, budget, distribution, compute)
+    return [each if pieces else each[:0] for each, pieces in zip(scores, rows, strict=True)]
+
+
+def score_joined(network: Network, rows: Sequence[Sequence[Row]], *settings: Any) -> TokenValues:
+    """Is score_rows for rows of several sequences, whose values it puts end to end."""
+    scores = iter(score_rows(network, list(itertools.chain(*rows)), *settings))
+    return [np.concatenate([next(scores) for _ in row]) for row in rows]
 
 
 @torch.no_grad()
