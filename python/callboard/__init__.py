@@ -5,7 +5,8 @@
         def score(self, response: list[str], answer: list[str]) -> list[float]:
             return [float(r == a) for r, a in zip(response, answer)]
 
-A pipeline names it as `python:FILE:Reward`. See also callboard.testing, callboard.torch and callboard.hf.
+A pipeline names it as `python:FILE:Reward`. See also callboard.agents, callboard.testing, callboard.torch
+and callboard.hf.
 """
 
 from ._actor import Actor, Channel, Checkpoint, Member, method

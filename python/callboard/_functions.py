@@ -9,7 +9,7 @@ import numbers
 import time
 import types
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ def made_by(target: Callable[..., Any], config: dict[str, Any]) -> Callable[...,
     return made if callable(made) else None
 
 
+def reads_response(parameters: Iterable[str]) -> bool:
+    return any(_ALIASES.get(name, name) in ("response", "response_tokens") for name in parameters)
+
+
 def makes_callables(value: Any) -> bool:
     return isinstance(value, type) and "__call__" in dir(value)
 
@@ -80,7 +84,9 @@ def makes_callables(value: Any) -> bool:
 class RewardFunction(Actor):
     """Calls a function with the columns that its parameters name, and collects one reward for each row."""
 
-    def __init__(self, name: str, function: Callable[..., Any], config: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], config: dict[str, Any], supplied: Iterable[str] = ()
+    ) -> None:
         signature = signature_of(function)
         parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
         optional = [p if p.kind == p.VAR_KEYWORD else p.replace(default=None) for p in parameters]
@@ -90,7 +96,7 @@ class RewardFunction(Actor):
         self.source = Source(function)
         self.takes_others = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
-        self._filled = {*config, *(function.keywords if isinstance(function, functools.partial) else ())}
+        self._filled = {*config, *supplied, *(function.keywords if isinstance(function, functools.partial) else ())}
         named = {p.name: p for p in parameters if p.kind != p.VAR_KEYWORD and p.name not in self._filled}
         self._style = self._style_of(named, signature.return_annotation)
         passes_all = self.takes_others and self._style == _TRL
@@ -274,11 +280,16 @@ class FunctionMethod(Method):
 
     def __init__(self, name: str, reward: RewardFunction) -> None:
         super().__init__(name, lambda: None, Options(outputs=["reward"], holds=reward.holds))
-        self._reward, self._declared = reward, reward.inputs()
+        self._reward = reward
+        self._declared: dict[str, Input] = {}
         self.outputs["reward"] = ColumnType(DENSE, "F64")
         self.other_inputs = _ANY if reward.takes_others else None
+        self.declare(reward.inputs())
+
+    def declare(self, inputs: dict[str, Input]) -> None:
+        self._declared |= inputs
         # A plan gives a column under the parameter's name, and a driver or a test under either.
-        for own, column in self._declared.items():
+        for own, column in inputs.items():
             self.inputs[own] = Input(column.type, optional=True)
             self.inputs.setdefault(_ALIASES.get(own, own), self.inputs[own])
 

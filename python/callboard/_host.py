@@ -32,6 +32,7 @@ class _Host:
     def __init__(self, worker: socket.socket, source: str) -> None:
         self._link = Link(worker)
         _process.prepare(self._link.disown)
+        _process.keep_loopback_direct()
         self._operations = Operations(self._link, source)
         self._leases = Leases(self._link.release)
         self._profiler = Profiler()

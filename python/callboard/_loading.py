@@ -1,5 +1,6 @@
 """Finds an actor's class or function, builds it and describes it."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -9,8 +10,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import _inventory, _pinning, _settings
-from ._actor import OPTIONS_ATTRIBUTE, Actor
+from . import _pinning, _settings
+from ._actor import OPTIONS_ATTRIBUTE, Actor, Options
+from ._episodes import AgentFunction, AgentMethod, is_agent, is_agent_method
 from ._errors import InvalidError, hint, install_advice
 from ._functions import FunctionMethod, RewardFunction, made_by, makes_callables
 from ._methods import Method, finish
@@ -26,21 +28,30 @@ _HOOKS = {
 }
 
 
-def find(source: str, name: str) -> Any:
-    """Returns the class or function of that name in a file, given by absolute path, or in a module."""
+@functools.cache
+def load(source: str) -> ModuleType:
+    """Imports a file, given by absolute path, or a module."""
     _pinning.install()
-    module = _import_file(source) if os.path.isabs(source) else _import_module(source)
-    _inventory.report()
+    return _import_file(source) if os.path.isabs(source) else _import_module(source)
+
+
+def find(source: str, name: str) -> Any:
+    """Returns the class or function of that name in a file or module."""
+    module = load(source)
     target = getattr(module, name, None)
     if target is None:
-        own = [key for key, value in vars(module).items() if _is_defined_in(module, key, value)]
-        raise InvalidError(f'{source} has no class or function "{name}"; {hint(name, own)}')
+        raise InvalidError(f'{source} has no class or function "{name}"; {hint(name, definitions(module))}')
     return target
 
 
-def _is_defined_in(module: ModuleType, name: str, value: Any) -> bool:
-    definition = inspect.isclass(value) or inspect.isfunction(value)
-    return definition and not name.startswith("_") and value.__module__.startswith(module.__name__)
+def definitions(module: ModuleType) -> dict[str, Any]:
+    """Returns the public classes and functions that a module has not imported from elsewhere."""
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if (inspect.isclass(value) or inspect.isroutine(value)) and not name.startswith("_")
+        if f"{getattr(value, '__module__', '')}.".startswith(f"{module.__name__}.")
+    }
 
 
 def _import_module(name: str) -> ModuleType:
@@ -69,8 +80,14 @@ def _import_file(path: str) -> ModuleType:
         # Last, as a package's own math.py or random.py must not hide the standard ones.
         sys.path.append(os.path.dirname(path))
         name = f"{package}.{name}"
-    elif not name.isidentifier() or name in sys.modules or getattr(importlib.util.find_spec(name), "origin", 0) != path:
+    if getattr(sys.modules.get(name), "__file__", None) == path:  # another file has imported it
+        return sys.modules[name]
+    if not package and (
+        not name.isidentifier() or name in sys.modules or getattr(importlib.util.find_spec(name), "origin", 0) != path
+    ):
         name = "_callboard_actor_file"
+        while name in sys.modules:
+            name += "_"
     loader = importlib.machinery.SourceFileLoader(name, path)
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
@@ -111,13 +128,19 @@ class Built:
             raise InvalidError(f'{self.name} has no method "{name}"; {hint(name, self.methods)}')
         return self.methods[name]
 
+    def _concurrency(self) -> int:
+        """Unless an agent's class gives it, it is as much as its episodes can take."""
+        agents = [method.agent.concurrency for method in self.methods.values() if isinstance(method, AgentMethod)]
+        givers = [each for each in (self.actor, *type(self.actor).__mro__) if "concurrency" in vars(each)]
+        return min(agents) if agents and givers == [Actor] else self.actor.concurrency
+
     def describe(self) -> dict[str, Any]:
         uses_torch = "torch" in {*sys.modules, *(module.partition(".")[0] for module in self.actor.requires)}
         return {
             "name": self.name,
             "methods": [method.describe() for method in self.methods.values()],
             "hooks": self.hooks,
-            "concurrency": self.actor.concurrency,
+            "concurrency": self._concurrency(),
             "loads_any_layout": self.actor.loads_any_layout,
             "takes_adapters": self.actor.takes_adapters,
             "threaded": uses_torch,
@@ -133,12 +156,21 @@ def build(name: str, target: Any, config: dict[str, Any]) -> Built:
         raise InvalidError(f"{name} is not an actor; write class {name}(callboard.Actor), or give it a __call__")
     if not callable(target):
         raise InvalidError(f"{name} is a {type(target).__name__}; name a class or a function")
-    if options := getattr(target, OPTIONS_ATTRIBUTE, None):
+    options = getattr(target, OPTIONS_ATTRIBUTE, None)
+    if options and is_agent_method(target, options):
+        return _describe_agent(AgentFunction(name, target, config), options)
+    if options:
         _settings.fill([], config)
         return Built(name, Actor(), {each: Method(each, target, options) for each in _method_names(name)})
     if (made := made_by(target, config)) is not None:
         target, config = made, {}
-    return describe_instance(name, RewardFunction(name, target, config))
+    return describe_instance(
+        name, (AgentFunction if is_agent(target, config) else RewardFunction)(name, target, config)
+    )
+
+
+def _describe_agent(agent: AgentFunction, options: Options) -> Built:
+    return Built(agent.name, agent, {each: AgentMethod(each, agent, options) for each in ("run", agent.name)})
 
 
 def _method_names(function: str) -> list[str]:
@@ -151,6 +183,8 @@ def describe_instance(name: str, actor: Actor) -> Built:
     packages = dict.fromkeys(module.partition(".")[0] for module in actor.requires)
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise InvalidError(f"{name} needs {' and '.join(missing)}; {install_advice(*missing)}")
+    if isinstance(actor, AgentFunction):
+        return _describe_agent(actor, Options())
     if isinstance(actor, RewardFunction):
         return Built(actor.name, actor, {each: FunctionMethod(each, actor) for each in _method_names(actor.name)})
     # A method that overrides a marked one keeps its options.
@@ -160,6 +194,15 @@ def describe_instance(name: str, actor: Actor) -> Built:
         for key, member in vars(base).items()
         if hasattr(value := getattr(member, "__func__", member), OPTIONS_ATTRIBUTE)
     }
+    if callable(run := getattr(actor, "run", None)) and is_agent_method(run, Options()):
+        marked.setdefault("run", Options())
     if not marked:
         raise InvalidError(f"{name} has no methods to call; mark them with @callboard.method")
-    return Built(name, actor, {key: Method(key, getattr(actor, key), marked[key]) for key in sorted(marked)})
+    return Built(name, actor, {key: _method_of(actor, key, marked[key]) for key in sorted(marked)})
+
+
+def _method_of(actor: Actor, name: str, options: Options) -> Method:
+    function = getattr(actor, name)
+    if is_agent_method(function, options):
+        return AgentMethod(name, AgentFunction(name, function, {}), options, actor)
+    return Method(name, function, options)

@@ -1,16 +1,19 @@
 """Each thread's event loop, and how plain functions run beside it. asyncio is slow to import, so that waits."""
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import _process
+from ._context import current
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Executor
 
 # A thread starts only when none is idle. asyncio's own pool would let a handful of calls block at once.
 _MAX_THREADS = 8192
@@ -33,16 +36,18 @@ def widen_pool(loop: "asyncio.AbstractEventLoop") -> None:
     loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "callboard"))
 
 
-async def without_blocking(function: Callable[[], Any], patience: float | None = None) -> Any:
+async def without_blocking(
+    function: Callable[[], Any], patience: float | None = None, pool: "Executor | None" = None
+) -> Any:
     """Awaits an async function, or a plain one in a thread with this context.
 
     A thread cannot be cancelled, so a cancellation waits for it: to its end, or for `patience` seconds.
     """
     import asyncio
 
-    if _is_async(function):
+    if is_async(function):
         return await function()
-    thread = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, _in_thread, function)
+    thread = asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, _in_thread, function)
     try:
         result, error = await asyncio.shield(thread)
     except asyncio.CancelledError:
@@ -53,7 +58,20 @@ async def without_blocking(function: Callable[[], Any], patience: float | None =
     return await result if inspect.isawaitable(result) else result
 
 
-def _is_async(function: Any) -> bool:
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds a cancellation of the call's task back, for clean-up that must not be cut short."""
+    call = current()
+    on_cancel, call._on_cancel = call._on_cancel, None
+    try:
+        yield
+    finally:
+        call._on_cancel = on_cancel
+        if on_cancel and call._cancelled:
+            on_cancel()
+
+
+def is_async(function: Any) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

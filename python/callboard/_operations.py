@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from . import _actor_pb2 as wire
-from . import _process
+from . import _inventory, _process
 from ._actor import Channel, Checkpoint, Member
 from ._columns import to_json
 from ._context import Call
@@ -136,6 +136,7 @@ class Operations:
                     method.narrow_inputs(method.parse_args(stage.args).get("args"))
         except SettingError as error:
             raise SettingError(f"{key}.{error.key}".removesuffix("."), str(error)) from None
+        _inventory.report()
         self.built = built
         return to_json(built.describe())
 

@@ -1,4 +1,4 @@
-"""What an actor's process does about signals to its whole job, and about children that it forks."""
+"""What an actor's process does about signals to its whole job, children that it forks, and HTTP proxies."""
 
 import contextlib
 import os
@@ -46,6 +46,17 @@ def prepare(after_fork: Callable[[], None]) -> None:
         let_through()
 
     os.register_at_fork(before=hold, after_in_parent=let_through, after_in_child=become_child)
+
+
+def keep_loopback_direct() -> None:
+    """Python's HTTP clients would hand an episode's requests, and its key, to a proxy that the environment names."""
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
+        either = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        for name in ("no_proxy", "NO_PROXY"):
+            direct = os.environ.get(name) or either
+            if direct != "*" and "127.0.0.1" not in direct.split(","):
+                direct = f"{direct},127.0.0.1".lstrip(",")
+            os.environ[name] = direct
 
 
 def end_child(error: BaseException | None) -> NoReturn:

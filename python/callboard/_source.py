@@ -10,6 +10,7 @@ from typing import Any
 
 SCORE_KEYS = ("score", "reward")
 _MAX_FUNCTIONS = 64
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class Source:
@@ -22,8 +23,13 @@ class Source:
         """What it returns beside a score, or gives to log_extra."""
         self.forgets_return = False
         """Whether it has no return with a value."""
+        self.returns_nothing = False
+        """Whether its own body, whatever it defines or is wrapped in, can only return None."""
         for place, tree in enumerate(_trees(function)):
             nodes = list(ast.walk(tree))
+            if place == 0:
+                own = next((it for it in nodes if isinstance(it, _FUNCTIONS)), None)
+                self.returns_nothing = own is not None and not isinstance(own, ast.Lambda) and not _returns_value(own)
             if place == 0 and not hasattr(function, "__wrapped__"):
                 self.forgets_return = not any(
                     isinstance(node, ast.Lambda) or (isinstance(node, ast.Return) and node.value) for node in nodes
@@ -34,6 +40,12 @@ class Source:
                 self.reads.update(_texts(_looked_up(node, others)))
                 self.keys.update(_texts(_returned(node, results)))
         self.keys.difference_update(SCORE_KEYS)
+
+
+def _returns_value(node: ast.AST) -> bool:
+    if isinstance(node, ast.Return):
+        return node.value is not None and ast.unparse(node.value) != "None"
+    return any(_returns_value(child) for child in ast.iter_child_nodes(node) if not isinstance(child, _FUNCTIONS))
 
 
 def _texts(nodes: list[Any]) -> list[str]:

@@ -66,7 +66,13 @@ class Tasks:
         """Lets a cancellation of the call cancel this task. That happens once, so its clean-up can await."""
         task = asyncio.current_task()
         assert task is not None
-        call._on_cancel = lambda: self._loop.call_soon_threadsafe(task.cancel)
+
+        def cancel() -> None:
+            if call._on_cancel:
+                call._on_cancel = None
+                task.cancel()
+
+        call._on_cancel = lambda: self._loop.call_soon_threadsafe(cancel)
         try:
             if not call._cancelled or call._invocation.together:
                 return await work()

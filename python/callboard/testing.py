@@ -11,24 +11,28 @@ import json
 import math
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _context, _loading, _origins
+from . import _context, _loading, _origins, _process
 from ._actor import Actor
 from ._actor_pb2 import Ask, Failure, Grant, Identity, Invocation, View
 from ._annotations import PYTHON, ColumnType
 from ._columns import read_column, to_json, write_column
 from ._elements import STORAGE
-from ._errors import WorkerError
+from ._episodes import AgentMethod
+from ._errors import InvalidError, WorkerError
+from ._extras import with_none
 from ._frames import Column, FrameReader, FrameWriter
+from ._methods import Method
 from ._origins import Origin
 from ._random import seed_for
+from ._scripted import Refusal, Script, ToolCall
 
-__all__ = ["Result", "build", "call", "context", "group", "metric_values"]
+__all__ = ["Episode", "Refusal", "Result", "ToolCall", "build", "call", "context", "episode", "group", "metric_values"]
 
 _T = TypeVar("_T")
 
@@ -214,9 +218,22 @@ def call(
 ) -> Result:
     """Runs a method of what build returned on columns and a stage's args. The options are those of context."""
     built = _loading.describe_instance(type(actor).__name__, actor) if isinstance(actor, Actor) else actor
+    return _call(built.method(method), columns, args, origins, options)
+
+
+def _call(
+    target: Method,
+    columns: Mapping[str, Any],
+    args: Mapping[str, Any] | None,
+    origins: Mapping[str, Origin] | None,
+    options: dict[str, Any],
+    script: Script | None = None,
+) -> Result:
     typed = {name: _as_data(values) for name, values in columns.items()}
-    target, batch = built.method(method), _Batch(typed)
+    batch = _Batch(typed)
     with context(options.pop("rows", batch.rows), **options) as running:
+        if script:
+            running._invocation.endpoint.CopyFrom(script.endpoint)
         inputs = target.read_inputs(batch)
         running._input_origins = {
             name: (_origins.encode(it), _origins.sort_of(typed[name]))
@@ -228,6 +245,58 @@ def call(
         plain = {name: stored.read(name, ColumnType(form=PYTHON)) for name in stored.names()}
         made = {name: _origins.decode(known[name]) for name in plain if known.get(name)}
         return Result(plain, metric_values(), output.parents, output.value, made, running._dropped or {})
+
+
+@dataclasses.dataclass
+class Episode:
+    """What an agent did with one row."""
+
+    requests: list[dict[str, Any]]
+    """The body of each, in the order in which they came."""
+    messages: list[dict[str, Any]]
+    """The agent's own, or else the last request's with its reply."""
+    response: str
+    reward: float | None
+    outputs: dict[str, Any]
+    """All that the agent itself has written."""
+    metrics: dict[str, float]
+
+
+def episode(
+    agent: Any,
+    row: Mapping[str, Any],
+    replies: Iterable[Any] | Callable[[dict[str, Any]], Any],
+    config: Mapping[str, Any] | None = None,
+    *,
+    method: str = "run",
+    **options: Any,
+) -> Episode:
+    """Runs an agent on one row, against a server on loopback that answers as scripted.
+
+    agent is a function or class with its config, or an instance that needs no set-up, such as what build returned.
+    A reply is text, a ToolCall, a list of those, or a Refusal. In place of the replies, a function may make
+    each from its request. The options are those of context.
+    """
+    _process.keep_loopback_direct()
+    if isinstance(agent, Actor | _loading.Built):
+        built = _loading.describe_instance(type(agent).__name__, agent) if isinstance(agent, Actor) else agent
+    else:
+        built = _loading.build(getattr(agent, "__name__", type(agent).__name__), agent, dict(config or {}))
+        with context():
+            built.run_hook("setup")
+    if not any(isinstance(each, AgentMethod) for each in built.methods.values()):
+        raise InvalidError(f"{built.name} is no agent; give it the parameters base_url and api_key")
+    with Script(replies) as script:
+        try:
+            columns = {name: [value] for name, value in row.items()}
+            result = _call(built.method(method), columns, None, None, {"rows": 1} | options, script)
+        finally:
+            if script.error:
+                raise script.error
+    outputs = {name: with_none(values)[0] for name, values in result.columns.items()}
+    messages = outputs.get("messages", script.messages)
+    response = outputs.get("response", script.messages[-1]["content"] if script.messages else "")
+    return Episode(script.requests, messages, response, outputs.get("reward"), outputs, result.metrics)
 
 
 def metric_values() -> dict[str, float]:
