@@ -12,9 +12,11 @@ $(TOOLS)/ray/.installed: bench/requirements.txt
 	$(TOOLS)/ray/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
-.PHONY: bench-overlap bench-growth
+.PHONY: bench-overlap bench-growth bench-episodes
 
-bench-overlap bench-growth: bench-%:
+bench-episodes: $(VENV)/.installed
+
+bench-overlap bench-growth bench-episodes: bench-%:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./bench/$*
 
 # make bench-train [CASES=grpo_*] [FLAGS='--model NAME --scale 0.5']

@@ -18,7 +18,7 @@ type Request struct {
 	// Messages and Tools are as OpenAI's API has them. Without messages, the model is to go on from Prompt.
 	Messages []json.RawMessage `json:"messages,omitempty"`
 	Tools    []json.RawMessage `json:"tools,omitempty"`
-	Prompt   string            `json:"prompt,omitempty"`
+	Prompt   string            `json:"prompt"`
 	// Continues counts the first messages, if they are an earlier request's and then its reply. The column
 	// earlier_tokens then has that one's context and sample, which a model should keep, and only add to.
 	Continues int `json:"continues,omitempty"`

@@ -36,6 +36,7 @@ func run(dir string) error {
 	heldOut := random.otherPrompts(training, 512)
 	sums := random.sums(320)
 	lookups, boxes := source{rand.NewPCG(5, 6)}.boxes(448), source{rand.NewPCG(7, 8)}.boxes(768)
+	products := source{rand.NewPCG(9, 10)}.products(512)
 	return errors.Join(
 		write(dir, "data/sort-held-out.jsonl", heldOut[:256], sortRecord),
 		write(dir, "data/pairs.jsonl", training, random.sortPair),
@@ -51,6 +52,9 @@ func run(dir string) error {
 		write(dir, "hf/data/most-pairs.jsonl", boxes[64:256], most("prompt", "chosen", "rejected")),
 		write(dir, "hf/data/most.jsonl", boxes[256:576], most("prompt", "answer")),
 		write(dir, "hf/data/most-held-out.jsonl", boxes[576:], most("prompt", "answer", "messages", "chosen", "rejected")),
+		write(dir, "hf/data/products-conversations.jsonl", products[:128], product.demonstration),
+		write(dir, "hf/data/products.jsonl", products[128:384], product.record),
+		write(dir, "hf/data/products-held-out.jsonl", products[384:], product.record),
 		write(dir, "hf/data/secrets.jsonl", upTo(10), func(secret int) record {
 			return record{"prompt": say("user", "Guess my number, from 0 to 9. Reply with one number."), "secret": secret}
 		}),

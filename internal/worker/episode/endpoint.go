@@ -81,11 +81,12 @@ func (ep *Episode) complete(w http.ResponseWriter, r *http.Request, isChat bool)
 		err = json.Unmarshal(content, &asked)
 	}
 	if err == nil {
-		q, err = asked.question(isChat)
+		q, err = asked.question(isChat, ep.latest.Load())
 	}
 	if err != nil {
 		return refuse("invalid_request", "%v", err)
 	}
+	ep.latest.Store(q)
 	answers, refused := ep.ask(r.Context(), q)
 	if refused == nil {
 		sendAnswers(w, &asked, ep.uses.Actor.GetModel(), isChat, answers)

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -29,6 +30,7 @@ type Episode struct {
 	// ctx is the call's, and ends when the episode is lost.
 	ctx    context.Context
 	cancel context.CancelFunc
+	latest atomic.Pointer[question]
 
 	mu sync.Mutex
 	// asked counts the samples of each request, so that a repeat gets others.

@@ -1,6 +1,7 @@
 package episode
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -51,7 +52,8 @@ type question struct {
 	digest  uint64
 }
 
-func (b *body) question(isChat bool) (*question, error) {
+// question does not read again the messages that it begins with as the one before did, which may be nil.
+func (b *body) question(isChat bool, before *question) (*question, error) {
 	q := &question{samples: *cmp.Or(b.N, new(1))}
 	q.Stop, q.NoCalls = slices.DeleteFunc(b.Stop, func(stop string) bool { return stop == "" }), b.ToolChoice == "none"
 	limit := cmp.Or(b.MaxCompletionTokens, b.MaxTokens)
@@ -74,7 +76,9 @@ func (b *body) question(isChat bool) (*question, error) {
 	}
 	q.conversation = make([]message, len(q.Messages))
 	for i, given := range q.Messages {
-		if err := json.Unmarshal(given, &q.conversation[i]); err != nil || q.conversation[i].Role == "" {
+		if before != nil && i < len(before.Messages) && bytes.Equal(given, before.Messages[i]) {
+			q.conversation[i] = before.conversation[i]
+		} else if err := json.Unmarshal(given, &q.conversation[i]); err != nil || q.conversation[i].Role == "" {
 			return nil, fmt.Errorf("messages[%d] must have a role, and text or a list of parts as its content", i)
 		}
 		q.digest = q.conversation[i].digest(q.digest)
@@ -89,7 +93,18 @@ func (b *body) question(isChat bool) (*question, error) {
 }
 
 func (q *question) input(earlier []int32) *batching.Batch {
-	request, _ := batching.FromJSON([]spec.Request{q.Request}) // it has just been read
+	// The encoder would go through all messages once more.
+	rest := q.Request
+	rest.Messages = nil
+	encoded, _ := json.Marshal(rest) // it has just been read
+	if len(q.Messages) > 0 {
+		encoded = append(encoded[:len(encoded)-1], `,"messages":`...)
+		for i, given := range q.Messages {
+			encoded = append(append(encoded, "[,"[min(i, 1)]), given...)
+		}
+		encoded = append(encoded, "]}"...)
+	}
+	request, _ := batching.NewColumn(batching.Type{Kind: batching.JSON}, 1, encoded, []int64{0, int64(len(encoded))})
 	input, _ := batching.New(map[string]batching.Column{"request": request, "earlier_tokens": batching.FromRagged([][]int32{earlier})})
 	return input
 }

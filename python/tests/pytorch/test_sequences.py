@@ -76,7 +76,7 @@ def test_an_episode_counts_as_one_row_however_its_sequences_are_passed(llama, pl
     gradients = watch_gradients(trainer)
     metrics = testing.call(trainer, "train", columns_of(episodes) | {"advantage": ADVANTAGES}, args).metrics
     assert metrics["clip_fraction"] == 0
-    assert worst_error(gradients[0], {name: each.grad for name, each in plain.named_parameters()}) < 1e-4
+    assert worst_error(gradients, {name: each.grad for name, each in plain.named_parameters()}) < 1e-4
 
 
 def test_a_critic_takes_sequences_as_it_would_rows(llama, episodes):

@@ -326,6 +326,18 @@ func init() {
 		New:  func() any { return new(Talker) },
 		Methods: []dispatch.Method{
 			{
+				Method: spec.Method{Name: "hurry", Takes: "columns", Inputs: []spec.Column{
+					{Name: "prompt", Type: batching.Type{Kind: "string"}},
+				}, Agent: true, Overlaps: true},
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfPrompts.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Talker).Hurry(ctx, in)
+				},
+			},
+			{
 				Method: spec.Method{Name: "run", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
 					{Name: "prompt", Type: batching.Type{Kind: "string"}},
 				}, Outputs: []spec.Column{

@@ -95,6 +95,20 @@ func (t *Talker) Run(ctx context.Context, in Prompts) (Talk, error) {
 	return Talk{Reward: []float32{reward}, Seen: [][][2]string{c.seen}}, nil
 }
 
+// Hurry reports how long each of many requests takes, one after another.
+//
+//callboard:method agent
+func (*Talker) Hurry(ctx context.Context, in Prompts) error {
+	for range 2000 {
+		began := time.Now()
+		if _, err := complete(ctx, []said{{"user", in.Prompt[0]}}); err != nil {
+			return err
+		}
+		actor.Metrics(ctx).Mean("milliseconds", time.Since(began).Seconds()*1e3, 1)
+	}
+	return nil
+}
+
 func (t *Talker) useTool(ctx context.Context, prompt string) error {
 	dwell := t.Dwell
 	if prompt == t.Misfit && t.Act == "error" {
