@@ -153,7 +153,7 @@ func (c *Controller) canTake(g *group, t, run *task) bool {
 	if g == nil {
 		return false
 	}
-	if (run != t || c.needsActorAlone(t)) && g.inFlight > 0 {
+	if (run != t || c.needsActorAlone(t)) && g.inFlight > 0 || t.company() > 0 && g.inFlight >= t.company() {
 		g.draining = true
 		return false
 	}

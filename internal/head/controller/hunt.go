@@ -55,6 +55,15 @@ func (t *task) patience(run *task) time.Duration {
 	return max(deadline/time.Duration(t.Rows(0).Len())*time.Duration(run.Rows(0).Len()), deadline/leastShare)
 }
 
+// company bounds the episodes in a process that this one joins, or is 0 for another task. A death takes hundreds along, and to try
+// each alone would take hundreds of times as long. So with each further death they go on in a quarter of the company.
+func (t *task) company() int {
+	if t.Stage.Uses == nil {
+		return 0
+	}
+	return max(t.Stage.Callee.Actor.Concurrency>>(2*max(t.hunt.deaths-1, 0)), 1)
+}
+
 // suspectJobs puts a failure down to the job that reported it, and a death also to all that ran beside that.
 func (c *Controller) suspectJobs(g *group, reporter *job) (provoked bool) {
 	if code := reporter.failure.Code; code != wire.ActorDied && code != wire.Deadline && code != wire.User {
@@ -74,7 +83,7 @@ func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked b
 	h := &t.hunt
 	if ran == t {
 		// One hunt is enough: if no row is to blame, the batch's size may be.
-		if h.deaths++; h.deaths >= deathsBeforeHunt && !h.hunted && t.Stage.Method.Scope != spec.BatchScope {
+		if h.deaths++; h.deaths >= deathsBeforeHunt && !h.hunted && (failure.Code == wire.Deadline || t.company() <= 1) && t.Stage.Method.Scope != spec.BatchScope {
 			h.hunted, h.suspects, h.hangs = true, batching.Range{End: t.Units()}, failure.Code == wire.Deadline
 		}
 		return false

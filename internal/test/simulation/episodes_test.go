@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -97,7 +98,7 @@ func episodeWorld(t *testing.T, seed uint64, sabotage func(*execution) *wire.Fai
 	d.stage("trainer", spec.Method{Name: "train", Mutates: true}, "generate")
 	asEpisodes(d)
 	agent := d.actors["agent"]
-	agent.Concurrency, d.file.Flow[0].OnDeadline = 8, pipefile.DropGroup
+	agent.Concurrency, d.file.Flow[0].OnDeadline = 1024, pipefile.DropGroup
 	d.actors["agent"] = agent
 	w := newWorld(&scenario{plan: d.compile(), workers: 2, storeSize: roomyStore, givesUp: true}, seed)
 	w.expectFailures, w.hangs, w.sabotage = true, 1, sabotage
@@ -114,7 +115,6 @@ func episodeWorld(t *testing.T, seed uint64, sabotage func(*execution) *wire.Fai
 	if w.play(); w.violation != nil {
 		t.Fatalf("seed %d breaks %s: %s", seed, w.violation.kind, w.violation.message)
 	}
-	requireOutcome(t, w.run(), history.Succeeded, "^$")
 	return w
 }
 
@@ -128,6 +128,7 @@ func TestAServerThatHangsIsRestartedAndNoEpisodeIsBlamed(t *testing.T) {
 			}
 			return nil
 		})
+		requireOutcome(t, w.run(), history.Succeeded, "^$")
 		restarts := eventsOf(w.run(), history.EventRestart)
 		if len(restarts) > 1 || w.run().GivenUp.Rows > 0 || w.finals["trainer"].value() != calm.finals["trainer"].value() {
 			t.Errorf("seed %d: %d rows were given up, after %+v", seed, w.run().GivenUp.Rows, w.run().Events)
@@ -149,6 +150,31 @@ func TestLateEpisodesCostOneDeadlineTogether(t *testing.T) {
 		})
 		if got := metricsOf(t, w, 1)["agent.generate/timed_out_rows"]; got != 2 || w.endedAt > stageDeadline+time.Minute || len(eventsOf(w.run(), history.EventRestart)) > 0 {
 			t.Errorf("seed %d: %v rows were late, and the run took %s: %+v", seed, got, w.endedAt, w.run().Events)
+		}
+	}
+}
+
+func TestDeathsOfAnAgentCostLittleUnlessOneEpisodeIsToBlame(t *testing.T) {
+	const takes = 10 * time.Second
+	for seed := range uint64(16) {
+		for _, kills := range []int{2, 100} {
+			var killer uint64
+			left := kills
+			w := episodeWorld(t, seed, func(e *execution) *wire.Failure {
+				if e.Uses == nil {
+					return nil
+				}
+				if killer, e.takes = cmp.Or(killer, e.Invocation.Input.RowIds[0]), takes; e.Invocation.Input.RowIds[0] == killer && left > 0 {
+					left--
+					return wire.Failf(wire.ActorDied, "it has crashed")
+				}
+				return nil
+			})
+			if kills > 2 {
+				requireOutcome(t, w.run(), history.Failed, "^sample . of data record .* kills agent every time")
+			} else if requireOutcome(t, w.run(), history.Succeeded, "^$"); w.endedAt > 3*takes {
+				t.Errorf("seed %d: two steps have taken %s", seed, w.endedAt)
+			}
 		}
 	}
 }

@@ -56,8 +56,12 @@ func (st *Stage) reduceMetrics(warn func(topic, message string)) (*metricsreduce
 		}
 	}
 	metrics, partial, err := metricsreduce.Reduce(parts)
-	// A reward function may apply to no row of a call, and its keys may differ.
-	if len(partial) > 0 && !st.Method.Expands && st.Method.Function == nil {
+	if st.Uses != nil && err == nil && len(parts) > 0 && metrics.Values()["episodes/requests"] == 0 {
+		warn("mute "+st.Name, fmt.Sprintf("in step %d, %s has answered no request of %s, so there is nothing to learn from; give the agent's client base_url and api_key, and look for errors that the agent swallows",
+			st.Pass.Step, st.Uses.Model, st.Name))
+	}
+	// A reward function may apply to no row of a call, and its keys may differ, as those of episodes do.
+	if len(partial) > 0 && !st.Method.Expands && st.Method.Function == nil && st.Uses == nil {
 		warn("partial "+st.Name, fmt.Sprintf("in step %d, only some calls of %s reported %q; each is reduced over those that did", st.Pass.Step, st.Name, partial))
 	}
 	return metrics, err

@@ -96,7 +96,7 @@ func TestAnEpisodeThatFailsIsCleanedUpAndGivenUpAsTheStageSays(t *testing.T) {
 		rows   int
 	}{
 		"error, drop":       {"error", []string{"flow.0.on_error=drop"}, "failed_rows", 12},
-		"error, default":    {"error", []string{"flow.0.on_error=default", "flow.0.defaults={reward: -1, seen: []}"}, "failed_rows", 16},
+		"error, default":    {"error", []string{"flow.0.on_error=default", "flow.1.call=advantage.reinforce_pp_baseline", "flow.0.defaults={reward: -1, seen: []}"}, "failed_rows", 16},
 		"deadline, default": {"hang", []string{"flow.0.deadline=3s", "flow.0.on_deadline=default", "flow.0.defaults={reward: -1, seen: []}"}, "timed_out_rows", 16},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -121,4 +121,12 @@ func TestWhatAPolicyCannotReadFailsTheRunThoughTheAgentSwallowsErrors(t *testing
 	e.Write("project/prompts.jsonl", `{"prompt": "x"}`)
 	result := e.Head(1, slices.Concat([]string{"run", file, "--out", "run"}, inGroups, Sets("retries.user=0"))...)
 	Contains(t, result.Stderr, "policy could not answer its request", "which the alphabet")
+}
+
+func TestAnAgentThatGetsNoAnswerIsPointedOut(t *testing.T) {
+	e := NewFast(t)
+	run := e.Run("run", e.Agents("{}"), slices.Concat(inGroups, Sets("steps=1", "flow.0.args.max_episode_tokens=1"))...)
+	if warnings := run.Events("warning"); len(warnings) != 1 || !strings.Contains(warnings[0].Message, "policy has answered no request of agent.run") || run.Metrics()[0]["episodes/refused_requests"] == 0 {
+		t.Errorf("the warnings are %+v, with the metrics %v", warnings, run.Metrics())
+	}
 }

@@ -43,30 +43,6 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{Name: "respond", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
-					{Name: "request", Type: batching.Type{Kind: "json"}},
-					{Name: "earlier_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-				}, Outputs: []spec.Column{
-					{Name: "reply", Type: batching.Type{Kind: "json"}},
-					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
-				}},
-				NewArgs: func() any { return new(tinylm.SamplingArgs) },
-				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
-					in, err := codecOfRequests.Decode(call.Input, nil)
-					if err != nil {
-						return err
-					}
-					out, err := self.(*Sized).Respond(ctx, in, *call.Args.(*tinylm.SamplingArgs))
-					if err != nil {
-						return err
-					}
-					codecOfReplies.Write(&call.Output, out)
-					return nil
-				},
-			},
-			{
 				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
 					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
@@ -134,30 +110,6 @@ func init() {
 				},
 			},
 			{
-				Method: spec.Method{Name: "respond", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
-					{Name: "request", Type: batching.Type{Kind: "json"}},
-					{Name: "earlier_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-				}, Outputs: []spec.Column{
-					{Name: "reply", Type: batching.Type{Kind: "json"}},
-					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
-					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
-				}},
-				NewArgs: func() any { return new(tinylm.SamplingArgs) },
-				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
-					in, err := codecOfRequests.Decode(call.Input, nil)
-					if err != nil {
-						return err
-					}
-					out, err := self.(*Watched).Respond(ctx, in, *call.Args.(*tinylm.SamplingArgs))
-					if err != nil {
-						return err
-					}
-					codecOfReplies.Write(&call.Output, out)
-					return nil
-				},
-			},
-			{
 				Method: spec.Method{Name: "train", Takes: "columns", Inputs: []spec.Column{
 					{Name: "prompt", Optional: true, Unless: "sequence_lengths", Holds: "messages"},
 					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
@@ -206,34 +158,6 @@ var codecOfSamples = dispatch.Codec[tinylm.Samples]{
 		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
 		w.Set("truncated", batching.FromScalars(v.Truncated))
-	},
-}
-
-var codecOfRequests = dispatch.Codec[tinylm.Requests]{
-	Read: func(r *dispatch.Reader) (v tinylm.Requests) {
-		v.Request = dispatch.Read(r, "request", batching.AsJSON[spec.Request])
-		v.EarlierTokens = dispatch.Read(r, "earlier_tokens", batching.AsRagged[int32])
-		return v
-	},
-	Write: func(w *dispatch.Writer, v tinylm.Requests) {
-		dispatch.Write[[]spec.Request](w, "request", v.Request, batching.FromJSON)
-		w.Set("earlier_tokens", batching.FromRagged(v.EarlierTokens))
-	},
-}
-
-var codecOfReplies = dispatch.Codec[tinylm.Replies]{
-	Read: func(r *dispatch.Reader) (v tinylm.Replies) {
-		v.Reply = dispatch.Read(r, "reply", batching.AsJSON[spec.Reply])
-		v.PromptTokens = dispatch.Read(r, "prompt_tokens", batching.AsRagged[int32])
-		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
-		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
-		return v
-	},
-	Write: func(w *dispatch.Writer, v tinylm.Replies) {
-		dispatch.Write[[]spec.Reply](w, "reply", v.Reply, batching.FromJSON)
-		w.Set("prompt_tokens", batching.FromRagged(v.PromptTokens))
-		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
-		w.Set("log_probs", batching.FromRagged(v.LogProbs))
 	},
 }
 

@@ -53,14 +53,8 @@ func (w *Watched) Generate(ctx context.Context, in tinylm.Prompts, args tinylm.S
 	return out, err
 }
 
-// Respond is journalled.
-func (w *Watched) Respond(ctx context.Context, in tinylm.Requests, args tinylm.SamplingArgs) (out tinylm.Replies, err error) {
-	err = w.during(ctx, "compute", nil, func() (err error) {
-		out, err = w.LM.Respond(ctx, in, args)
-		return err
-	})
-	return out, err
-}
+// Respond hides the built-in model's, which would not be journalled.
+func (*Watched) Respond() {}
 
 // Turn hides the built-in model's, which would not be journalled.
 func (*Watched) Turn() {}
