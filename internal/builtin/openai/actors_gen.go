@@ -188,6 +188,30 @@ func init() {
 				},
 			},
 			{
+				Method: spec.Method{Name: "respond", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "request", Type: batching.Type{Kind: "json"}},
+					{Name: "earlier_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "reply", Type: batching.Type{Kind: "json"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Overlaps: true},
+				NewArgs: func() any { return new(PolicyArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfRequests.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*SGLang).Respond(ctx, in, *call.Args.(*PolicyArgs))
+					if err != nil {
+						return err
+					}
+					codecOfReplies.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
 				Method: spec.Method{Name: "turn", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
 					{Name: "prompt", Holds: "messages"},
 					{Name: "observation", Optional: true, Holds: "messages"},
@@ -320,6 +344,30 @@ func init() {
 				},
 			},
 			{
+				Method: spec.Method{Name: "respond", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
+					{Name: "request", Type: batching.Type{Kind: "json"}},
+					{Name: "earlier_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}, Optional: true},
+				}, Outputs: []spec.Column{
+					{Name: "reply", Type: batching.Type{Kind: "json"}},
+					{Name: "prompt_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "response_tokens", Type: batching.Type{Kind: "ragged", DType: "I32"}},
+					{Name: "log_probs", Type: batching.Type{Kind: "ragged", DType: "F32"}},
+				}, Overlaps: true},
+				NewArgs: func() any { return new(PolicyArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := codecOfRequests.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*VLLM).Respond(ctx, in, *call.Args.(*PolicyArgs))
+					if err != nil {
+						return err
+					}
+					codecOfReplies.Write(&call.Output, out)
+					return nil
+				},
+			},
+			{
 				Method: spec.Method{Name: "turn", Takes: "columns", Returns: "columns", Inputs: []spec.Column{
 					{Name: "prompt", Holds: "messages"},
 					{Name: "observation", Optional: true, Holds: "messages"},
@@ -433,6 +481,36 @@ var codecOfScores = dispatch.Codec[Scores]{
 		return v
 	},
 	Write: func(w *dispatch.Writer, v Scores) {
+		w.Set("log_probs", batching.FromRagged(v.LogProbs))
+	},
+}
+
+var codecOfRequests = dispatch.Codec[Requests]{
+	Read: func(r *dispatch.Reader) (v Requests) {
+		v.Request = dispatch.Read(r, "request", batching.AsJSON[json.RawMessage])
+		v.EarlierTokens = dispatch.ReadOptional(r, "earlier_tokens", batching.AsRagged[int32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Requests) {
+		dispatch.Write[[]json.RawMessage](w, "request", v.Request, batching.FromJSON)
+		if v.EarlierTokens != nil {
+			w.Set("earlier_tokens", batching.FromRagged(v.EarlierTokens))
+		}
+	},
+}
+
+var codecOfReplies = dispatch.Codec[Replies]{
+	Read: func(r *dispatch.Reader) (v Replies) {
+		v.Reply = dispatch.Read(r, "reply", batching.AsJSON[json.RawMessage])
+		v.PromptTokens = dispatch.Read(r, "prompt_tokens", batching.AsRagged[int32])
+		v.ResponseTokens = dispatch.Read(r, "response_tokens", batching.AsRagged[int32])
+		v.LogProbs = dispatch.Read(r, "log_probs", batching.AsRagged[float32])
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Replies) {
+		dispatch.Write[[]json.RawMessage](w, "reply", v.Reply, batching.FromJSON)
+		w.Set("prompt_tokens", batching.FromRagged(v.PromptTokens))
+		w.Set("response_tokens", batching.FromRagged(v.ResponseTokens))
 		w.Set("log_probs", batching.FromRagged(v.LogProbs))
 	},
 }

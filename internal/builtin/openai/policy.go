@@ -16,7 +16,7 @@ import (
 	"github.com/callboard/callboard/batching"
 )
 
-// PolicyArgs is the args of a preset's Generate and Turn, which include all of hf.Policy's.
+// PolicyArgs is the args of a preset's Generate, Turn and Respond, which include all of hf.Policy's.
 type PolicyArgs struct {
 	GenerateArgs
 	TopK int
@@ -48,6 +48,15 @@ func (a *PolicyArgs) with(fields map[string]any) Sampling {
 	return sampling
 }
 
+// forText returns those that the tokenizer needs.
+func (a *PolicyArgs) forText() map[string]any {
+	args := map[string]any{"chat": a.Chat, "system_prompt": a.SystemPrompt, "max_new_tokens": a.MaxNewTokens, "stop": append([]string{}, a.Stop...)}
+	if a.TemplateArgs != nil {
+		args["template_args"] = a.TemplateArgs
+	}
+	return args
+}
+
 // Generate samples a response to each prompt.
 //
 //callboard:method drops
@@ -60,7 +69,7 @@ func (p *Preset) Generate(ctx context.Context, in Prompts, args PolicyArgs) (out
 		args.Sampling, args.keepsStop = args.with(fields), true
 		return p.Model.Generate(ctx, in, args.GenerateArgs)
 	}
-	return out, p.respond(ctx, "generate", map[string]batching.Column{"prompt": in.Prompt, "tools": in.Tools}, args, &out)
+	return out, p.sampleRows(ctx, "generate", map[string]batching.Column{"prompt": in.Prompt, "tools": in.Tools}, args, &out)
 }
 
 // Dialogues is what Turn reads. All but the prompt, the observation and the tools come from the turn before.
@@ -93,14 +102,14 @@ func (p *Preset) Turn(ctx context.Context, in Dialogues, args PolicyArgs) (out T
 	if before := actor.OriginOf(ctx, "response_tokens").Temperature; before != nil && cmp.Or(*before, 1) != cmp.Or(args.Temperature, 1) {
 		return out, actor.Invalid(fmt.Errorf("temperature is %v here, but the turns before were sampled at %v; give all turns the same", args.Temperature, *before))
 	}
-	return out, p.respond(ctx, "turn", map[string]batching.Column{
+	return out, p.sampleRows(ctx, "turn", map[string]batching.Column{
 		"prompt": in.Prompt, "observation": in.Observation, "prompt_tokens": in.PromptTokens, "response_tokens": in.ResponseTokens,
 		"log_probs": in.LogProbs, "loss_mask": in.LossMask, "messages": in.Messages, "tools": in.Tools,
 	}, args, &out)
 }
 
-// respond has the tokenizer make the rows' contexts, the engine extend those, and the tokenizer make the columns.
-func (p *Preset) respond(ctx context.Context, method string, columns map[string]batching.Column, args PolicyArgs, out any) error {
+// sampleRows has the tokenizer make the rows' contexts, the engine extend those, and the tokenizer make the columns.
+func (p *Preset) sampleRows(ctx context.Context, method string, columns map[string]batching.Column, args PolicyArgs, out any) error {
 	sampling := args.with(map[string]any{"stop_token_ids": p.tokenizer.Ends})
 	if err := p.checkCuts(ctx, sampling); err != nil {
 		return err
@@ -109,11 +118,7 @@ func (p *Preset) respond(ctx context.Context, method string, columns map[string]
 	if err != nil || len(rows) == 0 {
 		return err
 	}
-	textArgs := map[string]any{"chat": args.Chat, "system_prompt": args.SystemPrompt, "max_new_tokens": args.MaxNewTokens, "stop": append([]string{}, args.Stop...)}
-	if args.TemplateArgs != nil {
-		textArgs["template_args"] = args.TemplateArgs
-	}
-	request := map[string]any{"method": method, "rows": rows, "args": textArgs, "max_tokens": p.maxTokens}
+	request := map[string]any{"method": method, "rows": rows, "args": args.forText(), "max_tokens": p.maxTokens}
 	answer := struct {
 		Contexts map[int][]int32
 		Rendered json.RawMessage
@@ -121,14 +126,14 @@ func (p *Preset) respond(ctx context.Context, method string, columns map[string]
 		Dropped  map[int]string
 		Metrics  map[string]float64
 	}{Columns: out}
-	if err := p.tokenizer.ask("respond", request, &answer); err != nil {
+	if err := p.tokenizer.ask("sample", request, &answer); err != nil {
 		return err
 	}
 	request["rendered"] = answer.Rendered
 	if request["sampled"], err = p.extend(ctx, answer.Contexts, sampling, args.MicroBatchTokens); err != nil {
 		return err
 	}
-	if err := p.tokenizer.ask("respond", request, &answer); err != nil {
+	if err := p.tokenizer.ask("sample", request, &answer); err != nil {
 		return err
 	}
 	for row, reason := range answer.Dropped {
@@ -137,10 +142,14 @@ func (p *Preset) respond(ctx context.Context, method string, columns map[string]
 	for name, sum := range answer.Metrics {
 		actor.Metrics(ctx).Sum(name, sum)
 	}
-	for _, column := range []string{"response_tokens", "response", "messages"} {
-		actor.SetOrigin(ctx, column, actor.Origin{Temperature: &args.Temperature, Vocabulary: p.tokenizer.Digest, VocabularySize: p.tokenizer.Size, Sampler: sampler})
-	}
+	p.setOrigins(ctx, args.Temperature)
 	return nil
+}
+
+func (p *Preset) setOrigins(ctx context.Context, temperature float64) {
+	for _, column := range []string{"response_tokens", "response", "messages"} {
+		actor.SetOrigin(ctx, column, actor.Origin{Temperature: &temperature, Vocabulary: p.tokenizer.Digest, VocabularySize: p.tokenizer.Size, Sampler: sampler})
+	}
 }
 
 type extension struct {

@@ -20,9 +20,10 @@ const servedName = "callboard"
 // Preset is an engine whose command line and endpoints are known.
 type Preset struct {
 	Model
-	// These three are as for the Hugging Face actors.
+	// These four are as for the Hugging Face actors.
 	Revision        string
 	TrustRemoteCode bool
+	ChatTemplate    string
 	DType           string `json:"dtype"`
 	// Command runs the engine's program, and Flags follow the preset's own.
 	Command, Flags []string
@@ -71,6 +72,8 @@ func (p *Preset) Validate() error {
 	switch _, keyed := p.flag("--api-key", "--admin-api-key"); {
 	case keyed:
 		return errors.New("flags have a key, where the preset gives its engine a random one; remove it")
+	case p.ChatTemplate != "" && p.hasOwnTokenizer():
+		return errors.New("flags give the engine a tokenizer or a template of its own, so chat_template would not be used; remove one of them")
 	case len(p.Command) == 0:
 		return errors.New("command is empty; give the program to run, or remove the key")
 	case !slices.Contains([]string{"auto", "bfloat16", "float32"}, p.DType):
@@ -111,6 +114,8 @@ func (p *Preset) Setup(ctx context.Context) (err error) {
 	close(serverUp)
 	if <-loaded; err != nil {
 		p.folder.remove()
+	} else if p.ChatTemplate != "" && p.tokenizer.absence != nil {
+		err = errors.Join(p.tokenizer.absence, p.Close(ctx))
 	}
 	return err
 }

@@ -46,6 +46,9 @@ type vocabulary struct {
 func (p *Preset) newTokenizer(ctx context.Context) *tokenizer {
 	t := &tokenizer{sdk: filepath.Join(p.folder.path, "sdk")}
 	config := map[string]any{"model": actor.Locate(ctx, p.Name), "trust_remote_code": p.TrustRemoteCode, "dtype": p.DType}
+	if p.ChatTemplate != "" {
+		config["chat_template"] = actor.Locate(ctx, p.ChatTemplate)
+	}
 	if p.Revision != "" {
 		config["revision"] = p.Revision
 	} else if revision, given := p.flag("--revision"); given {
@@ -59,11 +62,16 @@ func (p *Preset) newTokenizer(ctx context.Context) *tokenizer {
 	return t
 }
 
+func (p *Preset) hasOwnTokenizer() bool {
+	_, own := p.flag("--tokenizer", "--tokenizer-path", "--chat-template")
+	return own
+}
+
 // loadTokenizer does without one where only the engine knows the model's, as with a GGUF file.
 // It tries again once the server is up, which shows that the model's files can be reached.
 func (p *Preset) loadTokenizer(ctx context.Context, serverUp <-chan struct{}) {
 	t := p.tokenizer
-	if _, own := p.flag("--tokenizer", "--tokenizer-path", "--chat-template"); own {
+	if p.hasOwnTokenizer() {
 		t.absence = errors.New("flags give the engine a tokenizer or a template of its own")
 	} else if t.ask("vocabulary", nil, &t.vocabulary) != nil {
 		<-serverUp

@@ -134,6 +134,8 @@ def train(head, model, tmp_path_factory):  # noqa: F811
             "save_rows": True,
             "retries": {"infrastructure": 1},
         }
+        if "agent.run" in sampling:
+            pipeline["models"]["agent"] = {"actor": f"python:{HERE}/agent.py:talk"}
         run = head(pipeline, f"--workers={1 + sharded}", records=records, out=notes / "out")
         return Outcome(*map(run.lines, ("rows.jsonl", "metrics.jsonl", "events.jsonl")), notes)
 

@@ -74,6 +74,18 @@ def test_an_adapter_comes_without_its_base(train, kind):
         assert loads == ["load_lora_adapter"] * 4
 
 
+@with_a_tokenizer
+def test_an_agent_is_answered_with_the_trainers_weights_and_its_turns_make_one_sequence(train, kind):
+    flow = [{"call": "agent.run", "uses": "policy", "args": {"max_new_tokens": NEW_TOKENS, "temperature": 0.7}}]
+    outcome = train(kind, flow, [RECORDS[1], {"name": "asked", "prompt": [user("Add.")]}])
+    require_the_trainers_weights(outcome)
+    for row in outcome.rows:
+        assert len(row["sequence_lengths"]) == 4 and sum(row["loss_mask"]) <= 3 + 2 * NEW_TOKENS
+        assert row["refusal"] == "context_length_exceeded"
+        assert row["response"].startswith(row["completion"]) and not re.search("[a-m]", row["completion"])
+    assert any(row["response"] != row["completion"] for row in outcome.rows)
+
+
 def test_a_prompt_that_is_too_long_is_dropped(train, kind):
     names = {row["name"] for row in single(train, kind).rows}
     assert names - {"tools"} == {record["name"] for record in RECORDS} - {"long"}

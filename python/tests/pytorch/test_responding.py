@@ -157,7 +157,7 @@ def test_the_end_of_the_context_cuts_a_reply_and_then_refuses(tmp_path):
     policy = testing.build(hf.Policy, {"model": model})
     replies = [one_row(policy, "respond", request={"prompt": "x" * count})["reply"] for count in (4, 8, 11)]
     assert [(it["written"], it["ending"]) for it in replies] == [("abcdef", "end"), ("abc", "length"), ("", "full")]
-    assert "12 tokens" in replies[2]["content"]
+    assert "limit is 12" in replies[2]["content"]
 
 
 def saying(folder, template, *pieces, **config):

@@ -17,6 +17,6 @@ def test_a_prompt_that_tells_the_time_is_kept_as_it_was_sampled_from(tmp_path, m
     request = {"method": method, "rows": rows, "args": {"max_new_tokens": 1}, "max_tokens": 0}
     sampled = {str(row): {"tokens": [9], "log_probs": [-1]} for row in range(len(rows))}
     with testing.context():
-        first = service.respond(**request)
-        columns = service.respond(**request, sampled=sampled, rendered=first["rendered"])["columns"]
+        first = service.sample(**request)
+        columns = service.sample(**request, sampled=sampled, rendered=first["rendered"])["columns"]
     assert list(map(list, columns["prompt_tokens"])) == list(map(list, first["contexts"].values()))

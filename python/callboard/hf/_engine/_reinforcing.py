@@ -34,7 +34,9 @@ def train_policy(learner: Learner, rows: Responses, columns: dict[str, Any], arg
     args.kl_weight, args.importance_cap = _kl_weight(args, columns), _importance_cap(args, rows, columns)
     read = columns.keys() & {"log_probs", "ref_log_probs", *args._function.columns}
     by_token = {name: _for_each_token(name, columns[name], rows) for name in sorted(read)}
-    by_row = not args._function.is_builtin or args._function.function is gspo or args.aggregation == "seq-mean-token-mean"
+    by_row = (
+        not args._function.is_builtin or args._function.function is gspo or args.aggregation == "seq-mean-token-mean"
+    )
     examples, owners = rows.examples(by_token, by_row, columns["truncated"] if args.mask_truncated else None)
     entropy_learns = bool(args.entropy_bonus) or "entropy" in args._function.reads
     if not (args.kl_weight or entropy_learns) and {"log_probs", "advantage"} <= read:

@@ -57,7 +57,7 @@ def read(responder: Responder, request: dict[str, Any], earlier: Any, args: Samp
 
 
 def refuse(responder: Responder, context: Any) -> dict[str, Any]:
-    said = f"This model's maximum context length is {responder.max_tokens} tokens, and the request has {len(context)}."
+    said = f"the request has {len(context)} tokens, and the model's limit is {responder.max_tokens}"
     return {"content": said, "written": "", "ending": "full"}
 
 

@@ -2,6 +2,7 @@
 
 So their prompts, turns and responses are made by the code that makes Policy's. It keeps nothing between requests:
 `generate` and `turn` are asked once for the contexts to sample from, and again with the samples and what was rendered.
+An agent's request is asked about as `question`, and then as `reply`.
 """
 
 import functools
@@ -23,7 +24,7 @@ from ..._actor_pb2 import Failure
 from ..._columns import to_json
 from ..._errors import failure_of
 from .._settings import ModelConfig, SamplingArgs
-from . import _parts
+from . import _parts, _requests
 from ._folders import find, read_tokenizer
 from ._responses import Responder, end_tokens
 from ._text import Text
@@ -89,7 +90,7 @@ class _Service:
     def digest(self, size: int) -> str:
         return self._model[0].digest(size)
 
-    def respond(
+    def sample(
         self, method: str, rows: list[Any], args: Any, max_tokens: int, sampled: Any = None, rendered: Any = None
     ) -> dict[str, Any]:
         text, responder = self._model[0], _Remote(*self._model, max_tokens)
@@ -103,6 +104,18 @@ class _Service:
             except _UnsampledError as unsampled:
                 return {"contexts": unsampled.args[0], "rendered": text.rendered}
             return {"columns": written._asdict(), "dropped": call._dropped, "metrics": testing.metric_values()}
+
+    def question(self, request: dict[str, Any], earlier: Any, args: Any, max_tokens: int) -> dict[str, Any]:
+        text, responder = self._model[0], _Remote(*self._model, max_tokens)
+        text.rendered, text.earlier = [], None
+        context, question = _requests.read(responder, request, np.array(earlier or (), np.int32), SamplingArgs(**args))
+        refusal = {} if question.max_new_tokens else {"reply": _requests.refuse(responder, context)}
+        return {"context": context, "question": question._asdict()} | refusal
+
+    def reply(self, question: dict[str, Any], tokens: list[int]) -> dict[str, Any]:
+        responder, asked = _Remote(*self._model, None), _requests.Question(**question)
+        kept = tokens[: responder.find_end(asked.limit(SamplingArgs()), tokens, 0)]
+        return {"reply": _requests.reply(responder, asked, np.array(kept, np.int32)), "length": len(kept)}
 
     def missing(self, given: dict[str, int]) -> list[str]:
         """Returns the tensors that a reload would leave out, of which an engine only warns. It may know other names."""
