@@ -1,6 +1,7 @@
 """The work that both trainers are given."""
 
 import dataclasses
+import importlib.metadata
 import json
 import math
 import random
@@ -8,6 +9,8 @@ import statistics
 import zlib
 from pathlib import Path
 from typing import Any, Literal
+
+from scripts import multiply
 
 ROOT = Path(__file__).parents[2]
 GROUP = 8
@@ -21,11 +24,13 @@ REPLIES = {"reward_model": ("chosen", "rejected"), "sft": ("completion",), "dpo"
 class Job:
     kind: Literal["grpo", "reward_model", "sft", "dpo"]
     model: str
-    records: list[dict[str, str]]
+    records: list[dict[str, Any]]
     per_step: int
     lengths: list[int] = dataclasses.field(default_factory=list)
     """Of each of a step's responses, in the order of its rows."""
     lora: bool = False
+    scripts: list[list[str]] = dataclasses.field(default_factory=list)
+    """The replies of each of a step's episodes. Their `lengths` take in the tool's results between them."""
 
     @property
     def steps(self) -> int:
@@ -44,6 +49,16 @@ def score(response: str) -> float:
     return zlib.crc32(response.encode()) / 2**32
 
 
+def chat_length(tokenizer: Any, messages: list[dict[str, str]]) -> int:
+    options = {"tools": [multiply], "add_generation_prompt": messages[-1]["role"] == "user", "return_dict": False}
+    return len(tokenizer.apply_chat_template(messages, chat_template=tool_template().read_text(), **options))
+
+
+def tool_template() -> Path:
+    """Returns Qwen 2.5's, whose calls both systems parse as they come. The model's own has no place for tools."""
+    return Path(str(importlib.metadata.distribution("trl").locate_file("trl/chat_templates/qwen2_5.jinja")))
+
+
 class Maker:
     """Makes jobs out of the word problems in configs/data. `scale` stretches every length."""
 
@@ -55,6 +70,28 @@ class Maker:
     def grpo(self, prompts: int, examples_up_to: int, lengths: list[int], lora: bool = False) -> Job:
         records = [{"prompt": self._prompt(examples_up_to)} for _ in range(prompts * self._steps)]
         return Job("grpo", self._model, records, prompts, [max(round(each * self._scale), 2) for each in lengths], lora)
+
+    def episodes(self, prompts: int) -> Job:
+        """Each makes one or two calls and then answers, with 6 to 22 tokens of its own before each of these."""
+        records = [
+            {"prompt": [{"role": "user", "content": self._prompt(0).replace("Problem:", f"Problem {number}:")}]}
+            for number in range(prompts * self._steps)
+        ]
+        job = Job("grpo", self._model, records, prompts)
+        for row in range(prompts * GROUP):
+            script, messages = [], list(records[0]["prompt"])
+            for turn in range(1 + row % 2, -1, -1):
+                a, b = self._random.sample(range(100, 1000), 2)
+                call = json.dumps({"name": multiply.__name__, "arguments": {"a": a, "b": b}})
+                thought = f"{a}. {self._examples(self._random.randint(2, 18)).strip()}"
+                script.append(f"{thought}\n<tool_call>\n{call}\n</tool_call>" if turn else thought)
+                messages += [{"role": "assistant", "content": script[-1]}, {"role": "tool", "content": str(a * b)}]
+            job.scripts.append(script)
+            # The template ends the last turn with a newline, which no model writes.
+            job.lengths.append(
+                chat_length(self._tokenizer, messages[:-1]) - chat_length(self._tokenizer, messages[:1]) - 1
+            )
+        return job
 
     def long_tail(self, rows: int) -> list[int]:
         """Returns lengths from 8 to 256 with a median of 22, evenly spread over their distribution."""

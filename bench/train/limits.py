@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from jobs import GROUP, LORA, REPLIES, Job
+from jobs import GROUP, LORA, REPLIES, Job, chat_length
 
 _FLOAT_BYTES = 4
 # AdamW reads a weight, its gradient and two moments, and writes all but the gradient.
@@ -57,8 +57,11 @@ class Limits:
         ]
         return sum(costs) / len(costs)
 
-    def _step(self, job: Job, records: list[dict[str, str]], machine: Machine) -> float:
-        prompts = [len(self._tokenizer.encode(record["prompt"])) for record in records]
+    def _step(self, job: Job, records: list[dict[str, Any]], machine: Machine) -> float:
+        prompts = [
+            chat_length(self._tokenizer, it["prompt"]) if job.scripts else len(self._tokenizer.encode(it["prompt"]))
+            for it in records
+        ]
         reading = sum(self._forward(0, prompt) for prompt in prompts)
         update = _ADAM_ACCESSES * _FLOAT_BYTES * (self._adapter if job.lora else self._all) / machine.bytes_per_second
         if not job.lengths:
@@ -71,14 +74,19 @@ class Limits:
             return (4 if job.kind == "dpo" else 3) * reading / machine.flops + update
 
         rows = [(prompts[row // GROUP], length) for row, length in enumerate(job.lengths)]
-        sampling = reading / machine.flops
-        for token in range(1, max(job.lengths)):
-            going = [row for row, length in enumerate(job.lengths) if length > token]
+        written = [sum(len(self._tokenizer.encode(it)) + 1 for it in script) for script in job.scripts] or job.lengths
+        # A tool's results are read, and not sampled.
+        results = sum(self._forward(prompt, length - own) for (prompt, length), own in zip(rows, written, strict=True))
+        sampling = (reading + results) / machine.flops
+        for token in range(1, max(written)):
+            going = [row for row, length in enumerate(written) if length > token]
             keys = sum(prompts[group] for group in {row // GROUP for row in going}) + len(going) * token
             flops = sum(self._forward(rows[row][0] + token, 1) + 2 * self._head for row in going)
             traffic = _FLOAT_BYTES * (self._body + self._head + keys * self._cached)
             sampling += max(flops / machine.flops, traffic / machine.bytes_per_second)
-        scoring = reading + sum(self._forward(prompt, length - 1) + 2 * self._head * length for prompt, length in rows)
+        scoring = (
+            reading + sum(self._forward(prompt, length - 1) for prompt, length in rows) + 2 * self._head * sum(written)
+        )
         # A backward pass costs two forward ones. Under LoRA it costs one, and the reference another.
         return sampling + 3 * scoring / machine.flops + update
 

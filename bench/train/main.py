@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from jobs import GROUP, KL_WEIGHT, LEARNING_RATE, LORA, ROOT, Job, Maker
+from jobs import GROUP, KL_WEIGHT, LEARNING_RATE, LORA, ROOT, Job, Maker, tool_template
 from limits import Limits, Machine
 
 HERE = Path(__file__).parent
@@ -52,6 +52,7 @@ CASES = [
         "grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS
     ),
     Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(16) | STATIC),
+    Case("grpo_tools", 2, "lookup", lambda make: make.episodes(2), rows_per_pass(2)),
     Case("reward_model", 1.3, "reward-model", lambda make: make.replies("reward_model", 16), rows_per_pass(1)),
     Case("sft", 1.2, "sft", lambda make: make.replies("sft", 16), rows_per_pass(4) | PADDING_FREE),
     Case("dpo", 1.5, "dpo", lambda make: make.replies("dpo", 16), rows_per_pass(1)),
@@ -118,6 +119,16 @@ def with_callboard(case: Case, job: Job, options: argparse.Namespace, folder: Pa
             "models.policy.config": {"model": job.model, "lengths": job.lengths},
             "models.reward": {"actor": f"python:{HERE / 'jobs.py'}:score"},
             "flow.0.args": {"max_new_tokens": max(job.lengths)},
+        }
+    if job.scripts:
+        template = str(tool_template())
+        changes |= {
+            "models.policy.config": {"model": job.model, "chat_template": template, "scripts": job.scripts},
+            "models.agent": {
+                "actor": "python:callboard.agents:ToolAgent",
+                "config": {"tools": [f"{HERE / 'scripts.py'}:multiply"], "max_turns": max(map(len, job.scripts))},
+            },
+            "flow.0": {"call": "agent.run", "uses": "policy", "args": changes.pop("flow.0.args")},
         }
     if job.lora:
         changes |= {"models.trainer.config.lora": LORA, "flow.4.args.kl_weight": KL_WEIGHT}

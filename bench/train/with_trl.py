@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 import sys
 import tempfile
 import time
@@ -13,7 +14,8 @@ import peft
 import torch
 import transformers
 import trl
-from jobs import GROUP, KL_WEIGHT, LEARNING_RATE, LORA, Job, score
+from jobs import GROUP, KL_WEIGHT, LEARNING_RATE, LORA, Job, score, tool_template
+from scripts import Prompter, multiply
 
 
 class Clock(transformers.TrainerCallback):
@@ -25,10 +27,12 @@ class Clock(transformers.TrainerCallback):
 
 
 def force_lengths(trainer: Any, lengths: list[int]) -> None:
-    """Ends each response at its length and no sooner, under either of TRL's samplers."""
-    ends, generate, limits = trainer.eos_token_ids, trainer.model.generate, torch.tensor(lengths)
+    """Ends each response at its length and no sooner, under either of TRL's samplers. The list may change."""
+    ends, generate = trainer.eos_token_ids, trainer.model.generate
 
     def generate_exactly(**inputs: Any) -> Any:
+        limits = torch.tensor(lengths)
+
         def end_on_time(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             scores[:, ends] = -torch.inf
             scores[limits == tokens.shape[1] - inputs["input_ids"].shape[1] + 1, ends[0]] = 1e4
@@ -38,7 +42,7 @@ def force_lengths(trainer: Any, lengths: list[int]) -> None:
 
     trainer.model.generate = generate_exactly
     manager = transformers.generation.continuous_batching.ContinuousBatchingManager
-    add, next_length = manager.add_request, itertools.cycle(lengths)
+    add, next_length = manager.add_request, (each for _ in itertools.count() for each in lengths[:])
 
     def add_exactly(self: Any, **request: Any) -> Any:
         return add(self, **request | {"max_new_tokens": next(next_length), "eos_token_id": -1})
@@ -46,9 +50,26 @@ def force_lengths(trainer: Any, lengths: list[int]) -> None:
     manager.add_request = add_exactly
 
 
+def follow(trainer: Any, prompter: Prompter) -> None:
+    """Has TRL sample as many tokens as the scripts' replies have, and then take those."""
+    sample, lengths = trainer._generate_single_turn, list[int]()
+    force_lengths(trainer, lengths)
+
+    def generate(contexts: list[list[int]], *others: Any, **options: Any) -> Any:
+        replies = list(map(prompter.reply, contexts))
+        lengths[:] = map(len, replies)
+        sampled, *rest = sample(contexts, *others, **options)
+        if list(map(len, sampled)) != lengths:
+            sys.exit(f"TRL sampled {list(map(len, sampled))} tokens, and the replies have {lengths}")
+        return replies, *rest
+
+    trainer._generate_single_turn = generate
+
+
 def grpo(job: Job, settings: dict[str, Any]) -> Any:
-    def reward(completions: list[str], **_: Any) -> list[float]:
-        return list(map(score, completions))
+    def reward(completions: list[Any], completion_ids: list[Any], log_metric: Any, **_: Any) -> list[float]:
+        log_metric("response_tokens", statistics.mean(map(len, completion_ids)))
+        return [score(each[-1]["content"] if job.scripts else each) for each in completions]
 
     config = trl.GRPOConfig(
         **settings,
@@ -59,9 +80,18 @@ def grpo(job: Job, settings: dict[str, Any]) -> Any:
         shuffle_dataset=False,
         disable_dropout=True,
     )
-    lora = peft.LoraConfig(r=LORA["rank"], lora_alpha=LORA["alpha"], target_modules="all-linear") if job.lora else None
-    trainer = trl.GRPOTrainer(job.model, reward, config, datasets.Dataset.from_list(job.records), peft_config=lora)
-    force_lengths(trainer, job.lengths)
+    options: dict[str, Any] = {}
+    if job.lora:
+        options["peft_config"] = peft.LoraConfig(r=LORA["rank"], lora_alpha=LORA["alpha"], target_modules="all-linear")
+    if job.scripts:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(job.model, padding_side="left")
+        tokenizer.chat_template = tool_template().read_text()
+        options |= {"tools": [multiply], "processing_class": tokenizer}
+    trainer = trl.GRPOTrainer(job.model, reward, config, datasets.Dataset.from_list(job.records), **options)
+    if job.scripts:
+        follow(trainer, Prompter(job.scripts, GROUP, tokenizer))
+    else:
+        force_lengths(trainer, job.lengths)
     return trainer
 
 
@@ -98,7 +128,7 @@ def main(job_file: str, settings: str, result_file: str) -> None:
     steps = trainer.state.log_history[: job.steps]
     result = {
         "seconds": [end - start for start, end in itertools.pairwise(clock.ends)],
-        "response_tokens": [step.get("completions/mean_length") for step in steps],
+        "response_tokens": [step.get("response_tokens") for step in steps],
         "grad_norms": [step["grad_norm"] for step in steps],
     }
     Path(result_file).write_text(json.dumps(result))
