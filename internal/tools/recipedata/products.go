@@ -11,7 +11,7 @@ type product struct{ a, b int }
 func (s source) products(n int) (products []product) {
 	for len(products) < n {
 		next := product{101 + s.below(899), 11 + s.below(89)}
-		if s.below(2) == 0 {
+		if s.below(3) == 0 {
 			next.b = 101 + s.below(899)
 		}
 		if !slices.Contains(products, next) {

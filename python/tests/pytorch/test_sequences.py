@@ -1,5 +1,7 @@
 """Rows that hold several sequences, as episodes do."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +97,40 @@ def test_lengths_that_do_not_add_up_are_refused(llama, episodes):
     columns = columns_of(episodes[:1]) | {"sequence_lengths": [np.array([4, 5], np.int32)]}
     with pytest.raises(callboard.InvalidError, match="sequence_lengths do not add up"):
         testing.call(testing.build(hf.Reference, {"model": llama}), "log_probs", columns)
+
+
+def test_each_sampled_token_of_an_agent_is_trained_once_in_its_context(head, llama, plain):
+    styles, config = {"append": 1, "rewrite": 2, "parallel": 3, "delegate": 2}, {"model": llama}
+    pipeline = {
+        "save_rows": True,
+        "data": {"prompts_per_step": 4, "samples_per_prompt": 4},
+        "models": {
+            "agent": {"actor": f"python:{Path(__file__).with_name('talking_agent.py')}:talk"},
+            "policy": {"actor": "python:callboard.hf:Policy", "config": config, "weights_from": "trainer"},
+            "advantage": {"actor": "builtin:advantage"},
+            "trainer": {"actor": "python:callboard.hf:Trainer", "config": config, "trains": True, "replicas": 2},
+        },
+        "flow": [
+            {"call": "agent.run", "uses": "policy", "args": {"max_new_tokens": 6, "temperature": 0.8}},
+            {"call": "advantage.grpo"},
+            {"call": "trainer.train", "args": {"clip": 1e-4, "micro_batch_tokens": 128}},
+        ],
+    }
+    run = head(pipeline, records=[{"prompt": style} for style in styles])
+    tokenizer, rows = transformers.AutoTokenizer.from_pretrained(llama), run.lines("rows.jsonl")
+    for row in rows:
+        columns = (np.array(row[name]) for name in ("response_tokens", "loss_mask", "log_probs"))
+        lengths, trained = np.reshape(row["sequence_lengths"], (-1, 2)), []
+        prompts = np.split(row["prompt_tokens"], lengths[:-1, 0].cumsum())
+        for prompt, *parts in zip(prompts, *(np.split(it, lengths[:-1, 1].cumsum()) for it in columns), strict=True):
+            response, mask, log_probs = parts
+            logits = plain(torch.tensor([[*prompt, *response]])).logits[0, len(prompt) - 1 : -1] / 0.8
+            wanted = logits.log_softmax(1).detach().numpy()[np.arange(len(response)), response]
+            np.testing.assert_allclose(log_probs[mask], wanted[mask], atol=1e-4)
+            for start, end in np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2):
+                text = tokenizer.decode(response[start:end]).removesuffix("<end>")
+                trained.append([len(prompt) + start, end - start, text.strip()])
+        assert sorted(trained) == sorted([*usage, text.strip()] for *usage, text in row["seen"])
+        assert len(lengths) == styles[row["prompt"]]
+    (metrics,) = run.lines("metrics.jsonl")
+    assert len(rows) == 16 and metrics["trainer/clip_fraction"] == 0 < metrics["trainer/grad_norm"]
