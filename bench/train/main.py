@@ -52,7 +52,7 @@ CASES = [
         "grpo_long_tail", 3, "lookup", lambda make: make.grpo(2, 0, make.long_tail(16)), rows_per_pass(2) | CONTINUOUS
     ),
     Case("grpo_lora_kl", 2, "lora", lambda make: make.grpo(2, 0, [96] * 16, lora=True), rows_per_pass(16) | STATIC),
-    Case("grpo_tools", 2, "lookup", lambda make: make.episodes(2), rows_per_pass(2)),
+    Case("grpo_tools", 2, "lookup", lambda make: make.episodes(1), rows_per_pass(2) | CONTINUOUS),
     Case("reward_model", 1.3, "reward-model", lambda make: make.replies("reward_model", 16), rows_per_pass(1)),
     Case("sft", 1.2, "sft", lambda make: make.replies("sft", 16), rows_per_pass(4) | PADDING_FREE),
     Case("dpo", 1.5, "dpo", lambda make: make.replies("dpo", 16), rows_per_pass(1)),

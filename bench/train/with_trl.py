@@ -42,10 +42,11 @@ def force_lengths(trainer: Any, lengths: list[int]) -> None:
 
     trainer.model.generate = generate_exactly
     manager = transformers.generation.continuous_batching.ContinuousBatchingManager
-    add, next_length = manager.add_request, (each for _ in itertools.count() for each in lengths[:])
+    add = manager.add_request
 
     def add_exactly(self: Any, **request: Any) -> Any:
-        return add(self, **request | {"max_new_tokens": next(next_length), "eos_token_id": -1})
+        row = int(request["request_id"].removeprefix("req_"))  # they come sorted by their tokens
+        return add(self, **request | {"max_new_tokens": lengths[row], "eos_token_id": -1})
 
     manager.add_request = add_exactly
 
