@@ -4,7 +4,7 @@
 version: 1
 name: hf-calculator
 seed: 7
-steps: 12
+steps: 8
 data: {path: data/products.jsonl, prompts_per_step: 8, samples_per_prompt: 8}
 models:
   agent: {actor: "python:callboard.agents:ToolAgent", config: {tools: ["calculator.py:calculate"], max_turns: 2}}

@@ -1,6 +1,5 @@
 """Cuts a call's rows into sequences. A response to a prompt is one, and an episode has any number."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ def sequences_of(prompts: Tokens, responses: Tokens, lengths: Tokens | None) -> 
     return [_cut(*row) for row in zip(prompts, responses, lengths, strict=True)]
 
 
-def _cut(prompts: Any, responses: Any, lengths: Sequence[int]) -> list[Piece]:
+def _cut(prompts: Any, responses: Any, lengths: Any) -> list[Piece]:
     pieces, prompt_start, start = [], 0, 0
     for prompt, response in zip(lengths[::2], lengths[1::2], strict=False):
         pieces.append(Piece(prompts[prompt_start:][:prompt], responses[start:][:response], start))
