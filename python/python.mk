@@ -1,8 +1,9 @@
 # The Python SDK's share of the targets in the Makefile.
 TORCH := $(TOOLS)/torch
-PYTHON_CODE := python bench/python bench/train examples/python internal
+AGENTS := $(TOOLS)/agents
+PYTHON_CODE := python bench/python bench/train examples internal
 
-.PHONY: test-python test-torch test-gpu lint-python generate-python
+.PHONY: test-python test-torch test-agents test-gpu lint-python generate-python
 
 test: test-python
 
@@ -11,6 +12,9 @@ test-python: $(VENV)/.installed
 
 test-torch: $(TORCH)/.installed
 	cd python && $(TORCH)/bin/python -m pytest -q tests/pytorch
+
+test-agents: $(AGENTS)/.installed
+	cd python && $(AGENTS)/bin/python -m pytest -q tests/agents
 
 # It installs nothing, and without Go it takes the programs that are in bin/.
 test-gpu: $(if $(shell command -v go),build)
@@ -21,7 +25,7 @@ lint: lint-python
 lint-python: $(VENV)/.installed
 	$(VENV)/bin/ruff check --config python/pyproject.toml $(PYTHON_CODE)
 	$(VENV)/bin/ruff format --config python/pyproject.toml --check $(PYTHON_CODE)
-	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python ../bench/python ../bench/train
+	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python ../examples/agents ../bench/python ../bench/train
 
 generate: generate-python
 
@@ -29,6 +33,13 @@ generate-python: $(TOOLS)/protoc/.installed
 	mkdir -p $(TOOLS)/generated
 	$(PROTOC) --python_out=$(TOOLS)/generated --pyi_out=$(TOOLS)/generated proto/callboard/v1/actor.proto
 	for ending in py pyi; do cp $(TOOLS)/generated/callboard/v1/actor_pb2.$$ending python/callboard/_actor_pb2.$$ending; done
+
+# verl's tools need none of its dependencies, which are several GB.
+$(AGENTS)/.installed: python/tests/agents/requirements.txt
+	python3 -m venv $(AGENTS)
+	$(AGENTS)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(AGENTS)/bin/pip install --quiet --disable-pip-version-check --no-deps 'verl~=0.10.0'
+	touch $@
 
 # PyPI's torch is a CUDA build of several GB, so a CPU build comes from elsewhere.
 $(TORCH)/.installed: python/tests/pytorch/requirements.txt

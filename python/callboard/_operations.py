@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from . import _actor_pb2 as wire
-from . import _inventory, _process
+from . import _certificates, _inventory, _process
 from ._actor import Channel, Checkpoint, Member
 from ._columns import to_json
 from ._context import Call
 from ._elements import Array, to_ids
+from ._episodes import AgentMethod
 from ._errors import InvalidError, SettingError, WorkerError
 from ._frames import Column, FrameWriter
 from ._inputs import Inputs, Leased
@@ -142,6 +143,8 @@ class Operations:
 
     def _set_up(self, built: Built, call: Call) -> None:
         _import_for_good(built.actor.requires)
+        if any(isinstance(method, AgentMethod) for method in built.methods.values()):
+            _certificates.load_lazily()
         if "torch" in sys.modules:
             self._torch = importlib.import_module("callboard.torch._runtime")
             self._torch.prepare(built)

@@ -24,6 +24,7 @@ class EnvironmentClass:
         if needed := _required(factory):
             raise ValueError(f"{name} is made without arguments; give {needed[0]} a default, or take it in reset")
         self._factory, self._is_async = factory, is_async(kind.reset)
+        self._idle: list[_Thread] = []  # starting a thread holds the loop up
         self.gives_reward = hasattr(kind, "get_reward")
 
         methods = dict(inspect.getmembers(kind, inspect.isfunction))
@@ -41,8 +42,8 @@ class EnvironmentClass:
         self.takes_others = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
     async def open(self, episode: Episode) -> Session:
-        thread = _Thread()
-        episode.exits.callback(thread.pool.shutdown, wait=False)
+        thread = self._idle.pop() if self._idle else _Thread()
+        episode.exits.callback(lambda: thread.is_busy or self._idle.append(thread))
         instance = await self._enter(episode, thread)
         row = {name: value for name, value in episode.row.items() if self.takes_others or name in self.columns}
         # What a reset opens must be there when the clean-up runs, so a cancellation waits for it.
@@ -88,22 +89,22 @@ class _Thread:
     """An instance's plain methods share one thread, to which a database's connection or a browser may be tied."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(1, "callboard")
-        self._is_busy = False
+        self._pool = ThreadPoolExecutor(1, "callboard")
+        self.is_busy = False
 
     async def run(self, function: Callable[[], Any], patience: float | None = PATIENCE) -> Any:
         if is_async(function):
             return await function()
-        if self._is_busy:  # with a tool that has outlasted a cancellation, and which this clean-up may end
+        if self.is_busy:  # with a tool that has outlasted a cancellation, and which this clean-up may end
             return await without_blocking(function, patience)
-        return await without_blocking(functools.partial(self._occupy, function), patience, self.pool)
+        return await without_blocking(functools.partial(self._occupy, function), patience, self._pool)
 
     def _occupy(self, function: Callable[[], Any]) -> Any:
-        self._is_busy = True
+        self.is_busy = True
         try:
             return function()
         finally:
-            self._is_busy = False
+            self.is_busy = False
 
 
 def _required(function: Callable[..., Any]) -> list[str]:
