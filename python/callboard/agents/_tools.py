@@ -17,7 +17,7 @@ from .._loading import find, load
 from .._loop import without_blocking
 from ._schemas import schema_of
 
-PATIENCE = 1.0
+PATIENCE = 0.1
 """How many seconds a cancelled episode waits for a tool's thread, before it cleans up all the same."""
 
 

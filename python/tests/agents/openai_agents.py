@@ -11,8 +11,9 @@ def plain(prompt: str, answer: str, base_url: str, api_key: str) -> float:
 
 async def streaming(prompt: str, base_url: str, api_key: str) -> str:
     client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key)
-    async with client.chat.completions.stream(model="any", messages=[{"role": "user", "content": prompt}]) as stream:
-        return (await stream.get_final_completion()).choices[0].message.content
+    messages = [{"role": "user", "content": prompt}]
+    stream = await client.chat.completions.create(model="any", messages=messages, stream=True)
+    return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
 
 async def talkative(prompt: str, base_url: str, api_key: str):
