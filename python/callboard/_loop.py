@@ -1,9 +1,11 @@
 """Each thread's event loop, and how plain functions run beside it. asyncio is slow to import, so that waits."""
 
+import _thread
 import contextlib
 import contextvars
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,6 @@ from ._context import current
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import Executor
 
 # A thread starts only when none is idle. asyncio's own pool would let a handful of calls block at once.
 _MAX_THREADS = 8192
@@ -30,31 +31,82 @@ def event_loop() -> "asyncio.AbstractEventLoop":
 
 
 def widen_pool(loop: "asyncio.AbstractEventLoop") -> None:
-    """Gives each call that blocks a thread, also under a user's asyncio.to_thread."""
+    """Gives each of the users' calls of asyncio.to_thread a thread."""
     from concurrent.futures import ThreadPoolExecutor
 
     loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "callboard"))
 
 
+class Thread:
+    """Runs plain functions for tasks. An executor's thread costs several times as much to start, and to call."""
+
+    def __init__(self) -> None:
+        import queue
+
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.is_busy = False
+        _thread.start_new_thread(self._serve, ())
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    async def run(self, function: Callable[[], Any], patience: float | None, then: Callable[[], None]) -> Any:
+        """Calls `then` on this thread, once that is free again."""
+        import asyncio
+
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        ended = asyncio.Event()
+        outcome: list[Any] = []
+
+        def job() -> None:
+            outcome.extend(context.run(_catching, function))
+            self.is_busy = False
+            then()
+            loop.call_soon_threadsafe(ended.set)
+
+        self.is_busy = True
+        self._jobs.put(job)
+        try:
+            await ended.wait()
+        except asyncio.CancelledError:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(ended.wait(), patience)
+            raise
+        if (error := outcome.pop()) is not None:
+            raise error
+        return outcome.pop()
+
+
+_idle: list[Thread] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def take_thread() -> Thread:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Thread()
+
+
+def give_back(thread: Thread) -> None:
+    if thread.is_busy:
+        thread._jobs.put(lambda: _idle.append(thread))
+    else:
+        _idle.append(thread)
+
+
 async def without_blocking(
-    function: Callable[[], Any], patience: float | None = None, pool: "Executor | None" = None
+    function: Callable[[], Any], patience: float | None = None, own: Thread | None = None
 ) -> Any:
-    """Awaits an async function, or a plain one in a thread with this context.
+    """Awaits an async function, or a plain one in a thread with this context: the caller's own, unless that is busy.
 
     A thread cannot be cancelled, so a cancellation waits for it: to its end, or for `patience` seconds.
     """
-    import asyncio
-
     if is_async(function):
         return await function()
-    thread = asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, _in_thread, function)
-    try:
-        result, error = await asyncio.shield(thread)
-    except asyncio.CancelledError:
-        await asyncio.wait([thread], timeout=patience)
-        raise
-    if error is not None:
-        raise error
+    thread = own if own and not own.is_busy else take_thread()
+    result = await thread.run(function, patience, lambda: None if thread is own else give_back(thread))
     return await result if inspect.isawaitable(result) else result
 
 
@@ -77,8 +129,7 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _in_thread(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
-    """Returns an error as a value, since a future that is given StopIteration never ends."""
+def _catching(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     result, error = None, None
     try:
         result = function()

@@ -32,6 +32,7 @@ from ._version import PROTOCOL, RELEASE
 from ._weights import check_finite, finite_names, held_by, into_buckets
 
 _MAX_INLINE_BYTES = 4 << 10
+_YOUNG_OBJECTS_OF_AGENTS = 50_000
 _HOOK_OF = {
     wire.OPERATION_LOAD: "load",
     wire.OPERATION_SAVE: "save",
@@ -145,6 +146,8 @@ class Operations:
         _import_for_good(built.actor.requires)
         if any(isinstance(method, AgentMethod) for method in built.methods.values()):
             _certificates.load_lazily()
+            # Episodes' objects live long, and looking them over took a seventh of a light agent's time.
+            gc.set_threshold(max(gc.get_threshold()[0], _YOUNG_OBJECTS_OF_AGENTS))
         if "torch" in sys.modules:
             self._torch = importlib.import_module("callboard.torch._runtime")
             self._torch.prepare(built)

@@ -3,11 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._annotations import signature_of
-from .._loop import is_async, without_blocking
+from .._loop import give_back, is_async, take_thread, without_blocking
 from ._tools import PATIENCE, Episode, Session, Signature, Tool
 
 
@@ -24,7 +23,7 @@ class EnvironmentClass:
         if needed := _required(factory):
             raise ValueError(f"{name} is made without arguments; give {needed[0]} a default, or take it in reset")
         self._factory, self._is_async = factory, is_async(kind.reset)
-        self._idle: list[_Thread] = []  # starting a thread holds the loop up
+        self._enters = next((name for name in ("__aenter__", "__enter__") if hasattr(kind, name)), "")
         self.gives_reward = hasattr(kind, "get_reward")
 
         methods = dict(inspect.getmembers(kind, inspect.isfunction))
@@ -35,6 +34,7 @@ class EnvironmentClass:
             for key, method in methods.items()
             if not key.startswith("_") and key not in ("reset", "get_reward", *self._closers)
         ]
+        self._has_plain_methods = not all(is_async(it) for key, it in methods.items() if not key.startswith("_"))
         self.tool_names = [signature.name for signature in self._signatures]
         parameters = list(inspect.signature(kind.reset).parameters.values())[1:]
         named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -42,69 +42,48 @@ class EnvironmentClass:
         self.takes_others = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
     async def open(self, episode: Episode) -> Session:
-        thread = self._idle.pop() if self._idle else _Thread()
-        episode.exits.callback(lambda: thread.is_busy or self._idle.append(thread))
-        instance = await self._enter(episode, thread)
+        # An instance's plain methods share one thread, to which a database's connection or a browser may be tied.
+        # Only the clean-up after a tool that hangs takes another, as it may be what ends that tool.
+        thread = take_thread() if self._has_plain_methods else None
+        if thread:
+            episode.exits.callback(give_back, thread)
+        run = functools.partial(without_blocking, patience=PATIENCE, own=thread)
         row = {name: value for name, value in episode.row.items() if self.takes_others or name in self.columns}
-        # What a reset opens must be there when the clean-up runs, so a cancellation waits for it.
-        opening = await thread.run(functools.partial(instance.reset, **row), patience=None)
+        instance, opening = await self._begin(episode, run, row)
 
         def tool(signature: Signature) -> Tool:
             method = getattr(instance, signature.name)
-            return Tool(signature.schema, lambda _, arguments: thread.run(signature.bind(method, arguments)))
+            return Tool(signature.schema, lambda _, arguments: run(signature.bind(method, arguments)))
 
-        reward = functools.partial(thread.run, instance.get_reward) if self.gives_reward else None
+        reward = functools.partial(run, instance.get_reward) if self.gives_reward else None
         return Session(opening, list(map(tool, self._signatures)), reward)
 
-    async def _enter(self, episode: Episode, thread: "_Thread") -> Any:
-        def at_the_end(clean_up: Callable[[], Any]) -> None:
-            episode.exits.push_async_callback(thread.run, clean_up, patience=None)
+    async def _begin(self, episode: Episode, run: Callable[..., Any], row: dict[str, Any]) -> tuple[Any, Any]:
+        """Returns an instance and what its reset gave. A cancellation waits for what they open, so as to close it."""
 
-        def leave(exit_method: Callable[..., Any]) -> None:
-            async def run(*raised: Any) -> None:  # which never swallows an error
-                await thread.run(functools.partial(exit_method, *raised), patience=None)
+        def at_the_end(clean_up: Callable[..., Any], is_told: bool) -> None:
+            async def leave(*raised: Any) -> None:  # which never swallows an error
+                await run(functools.partial(clean_up, *raised) if is_told else clean_up, patience=None)
 
-            episode.exits.push_async_exit(run)
+            episode.exits.push_async_exit(leave)
 
         def make() -> Any:
-            """Arranges the clean-up too, since a cancellation loses a thread's result."""
             instance = self._factory()
-            if hasattr(instance, "__aenter__"):
-                pass
-            elif hasattr(instance, "__enter__"):
+            if self._enters == "__enter__":
                 instance.__enter__()
-                leave(instance.__exit__)
-            elif self._closers:
-                at_the_end(getattr(instance, self._closers[0]))
+                at_the_end(instance.__exit__, is_told=True)
+            elif self._closers and not self._enters:
+                at_the_end(getattr(instance, self._closers[0]), is_told=False)
             return instance
 
-        instance = make() if self._is_async else await thread.run(make, patience=None)
-        if hasattr(instance, "__aenter__"):
-            await instance.__aenter__()
-            leave(instance.__aexit__)
-        return instance
-
-
-class _Thread:
-    """An instance's plain methods share one thread, to which a database's connection or a browser may be tied."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, "callboard")
-        self.is_busy = False
-
-    async def run(self, function: Callable[[], Any], patience: float | None = PATIENCE) -> Any:
-        if is_async(function):
-            return await function()
-        if self.is_busy:  # with a tool that has outlasted a cancellation, and which this clean-up may end
-            return await without_blocking(function, patience)
-        return await without_blocking(functools.partial(self._occupy, function), patience, self._pool)
-
-    def _occupy(self, function: Callable[[], Any]) -> Any:
-        self.is_busy = True
-        try:
-            return function()
-        finally:
-            self.is_busy = False
+        if self._is_async or self._enters == "__aenter__":
+            instance = make()
+            if self._enters == "__aenter__":
+                await instance.__aenter__()
+                at_the_end(instance.__aexit__, is_told=True)
+            return instance, await run(functools.partial(instance.reset, **row), patience=None)
+        instance, opening = await run(lambda: (made := make(), made.reset(**row)), patience=None)
+        return instance, await opening if inspect.isawaitable(opening) else opening
 
 
 def _required(function: Callable[..., Any]) -> list[str]:
