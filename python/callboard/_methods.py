@@ -47,6 +47,9 @@ class Output(NamedTuple):
     parents: list[int] | None = None
 
 
+_NOTHING = Output()
+
+
 class Method:
     """A callable with its description."""
 
@@ -193,14 +196,17 @@ class Method:
         return columns
 
     def run(self, arguments: dict[str, Any], rows: int) -> Output:
-        return self._output(finish(self._function(**arguments), cancellable=not self.options.mutates), rows)
+        result = self._function(**arguments)
+        if type(result) is types.CoroutineType:
+            result = finish(result, cancellable=not self.options.mutates)
+        return self._output(result, rows)
 
     async def run_as_task(self, arguments: dict[str, Any], rows: int) -> Output:
         return self._output(await without_blocking(functools.partial(self._function, **arguments)), rows)
 
     def _output(self, result: Any, rows: int) -> Output:
         if not self.returns_columns:
-            return Output(result)
+            return _NOTHING if result is None else Output(result)
         parents = None
         if self.options.expands:
             parents, result = self._split_parents((result, {}) if self._parents_only else result, rows)

@@ -77,7 +77,12 @@ class Operations:
         """Fills the outcome, and adds to `leased` the store's memory that it hands to the actor."""
         invocation = call._invocation
         operation = invocation.operation
-        if operation == wire.OPERATION_DESCRIBE:
+        if operation == wire.OPERATION_METHOD and self.built is not None:
+            method = self.built.method(invocation.method)
+            arguments, ids = self._read_input(method, call, leased, alone)
+            signals = _process.signals
+            self._write_output(method, call, outcome, method.run(arguments, len(ids or ())), ids, signals)
+        elif operation == wire.OPERATION_DESCRIBE:
             outcome.value = self._describe(invocation.identity)
             outcome.takes_lines = (
                 self.built is not None and self.built.actor.concurrency <= 1 and not self.built.overlapping
@@ -93,11 +98,6 @@ class Operations:
             ]
             gc.disable()  # the process ends after this, and mostly imports
             outcome.value = to_json(self.built.run_hook("_estimate_memory", stages))
-        elif operation == wire.OPERATION_METHOD:
-            method = self.built.method(invocation.method)
-            arguments, ids = self._read_input(method, call, leased, alone)
-            signals = _process.signals
-            self._write_output(method, call, outcome, method.run(arguments, len(ids or ())), ids, signals)
         else:
             seed_for(call)
             self._run_hook(self.built, call, outcome, leased)
