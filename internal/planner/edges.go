@@ -82,7 +82,9 @@ func (c *flowCompiler) findWriters() {
 // producersOf returns whom a stage reads a column from, where stage 0 is the data, whether or not that has
 // it. There are two if a loop carries the column: the first turn's producer, and then the later turns'.
 func (c *flowCompiler) producersOf(name string, reader int) []producer {
-	writers := slices.DeleteFunc(slices.Clone(c.columns.writers[name]), func(writer producer) bool { return c.isBeside(writer.stage, reader) })
+	writers := slices.DeleteFunc(slices.Clone(c.columns.writers[name]), func(writer producer) bool {
+		return c.isBeside(writer.stage, reader) || writer.stage == reader && c.Stages[reader].Uses != nil // an agent may begin from the data's messages
+	})
 	latestBefore := func(stage int) producer {
 		for _, writer := range slices.Backward(writers) {
 			if writer.stage < stage {

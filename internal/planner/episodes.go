@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -26,6 +27,8 @@ type Uses struct {
 	Recorded []string `json:"recorded"`
 	// OneSequenceFor is a stage that would take an episode's sequences for one.
 	OneSequenceFor string `json:"one_sequence_for,omitempty"`
+	// NoMaskFor is one that would train on tokens which the model has not sampled.
+	NoMaskFor string `json:"no_mask_for,omitempty"`
 }
 
 // Sampler returns the model whose weights the stage's calls need.
@@ -108,15 +111,22 @@ func (c *flowCompiler) limit(stage origin, arg string, limit int32) int32 {
 	return limit
 }
 
-// checkSequences follows connect. An actor that was written for single responses can still learn from agents that only append.
+// checkSequences follows connect. An actor that was written for single responses can still take episodes that are no more than that.
 func (c *flowCompiler) checkSequences() {
-	for _, reader := range c.Stages {
-		perToken := reader.Method.Mutates && reader.Model != writerModel || slices.ContainsFunc(reader.Method.Outputs, func(output spec.Column) bool { return output.Kind == batching.Ragged })
-		for _, edge := range reader.Inputs {
-			uses := c.Stages[edge.From].Uses
-			knows := slices.ContainsFunc(reader.Inputs, func(e Edge) bool { return e.From == edge.From && e.Stored == spec.SequenceLengths })
-			if uses != nil && edge.Stored == "response_tokens" && perToken && !knows && reader.Method.Function == nil {
-				uses.OneSequenceFor = reader.Name
+	for from, stage := range c.Stages {
+		for _, reader := range c.Stages {
+			reads := func(stored string) bool {
+				return slices.ContainsFunc(reader.Inputs, func(e Edge) bool { return e.From == from && e.Stored == stored })
+			}
+			if stage.Uses == nil || !reads("response_tokens") || strings.HasPrefix(reader.Model, "_") {
+				continue
+			}
+			perToken := slices.ContainsFunc(reader.Method.Outputs, func(output spec.Column) bool { return output.Kind == batching.Ragged })
+			if (reader.Method.Mutates || perToken || reads("prompt_tokens")) && !reads(spec.SequenceLengths) {
+				stage.Uses.OneSequenceFor = reader.Name
+			}
+			if reader.Method.Mutates && !slices.ContainsFunc(reader.Inputs, func(e Edge) bool { return e.Name == "loss_mask" || e.Stored == "loss_mask" }) {
+				stage.Uses.NoMaskFor = reader.Name
 			}
 		}
 	}

@@ -23,11 +23,13 @@ func compileEpisodes(flow string, sets ...string) (*planner.Plan, error) {
 			{Name: "run", Takes: spec.Columns, Inputs: numbers("x"), Outputs: numbers("reward"), Agent: true},
 			{Name: "forge", Takes: spec.Columns, Outputs: tokens("log_probs"), Agent: true},
 			{Name: "score", Takes: spec.Columns, Inputs: numbers("x")},
+			{Name: "rate", Takes: spec.Columns, Inputs: tokens("prompt_tokens", "response_tokens"), Outputs: numbers("rating")},
+			{Name: "chat", Takes: spec.Columns, Inputs: []spec.Column{{Name: "messages"}}, Agent: true},
 		}},
 		"policy": {Hooks: hooks, Threaded: true, Methods: []spec.Method{{Name: spec.Respond}}},
 		"trainer": {Hooks: hooks, Methods: []spec.Method{
 			{Name: spec.Respond},
-			{Name: "train", Takes: spec.Columns, Inputs: append(tokens("response_tokens", spec.SequenceLengths), numbers("weight_version")...), Mutates: true},
+			{Name: "train", Takes: spec.Columns, Inputs: append(tokens("response_tokens", "loss_mask", spec.SequenceLengths), numbers("weight_version")...), Mutates: true},
 			{Name: "naive", Takes: spec.Columns, Inputs: tokens("response_tokens"), Mutates: true},
 		}},
 	}
@@ -40,7 +42,7 @@ flow: [` + flow + ", {call: trainer.train}]"
 		return nil, err
 	}
 	return planner.Compile(file, planner.Facts{Actors: actors, Inspect: func(planner.Model) (planner.Inspection, error) {
-		return planner.Inspection{Records: 9, Columns: numbers("x")}, nil
+		return planner.Inspection{Records: 9, Columns: numbers("x", "messages")}, nil
 	}})
 }
 
@@ -50,14 +52,20 @@ func TestAnEpisodesArgsGoToTheModelThatItUses(t *testing.T) {
 		t.Fatal(err)
 	}
 	stage := plan.Stages[1]
-	if uses := stage.Uses; string(uses.Args) != `{"temperature":0.5}` || uses.MaxRequests != 3 || uses.OneSequenceFor != "" || stage.Args != nil || stage.MicroBatchRows != 1 || !stage.Versioned {
+	if uses := stage.Uses; string(uses.Args) != `{"temperature":0.5}` || uses.MaxRequests != 3 || uses.OneSequenceFor+uses.NoMaskFor != "" || stage.Args != nil || stage.MicroBatchRows != 1 || !stage.Versioned {
 		t.Errorf("the stage is %+v, with %+v", stage, uses)
 	}
 	if others := plan.Competitors(plan.Model("policy")); len(others) != 1 {
 		t.Errorf("the policy takes turns with the trainer, but shares its cores with %v", others)
 	}
-	if plan, _ = compileEpisodes("{call: agent.run, uses: policy}", "flow.1.call=trainer.naive"); plan.Stages[1].Uses.OneSequenceFor != "trainer.naive" {
+	if plan, _ = compileEpisodes("{call: agent.run, uses: policy}", "flow.1.call=trainer.naive"); plan.Stages[1].Uses.OneSequenceFor != "trainer.naive" || plan.Stages[1].Uses.NoMaskFor != "trainer.naive" {
 		t.Errorf("a trainer that knows no sequences gives %+v", plan.Stages[1].Uses)
+	}
+	if plan, _ = compileEpisodes("{call: agent.run, uses: policy}, {call: agent.rate}"); plan.Stages[1].Uses.OneSequenceFor != "agent.rate" {
+		t.Errorf("a scorer that knows no sequences gives %+v", plan.Stages[1].Uses)
+	}
+	if plan, err = compileEpisodes("{call: agent.chat, uses: policy}"); err != nil || plan.Stages[1].Inputs[0].From != 0 {
+		t.Errorf("an agent cannot read the data's messages: %v", err)
 	}
 }
 

@@ -47,20 +47,11 @@ func (l *life) openEndpoint() (_ *episode.Endpoint, err error) {
 
 // askModel is the episode's [episode.Model].
 func (e *execution) askModel(ctx context.Context, stream uint64, input *batching.Batch) (*batching.Batch, []byte, *wire.Failure) {
-	frame, err := input.Frame()
+	uses := e.call.Uses
+	request, err := requestFor(e.run, uses, e.call.Invocation, stream, input)
 	if err != nil {
 		return nil, nil, wire.AsFailure(err, wire.Invalid)
 	}
-	uses, own := e.call.Uses, e.call.Invocation
-	view := &wire.View{RowIds: own.Input.RowIds, GroupIds: own.Input.GroupIds}
-	for _, name := range input.Names() {
-		layout, _ := input.Layout(name)
-		view.Columns = append(view.Columns, &wire.ViewColumn{Name: name, StoredName: name, Type: wire.EncodeType(layout.Type), Spans: []uint32{0, 0, 1, 1}})
-	}
-	request := &rpc.RespondRequest{Run: e.run, Call: &rpc.Call{Actor: uses.Actor, Weights: uses.Weights, Invocation: &wire.Invocation{
-		Method: spec.Respond, Args: uses.Args, Input: view, Frames: []*wire.Frame{{Inline: frame.AppendTo(nil), Size: uint64(frame.Size())}},
-		Step: own.Step, TotalSteps: own.TotalSteps, Evaluating: own.Evaluating, WeightVersion: own.WeightVersion, Seed: seed.Mix(own.Seed, stream),
-	}}}
 	var response *rpc.RespondResponse
 	if uses.Node == e.life.address {
 		response = e.life.respond(ctx, request)
@@ -75,6 +66,39 @@ func (e *execution) askModel(ctx context.Context, stream uint64, input *batching
 		return nil, nil, wire.Failf(wire.User, "%s has not returned one row", spec.Respond)
 	}
 	return output, response.Metrics, nil
+}
+
+// requestFor returns the call of respond that belongs to an episode's own call.
+func requestFor(run string, uses *rpc.Uses, own *wire.Invocation, stream uint64, input *batching.Batch) (*rpc.RespondRequest, error) {
+	frame, err := input.Frame()
+	if err != nil {
+		return nil, err
+	}
+	view := &wire.View{RowIds: own.Input.RowIds, GroupIds: own.Input.GroupIds}
+	for _, name := range input.Names() {
+		layout, _ := input.Layout(name)
+		view.Columns = append(view.Columns, &wire.ViewColumn{Name: name, StoredName: name, Type: wire.EncodeType(layout.Type), Spans: []uint32{0, 0, 1, 1}})
+	}
+	return &rpc.RespondRequest{Run: run, Call: &rpc.Call{Actor: uses.Actor, Weights: uses.Weights, Invocation: &wire.Invocation{
+		Method: spec.Respond, Args: uses.Args, Input: view, Frames: []*wire.Frame{{Inline: frame.AppendTo(nil), Size: uint64(frame.Size())}},
+		Step: own.Step, TotalSteps: own.TotalSteps, Evaluating: own.Evaluating, WeightVersion: own.WeightVersion, Seed: seed.Mix(own.Seed, stream),
+	}}}, nil
+}
+
+// ping returns once the model shows that it samples, or with its death. A request of our own may wait behind many others, so theirs count too.
+func (l *life) ping(run string, uses *rpc.Uses) *wire.Failure {
+	p, failure := l.processFor(run, uses.Actor)
+	if failure != nil {
+		return failure
+	}
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	p.onAnswer.Store(&cancel)
+	request, _ := requestFor(run, uses, &wire.Invocation{Input: &wire.View{RowIds: []uint64{0}, GroupIds: []uint64{0}}}, 0, episode.Trifle()) // it is small
+	if failure := l.respond(ctx, request).Failure; failure.GetCode() == wire.ActorDied {
+		return failure
+	}
+	return nil
 }
 
 // Respond implements the gRPC service.
@@ -102,7 +126,11 @@ func (l *life) respond(ctx context.Context, request *rpc.RespondRequest) *rpc.Re
 				response.Output = bytes.Clone(outputs[0].Bytes())
 			}
 		}
-		answer <- response
+		if answer <- response; failure == nil {
+			if tell := p.onAnswer.Swap(nil); tell != nil {
+				(*tell)()
+			}
+		}
 	})
 	select {
 	case response := <-answer:

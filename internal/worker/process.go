@@ -51,6 +51,8 @@ type process struct {
 	holds *holds
 	// requests has the room for those of episodes.
 	requests *semaphore.Weighted
+	// onAnswer is called when it next answers one.
+	onAnswer atomic.Pointer[context.CancelFunc]
 	// changed is set once a driver has called a method that mutates, or given it weights.
 	changed atomic.Bool
 	// sequencer is used in a group's first rank.

@@ -125,6 +125,8 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 		} else {
 			go func() { answer(&rpc.Reply{Answer: &rpc.Reply_Stacks{Stacks: p.stacks()}}) }()
 		}
+	case *rpc.Request_Ping:
+		go func() { answer(&rpc.Reply{Failure: r.life.ping(r.id, order.Ping)}) }()
 	case *rpc.Request_Retire:
 		if p, failure := r.process(order.Retire.Actor); failure != nil {
 			answer(&rpc.Reply{Failure: failure})

@@ -62,6 +62,9 @@ func (lm *LM) contextOf(request spec.Request, earlier []int32) (s sequence, err 
 		if i == 0 {
 			first = messages[0].Content
 		} else if i >= request.Continues {
+			if messages[0].Role == "tool" { // an error's text must not end the run
+				messages[0].Content = strings.Map(lm.known, messages[0].Content)
+			}
 			tokens, err := lm.model.Encode(messages[0].Content)
 			if s.response = append(s.response, tokens...); err != nil {
 				return s, err
@@ -76,6 +79,13 @@ func (lm *LM) contextOf(request spec.Request, earlier []int32) (s sequence, err 
 	}
 	s.response = slices.Concat(earlier[min(len(s.prompt), len(earlier)):], s.response)
 	return s, err
+}
+
+func (lm *LM) known(symbol rune) rune {
+	if strings.ContainsRune(lm.model.Config().Alphabet, symbol) {
+		return symbol
+	}
+	return -1
 }
 
 type response struct {

@@ -1,10 +1,9 @@
 package controller
 
 import (
+	"slices"
 	"time"
 
-	"github.com/callboard/callboard/actor/spec"
-	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
@@ -70,24 +69,41 @@ func (c *Controller) mayBlame(j *job) bool {
 	if j.server == nil || j.server.phase == down || !j.server.heardAt.Before(j.started.Add(j.deadline)) {
 		return true
 	}
-	c.ping(j.server, j.deadline)
+	c.ping(j)
 	return false
 }
 
-// ping calls respond without an input. A server that gives no answer, not even a refusal, is restarted as hung.
-func (c *Controller) ping(g *group, patience time.Duration) {
+// ping has the server of an episode restarted as hung, unless it gives some answer.
+func (c *Controller) ping(episode *job) {
+	g := episode.server
 	if g.phase != ready || !c.due(&g.pinging) {
 		return
 	}
-	j := &job{op: &g.pinging, what: "answering the requests of episodes", isPing: true, done: func([]*rpc.Reply) { g.heardAt, g.pinging = c.now, op{} }}
-	c.addCall(j, g, keyFor(g, c.run.Step, "ping "+g.model.Name, c.unique()), func(int) *rpc.Call {
-		return &rpc.Call{KeepUntil: c.run.Step + c.window() + 1, Invocation: &wire.Invocation{Method: spec.Respond}}
-	})
-	j.deadline = max(patience, leastPingPatience)
+	j := &job{op: &g.pinging, what: "answering the requests of episodes", kind: "ping", groups: []*group{g}, deadline: max(episode.deadline, leastPingPatience)}
+	j.done = func([]*rpc.Reply) { g.heardAt, g.pinging = c.now, op{} }
+	args := episode.orders[0].request.GetCall().GetUses().GetArgs()
+	j.add(g, 0, &rpc.Request{Order: &rpc.Request_Ping{Ping: &rpc.Uses{Actor: g.actor(0), Args: args}}})
 	c.issue(j)
 }
 
-// isAnswer reports whether a failure is what a ping is meant to get.
-func (j *job) isAnswer(failure *wire.Failure) bool {
-	return j.isPing && (failure.Code == wire.Invalid || failure.Code == wire.User)
+// repeats reports whether another episode of the job's stage and step has had its say on a topic. Hundreds would say the same.
+func (c *Controller) repeats(j *job, topic string) bool {
+	if j.server == nil {
+		return false
+	}
+	said := c.warned[topic+j.what]
+	c.warned[topic+j.what] = true
+	return said
+}
+
+// noteLostEpisodes makes one event of all but the first that each stage has given up, which has had its own.
+func (c *Controller) noteLostEpisodes(s *step) {
+	for len(s.lostEpisodes) > 0 {
+		st := s.lostEpisodes[0].task.Stage
+		ofStage := func(l lostRows) bool { return l.task.Stage == st }
+		others := slices.DeleteFunc(slices.Clone(s.lostEpisodes[1:]), func(l lostRows) bool { return !ofStage(l) })
+		c.noteGivenUp(st, others, true)
+		c.noteGivenUp(st, others, false)
+		s.lostEpisodes = slices.DeleteFunc(s.lostEpisodes, ofStage)
+	}
 }

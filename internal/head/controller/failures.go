@@ -133,8 +133,8 @@ func (c *Controller) failJob(j *job) {
 		c.restartAfter(j, g, c.suspectJobs(g, j), cause)
 	case code == wire.User && j.blameRows != nil && j.blameRows(j.failure):
 	case code == wire.User || code == wire.Unavailable:
-		if c.retryError(j.op, blameFor(j.failure), cause); j.server != nil {
-			c.ping(j.server, j.deadline)
+		if c.retryError(j, blameFor(j.failure), cause); j.server != nil {
+			c.ping(j)
 		}
 	default:
 		if code == wire.WrongVersion && g != nil {
@@ -174,11 +174,12 @@ func (c *Controller) retryCancelled(j *job, g *group, cause history.Cause) {
 		c.restartAfter(j, g, false, cause)
 	default:
 		j.op.cancelled = true
-		c.retryError(j.op, state.Infrastructure, cause)
+		c.retryError(j, state.Infrastructure, cause)
 	}
 }
 
-func (c *Controller) retryError(o *op, blame state.Blame, cause history.Cause) {
+func (c *Controller) retryError(j *job, blame state.Blame, cause history.Cause) {
+	o := j.op
 	count, spent := o.failures.Charge(blame, cause, c.plan.Retries)
 	if spent != nil {
 		c.abandon(o, history.Outcome{State: history.Failed, Cause: *spent})
@@ -189,10 +190,13 @@ func (c *Controller) retryError(o *op, blame state.Blame, cause history.Cause) {
 		backoff = userBackoff
 	}
 	o.notBefore = c.now.Add(backoff.Wait(count))
-	c.noteRetry(cause)
+	c.noteRetry(j, cause)
 }
 
-func (c *Controller) noteRetry(cause history.Cause) {
+func (c *Controller) noteRetry(j *job, cause history.Cause) {
+	if c.repeats(j, "retry") {
+		return
+	}
 	c.note(history.EventFailure, history.Cause{Message: cause.Message + "; trying again", Detail: cause.Detail})
 }
 

@@ -40,7 +40,6 @@ type job struct {
 	orders []order
 	// server answers the requests of the episode that it runs.
 	server *group
-	isPing bool
 	// spoils means that after a failure the groups must restart.
 	spoils bool
 	// aside means that no step waits for it.
@@ -182,7 +181,7 @@ func (c *Controller) answered(j *job, i int, reply *rpc.Reply) {
 	j.waiting--
 	c.traceReply(j, i, reply)
 	switch {
-	case reply.Failure != nil && !j.isAnswer(reply.Failure):
+	case reply.Failure != nil:
 		c.noteFailure(j, i, reply.Failure)
 	case j.waiting > 0:
 	case j.failure != nil && !j.cancelling: // a result that comes before the cancellation is whole

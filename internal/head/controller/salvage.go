@@ -103,7 +103,7 @@ func (c *Controller) noteError(j *job, t *task, cause history.Cause) (noted bool
 	default:
 		t.notBefore = c.now.Add(userBackoff.Wait(missed.errors))
 		if t.of == nil && !j.leavesUnfit(j.groups[0]) { // a restart is recorded anyway
-			c.noteRetry(cause)
+			c.noteRetry(j, cause)
 		}
 	}
 	return true
@@ -198,6 +198,12 @@ func (c *Controller) checkSalvaged(t *task) {
 	}
 	switch st, whole := t.Stage, t.of.whole; {
 	case len(t.of.lost) > 0:
+		if st.Uses != nil {
+			isFirst := !slices.ContainsFunc(t.step.lostEpisodes, func(l lostRows) bool { return l.task.Stage == st })
+			if t.step.lostEpisodes = append(t.step.lostEpisodes, t.of.lost...); !isFirst {
+				return
+			}
+		}
 		c.noteGivenUp(st, t.of.lost, true)
 		c.noteGivenUp(st, t.of.lost, false)
 	case planner.GivesUp(st.Policy(whole.hung)):

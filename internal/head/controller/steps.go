@@ -22,6 +22,8 @@ type step struct {
 	// givenUp counts the steps before it too.
 	givenUp  history.GivenUp
 	skipping op
+	// lostEpisodes are those that were given up.
+	lostEpisodes []lostRows
 	// stored is the bytes of its results so far.
 	stored uint64
 }
@@ -115,6 +117,7 @@ func (c *Controller) advanceStep(s *step, before history.GivenUp) {
 			return
 		}
 	}
+	c.noteLostEpisodes(s)
 	c.commit(s, values)
 }
 

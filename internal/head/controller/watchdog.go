@@ -41,10 +41,9 @@ func (c *Controller) watchJob(j *job) {
 			c.expire(j)
 		}
 	case !j.warned && c.reached(j.started.Add(c.suspicious(j))):
-		if j.warned = true; j.server != nil && c.warned[j.what] { // hundreds may be slow at once
+		if j.warned = true; c.repeats(j, "silent") {
 			return
 		}
-		c.warned[j.what] = true
 		awaited := j.firstAwaited()
 		message := fmt.Sprintf("%s; its deadline is %s", j.describe(awaited, "has been silent for "+c.now.Sub(j.started).Round(time.Second).String()), j.deadline)
 		c.dumpStacks(j.orders[awaited], func(stacks string) { c.note(history.EventWarning, history.Cause{Message: message, Detail: stacks}) })

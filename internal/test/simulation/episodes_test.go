@@ -143,12 +143,12 @@ func TestLateEpisodesCostOneDeadlineTogether(t *testing.T) {
 	for seed := range uint64(16) {
 		late := map[uint64]bool{}
 		w := episodeWorld(t, seed, func(e *execution) *wire.Failure {
-			if e.Uses != nil && e.Invocation.Step == 1 && (len(late) < 2 || late[e.Invocation.Input.RowIds[0]]) {
+			if e.Uses != nil && e.Invocation.Step == 1 && (len(late) < 3 || late[e.Invocation.Input.RowIds[0]]) {
 				e.takes, late[e.Invocation.Input.RowIds[0]] = time.Hour, true
 			}
 			return nil
 		})
-		if got := metricsOf(t, w, 1)["agent.generate/timed_out_rows"]; got != 2 || w.endedAt > stageDeadline+time.Minute || len(eventsOf(w.run(), history.EventRestart)) > 0 {
+		if got := metricsOf(t, w, 1)["agent.generate/timed_out_rows"]; got != 3 || len(eventsOf(w.run(), history.EventDeadline)) != 2 || w.endedAt > stageDeadline+time.Minute || len(eventsOf(w.run(), history.EventRestart)) > 0 {
 			t.Errorf("seed %d: %v rows were late, and the run took %s: %+v", seed, got, w.endedAt, w.run().Events)
 		}
 	}

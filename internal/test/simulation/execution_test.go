@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
@@ -97,12 +96,6 @@ func (e *execution) run() {
 	}
 	if e.Uses != nil && len(e.answers) < requestsPerEpisode {
 		e.request()
-		return
-	}
-	if e.Invocation.Method == spec.Respond { // a ping
-		if !p.hung {
-			e.finish(nil, wire.Failf(wire.Invalid, "it takes a batch"))
-		}
 		return
 	}
 	if e.sabotage != nil {

@@ -157,6 +157,10 @@ func (r *hostedRun) Serve(request *rpc.Request, answer ledger.Answer) {
 		answer(&rpc.Reply{Answer: &rpc.Reply_Port{Port: r.ports[order.LeasePort]}})
 	case *rpc.Request_Stacks:
 		answer(&rpc.Reply{Answer: &rpc.Reply_Stacks{Stacks: "the stacks of " + describeActor(order.Stacks)}})
+	case *rpc.Request_Ping:
+		if actor, failure := r.ledger.Find(order.Ping.Actor); failure != nil || !r.processOf(actor).hung {
+			answer(&rpc.Reply{Failure: failure})
+		}
 	case *rpc.Request_Checksum:
 		r.later(r.upTo(5*ms), func() { answer(&rpc.Reply{Answer: &rpc.Reply_Sums{Sums: r.folder.checksum(order.Checksum)}}) })
 	case *rpc.Request_EndRun:

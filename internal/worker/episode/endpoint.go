@@ -60,6 +60,13 @@ func (e *Endpoint) serve(w http.ResponseWriter, r *http.Request) {
 	default:
 		refused = refuse("unknown_url", "there is no %.80s here; have the agent use /v1/chat/completions or /v1/completions", route).withStatus(http.StatusNotFound)
 	}
+	if refused == errOver {
+		// An agent that heeds its cancellation hangs up. Given this error first, it would be cancelled in the middle of its clean-up.
+		select {
+		case <-r.Context().Done():
+		case <-time.After(reaction):
+		}
+	}
 	if refused != nil {
 		ep.countRefusal()
 		refused.send(w)

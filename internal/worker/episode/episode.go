@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -16,6 +17,9 @@ import (
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/metricsreduce"
 )
+
+// reaction is how long an agent is given to act on an answer, or on its cancellation.
+const reaction = 300 * time.Millisecond
 
 // Model calls the method respond on one request. Stream tells that request's randomness from the episode's others.
 // It returns as soon as ctx ends.
@@ -37,8 +41,9 @@ type Episode struct {
 	asked    map[uint64]uint64
 	requests int
 	refused  int
-	// waiting has each request under way, with how many had been answered when it came.
-	waiting map[*question]int
+	// waiting has each request under way, with when it came. answeredAt is when the last had its answer or refusal.
+	waiting    map[*question]time.Time
+	answeredAt time.Time
 	record
 	lost   *wire.Failure
 	closed bool
@@ -46,7 +51,7 @@ type Episode struct {
 
 // Open begins an episode, and returns the context for its call. That is cancelled if the model fails.
 func (e *Endpoint) Open(ctx context.Context, uses *rpc.Uses, model Model) (*Episode, context.Context) {
-	ep := &Episode{endpoint: e, key: "cb-" + rand.Text(), uses: uses, model: model, asked: map[uint64]uint64{}, waiting: map[*question]int{}}
+	ep := &Episode{endpoint: e, key: "cb-" + rand.Text(), uses: uses, model: model, asked: map[uint64]uint64{}, waiting: map[*question]time.Time{}}
 	ep.ctx, ep.cancel = context.WithCancel(ctx)
 	e.episodes.Store(ep.key, ep)
 	return ep, ep.ctx
@@ -70,11 +75,11 @@ func (ep *Episode) Close() *wire.Failure {
 	return ep.lost
 }
 
-// abandon handles a request that the agent has stopped waiting for. If it has had another's answer meanwhile, it
+// abandon handles a request that the agent has stopped waiting for. If it has just had another's answer, it
 // has only lost interest. Otherwise it has timed out, and its result would be a measure of the model's speed.
 func (ep *Episode) abandon(q *question) {
-	if ep.waiting[q] == len(ep.exchanges) {
-		ep.lose(wire.Failf(wire.Unavailable, "the agent has stopped waiting for an answer of %s; raise its client's timeout, and bound episodes by the stage's deadline", ep.uses.Actor.GetModel()))
+	if ep.answeredAt.Before(ep.waiting[q]) || time.Since(ep.answeredAt) > reaction {
+		ep.lose(wire.Failf(wire.Unavailable, "the agent has stopped waiting for an answer of %s; await every request, raise its client's timeout, and bound episodes by the stage's deadline", ep.uses.Actor.GetModel()))
 	}
 }
 
@@ -134,6 +139,7 @@ func (ep *Episode) ask(client context.Context, q *question) ([]*exchange, *refus
 	if ctx.Err() != nil || client.Err() != nil || ep.ctx.Err() != nil {
 		return nil, errOver
 	}
+	ep.answeredAt = time.Now()
 	return answers, ep.keep(q, answers)
 }
 
@@ -153,7 +159,7 @@ func (ep *Episode) begin(q *question) (answers []*exchange, earlier []int32, _ *
 		answers = append(answers, &exchange{stream: seed.Mix(q.digest, ep.asked[q.digest])})
 		ep.asked[q.digest]++
 	}
-	ep.waiting[q] = len(ep.exchanges)
+	ep.waiting[q] = time.Now()
 	q.Continues, earlier = ep.continued(q)
 	return answers, earlier, nil
 }
@@ -176,7 +182,7 @@ func (ep *Episode) countRefusal() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	if !ep.closed {
-		ep.refused++
+		ep.refused, ep.answeredAt = ep.refused+1, time.Now()
 	}
 }
 
@@ -190,6 +196,9 @@ func (ep *Episode) Row(rows batching.Rows, own *batching.Batch, metrics *metrics
 	if reader := ep.uses.OneSequenceFor; reader != "" && len(sequences) > 1 {
 		return nil, wire.Failf(wire.Invalid, "the episode has %d sequences, since the agent has done more than append to one conversation, and %s would take them for one; have that read the column %s",
 			len(sequences), reader, spec.SequenceLengths)
+	}
+	if reader := ep.uses.NoMaskFor; reader != "" && slices.ContainsFunc(sequences, sequence.hasMasked) {
+		return nil, wire.Failf(wire.Invalid, "the episode has tokens between its replies, which the model has not sampled, and %s would train on them; have that read the column loss_mask", reader)
 	}
 	sampled := 0
 	for _, x := range ordered {

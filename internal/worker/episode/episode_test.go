@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -213,6 +214,13 @@ func TestLimitsAndMistakes(t *testing.T) {
 	if _, err := single.Row(batching.NumberedRows(1), nil, new(metricsreduce.Set)); err == nil || !strings.Contains(err.Error(), "trainer.train would take them for one") {
 		t.Errorf("two sequences gave %v", err)
 	}
+	unmasked := open(t, e, saysHi, func(u *rpc.Uses) { u.NoMaskFor = "trainer.train" })
+	unmasked.expect(chat, talk("", "a"), 200)
+	must(unmasked.Row(batching.NumberedRows(1), nil, new(metricsreduce.Set)))
+	unmasked.expect(chat, talk("", "a", "hi", "b"), 200)
+	if _, err := unmasked.Row(batching.NumberedRows(1), nil, new(metricsreduce.Set)); err == nil || !strings.Contains(err.Error(), "loss_mask") {
+		t.Errorf("a masked token gave %v", err)
+	}
 }
 
 func TestTheFormsOfAnswers(t *testing.T) {
@@ -241,8 +249,9 @@ func TestAFailureBehindTheEndpointLosesTheEpisode(t *testing.T) {
 	}
 }
 
-func TestARequestThatIsGivenUpLosesTheEpisodeUnlessAnotherWasAnswered(t *testing.T) {
-	for _, races := range []bool{false, true} {
+func TestARequestThatIsGivenUpLosesTheEpisodeUnlessAnotherWasJustAnswered(t *testing.T) {
+	for _, ago := range []time.Duration{0, -time.Hour, 2 * reaction} {
+		races := ago < 0
 		asked, first := make(chan struct{}), make(chan struct{}, 1)
 		first <- struct{}{}
 		a := open(t, listen(t), func(ctx context.Context, stream uint64, input *batching.Batch) (*batching.Batch, []byte, *wire.Failure) {
@@ -258,8 +267,13 @@ func TestARequestThatIsGivenUpLosesTheEpisodeUnlessAnotherWasAnswered(t *testing
 		ctx, hangUp := context.WithCancel(t.Context())
 		var slow sync.WaitGroup
 		slow.Go(func() { a.send(ctx, "Bearer "+a.key, chat, talk("", "slow")) })
-		if <-asked; races {
+		if <-asked; ago != 0 {
 			a.expect(chat, talk("", "a"), 200)
+			a.mu.Lock()
+			for q := range a.waiting {
+				a.waiting[q], a.answeredAt = a.waiting[q].Add(-time.Hour), a.answeredAt.Add(-ago)
+			}
+			a.mu.Unlock()
 		}
 		hangUp()
 		slow.Wait()

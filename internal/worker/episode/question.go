@@ -109,6 +109,11 @@ func (q *question) input(earlier []int32) *batching.Batch {
 	return input
 }
 
+// Trifle returns the input of a request for one token.
+func Trifle() *batching.Batch {
+	return (&question{Request: spec.Request{Prompt: "0", MaxNewTokens: 1}}).input(nil)
+}
+
 // answeredBy returns the conversation with a reply, which goes on from its last message if that is the assistant's.
 func (q *question) answeredBy(x *exchange) []message {
 	said, reply := slices.Clone(q.conversation), x.message()

@@ -121,6 +121,14 @@ func (s sequence) tokens() []int32 { return s[len(s)-1].tokens }
 
 func (s sequence) prompt() int { return cmp.Or(s[0].PromptLength, s[0].context) }
 
+func (s sequence) hasMasked() bool {
+	masked := len(s.tokens()) - s.prompt()
+	for _, x := range s {
+		masked -= len(x.logProbs)
+	}
+	return masked > 0
+}
+
 // merge puts each exchange, from the shortest context on, into the longest sequence that it extends, or else into a new one.
 func merge(ordered []*exchange) (sequences []sequence) {
 	for _, x := range ordered {

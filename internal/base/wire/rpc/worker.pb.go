@@ -229,6 +229,7 @@ type Request struct {
 	//	*Request_AwaitIdle
 	//	*Request_GiveUp
 	//	*Request_AwaitCall
+	//	*Request_Ping
 	//	*Request_Retire
 	//	*Request_Prefetch
 	//	*Request_Put
@@ -424,6 +425,15 @@ func (x *Request) GetAwaitCall() *CallID {
 	return nil
 }
 
+func (x *Request) GetPing() *Uses {
+	if x != nil {
+		if x, ok := x.Order.(*Request_Ping); ok {
+			return x.Ping
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetRetire() *Retire {
 	if x != nil {
 		if x, ok := x.Order.(*Request_Retire); ok {
@@ -573,6 +583,11 @@ type Request_AwaitCall struct {
 	AwaitCall *CallID `protobuf:"bytes,27,opt,name=await_call,json=awaitCall,proto3,oneof"`
 }
 
+type Request_Ping struct {
+	// Asks a replica for one token. Answered once it has answered that or any episode's request, or has died.
+	Ping *Uses `protobuf:"bytes,28,opt,name=ping,proto3,oneof"`
+}
+
 type Request_Retire struct {
 	// Answered with a Departure once no driver holds the actor, or the worker's drain timeout has passed.
 	Retire *Retire `protobuf:"bytes,22,opt,name=retire,proto3,oneof"`
@@ -644,6 +659,8 @@ func (*Request_AwaitIdle) isRequest_Order() {}
 func (*Request_GiveUp) isRequest_Order() {}
 
 func (*Request_AwaitCall) isRequest_Order() {}
+
+func (*Request_Ping) isRequest_Order() {}
 
 func (*Request_Retire) isRequest_Order() {}
 
@@ -2094,8 +2111,10 @@ type Uses struct {
 	MaxTokens   int32  `protobuf:"varint,6,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
 	// A stage that reads the episode's tokens as one sequence, so that there may be no second.
 	OneSequenceFor string `protobuf:"bytes,7,opt,name=one_sequence_for,json=oneSequenceFor,proto3" json:"one_sequence_for,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A stage that trains on all of its response_tokens, so that none may be masked.
+	NoMaskFor     string `protobuf:"bytes,8,opt,name=no_mask_for,json=noMaskFor,proto3" json:"no_mask_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Uses) Reset() {
@@ -2173,6 +2192,13 @@ func (x *Uses) GetMaxTokens() int32 {
 func (x *Uses) GetOneSequenceFor() string {
 	if x != nil {
 		return x.OneSequenceFor
+	}
+	return ""
+}
+
+func (x *Uses) GetNoMaskFor() string {
+	if x != nil {
+		return x.NoMaskFor
 	}
 	return ""
 }
@@ -3638,7 +3664,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\bRequests\x121\n" +
 	"\brequests\x18\x01 \x03(\v2\x15.callboard.v1.RequestR\brequests\"8\n" +
 	"\aReplies\x12-\n" +
-	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\xea\b\n" +
+	"\areplies\x18\x01 \x03(\v2\x13.callboard.v1.ReplyR\areplies\"\x94\t\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x12\n" +
@@ -3661,7 +3687,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"await_idle\x18\x12 \x01(\v2\x15.callboard.v1.ActorIDH\x00R\tawaitIdle\x12/\n" +
 	"\agive_up\x18\x15 \x01(\v2\x14.callboard.v1.CallIDH\x00R\x06giveUp\x125\n" +
 	"\n" +
-	"await_call\x18\x1b \x01(\v2\x14.callboard.v1.CallIDH\x00R\tawaitCall\x12.\n" +
+	"await_call\x18\x1b \x01(\v2\x14.callboard.v1.CallIDH\x00R\tawaitCall\x12(\n" +
+	"\x04ping\x18\x1c \x01(\v2\x12.callboard.v1.UsesH\x00R\x04ping\x12.\n" +
 	"\x06retire\x18\x16 \x01(\v2\x14.callboard.v1.RetireH\x00R\x06retire\x120\n" +
 	"\bprefetch\x18\x1a \x01(\v2\x12.callboard.v1.CallH\x00R\bprefetch\x12%\n" +
 	"\x03put\x18\x0f \x01(\v2\x11.callboard.v1.PutH\x00R\x03put\x12\x18\n" +
@@ -3800,7 +3827,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_state_versionJ\x04\b\x10\x10\x11\"\xfe\x01\n" +
+	"\x0e_state_versionJ\x04\b\x10\x10\x11\"\x9e\x02\n" +
 	"\x04Uses\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x125\n" +
@@ -3809,7 +3836,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\fmax_requests\x18\x05 \x01(\x05R\vmaxRequests\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\x06 \x01(\x05R\tmaxTokens\x12(\n" +
-	"\x10one_sequence_for\x18\a \x01(\tR\x0eoneSequenceFor\"J\n" +
+	"\x10one_sequence_for\x18\a \x01(\tR\x0eoneSequenceFor\x12\x1e\n" +
+	"\vno_mask_for\x18\b \x01(\tR\tnoMaskFor\"J\n" +
 	"\x0eRespondRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12&\n" +
 	"\x04call\x18\x02 \x01(\v2\x12.callboard.v1.CallR\x04call\"t\n" +
@@ -4028,93 +4056,94 @@ var file_callboard_v1_worker_proto_depIdxs = []int32{
 	6,  // 8: callboard.v1.Request.await_idle:type_name -> callboard.v1.ActorID
 	17, // 9: callboard.v1.Request.give_up:type_name -> callboard.v1.CallID
 	17, // 10: callboard.v1.Request.await_call:type_name -> callboard.v1.CallID
-	7,  // 11: callboard.v1.Request.retire:type_name -> callboard.v1.Retire
-	19, // 12: callboard.v1.Request.prefetch:type_name -> callboard.v1.Call
-	29, // 13: callboard.v1.Request.put:type_name -> callboard.v1.Put
-	6,  // 14: callboard.v1.Request.hold:type_name -> callboard.v1.ActorID
-	6,  // 15: callboard.v1.Request.let_go:type_name -> callboard.v1.ActorID
-	6,  // 16: callboard.v1.Request.await_departure:type_name -> callboard.v1.ActorID
-	30, // 17: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
-	6,  // 18: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
-	48, // 19: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
-	10, // 20: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
-	26, // 21: callboard.v1.Reply.result:type_name -> callboard.v1.Result
-	32, // 22: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
-	8,  // 23: callboard.v1.Reply.departure:type_name -> callboard.v1.Departure
-	49, // 24: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
-	50, // 25: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
-	6,  // 26: callboard.v1.Retire.actor:type_name -> callboard.v1.ActorID
-	6,  // 27: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
-	11, // 28: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
-	12, // 29: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
-	17, // 30: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
-	6,  // 31: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
-	6,  // 32: callboard.v1.HeldCall.server:type_name -> callboard.v1.ActorID
-	6,  // 33: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
-	17, // 34: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
-	18, // 35: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
-	40, // 36: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
-	48, // 37: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
-	42, // 38: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
-	13, // 39: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
-	6,  // 40: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
-	15, // 41: callboard.v1.Start.program:type_name -> callboard.v1.Program
-	51, // 42: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
-	52, // 43: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
-	17, // 44: callboard.v1.Call.id:type_name -> callboard.v1.CallID
-	6,  // 45: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
-	53, // 46: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
-	18, // 47: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
-	43, // 48: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
-	23, // 49: callboard.v1.Call.party:type_name -> callboard.v1.Party
-	20, // 50: callboard.v1.Call.uses:type_name -> callboard.v1.Uses
-	6,  // 51: callboard.v1.Uses.actor:type_name -> callboard.v1.ActorID
-	18, // 52: callboard.v1.Uses.weights:type_name -> callboard.v1.WeightVersion
-	19, // 53: callboard.v1.RespondRequest.call:type_name -> callboard.v1.Call
-	48, // 54: callboard.v1.RespondResponse.failure:type_name -> callboard.v1.Failure
-	6,  // 55: callboard.v1.Proposal.leader:type_name -> callboard.v1.ActorID
-	23, // 56: callboard.v1.Proposal.party:type_name -> callboard.v1.Party
-	48, // 57: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
-	27, // 58: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
-	44, // 59: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
-	54, // 60: callboard.v1.Result.dropped:type_name -> callboard.v1.Dropped
-	55, // 61: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
-	28, // 62: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
-	56, // 63: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
-	35, // 64: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
-	33, // 65: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
-	55, // 66: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
-	49, // 67: callboard.v1.FetchRequest.since:type_name -> callboard.v1.Segment
-	57, // 68: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
-	48, // 69: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
-	15, // 70: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
-	51, // 71: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
-	53, // 72: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
-	48, // 73: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
-	45, // 74: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
-	46, // 75: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
-	47, // 76: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
-	0,  // 77: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
-	34, // 78: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
-	36, // 79: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
-	24, // 80: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
-	21, // 81: callboard.v1.Worker.Respond:input_type -> callboard.v1.RespondRequest
-	38, // 82: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
-	13, // 83: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
-	40, // 84: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
-	1,  // 85: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
-	35, // 86: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
-	37, // 87: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
-	25, // 88: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
-	22, // 89: callboard.v1.Worker.Respond:output_type -> callboard.v1.RespondResponse
-	39, // 90: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
-	14, // 91: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
-	41, // 92: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
-	85, // [85:93] is the sub-list for method output_type
-	77, // [77:85] is the sub-list for method input_type
-	77, // [77:77] is the sub-list for extension type_name
-	77, // [77:77] is the sub-list for extension extendee
-	0,  // [0:77] is the sub-list for field type_name
+	20, // 11: callboard.v1.Request.ping:type_name -> callboard.v1.Uses
+	7,  // 12: callboard.v1.Request.retire:type_name -> callboard.v1.Retire
+	19, // 13: callboard.v1.Request.prefetch:type_name -> callboard.v1.Call
+	29, // 14: callboard.v1.Request.put:type_name -> callboard.v1.Put
+	6,  // 15: callboard.v1.Request.hold:type_name -> callboard.v1.ActorID
+	6,  // 16: callboard.v1.Request.let_go:type_name -> callboard.v1.ActorID
+	6,  // 17: callboard.v1.Request.await_departure:type_name -> callboard.v1.ActorID
+	30, // 18: callboard.v1.Request.reserve:type_name -> callboard.v1.Reserve
+	6,  // 19: callboard.v1.Request.open_line:type_name -> callboard.v1.ActorID
+	48, // 20: callboard.v1.Reply.failure:type_name -> callboard.v1.Failure
+	10, // 21: callboard.v1.Reply.holdings:type_name -> callboard.v1.Holdings
+	26, // 22: callboard.v1.Reply.result:type_name -> callboard.v1.Result
+	32, // 23: callboard.v1.Reply.sums:type_name -> callboard.v1.FileSums
+	8,  // 24: callboard.v1.Reply.departure:type_name -> callboard.v1.Departure
+	49, // 25: callboard.v1.Reply.reserved:type_name -> callboard.v1.Segment
+	50, // 26: callboard.v1.Reply.map:type_name -> callboard.v1.SegmentFile
+	6,  // 27: callboard.v1.Retire.actor:type_name -> callboard.v1.ActorID
+	6,  // 28: callboard.v1.Fence.keep:type_name -> callboard.v1.ActorID
+	11, // 29: callboard.v1.Holdings.calls:type_name -> callboard.v1.HeldCall
+	12, // 30: callboard.v1.Holdings.actors:type_name -> callboard.v1.HeldActor
+	17, // 31: callboard.v1.HeldCall.id:type_name -> callboard.v1.CallID
+	6,  // 32: callboard.v1.HeldCall.actor:type_name -> callboard.v1.ActorID
+	6,  // 33: callboard.v1.HeldCall.server:type_name -> callboard.v1.ActorID
+	6,  // 34: callboard.v1.HeldActor.id:type_name -> callboard.v1.ActorID
+	17, // 35: callboard.v1.HeldActor.last:type_name -> callboard.v1.CallID
+	18, // 36: callboard.v1.HeldActor.weights:type_name -> callboard.v1.WeightVersion
+	40, // 37: callboard.v1.Workspace.setup:type_name -> callboard.v1.Command
+	48, // 38: callboard.v1.PrepareResponse.failure:type_name -> callboard.v1.Failure
+	42, // 39: callboard.v1.Program.env:type_name -> callboard.v1.Program.EnvEntry
+	13, // 40: callboard.v1.Program.workspace:type_name -> callboard.v1.Workspace
+	6,  // 41: callboard.v1.Start.actor:type_name -> callboard.v1.ActorID
+	15, // 42: callboard.v1.Start.program:type_name -> callboard.v1.Program
+	51, // 43: callboard.v1.Start.identity:type_name -> callboard.v1.Identity
+	52, // 44: callboard.v1.Start.load:type_name -> callboard.v1.Checkpoint
+	17, // 45: callboard.v1.Call.id:type_name -> callboard.v1.CallID
+	6,  // 46: callboard.v1.Call.actor:type_name -> callboard.v1.ActorID
+	53, // 47: callboard.v1.Call.invocation:type_name -> callboard.v1.Invocation
+	18, // 48: callboard.v1.Call.weights:type_name -> callboard.v1.WeightVersion
+	43, // 49: callboard.v1.Call.summarize:type_name -> callboard.v1.Call.SummarizeEntry
+	23, // 50: callboard.v1.Call.party:type_name -> callboard.v1.Party
+	20, // 51: callboard.v1.Call.uses:type_name -> callboard.v1.Uses
+	6,  // 52: callboard.v1.Uses.actor:type_name -> callboard.v1.ActorID
+	18, // 53: callboard.v1.Uses.weights:type_name -> callboard.v1.WeightVersion
+	19, // 54: callboard.v1.RespondRequest.call:type_name -> callboard.v1.Call
+	48, // 55: callboard.v1.RespondResponse.failure:type_name -> callboard.v1.Failure
+	6,  // 56: callboard.v1.Proposal.leader:type_name -> callboard.v1.ActorID
+	23, // 57: callboard.v1.Proposal.party:type_name -> callboard.v1.Party
+	48, // 58: callboard.v1.Verdict.failure:type_name -> callboard.v1.Failure
+	27, // 59: callboard.v1.Result.frames:type_name -> callboard.v1.StoredFrame
+	44, // 60: callboard.v1.Result.digests:type_name -> callboard.v1.Result.DigestsEntry
+	54, // 61: callboard.v1.Result.dropped:type_name -> callboard.v1.Dropped
+	55, // 62: callboard.v1.StoredFrame.frame:type_name -> callboard.v1.Frame
+	28, // 63: callboard.v1.StoredFrame.columns:type_name -> callboard.v1.ColumnLayout
+	56, // 64: callboard.v1.ColumnLayout.type:type_name -> callboard.v1.ColumnType
+	35, // 65: callboard.v1.Put.chunk:type_name -> callboard.v1.Chunk
+	33, // 66: callboard.v1.FileSums.files:type_name -> callboard.v1.FileSum
+	55, // 67: callboard.v1.FetchRequest.frame:type_name -> callboard.v1.Frame
+	49, // 68: callboard.v1.FetchRequest.since:type_name -> callboard.v1.Segment
+	57, // 69: callboard.v1.ExchangeRequest.contribution:type_name -> callboard.v1.Contribution
+	48, // 70: callboard.v1.ExchangeResponse.failure:type_name -> callboard.v1.Failure
+	15, // 71: callboard.v1.ProbeRequest.program:type_name -> callboard.v1.Program
+	51, // 72: callboard.v1.ProbeRequest.identity:type_name -> callboard.v1.Identity
+	53, // 73: callboard.v1.ProbeRequest.then:type_name -> callboard.v1.Invocation
+	48, // 74: callboard.v1.ProbeResponse.failure:type_name -> callboard.v1.Failure
+	45, // 75: callboard.v1.ProbeResponse.packages:type_name -> callboard.v1.ProbeResponse.PackagesEntry
+	46, // 76: callboard.v1.ProbeResponse.modules:type_name -> callboard.v1.ProbeResponse.ModulesEntry
+	47, // 77: callboard.v1.Command.on:type_name -> callboard.v1.Command.OnEntry
+	0,  // 78: callboard.v1.Worker.Nearby:input_type -> callboard.v1.NearbyRequest
+	34, // 79: callboard.v1.Worker.Fetch:input_type -> callboard.v1.FetchRequest
+	36, // 80: callboard.v1.Worker.Exchange:input_type -> callboard.v1.ExchangeRequest
+	24, // 81: callboard.v1.Worker.Propose:input_type -> callboard.v1.Proposal
+	21, // 82: callboard.v1.Worker.Respond:input_type -> callboard.v1.RespondRequest
+	38, // 83: callboard.v1.Worker.Probe:input_type -> callboard.v1.ProbeRequest
+	13, // 84: callboard.v1.Worker.Prepare:input_type -> callboard.v1.Workspace
+	40, // 85: callboard.v1.Worker.Exec:input_type -> callboard.v1.Command
+	1,  // 86: callboard.v1.Worker.Nearby:output_type -> callboard.v1.Invitation
+	35, // 87: callboard.v1.Worker.Fetch:output_type -> callboard.v1.Chunk
+	37, // 88: callboard.v1.Worker.Exchange:output_type -> callboard.v1.ExchangeResponse
+	25, // 89: callboard.v1.Worker.Propose:output_type -> callboard.v1.Verdict
+	22, // 90: callboard.v1.Worker.Respond:output_type -> callboard.v1.RespondResponse
+	39, // 91: callboard.v1.Worker.Probe:output_type -> callboard.v1.ProbeResponse
+	14, // 92: callboard.v1.Worker.Prepare:output_type -> callboard.v1.PrepareResponse
+	41, // 93: callboard.v1.Worker.Exec:output_type -> callboard.v1.CommandResult
+	86, // [86:94] is the sub-list for method output_type
+	78, // [78:86] is the sub-list for method input_type
+	78, // [78:78] is the sub-list for extension type_name
+	78, // [78:78] is the sub-list for extension extendee
+	0,  // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_worker_proto_init() }
@@ -4135,6 +4164,7 @@ func file_callboard_v1_worker_proto_init() {
 		(*Request_AwaitIdle)(nil),
 		(*Request_GiveUp)(nil),
 		(*Request_AwaitCall)(nil),
+		(*Request_Ping)(nil),
 		(*Request_Retire)(nil),
 		(*Request_Prefetch)(nil),
 		(*Request_Put)(nil),

@@ -95,7 +95,9 @@ func (t *Task) Call(replica int) *rpc.Call {
 		},
 	}
 	if uses := st.Uses; uses != nil {
-		call.Weights, call.Uses = nil, &rpc.Uses{Weights: st.Weights, Args: uses.Args, MaxRequests: uses.MaxRequests, MaxTokens: uses.MaxTokens, OneSequenceFor: uses.OneSequenceFor}
+		call.Weights, call.Uses = nil, &rpc.Uses{
+			Weights: st.Weights, Args: uses.Args, MaxRequests: uses.MaxRequests, MaxTokens: uses.MaxTokens, OneSequenceFor: uses.OneSequenceFor, NoMaskFor: uses.NoMaskFor,
+		}
 	}
 	if st.Method.Mutates {
 		call.Invocation.Places = wire.Numbers[uint32](s.positions)
