@@ -81,6 +81,10 @@ func (l *leader) describe(ctx context.Context, file *pipefile.File, model *pipef
 	id := controller.Identity(&planned)
 	var keys []string
 	id.Stages, keys = stagesOf(file, model.Name)
+	for _, stage := range file.Calls() {
+		target, _ := stage.Target()
+		id.Agent = id.Agent || target == model.Name && stage.Uses != ""
+	}
 	response, err := l.probeAs(ctx, &planned, id, workspace, nil)
 	if err != nil {
 		return actor, nil, err

@@ -132,7 +132,7 @@ class Profile(_message.Message):
     def __init__(self, last_step: _Optional[int] = ..., path: _Optional[str] = ...) -> None: ...
 
 class Identity(_message.Message):
-    __slots__ = ("protocol", "actor", "config", "stages", "run", "model", "replica", "replicas", "rank_in_replica", "ranks_per_replica", "rank", "world_size", "gpus", "simulated_gpus", "threads", "trains", "deterministic", "shipped_root", "release", "adapter_suffices", "threaded", "gpu_share", "colocated", "imports_weights", "adapter_rank", "read_as_files")
+    __slots__ = ("protocol", "actor", "config", "stages", "run", "model", "replica", "replicas", "rank_in_replica", "ranks_per_replica", "rank", "world_size", "gpus", "simulated_gpus", "threads", "trains", "deterministic", "shipped_root", "release", "adapter_suffices", "threaded", "gpu_share", "colocated", "imports_weights", "adapter_rank", "read_as_files", "agent")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +159,7 @@ class Identity(_message.Message):
     IMPORTS_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     ADAPTER_RANK_FIELD_NUMBER: _ClassVar[int]
     READ_AS_FILES_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     actor: str
     config: bytes
@@ -185,7 +186,8 @@ class Identity(_message.Message):
     imports_weights: bool
     adapter_rank: int
     read_as_files: bool
-    def __init__(self, protocol: _Optional[int] = ..., actor: _Optional[str] = ..., config: _Optional[bytes] = ..., stages: _Optional[_Iterable[_Union[StageArgs, _Mapping]]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., replica: _Optional[int] = ..., replicas: _Optional[int] = ..., rank_in_replica: _Optional[int] = ..., ranks_per_replica: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., gpus: _Optional[_Iterable[int]] = ..., simulated_gpus: bool = ..., threads: _Optional[int] = ..., trains: bool = ..., deterministic: bool = ..., shipped_root: _Optional[str] = ..., release: _Optional[str] = ..., adapter_suffices: bool = ..., threaded: bool = ..., gpu_share: _Optional[float] = ..., colocated: bool = ..., imports_weights: bool = ..., adapter_rank: _Optional[int] = ..., read_as_files: bool = ...) -> None: ...
+    agent: bool
+    def __init__(self, protocol: _Optional[int] = ..., actor: _Optional[str] = ..., config: _Optional[bytes] = ..., stages: _Optional[_Iterable[_Union[StageArgs, _Mapping]]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., replica: _Optional[int] = ..., replicas: _Optional[int] = ..., rank_in_replica: _Optional[int] = ..., ranks_per_replica: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., gpus: _Optional[_Iterable[int]] = ..., simulated_gpus: bool = ..., threads: _Optional[int] = ..., trains: bool = ..., deterministic: bool = ..., shipped_root: _Optional[str] = ..., release: _Optional[str] = ..., adapter_suffices: bool = ..., threaded: bool = ..., gpu_share: _Optional[float] = ..., colocated: bool = ..., imports_weights: bool = ..., adapter_rank: _Optional[int] = ..., read_as_files: bool = ..., agent: bool = ...) -> None: ...
 
 class StageArgs(_message.Message):
     __slots__ = ("method", "args", "inputs")

@@ -12,8 +12,8 @@ from ._context import current
 from ._errors import InvalidError, SettingError
 from ._extras import EXTRAS, NONE, Extras
 from ._frames import DENSE, JSON, STRING
-from ._functions import FunctionMethod, RewardFunction, reads_response
-from ._loop import is_async, without_blocking
+from ._functions import FunctionMethod, RewardFunction
+from ._loop import interruptibly, is_async
 from ._methods import Input, Output, finish
 
 _ENDPOINT = ("base_url", "api_key")
@@ -22,12 +22,12 @@ _TASKS_AT_ONCE, _THREADS_AT_ONCE = 1024, 256
 _WELL_KNOWN = {"reward": ColumnType(DENSE, "F64"), "response": ColumnType(STRING), "messages": ColumnType(JSON)}
 
 
-def is_agent(function: Callable[..., Any], config: Mapping[str, Any]) -> bool:
-    """A reward function may have a base_url too, for its judge: from the config, or as a default."""
+def is_agent(function: Callable[..., Any], config: Mapping[str, Any], is_used_so: bool) -> bool:
+    """A reward function may have a base_url too, for its judge: from the config, as a default or as a column."""
     parameters = signature_of(function).parameters
     if "base_url" not in parameters or "base_url" in (*config, *getattr(function, "keywords", ())):
         return False
-    return parameters["base_url"].default is inspect.Parameter.empty or not reads_response(parameters)
+    return is_used_so or (parameters["base_url"].default is inspect.Parameter.empty and "api_key" in parameters)
 
 
 def is_agent_method(function: Callable[..., Any], options: Options) -> bool:
@@ -88,7 +88,7 @@ class AgentFunction(RewardFunction):
             values |= self._helpers_for(1, functools.partial(extras.log_row, 0))
         given = {"base_url": endpoint.base_url, "api_key": endpoint.api_key, **values, **self._config}
         try:
-            return await without_blocking(functools.partial(self._function, **given))
+            return await interruptibly(functools.partial(self._function, **given))
         except Exception as error:
             self._blame(error, values)
             raise

@@ -73,10 +73,6 @@ def made_by(target: Callable[..., Any], config: dict[str, Any]) -> Callable[...,
     return made if callable(made) else None
 
 
-def reads_response(parameters: Iterable[str]) -> bool:
-    return any(_ALIASES.get(name, name) in ("response", "response_tokens") for name in parameters)
-
-
 def makes_callables(value: Any) -> bool:
     return isinstance(value, type) and "__call__" in dir(value)
 

@@ -148,7 +148,7 @@ class Built:
         } | self.actor._declarations()
 
 
-def build(name: str, target: Any, config: dict[str, Any]) -> Built:
+def build(name: str, target: Any, config: dict[str, Any], as_agent: bool = False) -> Built:
     """Makes an actor of a class or a function, and a model's config."""
     if isinstance(target, type) and issubclass(target, Actor):
         return describe_instance(name, _settings.construct(target, config))
@@ -165,7 +165,7 @@ def build(name: str, target: Any, config: dict[str, Any]) -> Built:
     if (made := made_by(target, config)) is not None:
         target, config = made, {}
     return describe_instance(
-        name, (AgentFunction if is_agent(target, config) else RewardFunction)(name, target, config)
+        name, (AgentFunction if is_agent(target, config, as_agent) else RewardFunction)(name, target, config)
     )
 
 

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # A thread starts only when none is idle. asyncio's own pool would let a handful of calls block at once.
 _MAX_THREADS = 8192
+# By then a thread that was waiting for the endpoint has had its refusal.
+_NOTICE_SECONDS = 0.5
 _loops = threading.local()
 
 
@@ -108,6 +111,45 @@ async def without_blocking(
     thread = own if own and not own.is_busy else take_thread()
     result = await thread.run(function, patience, lambda: None if thread is own else give_back(thread))
     return await result if inspect.isawaitable(result) else result
+
+
+async def interruptibly(function: Callable[[], Any]) -> Any:
+    """Is without_blocking, but a plain function that takes no notice of a cancellation gets it at its next line."""
+    import asyncio
+
+    if is_async(function):
+        return await function()
+    running: list[int] = []
+    leaving = threading.Lock()
+
+    def run() -> Any:
+        running.append(threading.get_ident())
+        try:
+            return function()
+        finally:
+            with leaving:
+                running.clear()
+
+    def interrupt() -> None:
+        import ctypes
+
+        with leaving:
+            for thread in running:
+                handled = sys._current_exceptions().get(thread)
+                if (handled[1] if isinstance(handled, tuple) else handled) is None:  # else it is cleaning up already
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(thread), ctypes.py_object(asyncio.CancelledError)
+                    )
+
+    work = asyncio.ensure_future(without_blocking(run))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        work.cancel()
+        if not (await asyncio.wait([work], timeout=_NOTICE_SECONDS))[0]:
+            interrupt()
+        await asyncio.wait([work])
+        raise
 
 
 @contextlib.contextmanager

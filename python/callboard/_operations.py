@@ -130,7 +130,7 @@ class Operations:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         key = "config"
         try:
-            built = build(identity.actor, target, json.loads(identity.config or b"{}") or {})
+            built = build(identity.actor, target, json.loads(identity.config or b"{}") or {}, identity.agent)
             for i, stage in enumerate(identity.stages):
                 # An unknown method is for the pipeline to report, which knows the line.
                 if method := built.methods.get(stage.method):

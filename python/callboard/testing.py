@@ -281,7 +281,9 @@ def episode(
     if isinstance(agent, Actor | _loading.Built):
         built = _loading.describe_instance(type(agent).__name__, agent) if isinstance(agent, Actor) else agent
     else:
-        built = _loading.build(getattr(agent, "__name__", type(agent).__name__), agent, dict(config or {}))
+        built = _loading.build(
+            getattr(agent, "__name__", type(agent).__name__), agent, dict(config or {}), as_agent=True
+        )
         with context():
             built.run_hook("setup")
     if not any(isinstance(each, AgentMethod) for each in built.methods.values()):

@@ -8,7 +8,7 @@ import (
 	"github.com/callboard/callboard/internal/base/settings"
 )
 
-// Code returns what the models' actors are, and then what their stages' args name as python:FILE:NAME.
+// Code returns what the models' actors are, and then what their stages' args and their configs name as python:FILE:NAME.
 func (f *File) Code() []ActorRef {
 	var refs []ActorRef
 	for _, model := range f.Models {
@@ -19,6 +19,10 @@ func (f *File) Code() []ActorRef {
 			refs = append(refs, ref)
 		}
 	}
+	f.visitConfigFiles(func(_ string, ref ActorRef) string {
+		refs = append(refs, ref)
+		return ref.Path
+	})
 	return refs
 }
 
@@ -40,6 +44,7 @@ func (f *File) fileArgs(stage Stage) iter.Seq2[string, ActorRef] {
 
 // resolveFileArgs makes their paths absolute, as those of actors are.
 func (d *decoder) resolveFileArgs() {
+	d.file.visitConfigFiles(func(key string, ref ActorRef) string { return d.resolve(ref.Path, d.file.places[key], key) })
 	for stageKey, stage := range d.file.Calls() {
 		for arg, ref := range d.file.fileArgs(stage) {
 			key := settings.JoinKey(stageKey+".args", arg)

@@ -858,7 +858,9 @@ type Identity struct {
 	ImportsWeights bool  `protobuf:"varint,24,opt,name=imports_weights,json=importsWeights,proto3" json:"imports_weights,omitempty"`
 	AdapterRank    int32 `protobuf:"varint,25,opt,name=adapter_rank,json=adapterRank,proto3" json:"adapter_rank,omitempty"`
 	// A model that takes this one's weights reads them as files, as an inference server does.
-	ReadAsFiles   bool `protobuf:"varint,26,opt,name=read_as_files,json=readAsFiles,proto3" json:"read_as_files,omitempty"`
+	ReadAsFiles bool `protobuf:"varint,26,opt,name=read_as_files,json=readAsFiles,proto3" json:"read_as_files,omitempty"`
+	// A stage with `uses` calls it.
+	Agent         bool `protobuf:"varint,27,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1071,6 +1073,13 @@ func (x *Identity) GetAdapterRank() int32 {
 func (x *Identity) GetReadAsFiles() bool {
 	if x != nil {
 		return x.ReadAsFiles
+	}
+	return false
+}
+
+func (x *Identity) GetAgent() bool {
+	if x != nil {
+		return x.Agent
 	}
 	return false
 }
@@ -2285,7 +2294,7 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\aapi_key\x18\x02 \x01(\tR\x06apiKey\":\n" +
 	"\aProfile\x12\x1b\n" +
 	"\tlast_step\x18\x01 \x01(\x03R\blastStep\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"\xac\x06\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xc2\x06\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -2314,7 +2323,8 @@ const file_callboard_v1_actor_proto_rawDesc = "" +
 	"\tcolocated\x18\x17 \x01(\bR\tcolocated\x12'\n" +
 	"\x0fimports_weights\x18\x18 \x01(\bR\x0eimportsWeights\x12!\n" +
 	"\fadapter_rank\x18\x19 \x01(\x05R\vadapterRank\x12\"\n" +
-	"\rread_as_files\x18\x1a \x01(\bR\vreadAsFiles\"O\n" +
+	"\rread_as_files\x18\x1a \x01(\bR\vreadAsFiles\x12\x14\n" +
+	"\x05agent\x18\x1b \x01(\bR\x05agent\"O\n" +
 	"\tStageArgs\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04args\x18\x02 \x01(\fR\x04args\x12\x16\n" +

@@ -652,6 +652,18 @@ func (m *Identity) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Agent {
+		i--
+		if m.Agent {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xd8
+	}
 	if m.ReadAsFiles {
 		i--
 		if m.ReadAsFiles {
@@ -2328,6 +2340,9 @@ func (m *Identity) SizeVT() (n int) {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.AdapterRank))
 	}
 	if m.ReadAsFiles {
+		n += 3
+	}
+	if m.Agent {
 		n += 3
 	}
 	n += len(m.unknownFields)
@@ -4844,6 +4859,26 @@ func (m *Identity) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.ReadAsFiles = bool(v != 0)
+		case 27:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Agent", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Agent = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -120,6 +120,8 @@ func (c *Controller) failJob(j *job) {
 	case j.aside && !j.leavesUnfit(g):
 		j.blameRows(j.failure)
 		c.note(history.EventWarning, cause)
+	case code == wire.Invalid && c.repeats(j, "invalid") && c.ending != nil:
+		j.op.abandoned = true
 	case code == wire.Invalid || code == wire.Exhausted:
 		c.abandon(j.op, history.Outcome{State: history.Failed, Cause: cause, Invalid: code == wire.Invalid})
 		if g != nil && j.spoils {

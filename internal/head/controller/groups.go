@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
@@ -217,6 +218,7 @@ func Identity(model *planner.Model) *wire.Identity {
 		Actor: model.Actor.Name, Config: model.Config, Model: model.Name, Trains: model.Trains, Threaded: model.Actor.Threaded,
 		Replicas: int32(model.Replicas), RanksPerReplica: int32(model.Ranks), WorldSize: 1, Threads: 1,
 		Colocated: model.Colocate != "", ImportsWeights: model.WeightsFrom != "",
+		Agent: slices.ContainsFunc(model.Actor.Methods, func(m spec.Method) bool { return m.Agent }),
 	}
 }
 

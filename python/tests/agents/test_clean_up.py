@@ -62,3 +62,14 @@ def test_when_the_policy_is_killed(boxes, notes, tmp_path):
     assert len(notes("open")) > 64
     assert run.series("agent/tools/wait/errors") == [0]
     assert_all_closed(notes)
+
+
+@pytest.mark.parametrize(
+    ("agent", "stage"),
+    [("refused", {"on_error": "default"}), ("polling", {"on_deadline": "default", "deadline": "5s"})],
+)
+def test_a_functions_own_clean_up_runs_to_its_end(start, notes, agent, stage):
+    settings = {f"flow.0.{key}": value for key, value in (stage | {"defaults": {"reward": 0}}).items()}
+    settings |= {"models.agent": {"actor": f"python:{HERE / 'tidy_agents.py'}:{agent}"}, "steps": 1}
+    start("openai.yaml", settings).wait()
+    assert_all_closed(notes)

@@ -144,18 +144,32 @@ def test_a_judges_base_url_does_not_make_it_an_agent():
     def by_default(completions, base_url="http://127.0.0.1:1"):
         return [1.0]
 
+    def of_messages(messages, base_url=None, api_key=None):
+        return 1.0
+
+    def of_a_column(response, base_url):
+        return 1.0
+
+    assert testing.episode(of_messages, {"messages": []}, []).reward == 1
+
     class WithAnArg(callboard.Actor):
         @callboard.method(outputs=["reward"])
         def score(self, response: list[str], *, base_url: str) -> list[float]:
             return [1.0]
 
-    for target, config in ((configured, {"base_url": "x"}), (by_default, {}), (WithAnArg, {})):
+    for target, config in (
+        (configured, {"base_url": "x"}),
+        (by_default, {}),
+        (WithAnArg, {}),
+        (of_messages, {}),
+        (of_a_column, {}),
+    ):
         assert "agent" not in described(target, config)[1]
 
 
 def test_mistakes_are_named():
     with pytest.raises(callboard.InvalidError, match="add the parameter api_key"):
-        described(lambda prompt, base_url: 1)
+        testing.episode(lambda prompt, base_url: 1, {"prompt": "hi"}, [])
     with pytest.raises(callboard.InvalidError, match="api_key of its own"):
         described(plain, {"api_key": "x"})
     with pytest.raises(callboard.InvalidError, match="stage with `uses`"):
