@@ -72,6 +72,8 @@ var otherNames = []otherName{
 	{"vllm_mode vllm_enable_sleep_mode hybrid_engine free_cache_engine param_offload optimizer_offload", "models.NAME.colocate", inFile, ""},
 	{"gpu num_gpus num_gpu n_gpus n_gpus_per_node gpu_per_process use_cpu", "models.NAME.resources.gpus", inFile, ""},
 	{"cpu num_cpus cpu_per_process", "models.NAME.resources.cpus", inFile, ""},
+	{"environment_factory tool_config_path max_tool_calling_iterations max_assistant_turns", "models.NAME.actor", inFile,
+		"as python:callboard.agents:ToolAgent, with tools, environment and max_turns in its config"},
 	{"use_vllm rollout.name", "models.NAME.actor", inFile, "as builtin:vllm or builtin:sglang"},
 	{"custom_reward_function", "models.NAME.actor", inFile, "as python:FILE:NAME"},
 	{"reward_funcs reward_fns", "models.NAME.rewards", inFile, "as in {NAME: {actor: python:FILE:NAME}}"},

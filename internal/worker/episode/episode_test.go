@@ -88,13 +88,12 @@ func (a agent) send(ctx context.Context, key, route, body string) (status int, a
 
 const chat = "POST /chat/completions"
 
-func (a agent) expect(route, body string, want int, parts ...string) string {
+func (a agent) expect(route, body string, want int, parts ...string) {
 	a.t.Helper()
 	status, answer := a.send(a.t.Context(), "Bearer "+a.key, route, body)
 	if status != want || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(answer, part) }) {
 		a.t.Errorf("%s %.200s gave %d %s, not %d with %q", route, body, status, answer, want, parts)
 	}
-	return answer
 }
 
 // talk is a request whose messages are the user's and the assistant's in turn.

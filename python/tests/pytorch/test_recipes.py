@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import transformers
+from chat_models import make_tokenizer, save_model
 
 from callboard import hf, testing
 
@@ -101,3 +102,20 @@ def test_multi_turn_masks_what_the_game_says(recipe, llama):
         assert decode(masked, skip_special_tokens=True) == "\nuser:eply with a whole number\nassistant:"
         assert row["guesses"] == 2
     assert run.series("trainer/approx_kl") == pytest.approx([0, 0], abs=1e-4)
+
+
+def test_the_calculator_is_shown_in_sft_as_the_agent_shows_it(head, tmp_path):
+    model = save_model(tmp_path / "model", make_tokenizer(None), max_position_embeddings=512)
+    for file in shutil.copytree(CONFIGS, tmp_path / "configs/hf").glob("calculator*.yaml"):
+        file.write_text(file.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", model))
+    flags = [f"--set={it}" for it in ("steps=1", "evaluation.prompts=2", "data.prompts_per_step=2", "save_rows=true")]
+    head(tmp_path / "configs/hf/calculator-sft.yaml", *flags, out=tmp_path / "runs/hf-calculator-sft")
+    run = head(tmp_path / "configs/hf/calculator.yaml", *flags)
+    assert {"baseline/reward/mean", "eval/reward/mean", "agent/turns"} <= run.lines("metrics.jsonl")[0].keys()
+    tokenizer, row = (
+        transformers.AutoTokenizer.from_pretrained(run.folder / "final/trainer"),
+        run.lines("rows.jsonl")[0],
+    )
+    shown = json.loads((CONFIGS / "data/products-conversations.jsonl").read_text().splitlines()[0])["tools"]
+    taught = tokenizer.apply_chat_template(row["prompt"], shown, add_generation_prompt=True, return_dict=False)
+    assert row["prompt_tokens"] == taught and "calculate(expression)" in tokenizer.decode(taught)
