@@ -86,7 +86,6 @@ var otherNames = []otherName{
 	{"max_num_gen_batches", "flow.INDEX.refill_rounds", inFile, ""},
 	{"timeout", "flow.INDEX.deadline", inFile, ""},
 	{"loop multi_turn", "flow.INDEX.repeat", inFile, ""},
-	{"max_assistant_turns max_tool_calling_iterations", "flow.INDEX.max_turns", inFile, ""},
 
 	// Models' config.
 	{"model_name_or_path model_name model.path", "model", modelConfig, ""},
