@@ -82,8 +82,8 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 			return free.all[at]
 		}
 	}
-	if t.Stage.KeepsRows() {
-		return standing(free.all, t.Home)
+	if t.Stage.KeepsRows() { // they wait for a home that restarts, and leave only one without a place
+		return firstFrom(free.all, t.Home, func(g *group) bool { return len(g.slots) > 0 && !g.abandoned })
 	}
 	if home := free.all[t.Home]; t.Stage.Route.Kind == batching.Broadcast || !t.Stage.Queued && t.of == nil && home.expected() {
 		return home
@@ -95,10 +95,10 @@ func (c *Controller) choose(t *task, free *freeList) *group {
 	return free.next()
 }
 
-// standing returns the home of rows that must stay on one replica, even while that restarts. The next stands in for one without a place.
-func standing(groups []*group, home int) *group {
+// firstFrom returns the group at home if it suits, or else the next that does, going round.
+func firstFrom(groups []*group, home int, suits func(*group) bool) *group {
 	for i := range groups {
-		if g := groups[(home+i)%len(groups)]; len(g.slots) > 0 && !g.abandoned {
+		if g := groups[(home+i)%len(groups)]; suits(g) {
 			return g
 		}
 	}

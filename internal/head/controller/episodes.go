@@ -24,13 +24,11 @@ type serving struct {
 // readyServer returns the replica for a task's episode and whether that can begin, and otherwise works towards that.
 func (c *Controller) readyServer(t *task) (_ *group, isReady bool) {
 	replicas := c.byModel[t.Stage.Uses.Model]
-	home := t.Server(len(replicas))
-	for i := range replicas {
-		if g := replicas[(home+i)%len(replicas)]; g.expected() {
-			return g, c.hasWeights(g, t.Stage) && c.claim(&t.op, allParts, g) && g.phase == ready && g.inFlight == g.episodes && g.busyRanks == 0
-		}
+	g := firstFrom(replicas, t.Server(len(replicas)), (*group).expected)
+	if g == nil {
+		return nil, false
 	}
-	return nil, false
+	return g, c.hasWeights(g, t.Stage) && c.claim(&t.op, allParts, g) && g.phase == ready && g.inFlight == g.episodes && g.busyRanks == 0
 }
 
 // keepServer keeps later steps and rivals from taking away what an episode that has to wait has been given so far.
