@@ -1,0 +1,60 @@
+package headcmd
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/cli"
+)
+
+// destination is the flags that say which run folder to start or continue.
+type destination struct {
+	out             string
+	resume, newData bool
+}
+
+func destinationFlags(cmd *cobra.Command, outUsage string) *destination {
+	var d destination
+	cmd.Flags().StringVar(&d.out, "out", "", outUsage)
+	cmd.Flags().BoolVar(&d.resume, "resume", false, "continue from the last checkpoint in --out")
+	cmd.Flags().BoolVar(&d.newData, "new-data", false, "with --resume, go on although the data has changed")
+	return &d
+}
+
+// urlStart takes one slash too, which is what a library for paths leaves of two.
+var urlStart = regexp.MustCompile(`^\s*[A-Za-z][A-Za-z0-9+.-]*:/`)
+
+func (d *destination) check() error {
+	switch {
+	case urlStart.MatchString(d.out):
+		return cli.Usagef("--out is a URL, and a run needs a folder; give a path on a disk or on mounted storage")
+	case d.resume && d.out == "":
+		return cli.Usagef("--resume needs --out, to know which run to continue")
+	case d.newData && !d.resume:
+		return cli.Usagef("--new-data is for a run that is continued; add --resume, or leave it out")
+	}
+	return nil
+}
+
+func (d *destination) fill(request *rpc.SubmitRequest) (err error) {
+	request.Resume, request.NewData = d.resume, d.newData
+	request.Out, err = filepath.Abs(d.out)
+	return err
+}
+
+func defaultOut(name string) string {
+	base := filepath.Join("runs", regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(name, "-")+time.Now().Format("-20060102-150405"))
+	out := base
+	for n := 2; ; n++ {
+		if _, err := os.Stat(out); err != nil {
+			return out
+		}
+		out = fmt.Sprintf("%s-%d", base, n)
+	}
+}
