@@ -3,20 +3,26 @@ PREFIX ?= /usr/local
 DIST   ?= dist
 DIST_GOFLAGS ?= -trimpath
 
-RELEASE := $(shell sed -n 's/^RELEASE = "\(.*\)"/\1/p' python/callboard/_version.py)
-# A commit that is not the release's tag is named as internal/base/wire/version.go names it.
-VERSION := $(RELEASE)$(shell git describe --tags --match v$(RELEASE) --dirty 2>/dev/null | grep -qx v$(RELEASE) || \
-	{ printf +g; git describe --always --exclude '*' --abbrev=12 --dirty=.dirty 2>/dev/null || echo unknown; } | sed s/gunknown/unknown/)
+VERSION := $(shell sh deploy/version.sh)
 ARCHIVE = callboard-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 PACKED  = $(DIST)/$(ARCHIVE)
 PROGRAMS := head worker actorgen
 
-.PHONY: dist install uninstall stage-programs stage-wheel stage-licences
-.SILENT: dist install uninstall stage-programs stage-wheel stage-licences
+.PHONY: wheel dist install uninstall stage-programs
+.SILENT: wheel dist install uninstall stage-programs
 
-dist: stage-programs stage-wheel stage-licences
+# deploy/hatch_build.py builds the programs into it, and gathers their dependencies' licences.
+WHEEL = CALLBOARD_VERSION=$(VERSION) CALLBOARD_GOFLAGS="$(DIST_GOFLAGS)" python3 -m pip wheel --quiet --disable-pip-version-check --no-deps . --wheel-dir
+
+wheel:
+	$(WHEEL) "$(DIST)"
+	echo wrote "$(DIST)"/callboard-$(VERSION)-*.whl
+
+dist: stage-programs
+	$(WHEEL) "$(PACKED)/python"
+	cd "$(PACKED)" && python3 -m zipfile --extract python/*.whl wheel && mv wheel/*.dist-info/extra_metadata/licenses . && rm -r wheel
 	cp -R LICENSE README.md configs deploy docs "$(PACKED)"
-	rm "$(PACKED)/deploy/dist.mk"
+	cd "$(PACKED)/deploy" && rm -rf dist.mk version.sh hatch_build.py __pycache__
 	find "$(PACKED)" -type f \( -name token -o -name '*.token' -o -name '.callboard-*.env' \) -delete
 	tar --owner=0 --group=0 -czf "$(PACKED).tar.gz" -C "$(DIST)" "$(ARCHIVE)"
 	cd "$(DIST)" && sha256sum "$(ARCHIVE).tar.gz" > "$(ARCHIVE).tar.gz.sha256"
@@ -43,22 +49,6 @@ stage-programs:
 	cd "$(PACKED)" && for name in head worker; do for file in $(call COMPLETIONS,$$name); do \
 		mkdir -p share/$${file%/*} && bin/callboard-$$name completion $${file%%[-/]*} > share/$$file || exit; \
 	done; done
-
-# The wheel is built from a copy, which gets the version and the licence.
-stage-wheel: stage-programs
-	mkdir "$(PACKED)/source"
-	cp -R LICENSE python/pyproject.toml python/callboard python/callboard_actor.py "$(PACKED)/source"
-	sed 's/^RELEASE = .*/RELEASE = "$(VERSION)"/' python/callboard/_version.py > "$(PACKED)/source/callboard/_version.py"
-	python3 -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$(PACKED)/python" "$(abspath $(PACKED))/source"
-	rm -rf "$(PACKED)/source"
-
-# The programs hold their dependencies, whose licences must go with them.
-stage-licences: stage-programs
-	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/... | sort -u | \
-	{ echo "go $$(go env GOROOT)"; cat; } | while read -r module dir; do \
-		mkdir -p "$(PACKED)/licenses/$$module" && \
-		find "$$dir/" -maxdepth 1 -type f \( -iname 'licen[sc]e*' -o -iname 'copying*' -o -iname 'notice*' \) -exec install -m 644 {} "$(PACKED)/licenses/$$module" \; || exit; \
-	done
 
 test-slow: $(TOOLS)/kubernetes/.installed $(VENV)/.installed
 

@@ -1,7 +1,7 @@
 # The Python SDK's share of the targets in the Makefile.
 TORCH := $(TOOLS)/torch
 AGENTS := $(TOOLS)/agents
-PYTHON_CODE := python bench/python bench/train examples internal
+PYTHON_CODE := python bench/python bench/train deploy examples internal
 
 .PHONY: test-python test-torch test-agents test-gpu lint-python generate-python
 
@@ -23,9 +23,9 @@ test-gpu: $(if $(shell command -v go),build)
 lint: lint-python
 
 lint-python: $(VENV)/.installed
-	$(VENV)/bin/ruff check --config python/pyproject.toml $(PYTHON_CODE)
-	$(VENV)/bin/ruff format --config python/pyproject.toml --check $(PYTHON_CODE)
-	cd python && $(VENV)/bin/mypy callboard callboard_actor.py ../examples/python ../examples/agents ../bench/python ../bench/train
+	$(VENV)/bin/ruff check $(PYTHON_CODE)
+	$(VENV)/bin/ruff format --check $(PYTHON_CODE)
+	cd python && $(VENV)/bin/mypy --config-file ../pyproject.toml callboard callboard_actor.py ../deploy/hatch_build.py ../examples/python ../examples/agents ../bench/python ../bench/train
 
 generate: generate-python
 

@@ -75,7 +75,9 @@ func Execute(root *cobra.Command) int {
 	if !began {
 		err = Usagef("%w\nSee '%s%s --help'", err, Hint(), strings.TrimPrefix(cmd.CommandPath(), root.Name()))
 	}
-	if exit, ok := errors.AsType[ExitError](err); !ok || exit.Err != nil {
+	if feed := FeedOf(cmd); feed != nil {
+		feed.sendError(err)
+	} else if exit, ok := errors.AsType[ExitError](err); !ok || exit.Err != nil {
 		fmt.Fprintln(os.Stderr, "error:", headclient.Plain(err))
 	}
 	return exitCode(err)

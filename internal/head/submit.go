@@ -13,6 +13,7 @@ import (
 
 	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/pipefile"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller"
@@ -23,7 +24,7 @@ import (
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
-func invalid(err error) error { return status.Error(codes.InvalidArgument, wire.Text(err.Error())) }
+func invalid(err error) error { return headclient.Invalid(err) }
 
 func invalidf(format string, args ...any) error { return invalid(fmt.Errorf(format, args...)) }
 

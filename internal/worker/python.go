@@ -26,13 +26,31 @@ const (
 )
 
 func findPython(program *rpc.Program, env []string) (name, interpreter string, err error) {
-	name = cmp.Or(program.Python, lookUp(env, pythonEnv), "python3")
+	name = cmp.Or(program.Python, lookUp(env, pythonEnv), installersPython(), "python3")
 	if interpreter, err = exec.LookPath(name); err == nil {
 		// The actor starts in another folder. Links stay, as they tell a virtual environment from its base.
 		interpreter, err = filepath.Abs(interpreter)
 	}
 	return name, interpreter, err
 }
+
+// installersPython returns the interpreter of the environment that pip has put this program into, if pip has.
+var installersPython = sync.OnceValue(func() string {
+	self, _ := os.Executable()
+	bin := filepath.Dir(self)
+	records, _ := fs.Glob(os.DirFS(filepath.Dir(bin)), "lib/python3*/*-packages/callboard-*.dist-info")
+	if len(records) == 0 {
+		return ""
+	}
+	versioned := strings.Split(records[len(records)-1], "/")[1]
+	// `pip install --user` has no interpreter beside its programs.
+	for _, name := range []string{filepath.Join(bin, versioned), filepath.Join(bin, "python3"), versioned} {
+		if _, err := exec.LookPath(name); err == nil {
+			return name
+		}
+	}
+	return ""
+})
 
 // setPythonCommand runs the Python SDK that this program carries, whatever the interpreter has installed.
 func (l *life) setPythonCommand(spec *supervise.Spec, program *rpc.Program, space workspace, label string) error {

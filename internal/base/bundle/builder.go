@@ -77,11 +77,24 @@ func (b *Builder) LeftOut() map[string][]string {
 	for _, path := range slices.SortedFunc(maps.Keys(b.reasons), func(a, b string) int {
 		return cmp.Or(cmp.Compare(strings.Count(a, "/"), strings.Count(b, "/")), cmp.Compare(a, b))
 	}) {
-		if b.paths[path] == asLink {
+		if b.paths[path] == asLink && !b.shipsBelow(path) {
 			leftOut[b.reasons[path]] = append(leftOut[b.reasons[path]], path)
 		}
 	}
 	return leftOut
+}
+
+// shipsBelow reports whether a hidden folder holds files that are shipped by name, as callboard.run's does.
+func (b *Builder) shipsBelow(folder string) bool {
+	if b.reasons[folder] != whyHidden {
+		return false
+	}
+	for path, how := range b.paths {
+		if how >= asFile && strings.HasPrefix(path, folder+"/") {
+			return true
+		}
+	}
+	return false
 }
 
 // AddSmall ships a file, or the files below a folder, but for hidden ones. In

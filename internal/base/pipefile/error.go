@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/callboard/callboard/internal/base/settings"
 )
 
 // Error is one mistake in a pipeline, with the place where it was made.
@@ -16,21 +18,46 @@ type Error struct {
 	Line, Column int
 	// Set is the override that gave the value. File is then empty.
 	Set string
+	// Key is the dotted key at fault, if it is one key.
+	Key string
 	// Message says what is wrong and, after a semicolon, the likely fix.
 	Message string
 }
 
 // Error returns "file:line:column: message" or "--set a.b=value: message".
 func (e *Error) Error() string {
+	if place := e.Place(); place != "" {
+		return place + ": " + e.Message
+	}
+	return e.Message
+}
+
+// Place returns where the user should look. In a pipeline that a program has piped in, that is the key.
+func (e *Error) Place() string {
 	switch {
 	case e.Set != "":
-		return fmt.Sprintf("--set %s: %s", e.Set, e.Message)
-	case e.File == "":
-		return e.Message
-	case e.Line == 0:
-		return fmt.Sprintf("%s: %s", e.File, e.Message)
+		return "--set " + e.Set
+	case e.File == piped && (e.Key != "" || e.Line == 0):
+		return e.Key
+	case e.File == "" || e.Line == 0:
+		return e.File
 	}
-	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Message)
+	return fmt.Sprintf("%s:%d:%d", e.File, e.Line, e.Column)
+}
+
+// Mistakes returns each [*Error] that err wraps or joins.
+func Mistakes(err error) (found []*Error) {
+	switch err := err.(type) { //nolint:errorlint // this is the unwrapping
+	case *Error:
+		return []*Error{err}
+	case interface{ Unwrap() error }:
+		return Mistakes(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, each := range err.Unwrap() {
+			found = append(found, Mistakes(each)...)
+		}
+	}
+	return found
 }
 
 // Errorf returns an [*Error] at a dotted key such as "flow.2.call", or at its
@@ -43,11 +70,11 @@ func (f *File) Errorf(key, format string, args ...any) error {
 type place struct {
 	file         string
 	line, column int
-	set          string
+	set, key     string
 }
 
 func (p place) errorf(format string, args ...any) *Error {
-	return &Error{File: p.file, Line: p.line, Column: p.column, Set: p.set, Message: fmt.Sprintf(format, args...)}
+	return &Error{File: p.file, Line: p.line, Column: p.column, Set: p.set, Key: p.key, Message: fmt.Sprintf(format, args...)}
 }
 
 // source remembers where each dotted key was given.
@@ -57,13 +84,27 @@ type source struct {
 }
 
 func (s source) placeOf(key string) place {
-	for key != "" {
-		if at, ok := s.places[key]; ok {
-			return at
+	at := s.start
+	for above := key; above != ""; above = above[:max(strings.LastIndexByte(above, '.'), 0)] {
+		if given, ok := s.places[above]; ok {
+			at = given
+			break
 		}
-		key = key[:max(strings.LastIndexByte(key, '.'), 0)]
 	}
-	return s.start
+	at.key = key
+	return at
+}
+
+// label tells the places at and below a node their keys.
+func (n *node) label(key string) {
+	n.at.key = key
+	for i, child := range n.children {
+		if n.kind == listNode {
+			child.label(settings.JoinKey(key, i))
+		} else {
+			child.label(settings.JoinKey(key, child.key))
+		}
+	}
 }
 
 // within reports whether key is parent or lies below it.

@@ -34,7 +34,10 @@ func Load(path string, sets ...string) (*File, error) {
 	return Parse(src)
 }
 
-// Read reads a pipeline file without parsing it.
+// piped is the name of a pipeline that was read from a pipe.
+const piped = "(piped)"
+
+// Read reads a pipeline file without parsing it. A pipe counts as a file in the current folder.
 func Read(path string, sets ...string) (Source, error) {
 	currentDir, err := os.Getwd()
 	if err != nil {
@@ -47,10 +50,14 @@ func Read(path string, sets ...string) (Source, error) {
 		}
 		return Source{}, place{file: path}.errorf("cannot read the pipeline: %v; give the path of a YAML file", err)
 	}
-	if len(text) > maxFileBytes {
-		return Source{}, tooLarge(place{file: path}, "the file")
+	name := path
+	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		name, path = piped, "pipeline"
 	}
-	return Source{Path: absolute(currentDir, path), Name: path, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}, nil
+	if len(text) > maxFileBytes {
+		return Source{}, tooLarge(place{file: name}, "the file")
+	}
+	return Source{Path: absolute(currentDir, path), Name: name, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}, nil
 }
 
 func readUpTo(path string, limit int64) ([]byte, error) {
@@ -85,6 +92,7 @@ func Parse(src Source) (*File, error) {
 	if root.count() > maxValues {
 		return nil, tooManyValues(start)
 	}
+	root.label("")
 	if err := checkVersion(root); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,9 @@ import (
 
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/cli/headcmd/progress"
+	"github.com/callboard/callboard/internal/run/history"
 )
 
 const (
@@ -24,8 +26,8 @@ const (
 )
 
 // follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
-func follow(ctx context.Context, heads *headclient.Client, run string) error {
-	printer := progress.New(os.Stderr, terminalWidth)
+func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli.Feed) error {
+	printer, relay := progress.New(os.Stderr, terminalWidth), relay{feed: feed}
 	var last *rpc.RunStatus
 	watch := func(head rpc.HeadClient) error {
 		ctx, cancel := context.WithCancel(ctx)
@@ -38,6 +40,7 @@ func follow(ctx context.Context, heads *headclient.Client, run string) error {
 			if update, err = stream.Recv(); err == nil && frozen.Stop() {
 				last = update.Status
 				printer.Show(update)
+				relay.pass(update, printer.Line(last.Steps))
 				frozen.Reset(leaderSilence)
 			}
 		}
@@ -56,6 +59,12 @@ func follow(ctx context.Context, heads *headclient.Client, run string) error {
 		return err
 	}
 	progress.Summarize(os.Stderr, last.Timing)
+	if feed != nil {
+		relay.end(last)
+		if last.State == history.Succeeded { // and standard output is the feed's
+			return nil
+		}
+	}
 	return report(last)
 }
 

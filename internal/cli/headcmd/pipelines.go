@@ -47,9 +47,12 @@ func startEmbedded(ctx context.Context, options *embedded.Options) (*embedded.Cl
 func withSubmission(cmd *cobra.Command, path string, sets []string, use func(context.Context, *submission) error) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), endingSignals()...)
 	defer stop()
+	feed := cli.FeedOf(cmd)
+	feed.EndWithReader()
 	s, err := newSubmission(ctx, path, sets)
 	if err == nil {
 		defer s.close()
+		s.feed = feed
 		err = use(ctx, s)
 	}
 	if _, explained := errors.AsType[cli.ExitError](err); err != nil && ctx.Err() != nil && (!explained || s == nil) {
@@ -85,6 +88,7 @@ it checks against that cluster.`,
 	sets, local, cluster := setFlag(cmd), embeddedFlags(cmd), remoteFlags(cmd)
 	var to destination
 	cmd.Flags().StringVar(&to.out, "out", "", "check that checkpoints fit where this `DIR` is or would be; nothing is written")
+	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
 			return err
@@ -109,7 +113,9 @@ it checks against that cluster.`,
 			} else {
 				_, response, err = s.sendTo(ctx, cluster)
 			}
-			fmt.Print(response.GetPlan())
+			if s.feed == nil {
+				fmt.Print(response.GetPlan())
+			}
 			return err
 		})
 	}
@@ -128,6 +134,7 @@ A second Ctrl-C stops it at once.`,
 	}
 	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
 	to := destinationFlags(cmd, "the run's `DIR` (default: runs/NAME-TIME)")
+	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
 			return err
@@ -175,7 +182,7 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 	ctx, done := context.WithCancel(context.WithoutCancel(ctx))
 	defer done()
 	go stopOnSignals(ctx, here.Heads, response.Run, signals)
-	return follow(ctx, here.Heads, response.Run)
+	return follow(ctx, here.Heads, response.Run, s.feed)
 }
 
 func submitCommand() *cobra.Command {
@@ -189,6 +196,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 	to := destinationFlags(cmd, "the run's `DIR`, on storage that all heads and workers see")
 	detach := cmd.Flags().Bool("detach", false, "print the run's id and exit")
 	_ = cmd.MarkFlagRequired("out") // fails only for an unknown flag
+	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
 			return err
@@ -202,11 +210,13 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 				return err
 			}
 			if *detach {
-				fmt.Println(response.Run)
+				if s.feed == nil {
+					fmt.Println(response.Run)
+				}
 				return nil
 			}
 			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)
-			if err = follow(ctx, heads, response.Run); ctx.Err() != nil {
+			if err = follow(ctx, heads, response.Run, s.feed); ctx.Err() != nil {
 				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s'", cli.Hint("cancel", response.Run))}
 			}
 			return err

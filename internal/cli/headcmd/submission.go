@@ -23,6 +23,8 @@ type submission struct {
 	// scratchDir holds the Go actors' binaries, and the snapshot.
 	scratchDir string
 	archive    []byte
+	// feed is nil without --json.
+	feed *cli.Feed
 }
 
 // newSubmission reads a pipeline and builds its Go actors. The caller closes it.
@@ -93,5 +95,11 @@ func (s *submission) send(ctx context.Context, heads *headclient.Client) (respon
 		}
 		return err
 	})
+	if response.GetPlan() != "" {
+		s.feed.Send("plan", cli.Record{"text": response.Plan})
+	}
+	if err == nil && response.Run != "" {
+		s.feed.Send("started", cli.Record{"run": response.Run, "out": s.request.Out})
+	}
 	return response, err
 }

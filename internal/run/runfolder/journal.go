@@ -178,3 +178,8 @@ func scanJournal(path, key string, visit func(number int64, line []byte)) error 
 		}
 	}
 }
+
+// ScanMetrics visits the lines of a run's metrics.jsonl.
+func ScanMetrics(out string, visit func(step int64, line []byte)) error {
+	return scanJournal(filepath.Join(out, MetricsName), "step", visit)
+}

@@ -295,5 +295,5 @@ def test_an_old_package_is_refused_with_the_command_to_run(package, llama, monke
     with pytest.raises(callboard.InvalidError, match=f"pip install '{wanted}'"):
         testing.build(hf.Trainer, {"model": llama, "lora": {"rank": 2}})
     root = Path(__file__).parents[3]
-    for file in ("python/pyproject.toml", "docs/model-files.md"):
+    for file in ("pyproject.toml", "docs/model-files.md"):
         assert wanted in (root / file).read_text()

@@ -80,6 +80,9 @@ func (p *Printer) Show(update *rpc.RunUpdate) {
 	}
 }
 
+// Line returns the figures that stand beside the bar.
+func (p *Printer) Line(total int64) string { return printable(join(p.fields(total, ""))) }
+
 // Close leaves the bar as it is, and moves below it.
 func (p *Printer) Close() {
 	if p.drawn {

@@ -1,0 +1,56 @@
+"""The twins of the commands run, check and submit."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from . import _pipeline
+from ._run import Followed, Run
+
+Pipeline = str | os.PathLike[str] | Mapping[str, Any]
+Folder = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | None
+
+
+class Plan(str):
+    """Text that a notebook or a prompt shows as it is."""
+
+    __repr__ = str.__str__
+
+
+def _start(command: str, pipeline: Pipeline, quiet: bool, options: dict[str, Any]) -> Followed:
+    return Followed(command, *_pipeline.arguments(pipeline, options), quiet)
+
+
+def run(
+    pipeline: Pipeline,
+    out: Folder | None = None,
+    *,
+    set: Overrides = None,
+    wait: bool = True,
+    quiet: bool = False,
+    **flags: Any,
+) -> Run:
+    """Runs a pipeline on this machine, as `callboard-head run` does.
+
+    The pipeline is a file or a dict, and `set` overrides its dotted keys. In both, a function or a class may stand for
+    python:FILE:NAME. The command's other flags go by name, as in `resume=True` and `simulate_gpus=8`.
+    With `wait=False` it returns once the run has started.
+    """
+    started = _start("run", pipeline, quiet, {"out": out, "set": set, **flags}).started()
+    return started.wait() if wait else started
+
+
+def submit(
+    pipeline: Pipeline, out: Folder, *, set: Overrides = None, wait: bool = True, quiet: bool = False, **flags: Any
+) -> Run:
+    """Is `run` for the cluster that `head=` or CALLBOARD_HEAD names. The run outlives the script."""
+    started = _start("submit", pipeline, quiet, {"out": out, "set": set, **flags}).started()
+    return started.wait() if wait else started
+
+
+def check(pipeline: Pipeline, *, set: Overrides = None, **flags: Any) -> str:
+    """Validates a pipeline and its data, as `callboard-head check` does, and returns its plan."""
+    checking = _start("check", pipeline, False, {"set": set, **flags})
+    checking.wait()
+    return Plan(checking.plan)
