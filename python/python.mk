@@ -3,12 +3,15 @@ TORCH := $(TOOLS)/torch
 AGENTS := $(TOOLS)/agents
 PYTHON_CODE := python bench/python bench/train deploy examples internal
 
-.PHONY: test-python test-torch test-agents test-gpu lint-python generate-python
+.PHONY: test-python test-running test-torch test-agents test-gpu lint-python generate-python
 
 test: test-python
 
 test-python: $(VENV)/.installed
 	cd python && $(VENV)/bin/python -m pytest -q tests/sdk
+
+test-running: $(VENV)/.installed
+	cd python && $(VENV)/bin/python -m pytest -q tests/running
 
 test-torch: $(TORCH)/.installed
 	cd python && $(TORCH)/bin/python -m pytest -q tests/pytorch

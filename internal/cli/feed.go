@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,7 +17,14 @@ import (
 const feedFlag = "json"
 
 // Feed is a command's results for a program to read: JSON lines on standard output. A nil one sends nothing.
-type Feed struct{}
+type Feed struct{ out *os.File }
+
+// openFeed takes standard output for the feed alone. What the command prints for people goes to standard error.
+var openFeed = sync.OnceValue(func() *Feed {
+	feed := &Feed{out: os.Stdout}
+	os.Stdout = os.Stderr
+	return feed
+})
 
 // Record is a line of a feed, less its type.
 type Record map[string]any
@@ -30,7 +38,7 @@ func FeedFlag(cmd *cobra.Command) {
 // FeedOf returns the feed of a command that was asked for one.
 func FeedOf(cmd *cobra.Command) *Feed {
 	if asked, _ := cmd.Flags().GetBool(feedFlag); asked && cmd.Annotations[feedFlag] != "" {
-		return &Feed{}
+		return openFeed()
 	}
 	return nil
 }
@@ -39,7 +47,7 @@ func FeedOf(cmd *cobra.Command) *Feed {
 func (f *Feed) Send(kind string, record Record) {
 	if f != nil {
 		record["type"] = kind
-		_ = json.NewEncoder(os.Stdout).Encode(record) // EndWithReader notices that nobody reads
+		_ = json.NewEncoder(f.out).Encode(record) // EndWithReader notices that nobody reads
 	}
 }
 

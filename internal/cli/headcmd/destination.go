@@ -1,7 +1,9 @@
 package headcmd
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -48,13 +50,18 @@ func (d *destination) fill(request *rpc.SubmitRequest) (err error) {
 	return err
 }
 
-func defaultOut(name string) string {
-	base := filepath.Join("runs", regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(name, "-")+time.Now().Format("-20060102-150405"))
-	out := base
-	for n := 2; ; n++ {
-		if _, err := os.Stat(out); err != nil {
-			return out
-		}
+// defaultOut makes the folder, so that runs which start in the same second get one each. Release removes it if it has stayed empty.
+func defaultOut(name string) (out string, release func()) {
+	const parent = "runs"
+	base := filepath.Join(parent, regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(name, "-")+time.Now().Format("-20060102-150405"))
+	madeParent := os.Mkdir(parent, 0o755) == nil
+	out = base
+	for n := 2; errors.Is(os.Mkdir(out, 0o755), fs.ErrExist); n++ { // the head reports any other error
 		out = fmt.Sprintf("%s-%d", base, n)
+	}
+	return out, func() {
+		if os.Remove(out) == nil && madeParent {
+			_ = os.Remove(parent) // only if it is empty
+		}
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/cli/headcmd/progress"
-	"github.com/callboard/callboard/internal/run/history"
 )
 
 const (
@@ -59,12 +58,7 @@ func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli
 		return err
 	}
 	progress.Summarize(os.Stderr, last.Timing)
-	if feed != nil {
-		relay.end(last)
-		if last.State == history.Succeeded { // and standard output is the feed's
-			return nil
-		}
-	}
+	relay.end(last)
 	return report(last)
 }
 

@@ -142,7 +142,9 @@ A second Ctrl-C stops it at once.`,
 		signals := catchSignals()
 		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
 			if to.out == "" {
-				to.out = defaultOut(s.file.Name)
+				var release func()
+				to.out, release = defaultOut(s.file.Name)
+				defer release()
 			}
 			if err := to.fill(s.request); err != nil {
 				return err
@@ -210,9 +212,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 				return err
 			}
 			if *detach {
-				if s.feed == nil {
-					fmt.Println(response.Run)
-				}
+				fmt.Println(response.Run)
 				return nil
 			}
 			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)

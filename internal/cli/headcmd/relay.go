@@ -49,6 +49,9 @@ func (r *relay) sendMetrics(line json.RawMessage) {
 
 // end sends summary.json, or where that is not to be seen, as much of it as the head has told.
 func (r *relay) end(run *rpc.RunStatus) {
+	if r.feed == nil {
+		return
+	}
 	var summary cli.Record
 	if files.ReadJSON(filepath.Join(run.Out, runfolder.SummaryName), &summary) != nil || summary["run"] != run.Id || summary["state"] != run.State {
 		summary = cli.Record{

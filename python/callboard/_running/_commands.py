@@ -45,6 +45,7 @@ def submit(
     pipeline: Pipeline, out: Folder, *, set: Overrides = None, wait: bool = True, quiet: bool = False, **flags: Any
 ) -> Run:
     """Is `run` for the cluster that `head=` or CALLBOARD_HEAD names. The run outlives the script."""
+    wait &= not flags.pop("detach", False)  # which would leave nothing to follow
     started = _start("submit", pipeline, quiet, {"out": out, "set": set, **flags}).started()
     return started.wait() if wait else started
 

@@ -8,13 +8,15 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from .._pinning import is_installed
 from . import _files
 from ._definitions import UnsendableError
 from ._errors import mistake_at
-from ._module import Module, home_of
+from ._module import Module
+from ._values import home_of
 
 # What JSON leaves as it is, and YAML refuses or takes for a line's end.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -55,15 +57,16 @@ class Writer:
         fix = "give text, a number, a list, a dict, a path, a function or a class"
         if key.endswith((".actor", ".path")):
             fix = "give its class, and a config" if key.endswith(".actor") else "give callboard.dataset(RECORDS)"
-        raise mistake_at(key, f"a pipeline cannot hold a {type(value).__name__}", fix)
+        raise mistake_at(key, f"a pipeline cannot hold a value of the type {type(value).__name__}", fix)
 
     def _refer(self, target: Any, key: str) -> str | _Reference:
         if home := home_of(target):
             module, name = home
             path = getattr(module, "__file__", None) or ""
-            is_own = path.endswith(".py") and not is_installed(path) and not path.endswith("__init__.py")
-            if is_own or not path or is_installed(path):
-                return f"python:{os.path.abspath(path) if is_own else module.__name__}:{name}"
+            if not path or is_installed(path):
+                return f"python:{module.__name__}:{name}"
+            if _can_stand_alone(module.__name__, path):
+                return f"python:{os.path.abspath(path)}:{name}"
         owner = key.partition(".config.")[0].removesuffix(".actor")
         try:
             return _Reference(owner, self._modules[owner].add(target))
@@ -87,6 +90,12 @@ class Writer:
             case str() if re.fullmatch(r"\.\.?/[\w./-]*", value):  # without quotes, --set takes it for a path
                 return value
         return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+
+
+def _can_stand_alone(module: str, path: str) -> bool:
+    """Whether a worker that is given just the file finds the package that it is part of."""
+    folders = Path(path).absolute().parents[: module.count(".")]
+    return path.endswith(f"{module.rpartition('.')[2]}.py") and all((it / "__init__.py").exists() for it in folders)
 
 
 def arguments(pipeline: Any, options: Mapping[str, Any]) -> tuple[list[str], str | None]:

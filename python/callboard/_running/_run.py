@@ -160,6 +160,8 @@ class Followed(Run):
                 self._summary = summary
             case {"type": "error"}:
                 self._failure = record
+                if self._command == "run" and self._summary["state"] == "running":
+                    self._summary |= {"state": "failed", "reason": record["message"]}
 
     def _await(self, condition: Any, timeout: float | None = None) -> bool:
         """Whatever interrupts the wait, such as Ctrl-C, ends the command in good order first."""
@@ -234,6 +236,8 @@ class Followed(Run):
             self._asked_to_stop = True
             to_cluster = [word for word in self._arguments if word.startswith(("--head=", "--token-", "--tls-"))]
             _program.call("cancel", self.id, "--checkpoint", *to_cluster)
+            if self._ended and self._summary["state"] == "running":  # Ctrl-C has ended the following
+                self._summary["state"] = "stopped"
         elif not self._ended:
             self._end()
         self.wait()

@@ -13,9 +13,9 @@ ROOT = Path(__file__).parents[3]
 CHARACTERS = "abcdefghijklmnopqrstuvwxyz :\n"
 
 
-def save_tiny(folder, model_class, config_class, **settings):
+def save_tiny(folder, model_class, config_class, characters=CHARACTERS, **settings):
     """Saves a random model with a tokenizer of single characters."""
-    vocabulary = {token: i for i, token in enumerate(["<end>", "<unknown>", *CHARACTERS])}
+    vocabulary = {token: i for i, token in enumerate(["<end>", "<unknown>", *characters])}
     core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], unk_token="<unknown>"))
     core.decoder = tokenizers.decoders.Fuse()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", unk_token="<unknown>")

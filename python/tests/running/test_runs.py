@@ -4,6 +4,7 @@ import json
 import math
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -58,11 +59,11 @@ def test_functions_and_classes_stand_for_names(capfd):
 
     rewards = {
         "size": {"actor": length, "weight": 10},
-        "whole": {"actor": Counter, "config": {"text": "é\u2028\x85😀", "scale": 1e-06}},
+        "whole": {"actor": Counter, "config": {"text": "é\u2028\x85😀", "scale": 1e-06}, "weight": 1e6},
         "even": {"actor": lambda response: float(len(response) % 2 == 0)},
     }
     run = callboard.run(scoring(None, save_rows=True), set={"models.reward": {"rewards": rewards}}, quiet=True)
-    assert [row["reward"] for row in run.rows] == pytest.approx([10, 21, 30, 41.000001], abs=1e-9)
+    assert [row["reward"] for row in run.rows] == pytest.approx([10, 21, 30, 42])
     assert run.out.parent == Path("runs").absolute()
     assert capfd.readouterr() == ("", "")
 
@@ -72,7 +73,11 @@ def test_functions_and_classes_stand_for_names(capfd):
     [
         ({"stesp": 3}, "stesp", 'did you mean "steps"?'),
         ({"flow": [{"call": "reward.scor"}]}, "flow.0.call", 'did you mean "score"?'),
-        ({"models": {"reward": {"actor": "builtin:match-reward", "config": {"bogus": 1}}}}, "models.reward.config.bogus", ""),
+        (
+            {"models": {"reward": {"actor": "builtin:match-reward", "config": {"bogus": 1}}}},
+            "models.reward.config.bogus",
+            "",
+        ),
         ({"flow": [{"call": "reward.score", "args": {"x": math.inf}}]}, "flow.0.args.x", "1e30"),
         ({"data": {"path": range(3).__iter__()}}, "data.path", "callboard.dataset"),
     ],
@@ -173,7 +178,8 @@ import callboard, os, time
 WANTED = set("0123")
 def score(response: str) -> float:
     return sum(digit in WANTED for digit in response)
-run = callboard.run("quickstart.yaml", out="run", resume=True, set={changes} | {{"models.reward.actor": score}}{options})
+changes = {changes} | {{"models.reward.actor": score}}
+run = callboard.run("quickstart.yaml", out="run", resume=True, set=changes{options})
 """
 
 
@@ -192,15 +198,15 @@ def test_the_same_script_resumes_unchanged_and_the_command_needs_no_script(scrip
         process = script(SCRIPT.format(changes=SMALL | {"steps": 3}, options=""))
         _, said = process.communicate()
         assert process.returncode == 0, said
-    assert "resuming" in said
-    assert "changed" not in said
+    assert "resuming quickstart from step 3; the config is unchanged\n" in said
+    assert "changed code" not in said
     os.remove("train.py")
     resume = ["callboard-head", "run", "run/config.yaml", "--out", "run", "--resume", "--set", "steps=5"]
     subprocess.run(resume, env=os.environ | {"CALLBOARD_PYTHON": process.args[0]}, check=True)
     assert len(callboard.Run("run").metrics) == 5
 
 
-def test_ctrl_c_saves_the_run_and_ends_the_script(script, eventually):
+def test_ctrl_c_saves_the_run_and_ends_the_script(script):
     terminal, its_end = pty.openpty()
     process = script(SCRIPT.format(changes=ENDLESS, options=""), stderr=its_end, env=os.environ | {"TERM": "xterm"})
     os.close(its_end)
@@ -235,7 +241,8 @@ def test_a_script_that_ends_first_stops_its_run(script):
     assert_saved("stopped")
 
 
-def test_a_killed_program_is_an_error():
+def test_a_killed_program_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for what it leaves
     run = callboard.run("quickstart.yaml", set=ENDLESS, wait=False)
     run._program.process.kill()
     with pytest.raises(callboard.RunError, match="callboard-head was killed by signal 9"):
@@ -277,6 +284,15 @@ print(run.curve(), run.summary["state"])
     assert "not shipping" not in said
 
     for detach in (False, True):
-        run = callboard.submit("quickstart.yaml", tmp_path / f"{detach}", head=cluster, set=ENDLESS, wait=False, detach=detach)
+        run = callboard.submit(
+            "quickstart.yaml", tmp_path / f"{detach}", head=cluster, set=ENDLESS, wait=False, detach=detach
+        )
         run.stop()
         assert run.summary["state"] == callboard.Run(run.out).summary["state"] == "stopped"
+
+
+def test_the_guides_examples_run(script):
+    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/running.md").read_text(), re.DOTALL)
+    process = script("\n".join(blocks))
+    printed, said = process.communicate()
+    assert (process.returncode, printed.split()[0]) == (0, "succeeded"), said

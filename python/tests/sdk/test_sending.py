@@ -206,7 +206,7 @@ def test_the_source_keeps_its_comments_and_no_secret(tmp_path):
         ("import numpy; BIG = numpy.zeros(5_000_000)\ndef f(n): return BIG", "uses BIG, which is over the limit of 32"),
         ("BIG = ['x' * 40_000_000]\ndef f(n): return BIG", "uses BIG, which is over the limit of 32"),
         ("exec('def f(n): return n')", "the source of f cannot be found; define it"),
-        ("f = object()", "a pipeline cannot hold a object"),
+        ("f = object()", "a pipeline cannot hold a value of the type object"),
     ],
 )
 def test_what_cannot_be_sent_is_named(source, words, tmp_path):

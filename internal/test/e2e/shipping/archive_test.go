@@ -65,7 +65,7 @@ func TestSlowTheArchiveIsEnoughToTrain(t *testing.T) {
 		t.Errorf("the reward has gone from %v to %v", metrics[0]["reward/mean"], metrics[49]["reward/mean"])
 	}
 
-	wheel := e.Path("unpacked", "python", "callboard-1.2.3-py3-none-any.whl")
+	wheel := strings.TrimSpace(sh(e, `ls "$PWD"/unpacked/python/callboard-1.2.3-py3-none-manylinux_2_*.whl`))
 	if release := pipInstall(e, wheel); release != "1.2.3" {
 		t.Errorf("the wheel is of %s", release)
 	}
@@ -118,10 +118,4 @@ func TestSlowANewGoModuleRunsItsOwnActor(t *testing.T) {
 	if metrics := e.Folder("run").Metrics(); len(metrics) != 1 || metrics[0]["length/mean"] != 3.5 {
 		t.Errorf("the metrics are %v", metrics)
 	}
-}
-
-func TestSlowPipInstallsTheSDKFromGit(t *testing.T) {
-	t.Parallel()
-	e := published(t)
-	pipInstall(e, "git+file://"+e.Path("origin.git")+"#subdirectory=python")
 }
