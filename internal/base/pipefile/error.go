@@ -26,7 +26,7 @@ type Error struct {
 
 // Error returns "file:line:column: message" or "--set a.b=value: message".
 func (e *Error) Error() string {
-	if place := e.Place(); place != "" {
+	if place := e.Place(); place != "" && (place != e.Key || !strings.HasPrefix(e.Message, place+" ")) {
 		return place + ": " + e.Message
 	}
 	return e.Message

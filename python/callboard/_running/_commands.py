@@ -19,6 +19,10 @@ class Plan(str):
 
 
 def _start(command: str, pipeline: Pipeline, quiet: bool, options: dict[str, Any]) -> Followed:
+    if not isinstance(pipeline, str | os.PathLike | Mapping):
+        raise TypeError(f"the pipeline is {pipeline!r:.60}; give a file's path or a dict")
+    if not isinstance(options.get("out"), str | os.PathLike | None):
+        raise TypeError(f"out is {options['out']!r:.60}; give a folder's path, and any overrides as set=")
     return Followed(command, *_pipeline.arguments(pipeline, options), quiet)
 
 

@@ -87,7 +87,7 @@ class Writer:
                 return "[" + ", ".join(map(self.text, value)) + "]"
             case float() if not math.isfinite(value):
                 return re.sub("(inf|nan)", r".\1", str(value))
-            case str() if re.fullmatch(r"\.\.?/[\w./-]*", value):  # without quotes, --set takes it for a path
+            case str() if re.fullmatch(r"\.\.?/([\w./ -]*[\w./-])?", value):  # unquoted, --set takes it for a path
                 return value
         return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
 

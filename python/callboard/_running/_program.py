@@ -59,6 +59,9 @@ def error_of(code: int, message: str, mistakes: Sequence[dict[str, str]] = ()) -
 
 def in_python(message: str) -> str:
     """Spells the flags that a fix names as a script gives them."""
+    if unknown := re.match(r"unknown flag: --([\w-]+)\nSee (.*)", message):
+        name = unknown[1].replace("-", "_")
+        return f"there is no option {name}; a key of the pipeline goes in set={{...}}, and {unknown[2]} has the flags"
     flags = r"\b(add|another|with|without|needs) (--resume|--new-data|--out)\b"
     return re.sub(flags, lambda found: f"{found[1]} {_KEYWORDS[found[2]]}", message)
 

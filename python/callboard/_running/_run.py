@@ -206,6 +206,7 @@ class Followed(Run):
         self._await(lambda: self.id)
         if not self.id:
             self._raise_failure()
+            raise Error("the command has ended without starting a run")
         return self
 
     @property

@@ -86,7 +86,7 @@ def test_a_mistake_has_its_key_and_fix(change, key, fix):
     with pytest.raises(callboard.PipelineError) as raised:
         callboard.check(scoring(length, **change))
     assert raised.value.key == key
-    assert str(raised.value).startswith(f"{key}: ")
+    assert str(raised.value).startswith(key)
     assert fix in raised.value.fix != ""
 
 
@@ -98,8 +98,10 @@ def test_mistakes_in_a_file_or_a_flag():
     in_file, in_set = raised.value.mistakes
     assert (in_file.key, in_file.place.split(":")[0]) == ("sed", "bad.yaml")
     assert in_set.key == "models.policy.replicas"
-    with pytest.raises(callboard.PipelineError, match="unknown flag: --wrokers"):
-        callboard.run(scoring(length), wrokers=2)
+    with pytest.raises(callboard.PipelineError, match="no option steps; a key of the pipeline goes in set="):
+        callboard.run(scoring(length), steps=2)
+    with pytest.raises(TypeError, match="overrides as set="):
+        callboard.run("quickstart.yaml", {"steps": 2})
     with pytest.raises(callboard.PipelineError, match="cannot read the pipeline"):
         callboard.check("--help")
 
