@@ -34,7 +34,9 @@ func Parse(src Source) (*File, error) {
 		return nil, err
 	}
 	f := &File{Name: whole.Name, whole: whole}
-	f.Data.Paths = whole.Data.Paths
+	for _, path := range whole.Data.Paths {
+		f.Data.Paths = append(f.Data.Paths, path.Path)
+	}
 	return f, nil
 }
 

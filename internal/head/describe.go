@@ -38,7 +38,7 @@ func (l *leader) compile(ctx context.Context, file *pipefile.File, runSpec *hist
 		d.actor, d.probed, d.err = l.describe(ctx, file, model, workspace)
 		return d
 	})
-	facts := planner.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out)}
+	facts := planner.Facts{Actors: map[string]spec.Actor{}, Out: out, RowsFile: runfolder.RowsFile(out), SamplesDir: runfolder.SamplesDir(out), Commits: pins.commits}
 	var errs []error
 	for i, result := range results {
 		facts.Actors[file.Models[i].Name], errs = result.actor, append(errs, result.err)

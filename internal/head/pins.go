@@ -19,6 +19,8 @@ import (
 type pinner struct {
 	runfolder.Pins
 	workDir string
+	// commits are those on the hub that the data must keep to, by its key.
+	commits map[string]map[string]string
 }
 
 func newPinner(request *rpc.SubmitRequest, workDir string, code map[string]string) *pinner {
@@ -34,6 +36,19 @@ func newPinner(request *rpc.SubmitRequest, workDir string, code map[string]strin
 		}
 	}
 	return p
+}
+
+// keepCommits has data on the hub read as it was for the newest of a run's checkpoints, wherever its branches have moved since.
+func (p *pinner) keepCommits(out string, past *runfolder.Past) {
+	if past == nil || len(past.Checkpoints) == 0 {
+		return
+	}
+	p.commits = map[string]map[string]string{}
+	if before, _ := runfolder.ReadPins(out, past.Checkpoints[len(past.Checkpoints)-1].Attempt); before != nil { // pinChanges reports one that is missing
+		for key, data := range before.Data {
+			p.commits[key] = data.Commits
+		}
+	}
 }
 
 // relative keeps a project that has moved from looking changed.
@@ -58,7 +73,7 @@ func (p *pinner) addModel(name string, probed *rpc.ProbeResponse) {
 // addPlan records the data, and gives the plan the base models that its actors must find.
 func (p *pinner) addPlan(plan *planner.Plan) {
 	pin := func(data planner.Data) runfolder.DataPin {
-		return runfolder.DataPin{Path: data.Path, Records: data.Records, Digest: data.Digest}
+		return runfolder.DataPin{Path: data.Path, Records: data.Records, Digest: data.Digest, Commits: data.Commits}
 	}
 	if p.Data["data"] = pin(plan.Data); plan.Evaluation != nil {
 		p.Data["evaluation.data"] = pin(plan.Evaluation.Data)

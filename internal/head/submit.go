@@ -74,6 +74,10 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 			return nil, err
 		}
 	}
+	if request.Resume && !request.NewData {
+		past, _ := runfolder.ReadPast(spec.Out) // planResume says what is wrong with it
+		pins.keepCommits(spec.Out, past)
+	}
 	if spec.Plan, err = l.compile(ctx, file, spec, pins); err != nil {
 		return nil, err
 	}

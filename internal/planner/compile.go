@@ -37,6 +37,10 @@ type Inspection struct {
 	Digest  string        `json:"digest"`
 	// Sources counts the values of the column data_source. It is 0 if there are too many to report by.
 	Sources int `json:"sources"`
+	// Parts, Commits and Warnings are those of [Data].
+	Parts    []Part            `json:"parts"`
+	Commits  map[string]string `json:"commits"`
+	Warnings []string          `json:"warnings"`
 }
 
 // Facts is what compiling needs to know beyond the file.
@@ -45,6 +49,8 @@ type Facts struct {
 	Actors map[string]spec.Actor
 	// Inspect runs the reader's method "inspect".
 	Inspect func(reader Model) (Inspection, error)
+	// Commits has those that the data must keep to, by its key in the file. Other data on the hub is read as it is now.
+	Commits map[string]map[string]string
 	// Out is the run folder. RowsFile is where rows are saved, and SamplesDir where samples wait for their step's commit.
 	Out, RowsFile, SamplesDir string
 }

@@ -121,19 +121,13 @@ func (c *flowCompiler) inspectData() error {
 			}
 		}
 	}
-	config := map[string]any{
-		"paths": c.files.Paths, "format": c.files.Format, "separator": c.files.Separator, "mapping": c.files.Columns,
-		"key": c.section + "data", "columns": wanted, "all_columns": all,
-	}
-	if !c.evaluates() {
-		config["source"] = defaultSourceColumn
-	}
+	config := c.readerConfig()
+	config["columns"], config["all_columns"] = wanted, all
 	reader := builtinModel(c.Stages[0].Model, "data-reader", config)
 	data, err := c.Inspect(reader)
-	c.sources = data.Sources
-	config["digest"] = data.Digest // so that a reader that restarts notices a change
+	c.pinData(data, config)
 	reader.Config = objectJSON(config)
-	c.plan.Models, c.Data.Records, c.Data.Digest = append(c.plan.Models, reader), data.Records, data.Digest
+	c.plan.Models = append(c.plan.Models, reader)
 	for _, column := range data.Columns {
 		c.columns.data[column.Name] = column
 	}

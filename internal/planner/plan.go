@@ -64,6 +64,11 @@ type Data struct {
 	Limit int64 `json:"limit,omitempty"`
 	// Digest is that of the files when the run was planned.
 	Digest string `json:"digest,omitempty"`
+	// Parts has the paths, in the order of their records.
+	Parts []Part `json:"parts,omitempty"`
+	// Commits has the commit that is read for each OWNER/NAME@REVISION on the hub.
+	Commits  map[string]string `json:"commits,omitempty"`
+	Warnings []string          `json:"warnings,omitempty"`
 }
 
 // Loop is the stages from First to Last, which repeat in order.

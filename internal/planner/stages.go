@@ -3,7 +3,6 @@ package planner
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -40,7 +39,7 @@ type origin struct {
 
 func (c *compiler) newFlow(flow *Flow, section string, files pipefile.Files, listed []pipefile.Stage) *flowCompiler {
 	fc := &flowCompiler{compiler: c, Flow: flow, section: section, files: files, listed: listed}
-	flow.Data.Path = strings.Join(files.Paths, ", ")
+	flow.Data.Path = nameData(files)
 	reader := readerModel
 	if fc.evaluates() {
 		reader = evalReaderModel

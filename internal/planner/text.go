@@ -22,6 +22,7 @@ func (p *Plan) String() string {
 	}
 	fmt.Fprintf(&text, "%s: %d steps of %d prompts × %d samples = %d rows\n", p.Name, p.Steps, data.PromptsPerStep, data.SamplesPerPrompt, data.PromptsPerStep*int64(data.SamplesPerPrompt))
 	fmt.Fprintf(&text, "data: %s has %d records; the run draws %d (epochs: %.3g)\n", data.Path, data.Records, prompts, float64(prompts)/float64(data.Records))
+	data.writeParts(&text, prompts)
 	if refiller := p.Stages[p.Refiller()]; refiller.RefillRounds > 0 {
 		fmt.Fprintf(&text, "refills: a step draws up to %d more times for the groups that %s drops, so the data may go faster\n", refiller.RefillRounds, refiller.Name)
 	}
@@ -50,6 +51,7 @@ func (p *Plan) String() string {
 			when = "at the start, " + when
 		}
 		fmt.Fprintf(&text, "\nevaluation: %d prompts of %s × %d samples, %s\n", e.Data.PromptsPerStep, e.Data.Path, e.Data.SamplesPerPrompt, when)
+		e.Data.writeParts(&text, 0)
 		p.writeStages(&text, &e.Flow)
 	}
 	return text.String()
@@ -57,9 +59,12 @@ func (p *Plan) String() string {
 
 // Warnings returns what is allowed, but more likely a mistake.
 func (p *Plan) Warnings() (warnings []string) {
+	for _, flow := range p.flows() {
+		warnings = append(warnings, flow.Data.Warnings...)
+	}
 	trainer := slices.IndexFunc(p.Models, func(m Model) bool { return m.Trains && m.Actor.Has(spec.ExportsWeights) })
 	if trainer < 0 || slices.ContainsFunc(p.Models, func(m Model) bool { return m.WeightsFrom != "" }) {
-		return nil
+		return warnings
 	}
 	for _, stage := range p.Stages {
 		if model := p.Model(stage.Sampler()); stage.Outputs["response"] != "" && !model.Trains && model.Actor.Has(spec.ImportsWeights) {

@@ -97,8 +97,12 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 	switch wanted.Kind {
 	case "builtin":
 		spec.Path, spec.Args = program.Executable(), []string{"callboard-actor", label}
-		name, interpreter, _ := findPython(wanted, spec.Env) // for the few that run a tokenizer, and then report its absence
-		spec.Env = append(spec.Env, program.ChildRoleEnv(builtinRole), pythonEnv+"="+cmp.Or(interpreter, name))
+		name, interpreter, _ := findPython(wanted, spec.Env) // for the few that run Python, and then report its absence
+		sdk, err := l.unpackPythonSDK()
+		if err != nil {
+			return diskFailure(fmt.Errorf("unpacking the Python SDK: %w", err))
+		}
+		spec.Env = append(spec.Env, program.ChildRoleEnv(builtinRole), pythonEnv+"="+cmp.Or(interpreter, name), "CALLBOARD_SDK="+sdk, snapshotEnv+"="+string(l.config.Snapshot))
 	case "exec":
 		spec.Args = []string{space.locate(wanted.Path)}
 		spec.Path = l.config.Snapshot.Locate(spec.Args[0])

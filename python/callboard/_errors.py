@@ -70,7 +70,7 @@ def add_note(error: BaseException, note: str) -> None:
     vars(error).setdefault("__notes__", []).append(note)
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
     """Yields an error and those that it was raised from."""
     for _ in range(_MAX_CAUSES):
         if error is None:
@@ -86,14 +86,14 @@ def _errno(error: BaseException) -> int | None:
     return error.errno if isinstance(error, OSError) else None
 
 
-def _is_passing(error: BaseException) -> bool:
+def is_passing(error: BaseException) -> bool:
     """Tells storage or the model hub being away from their refusing something."""
     if not type(error).__module__.startswith("huggingface_hub"):
         return _errno(error) in _STORAGE_AWAY
     status = getattr(getattr(error, "response", None), "status_code", 0)
     unreachable = any(
         kind.__name__ in _NETWORK_ERRORS and kind.__module__.startswith(("httpx", "requests"))
-        for cause in _causes(error)
+        for cause in causes(error)
         for kind in type(cause).__mro__
     )
     return unreachable or status in (408, 429) or status >= 500
@@ -110,7 +110,7 @@ def if_out_of_memory(explain: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if any(map(_is_exhaustion, _causes(error))):
+        if any(map(_is_exhaustion, causes(error))):
             add_note(error, explain())
         raise
 
@@ -119,9 +119,9 @@ def failure_of(error: BaseException, fallback: Failure.Code, in_method: bool = F
     code, message, key = fallback, f"{type(error).__name__}: {error}".removesuffix(": "), ""
     if isinstance(error, WorkerError):
         code, message = error.code, str(error)
-    elif fallback != Failure.CODE_INVALID and any(map(_is_passing, _causes(error))):
+    elif fallback != Failure.CODE_INVALID and any(map(is_passing, causes(error))):
         code = Failure.CODE_UNAVAILABLE
-    elif fallback != Failure.CODE_INVALID and any(map(_is_exhaustion, _causes(error))):
+    elif fallback != Failure.CODE_INVALID and any(map(_is_exhaustion, causes(error))):
         code = Failure.CODE_ACTOR_DIED  # what has leaked stays until the process ends
     elif isinstance(error, InvalidError):
         code, message, key = Failure.CODE_INVALID, str(error), getattr(error, "key", "")

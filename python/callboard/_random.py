@@ -71,7 +71,7 @@ def seeded(seed: int | None = None, *, per_rank: bool = False) -> Iterator[None]
         restore.callback(np.random.set_state, np.random.get_state())
         if torch := sys.modules.get("torch"):
             restore.enter_context(torch.random.fork_rng(devices=range(torch.cuda.device_count())))
-        _seed_globals(seed)
+        seed_globals(seed)
         yield
 
 
@@ -80,10 +80,10 @@ def seed_for(call: Call, *others: int) -> None:
 
     For a method, `others` is its first row's id, or replicas that hold samples of one prompt would all draw the same.
     """
-    _seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *others))
+    seed_globals(mix(call._invocation.seed, _GLOBAL_STREAM, *others))
 
 
-def _seed_globals(seed: int) -> None:
+def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed & 0xFFFFFFFF)
     if torch := sys.modules.get("torch"):

@@ -39,6 +39,7 @@ var sections = []struct {
 	{reflect.TypeFor[Profile](), "profile"},
 	{reflect.TypeFor[Evaluation](), "evaluation"},
 	{reflect.TypeFor[Files](), "evaluation.data"},
+	{dataPathType, "data.path.INDEX"},
 	{reflect.TypeFor[Retries](), "retries"},
 	{reflect.TypeFor[Command](), "setup.INDEX"},
 }

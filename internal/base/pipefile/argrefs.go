@@ -8,7 +8,7 @@ import (
 	"github.com/callboard/callboard/internal/base/settings"
 )
 
-// Code returns what the models' actors are, and then what their stages' args and their configs name as python:FILE:NAME.
+// Code returns what the models' actors are, and then what their stages' args, their configs and the data name as python:FILE:NAME.
 func (f *File) Code() []ActorRef {
 	var refs []ActorRef
 	for _, model := range f.Models {

@@ -9,8 +9,9 @@ import (
 )
 
 // visitConfigFiles visits each python:FILE.py or python:FILE.py:NAME in a Python actor's config, such as an agent's
-// tools. The visitor returns the path that is to stand there.
+// tools, and the data's maps. The visitor returns the path that is to stand there.
 func (f *File) visitConfigFiles(visit func(key string, ref ActorRef) string) {
+	f.visitMaps(visit)
 	for _, model := range f.Models {
 		if model.Actor.Kind == "python" {
 			visitFiles("models."+model.Name+".config", model.Config, visit)

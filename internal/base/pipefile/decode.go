@@ -51,6 +51,8 @@ func (d *decoder) decode(n *node, into reflect.Value, key string, f Field) {
 	switch t := into.Type(); {
 	case t == actorRefType:
 		d.actorRef(n, into, key)
+	case t == dataPathType:
+		d.dataPath(n, into, key)
 	case t == modelsType:
 		d.models(n, key)
 	case t == rewardsType:
@@ -156,6 +158,10 @@ func (d *decoder) list(n *node, into reflect.Value, key string, f Field) {
 	case n.isScalar() && into.Type().Elem().Kind() == reflect.String:
 		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
 		d.scalar(n, into.Index(0), key, f)
+	case n.kind != listNode && into.Type().Elem() == dataPathType:
+		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
+		d.loneDataPath(n, into.Index(0), key)
+		return
 	case n.kind != listNode:
 		d.mismatch(n, key, "a list", `start each item with "- "`)
 		return

@@ -56,7 +56,7 @@ func fullText(t fatalReporter) string {
 func TestDefaults(t *testing.T) {
 	want := &File{
 		Version: 1, Name: "p", WorkDir: "/project/configs", Report: Report{SampleRows: 8},
-		Data:       Data{Files: Files{Paths: []string{"/project/configs/d.jsonl"}}, PromptsPerStep: 64, SamplesPerPrompt: 1},
+		Data:       Data{Files: Files{Paths: barePaths("/project/configs/d.jsonl")}, PromptsPerStep: 64, SamplesPerPrompt: 1},
 		Models:     []Model{{Name: "m", Actor: ActorRef{Kind: "builtin", Name: "x"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute}},
 		Flow:       []Stage{{Call: "m.f", Name: "m.f", Route: "split", OnDeadline: Retry, OnError: Fail, Deadline: time.Hour}},
 		Checkpoint: Checkpoint{Interval: 30 * time.Minute, Keep: 2}, Retries: Retries{Infrastructure: 10, User: 2},
@@ -89,7 +89,7 @@ func TestEveryKey(t *testing.T) {
 	reference.WeightsFrom, reference.Sync, reference.Python, reference.Collective = "", "", "python3.12", true
 	want := &File{
 		Version: 1, Name: "full", Seed: math.MaxUint64, Steps: 200, WorkDir: "/project", Report: Report{SampleRows: 8},
-		Data: Data{Files: Files{Paths: []string{"/project/configs/data/sort.jsonl"}}, PromptsPerStep: 32, SamplesPerPrompt: 8},
+		Data: Data{Files: Files{Paths: barePaths("/project/configs/data/sort.jsonl")}, PromptsPerStep: 32, SamplesPerPrompt: 8},
 		Models: []Model{
 			policy, reference,
 			{Name: "reward", Actor: ActorRef{"exec", "/project/bin/reward", "Reward"}, Replicas: 1, Ranks: 1, StartTimeout: 10 * time.Minute},
@@ -229,7 +229,7 @@ func TestLoad(t *testing.T) {
 		}
 	}
 	f, err := Load("my run.yml", "workdir=sub")
-	if err != nil || f.Name != "my run" || f.Data.Paths[0] != filepath.Join(dir, "d.jsonl") || f.WorkDir != filepath.Join(dir, "sub") {
+	if err != nil || f.Name != "my run" || f.Data.Paths[0].Path != filepath.Join(dir, "d.jsonl") || f.WorkDir != filepath.Join(dir, "sub") {
 		t.Errorf("got %+v, %v", f, err)
 	}
 	for path, want := range map[string]string{
@@ -242,4 +242,11 @@ func TestLoad(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+}
+
+func barePaths(texts ...string) (paths []DataPath) {
+	for _, text := range texts {
+		paths = append(paths, DataPath{Path: text})
+	}
+	return paths
 }

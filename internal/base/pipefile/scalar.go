@@ -32,7 +32,11 @@ func (d *decoder) scalar(n *node, into reflect.Value, key string, f Field) {
 		into.SetBool(b)
 	case into.Kind() == reflect.String:
 		text, ok := d.text(n, key)
-		if ok && (f.path || f.program && strings.Contains(text, "/")) {
+		if ok && f.hub && strings.Contains(text, "://") {
+			if _, err := ParseHubPath(text); err != nil {
+				d.fail(key, "%s %v", key, err)
+			}
+		} else if ok && (f.path || f.program && strings.Contains(text, "/")) {
 			text = d.resolve(text, n.at, key)
 		}
 		into.SetString(text)

@@ -17,6 +17,8 @@ type Field struct {
 	omitEmpty bool
 	// path makes the value absolute; program does so only if it has a slash.
 	path, program bool
+	// hub lets a path name data on the hub.
+	hub bool
 	// Bytes takes a size with a unit.
 	Bytes bool
 }
@@ -45,7 +47,7 @@ func FieldsOf(section reflect.Type) []Field {
 		}
 		fields = append(fields, Field{
 			StructField: sf, ID: section.Name() + "." + sf.Name, Key: tag[0], Required: has("required"), omitEmpty: has("omitempty"),
-			path: has("path"), program: has("program"), Bytes: has("bytes"),
+			path: has("path"), program: has("program"), hub: has("hub"), Bytes: has("bytes"),
 		})
 	}
 	return fields

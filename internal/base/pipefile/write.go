@@ -37,6 +37,14 @@ func encode(v reflect.Value, f Field) *node {
 		return &node{kind: textNode, text: value}
 	case ActorRef:
 		return &node{kind: textNode, text: value.String()}
+	case DataPath:
+		if value.isBare() {
+			return &node{kind: textNode, text: value.Path}
+		}
+	case []DataPath:
+		if len(value) == 1 && value[0].isBare() {
+			return encode(v.Index(0), f)
+		}
 	case time.Duration:
 		return &node{text: FormatDuration(value)}
 	case []Model:
@@ -54,8 +62,6 @@ func encode(v reflect.Value, f Field) *node {
 		}
 		slices.SortFunc(n.children, func(a, b *node) int { return strings.Compare(a.key, b.key) })
 		return n
-	case v.Kind() == reflect.Slice && f.path && v.Len() == 1:
-		return encode(v.Index(0), f)
 	case v.Kind() == reflect.Slice:
 		n := &node{kind: listNode}
 		for i := range v.Len() {

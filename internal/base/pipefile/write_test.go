@@ -117,7 +117,7 @@ func TestYAMLRoundTrip(t *testing.T) {
 		path := func() string { return "/p" + strings.ReplaceAll(anyText(), "/", "") }
 		f := parseValid(t, text)
 		f.Seed, f.Steps = rapid.Uint64().Draw(t, "seed"), rapid.IntRange(0, maxSteps).Draw(t, "steps")
-		f.Data.Paths, f.WorkDir = []string{path()}, path()
+		f.Data.Paths, f.WorkDir = []DataPath{{Path: path()}}, path()
 		f.Data.Shuffle, f.SaveRows = rapid.Bool().Draw(t, "shuffle"), rapid.Bool().Draw(t, "save rows")
 		m := &f.Models[0]
 		m.Actor.Path, m.Env["TEXT"], m.On["label"] = path(), anyText(), anyText()

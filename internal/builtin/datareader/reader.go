@@ -8,9 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -33,6 +30,8 @@ const recordColumn = "__record__"
 type Reader struct {
 	// Paths are files, folders or patterns.
 	Paths []string `callboard:"required"`
+	// Parts has what else is said of each path. The plans of the first release have none.
+	Parts []Part
 	// Format and Separator are found out where they are empty.
 	Format, Separator string
 	// Mapping gives a column the value at a path in the record.
@@ -47,6 +46,10 @@ type Reader struct {
 	Source string
 	// Digest, if set, is what the data must still have.
 	Digest string
+	// Commits has those to read on the hub, by OWNER/NAME@REVISION. Other revisions are read as they are now.
+	Commits map[string]string
+	// Seed is for the maps.
+	Seed uint64
 
 	mapping   mapping
 	shelf     shelf
@@ -61,7 +64,10 @@ type Info struct {
 	Columns []spec.Column `json:"columns"`
 	Digest  string        `json:"digest"`
 	// Sources counts the values of the column Source. It is 0 if there are over maxSources.
-	Sources int `json:"sources,omitempty"`
+	Sources  int               `json:"sources,omitempty"`
+	Parts    []PartInfo        `json:"parts"`
+	Commits  map[string]string `json:"commits,omitempty"`
+	Warnings []string          `json:"warnings,omitempty"`
 }
 
 // Setup finds the files and checks every record.
@@ -79,23 +85,29 @@ func (r *Reader) Setup(ctx context.Context) error {
 }
 
 func (r *Reader) survey(ctx context.Context) error {
-	names, err := r.findFiles(ctx)
+	in := newIntake(r)
+	defer in.close()
+	parts, err := in.findFiles(ctx)
 	if err != nil {
 		return actor.Invalid(err)
 	}
-	s := newSurvey(r.Columns, r.AllColumns, r.mapping)
-	s.source = r.Source
-	digest := formats.NewDigest()
-	for _, name := range names {
-		if err := r.scan(ctx, name, s, digest); err != nil {
+	for _, part := range parts {
+		if err := in.addPart(ctx, part); err != nil {
 			return err
 		}
 	}
-	if r.info.Digest = digest.String(); r.Digest != "" && r.Digest != r.info.Digest {
-		return actor.Invalid(changed(strings.Join(r.Paths, ", ")))
-	}
-	if s.records == 0 {
-		return actor.Invalid(fmt.Errorf("%s has no records; it needs a JSON object for each, or rows below a line of column names", strings.Join(r.Paths, ", ")))
+	s, name := in.survey, strings.Join(r.Paths, ", ")
+	mapped := slices.IndexFunc(parts, func(p *part) bool { return p.Map != "" })
+	switch r.info.Digest = in.digest.String(); {
+	case r.Digest != "" && r.Digest != r.info.Digest && mapped >= 0:
+		return actor.Invalid(fmt.Errorf("%s gives other records than when the run began; if the data and what %s reads are as they were, "+
+			"take the time, uuid and unseeded generators out of that function", name, parts[mapped].mapName()))
+	case r.Digest != "" && r.Digest != r.info.Digest:
+		return actor.Invalid(changed(name))
+	case s.records == 0 && mapped >= 0 && parts[mapped].info.Dropped > 0:
+		return actor.Invalid(parts[mapped].allDropped())
+	case s.records == 0:
+		return actor.Invalid(noRecords(name))
 	}
 	if r.info.Records = s.records; len(s.sources) <= maxSources {
 		r.info.Sources = len(s.sources)
@@ -112,48 +124,8 @@ func changed(name string) error {
 	return fmt.Errorf("%s has changed since the run began; put it back and use --resume, or go on with the new data with --resume --new-data", name)
 }
 
-func (r *Reader) scan(ctx context.Context, name string, s *survey, digest *formats.Digest) error {
-	file, err := os.Open(actor.Locate(ctx, name))
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return actor.Invalid(r.cannotOpen(name, failure.Err))
-	}
-	options := formats.Options{
-		Name: name, Key: r.Key, Format: r.Format, Separator: r.Separator, AllColumns: r.AllColumns, Kept: r.Source, Wanted: slices.Sorted(maps.Values(r.Mapping)), Digest: digest,
-	}
-	for _, column := range r.Columns {
-		if options.Wanted = append(options.Wanted, r.mapping.pathOf(column.Name)); column.Prefers != "" {
-			options.Wanted = append(options.Wanted, r.mapping.pathOf(column.Prefers))
-		}
-	}
-	columns, inPlace := row{}, false
-	var kept []byte
-	err = formats.Scan(file, options, func(record formats.Record) error {
-		clear(columns)
-		if err := r.mapping.fill(columns, record.Object); err != nil {
-			return record.Place.Errorf("%v", err)
-		}
-		if err := cmp.Or(ctx.Err(), s.add(record, columns)); err != nil {
-			return err
-		}
-		if !inPlace && record.Offset >= 0 && len(r.shelf.sources) < maxOpenFiles {
-			r.shelf.sources, inPlace = append(r.shelf.sources, source{name, file}), true
-		}
-		if inPlace {
-			return r.shelf.note(record.Object, record.Offset)
-		}
-		kept = append(kept[:0], '{')
-		for key, v := range columns {
-			if s.delivers(key) {
-				kept = append(value.AppendKey(kept, key), v...)
-			}
-		}
-		kept = append(kept, '}')
-		return r.shelf.copy(kept)
-	})
-	if !inPlace {
-		_ = file.Close() // it was only read
-	}
-	return cmp.Or(err, s.endFile())
+func noRecords(name string) error {
+	return fmt.Errorf("%s has no records; it needs a JSON object for each, or rows below a line of column names", name)
 }
 
 // Close closes the files.

@@ -257,7 +257,7 @@ func TestRecordsAreFoundInAnUntidyFile(t *testing.T) {
 		t.Errorf("for no records, got %s", got)
 	}
 	info, _ := r.Inspect(t.Context())
-	if got, _ := json.Marshal(info); string(got) != `{"records":3,"columns":[{"name":"pad","kind":"json"},{"name":"x","kind":"dense","dtype":"I64"}],"digest":"`+info.Digest+`"}` {
+	if got, _ := json.Marshal(info); string(got) != `{"records":3,"columns":[{"name":"pad","kind":"json"},{"name":"x","kind":"dense","dtype":"I64"}],"digest":"`+info.Digest+`","parts":[{"name":"`+r.Paths[0]+`","records":3}]}` {
 		t.Errorf("Inspect gives %s", got)
 	}
 	for _, outside := range []int64{-1, 3} {

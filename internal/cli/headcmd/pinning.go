@@ -25,6 +25,11 @@ func (s *submission) manifest() bundle.Manifest {
 }
 
 func (s *submission) hasOwnCode() bool {
+	for _, data := range s.file.Datasets {
+		if slices.ContainsFunc(data.Selected(), func(path pipefile.DataPath) bool { return path.Map != "" }) {
+			return true
+		}
+	}
 	return len(s.file.Setup) > 0 || slices.ContainsFunc(s.file.Models, func(model pipefile.Model) bool { return model.Actor.Kind != "builtin" })
 }
 
@@ -38,19 +43,20 @@ func (s *submission) program(actor pipefile.ActorRef) string {
 
 // dataFiles returns what the paths of each dataset match here. One that matches nothing may be on the workers alone.
 func (s *submission) dataFiles() (datasets [][]string, _ error) {
-	keys, paths := []string{"data.path"}, [][]string{s.file.Data.Paths}
-	if evaluation := s.file.Evaluation; evaluation != nil {
-		keys, paths = append(keys, "evaluation.data.path"), append(paths, evaluation.Data.Paths)
-	}
-	datasets = make([][]string, len(keys))
-	for i, key := range keys {
-		for _, path := range paths[i] {
-			found, err := filelist.Expand("/", path)
-			if err != nil {
-				return nil, s.file.Errorf(key, "%v", err)
+	for key, data := range s.file.Datasets {
+		var dataset []string
+		for _, path := range data.Selected() {
+			if !filepath.IsAbs(path.Path) { // it is on the hub
+				continue
 			}
-			datasets[i] = append(datasets[i], found...)
+			split, _ := pipefile.ParseSplit(path.Split) // Parse has checked it
+			found, err := filelist.Expand("/", path.Path, split.Name, key == "data")
+			if err != nil {
+				return nil, s.file.Errorf(key+".path", "%v", err)
+			}
+			dataset = slices.Concat(dataset, found.Lists, found.Files)
 		}
+		datasets = append(datasets, dataset)
 	}
 	return datasets, nil
 }

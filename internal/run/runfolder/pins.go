@@ -41,6 +41,8 @@ type DataPin struct {
 	Path    string `json:"path"`
 	Records int64  `json:"records"`
 	Digest  string `json:"digest"`
+	// Commits has the commit that was read for each OWNER/NAME@REVISION on the hub.
+	Commits map[string]string `json:"commits,omitempty"`
 }
 
 // ModelPin is what a model's actor ran on.

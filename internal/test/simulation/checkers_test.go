@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -261,11 +262,26 @@ func (w *world) checkTraining(model string, final *update) {
 	if want := cmp.Or(data.Limit, w.plan.Steps*data.PromptsPerStep); drawn < want || drawn > want && (data.Limit > 0 || w.plan.Refiller() == 0) {
 		w.violate(safety, "the run has drawn %d prompts, not %d", drawn, want)
 	}
-	for epoch := int64(0); drawn > 0; epoch, drawn = epoch+1, drawn-data.Records {
+	if data.Weighted() { // of two parts
+		a, b := data.Parts[0], data.Parts[1]
+		fromA := int64(math.Round(float64(drawn) * float64(a.Share) / float64(a.Share+b.Share)))
+		w.checkEpochs(model, trained, 0, a.Records, fromA)
+		w.checkEpochs(model, trained, a.Records, b.Records, drawn-fromA)
+	} else {
+		w.checkEpochs(model, trained, 0, data.Records, drawn)
+	}
+	if len(trained) > 0 {
+		w.violate(safety, "%s has trained on %d prompts that the run does not have", model, len(trained))
+	}
+}
+
+// checkEpochs takes the groups of some records, from which so many prompts were drawn, out of those that were trained.
+func (w *world) checkEpochs(model string, trained map[uint64]int, first, records, drawn int64) {
+	for epoch := int64(0); drawn > 0; epoch, drawn = epoch+1, drawn-records {
 		// A prompt whose rows are all dropped may or may not be among those of an unfinished epoch.
 		var whole, dropped int64
-		for record := range data.Records {
-			group := ids.PromptGroup(epoch, record)
+		for record := range records {
+			group := ids.PromptGroup(epoch, first+record)
 			switch have, want := trained[uint64(group)], w.rowsOf(group); {
 			case want == 0 && have == 0:
 				dropped++
@@ -276,12 +292,9 @@ func (w *world) checkTraining(model string, final *update) {
 			}
 			delete(trained, uint64(group))
 		}
-		if due := min(drawn, data.Records); whole > due || whole+dropped < due {
+		if due := min(drawn, records); whole > due || whole+dropped < due {
 			w.violate(safety, "%s has trained on %d of the %d prompts of epoch %d", model, whole, due, epoch)
 		}
-	}
-	if len(trained) > 0 {
-		w.violate(safety, "%s has trained on %d prompts that the run does not have", model, len(trained))
 	}
 }
 

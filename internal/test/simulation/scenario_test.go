@@ -42,12 +42,14 @@ type draft struct {
 	file    pipefile.File
 	actors  map[string]spec.Actor
 	records int64
+	// parts is for data of several paths.
+	parts []planner.Part
 }
 
 func newDraft(d dice) *draft {
 	return &draft{dice: d, actors: map[string]spec.Actor{}, records: int64(d.from(1, 9)), file: pipefile.File{
 		Name: "simulated", Seed: d.Uint64(), Steps: d.from(2, 5),
-		Data:       pipefile.Data{Files: pipefile.Files{Paths: []string{"data.jsonl"}}, PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
+		Data:       pipefile.Data{Files: pipefile.Files{Paths: []pipefile.DataPath{{Path: "data.jsonl"}}}, PromptsPerStep: d.from(1, 3), SamplesPerPrompt: d.from(1, 2), Shuffle: true},
 		Checkpoint: pipefile.Checkpoint{EverySteps: d.from(0, 3), Keep: d.from(1, 2), Interval: time.Duration(d.from(0, 2)) * 40 * ms},
 		Retries:    pipefile.Retries{Infrastructure: 20, User: 10},
 	}}
@@ -106,7 +108,10 @@ func (d *draft) evaluate(trainer string) {
 }
 
 func (d *draft) compile() *planner.Plan {
-	plan, err := planner.Compile(&d.file, planner.Facts{Actors: maps.Clone(d.actors), Inspect: func(planner.Model) (planner.Inspection, error) {
+	plan, err := planner.Compile(&d.file, planner.Facts{Actors: maps.Clone(d.actors), Inspect: func(reader planner.Model) (planner.Inspection, error) {
+		if reader.Name == "_data" && d.parts != nil {
+			return planner.Inspection{Records: d.records, Parts: d.parts, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
+		}
 		return planner.Inspection{Records: d.records, Columns: []spec.Column{{Name: "read", Type: tokens}}}, nil
 	}})
 	if err != nil {

@@ -32,7 +32,7 @@ func sabotagedWorld(t *testing.T, seed uint64, scope spec.Scope, policies pipefi
 	t.Helper()
 	d := newDraft(newDice(seed, 0))
 	d.records, d.file.Steps, d.file.Retries = 24, 3, pipefile.Retries{Infrastructure: 3, User: 3}
-	d.file.Data = pipefile.Data{Files: pipefile.Files{Paths: []string{"data.jsonl"}}, PromptsPerStep: 8, SamplesPerPrompt: 2}
+	d.file.Data = pipefile.Data{Files: pipefile.Files{Paths: []pipefile.DataPath{{Path: "data.jsonl"}}}, PromptsPerStep: 8, SamplesPerPrompt: 2}
 	replicas := d.from(1, 3)
 	if scope == spec.BatchScope {
 		replicas = 1

@@ -115,6 +115,10 @@ func (g generator) value(t reflect.Type, k pipefile.Field) schema {
 		return spelled(`^(builtin:[A-Za-z0-9_.-]+|(go|exec|python):.+:[^:]+)$`, "Write builtin:NAME, go:DIR:Type, exec:BINARY:Type or python:FILE_OR_MODULE:Name.")
 	case t == reflect.TypeFor[[]pipefile.Model](), t == reflect.TypeFor[[]pipefile.Reward]():
 		return schema{"type": []string{"object"}, "minProperties": 1, "additionalProperties": allowNull(g.section(t.Elem()))}
+	case t == reflect.TypeFor[[]pipefile.DataPath]():
+		item := g.section(t.Elem())
+		item["type"] = []string{"object", "string", "number", "boolean"}
+		return schema{"type": []string{"array", "string", "number"}, "items": item}
 	case k.Bytes:
 		size := spelled(`^(0|[0-9]+(\.[0-9]+)? ?[A-Za-z]+)$`, "Give a unit, as in 512MiB or 16GiB.", "integer")
 		size["minimum"], size["maximum"] = 0, 0

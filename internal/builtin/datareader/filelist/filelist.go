@@ -16,10 +16,10 @@ import (
 // MaxFiles bounds the files of one dataset.
 const MaxFiles = 20_000
 
-// Expand returns the files that an absolute path stands for: itself, a folder's
+// expand returns the files that an absolute path stands for: itself, a folder's
 // data files, or a pattern's matches, sorted. It looks below root, which it
 // leaves out of the results. It returns none if nothing is there.
-func Expand(root, path string) ([]string, error) {
+func expand(root, path string) ([]string, error) {
 	if info, err := os.Stat(filepath.Join(root, path)); err == nil && info.IsDir() {
 		return inFolder(root, path)
 	}
@@ -32,6 +32,9 @@ func Expand(root, path string) ([]string, error) {
 
 // IsPattern reports whether a path has wildcards.
 func IsPattern(path string) bool { return strings.ContainsAny(path, "*?[") }
+
+// IsData reports whether a file has the name of one that can be read.
+func IsData(name string) bool { return dataExtension(name) != "" }
 
 // search differs from filepath.Glob: it knows **, takes a name that exists as it
 // is, brackets and all, and reports a folder that it may not read.
@@ -114,9 +117,7 @@ func inFolder(root, dir string) ([]string, error) {
 	kinds := slices.Sorted(maps.Keys(extensions))
 	switch {
 	case len(files) == 0:
-		return nil, fmt.Errorf("the folder %s has no JSON, Parquet, CSV or TSV file; for those in folders below it, write a pattern such as %s/**/*.parquet", dir, dir)
-	case extensions[".arrow"]:
-		return nil, fmt.Errorf("the folder %s holds Arrow files, as save_to_disk writes; write the dataset with to_parquet", dir)
+		return nil, fmt.Errorf("the folder %s has no JSON, Parquet, Arrow, CSV or TSV file; for those in folders below it, write a pattern such as %s/**/*.parquet", dir, dir)
 	case len(kinds) > 1:
 		return nil, fmt.Errorf("the folder %s holds %s files; say which to read, as in %s/*%s", dir, strings.Join(kinds, " and "), dir, kinds[len(kinds)-1])
 	case len(splits) > 1:

@@ -31,6 +31,9 @@ func (d *Digest) String() string {
 	return fmt.Sprintf("%x/%.8x/%.16x", d.files.Sum(nil), d.columns.Sum(nil), d.values.Sum(nil))
 }
 
+// Write takes in what decides the records beside the files, or stands in for those.
+func (d *Digest) Write(data []byte) (int, error) { return d.files.Write(data) }
+
 // addFooter takes a Parquet file that has been opened, and so ends with its footer's length and the magic.
 func (d *Digest) addFooter(file *os.File, size int64) error {
 	var tail [8]byte

@@ -28,6 +28,8 @@ const (
 
 	bufferBytes   = 256 << 10
 	byteOrderMark = "\ufeff"
+
+	arrowFile, arrowStream = "ARROW1", "\xff\xff\xff\xff"
 )
 
 // Options say how to read a file.
@@ -42,8 +44,12 @@ type Options struct {
 	AllColumns bool
 	// Kept is a column that is not left out either, though nothing depends on it.
 	Kept string
+	// PassedOver counts the records before the first one that matters.
+	PassedOver int64
 	// Digest takes in the file.
 	Digest *Digest
+	// ToParquet returns an Arrow file's records as Parquet, in a file that stays its own.
+	ToParquet func(arrow *os.File) (*os.File, error)
 }
 
 // Record is one row of a file.
@@ -55,14 +61,30 @@ type Record struct {
 	Offset int64
 }
 
+// CheckLimits is for a record that does not come from a scan.
+func (r Record) CheckLimits() error {
+	switch {
+	case len(r.Object) > MaxRecordBytes:
+		return r.Place.tooLarge("keep large values in files of their own")
+	case bytes.Count(r.Object, []byte("["))+bytes.Count(r.Object, []byte("{")) > value.MaxDepth && r.Object.Depth() > value.MaxDepth:
+		return r.Place.tooDeep()
+	}
+	return nil
+}
+
 // Place is a line of a file, a row of a Parquet file, or with neither the whole file.
 type Place struct {
 	File      string
 	Line, Row int64
+	// Mapped says that what is meant is the record as a map has left it.
+	Mapped bool
 }
 
 func (p Place) String() string {
 	switch {
+	case p.Mapped:
+		p.Mapped = false
+		return p.String() + ", after the map"
 	case p.Line > 0:
 		return fmt.Sprintf("%s:%d", p.File, p.Line)
 	case p.Row > 0:
@@ -103,8 +125,8 @@ var foreign = [][2]string{
 	{"\xd0\xcf\x11\xe0", "a spreadsheet; save the sheet as CSV UTF-8"},
 	{"BZh9", "compressed with bzip2; unpack it, or use gzip or zstd"},
 	{"\xfd7zXZ", "compressed with xz; unpack it, or use gzip or zstd"},
-	{"ARROW1", "an Arrow file; write it as Parquet"},
-	{"\xff\xff\xff\xff", "an Arrow stream, as save_to_disk writes; write it with to_parquet"},
+	{arrowFile, "a compressed Arrow file; unpack it"},
+	{arrowStream, "a compressed Arrow stream; unpack it"},
 	{"\x80\x04\x95", "a Python pickle; write it as Parquet or JSON Lines"},
 	{"\x80\x05\x95", "a Python pickle; write it as Parquet or JSON Lines"},
 	{"PARE", "encrypted Parquet; write it without encryption"},
@@ -120,6 +142,9 @@ func Scan(file *os.File, options Options, visit func(Record) error) error {
 	in := bufio.NewReaderSize(io.TeeReader(io.NewSectionReader(file, 0, math.MaxInt64), options.Digest.files), bufferBytes)
 	if _, err := in.Peek(1); errors.Is(err, io.EOF) {
 		return whole.Errorf("the file is empty; write it again")
+	}
+	if startsWith(in, arrowFile) || startsWith(in, arrowStream) {
+		return scanArrow(file, in, options, visit)
 	}
 	if options.Format == "parquet" || options.Format == "" && startsWith(in, parquetMagic) {
 		return scanParquet(file, options, visit)
@@ -150,6 +175,19 @@ func Scan(file *os.File, options Options, visit func(Record) error) error {
 		return scanJSON(text, text == in, options, visit)
 	}
 	return scanTable(text, start, options, visit)
+}
+
+// scanArrow sums up the file itself, since its Parquet differs with the library that writes that.
+func scanArrow(file *os.File, summed io.Reader, options Options, visit func(Record) error) error {
+	if _, err := io.Copy(io.Discard, summed); err != nil {
+		return Place{File: options.Name}.readError(err)
+	}
+	converted, err := options.ToParquet(file)
+	if err != nil {
+		return err
+	}
+	options.Digest = NewDigest()
+	return scanParquet(converted, options, visit)
 }
 
 func startsWith(in *bufio.Reader, prefix string) bool {

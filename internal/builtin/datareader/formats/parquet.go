@@ -90,6 +90,11 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 	if err := options.Digest.addFooter(file, stored.Size()); err != nil {
 		return a.at.readError(err)
 	}
+	defer func() { // a visit may end the scan
+		for _, column := range columns {
+			fmt.Fprintf(options.Digest.columns, "%q", column.Name)
+		}
+	}()
 	for index, group := range stored.RowGroups() {
 		for row := range group.NumRows() {
 			a.at.Row++
@@ -105,7 +110,7 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 			if err := visit(Record{Object: a.object, Place: a.at, Offset: -1}); err != nil {
 				return err
 			}
-			if a.at.Row == 1 && !options.AllColumns {
+			if a.at.Row == options.PassedOver+1 && !options.AllColumns {
 				columns = slices.DeleteFunc(columns, func(column *field) bool {
 					return (column.Name != options.Kept || options.Kept == "") && !slices.ContainsFunc(options.Wanted, func(path string) bool { return strings.HasPrefix(path, column.Name) })
 				})
@@ -116,9 +121,6 @@ func scanParquet(file *os.File, options Options, visit func(Record) error) error
 				return a.at.readError(fmt.Errorf("the column %q does not end with its row group", column.Name))
 			}
 		}
-	}
-	for _, column := range columns {
-		fmt.Fprintf(options.Digest.columns, "%q", column.Name)
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func parseNested(text string) Value {
 			return nil
 		}
 	}
-	if depthOf(v) > MaxDepth {
+	if v.Depth() > MaxDepth {
 		return nil
 	}
 	return v

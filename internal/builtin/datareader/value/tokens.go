@@ -113,7 +113,8 @@ func Valid(text []byte) bool {
 	return json.Valid(text) || !bytes.ContainsAny(text, "\x01\x02\x03") && json.Valid(Value(text).JSON())
 }
 
-func depthOf(v Value) (deepest int) {
+// Depth returns how deeply its lists and objects nest.
+func (v Value) Depth() (deepest int) {
 	depth := 0
 	for _, token := range v.tokens {
 		switch token {

@@ -27,13 +27,43 @@ func drawPrompts(plan *planner.Plan, cursor, count int64) draw {
 	}
 	d.records, d.groups = make([]int64, 0, max(d.cursor-cursor, 0)), make([]batching.GroupID, 0, max(d.cursor-cursor, 0))
 	for at := cursor; at < d.cursor; at++ {
-		epoch, record := at/data.Records, at%data.Records
-		if data.Shuffle {
-			record = shuffle(record, data.Records, seed.Mix(plan.Seed, seed.Text("shuffle"), uint64(epoch)))
+		key, first, records, turn := seed.Mix(plan.Seed, seed.Text("shuffle")), int64(0), data.Records, at
+		if data.Weighted() {
+			var part int
+			part, first, turn = interleave(data.Parts, at)
+			key, records = seed.Mix(key, seed.Text("part"), uint64(part)), data.Parts[part].Records
 		}
-		d.records, d.groups = append(d.records, record), append(d.groups, seed.PromptGroup(epoch, record))
+		pass, record := turn/records, turn%records
+		if data.Shuffle {
+			record = shuffle(record, records, seed.Mix(key, uint64(pass)))
+		}
+		d.records, d.groups = append(d.records, first+record), append(d.groups, seed.PromptGroup(pass, first+record))
 	}
 	return d
+}
+
+// interleave returns the part that a run's prompt comes from, its first record, and how many prompts it has given
+// before. Each part takes its share of the places that those before it leave, evenly spread, so every step has about the same mix.
+func interleave(parts []planner.Part, at int64) (part int, first, turn int64) {
+	var rest uint64
+	for _, p := range parts {
+		rest += p.Share
+	}
+	for ; part < len(parts)-1; part++ {
+		share := parts[part].Share
+		taken := func(places int64) int64 {
+			high, low := bits.Mul64(uint64(places), share)
+			low, carry := bits.Add64(low, rest/2, 0)
+			rounded, _ := bits.Div64(high+carry, low, rest)
+			return int64(rounded)
+		}
+		before := taken(at)
+		if taken(at+1) > before {
+			return part, first, before
+		}
+		at, first, rest = at-before, first+parts[part].Records, rest-share
+	}
+	return part, first, at
 }
 
 // drawHeldOut returns the prompts of every evaluation. Their epoch is one that training never has.

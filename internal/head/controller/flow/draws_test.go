@@ -1,11 +1,13 @@
 package flow
 
 import (
+	"math"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/planner"
 )
 
@@ -39,4 +41,36 @@ func TestEachEpochHasAnOrderOfItsOwnWhateverTheStepSize(t *testing.T) {
 	if !slices.Equal(order, drawn(64, 1)) || slices.Equal(order, drawn(7, 2)) {
 		t.Error("the order should depend on the seed, and not on the size of a step")
 	}
+}
+
+func TestWeightedPartsKeepTheirSharesAndRepeatNoRecordEarly(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		data := planner.Data{Shuffle: rapid.Bool().Draw(t, "shuffle")}
+		var partOf []int
+		var total float64
+		for i := range rapid.IntRange(2, 5).Draw(t, "parts") {
+			part := planner.Part{Records: rapid.Int64Range(1, 30).Draw(t, "records"), Share: rapid.Uint64Range(1, 1<<40).Draw(t, "share")}
+			data.Parts, data.Records, total = append(data.Parts, part), data.Records+part.Records, total+float64(part.Share)
+			partOf = append(partOf, slices.Repeat([]int{i}, int(part.Records))...)
+		}
+		plan := &planner.Plan{Seed: rapid.Uint64().Draw(t, "seed"), Flow: planner.Flow{Data: data}}
+		all := drawPrompts(plan, 0, 200)
+		given, times, groups := make([]int64, len(data.Parts)), make([]int64, data.Records), map[batching.GroupID]bool{}
+		for at, record := range all.records {
+			if part := partOf[record]; times[record] != given[part]/data.Parts[part].Records || groups[all.groups[at]] {
+				t.Fatalf("prompt %d repeats record %d, or its group, too soon", at, record)
+			}
+			times[record]++
+			given[partOf[record]]++
+			groups[all.groups[at]] = true
+			for i, part := range data.Parts {
+				if due := float64(at+1) * float64(part.Share) / total; math.Abs(float64(given[i])-due) > float64(i+1)/2+1e-9 {
+					t.Fatalf("part %d has given %d of %d prompts, not %.1f", i, given[i], at+1, due)
+				}
+			}
+		}
+		if from := rapid.Int64Range(0, 199).Draw(t, "cursor"); !slices.Equal(drawPrompts(plan, from, 200-from).records, all.records[from:]) {
+			t.Fatal("a run that goes on from a cursor draws other prompts")
+		}
+	})
 }
