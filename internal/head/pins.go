@@ -75,7 +75,10 @@ func (p *pinner) addPlan(plan *planner.Plan) {
 	pin := func(data planner.Data) runfolder.DataPin {
 		return runfolder.DataPin{Path: data.Path, Records: data.Records, Digest: data.Digest, Commits: data.Commits}
 	}
-	if p.Data["data"] = pin(plan.Data); plan.Evaluation != nil {
+	if !plan.OnlyEvaluates() {
+		p.Data["data"] = pin(plan.Data)
+	}
+	if plan.Evaluation != nil {
 		p.Data["evaluation.data"] = pin(plan.Evaluation.Data)
 	}
 	for i, model := range plan.Models {

@@ -20,11 +20,16 @@ import (
 
 // planResume makes a submission continue the run in its folder, if there is one.
 func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error {
-	spec := submit.Spec
-	past, err := runfolder.ReadPast(spec.Out)
+	past, err := runfolder.ReadPast(submit.Spec.Out)
 	if past == nil {
 		return err
 	}
+	return planGoingOn(submit, submit.Spec.Out, past, pins, newData, "resume")
+}
+
+// planGoingOn starts a submission where the run in out has got to. The verb is for messages.
+func planGoingOn(submit *state.Submit, out string, past *runfolder.Past, pins *runfolder.Pins, newData bool, verb string) error {
+	spec := submit.Spec
 	submit.Checkpoints, submit.Metrics, submit.Attempt, submit.LastEvent = past.Checkpoints, past.Metrics, past.NextAttempt, past.LastEvent
 	note := func(kind, message string) {
 		submit.Notes = append(submit.Notes, history.Event{Kind: kind, Cause: history.Cause{Message: message}})
@@ -32,28 +37,49 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 	for _, damage := range past.Damaged {
 		note(history.EventWarning, damage.Error())
 	}
-	from := "the start, since it has no checkpoint"
+	from := "the start"
+	if out == spec.Out {
+		from += ", since it has no checkpoint"
+	}
 	if n := len(past.Checkpoints); n > 0 {
 		newest := past.Checkpoints[n-1]
 		if err := checkLoadable(spec.Plan, newest); err != nil {
-			return fmt.Errorf("cannot resume from %s: %w", runfolder.CheckpointDir(spec.Out, newest.Name), err)
+			return fmt.Errorf("cannot %s from %s: %w", verb, runfolder.CheckpointDir(out, newest.Name), err)
 		}
-		recountSteps(spec, newest)
+		recountSteps(spec, out, newest)
+		submit.Checkpoints[n-1].Standing = standingOf(past, spec.Plan)
 		from = fmt.Sprintf("step %d", newest.Step)
 	}
-	changes, err := pinChanges(spec.Out, past, pins, newData)
+	changes, err := pinChanges(out, past, pins, newData)
 	if err != nil {
-		return fmt.Errorf("cannot resume %s from %s: %w", spec.Out, from, err)
+		return fmt.Errorf("cannot %s %s from %s: %w", verb, out, from, err)
 	}
 	changes = slices.Insert(changes, 0, configChanges(spec, past.Config))
-	note(history.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
+	if out == spec.Out {
+		note(history.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
+	} else {
+		note(history.EventStarted, fmt.Sprintf("forking %s from %s; %s", out, from, strings.Join(changes, "; ")))
+	}
 	return nil
+}
+
+// standingOf returns the newest checkpoint's standing under a plan. A best step counts only while the run has its checkpoint, which a fork may not.
+func standingOf(past *runfolder.Past, plan *planner.Plan) history.Standing {
+	newest := past.Checkpoints[len(past.Checkpoints)-1]
+	standing, measured := newest.Standing, runfolder.LastScalars(past.Metrics)
+	if standing.Unevaluated != nil {
+		measured = runfolder.Scalars(standing.Unevaluated.Metrics)
+	}
+	if !slices.ContainsFunc(past.Checkpoints, func(saved history.Checkpoint) bool { return saved.Step == standing.Best.Step }) {
+		standing.Best = history.Track{}
+	}
+	return standing.For(plan, newest.Step, measured)
 }
 
 // recountSteps keeps the total that a checkpoint was trained under, which learning rates follow, unless a setting
 // behind it has changed. Counting again would lower it wherever refills have drawn more than a step's prompts.
-func recountSteps(spec *history.Spec, from history.Checkpoint) {
-	if before, _ := runfolder.ReadPins(spec.Out, from.Attempt); before != nil { // pinChanges reports one that is missing
+func recountSteps(spec *history.Spec, out string, from history.Checkpoint) {
+	if before, _ := runfolder.ReadPins(out, from.Attempt); before != nil { // pinChanges reports one that is missing
 		if spec.Plan.Steps = before.Length.Steps; lengthOf(spec.Plan) == before.Length {
 			return
 		}
@@ -86,7 +112,7 @@ func pinChanges(out string, past *runfolder.Past, pins *runfolder.Pins, newData 
 	return append(data, otherChanges(before, pins)...), nil
 }
 
-const sameModels = "a resumed run must train the same models, and save rows if and only if it did before"
+const sameModels = "a run that goes on from a checkpoint must train the same models, and save rows if and only if it did before"
 
 func checkLoadable(plan *planner.Plan, checkpoint history.Checkpoint) error {
 	if plan.MaxSteps > 0 && checkpoint.Step > plan.MaxSteps {

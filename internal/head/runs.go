@@ -51,9 +51,13 @@ func runStatus(run *state.Run) *rpc.RunStatus {
 	}
 	if outcome := run.Outcome; outcome != nil {
 		s.Reason, s.Detail, s.Invalid, s.WeightsSha256 = outcome.Message, outcome.Detail, outcome.Invalid, outcome.WeightsSHA256
+		s.Metrics, s.Trains = outcome.Metrics, run.Spec.Plan.Trains()
 		if outcome.Weights != "" {
 			s.Weights = runfolder.LeftDir(run.Spec.Out, outcome.Weights, "")
 		}
+	}
+	if best, track := run.Best(); best.Name != "" {
+		s.Best = &rpc.Best{Step: best.Step, Metric: track.Metric, Value: track.Value}
 	}
 	for stage := range run.Spec.Plan.AllStages() {
 		if planner.GivesUp(stage.OnDeadline) || planner.GivesUp(stage.OnError) || run.GivenUp.Rows > 0 {

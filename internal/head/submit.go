@@ -50,6 +50,15 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 			return &rpc.SubmitResponse{Run: run}, err
 		}
 	}
+	origin, err := l.findOrigin(request)
+	if err != nil {
+		return nil, err
+	}
+	if request.Evaluate && (origin == nil || file.Evaluation == nil) {
+		return nil, invalidf("there is no checkpoint or no evaluation to run")
+	} else if request.Evaluate {
+		file.KeepEvaluation()
+	}
 	var models []planner.Model
 	for i := range file.Models {
 		if actor := &file.Models[i].Actor; actor.Kind == "go" {
@@ -90,7 +99,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if request.CheckOnly {
 		return &rpc.SubmitResponse{Plan: text}, nil
 	}
-	run, err := l.start(spec, &pins.Pins, request, append(spec.Plan.Warnings(), sizes.Warnings...))
+	run, err := l.start(spec, origin, &pins.Pins, request, append(spec.Plan.Warnings(), sizes.Warnings...))
 	return &rpc.SubmitResponse{Run: run, Plan: text}, err
 }
 
@@ -190,16 +199,23 @@ func withDetail(err error, detail string) error {
 	return fmt.Errorf("%w\n%s", err, detail)
 }
 
-func (l *leader) start(spec *history.Spec, pins *runfolder.Pins, request *rpc.SubmitRequest, warnings []string) (string, error) {
+func (l *leader) start(spec *history.Spec, origin *runfolder.Saved, pins *runfolder.Pins, request *rpc.SubmitRequest, warnings []string) (string, error) {
 	// Describing can take minutes, in which another run may have taken the folder.
 	if run, err := l.checkOut(spec, request.Resume); run != "" || err != nil {
 		return run, err
 	}
 	submit := &state.Submit{Spec: spec}
-	if request.Resume {
-		if err := planResume(submit, pins, request.NewData); err != nil {
-			return "", invalid(err)
-		}
+	var err error
+	switch {
+	case request.Evaluate:
+		err = planEvaluation(submit, origin, pins)
+	case origin != nil:
+		err = planFork(submit, origin, pins, request.NewData)
+	case request.Resume:
+		err = planResume(submit, pins, request.NewData)
+	}
+	if err != nil {
+		return "", invalid(err)
 	}
 	if len(submit.Notes) == 0 {
 		submit.Notes = []history.Event{{Kind: history.EventStarted, Cause: history.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}

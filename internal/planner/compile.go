@@ -74,13 +74,19 @@ func Compile(f *pipefile.File, facts Facts) (*Plan, error) {
 	c := &compiler{Facts: facts, file: f, plan: &Plan{
 		Name: f.Name, Seed: f.Seed, MaxSteps: int64(f.Steps), MaxStaleness: int64(f.MaxStaleness), Deterministic: f.Deterministic,
 		Priority: f.Priority, Checkpoint: f.Checkpoint, Retries: f.Retries, Setup: f.Setup, Dir: f.WorkDir, Report: f.Report, Profile: f.Profile,
+		StopWhen: f.StopWhen,
 	}}
-	step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
-	phases := []func(){c.addModels, c.addSink, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.checkSequences, step.addSamples, step.sort, step.checkRefill, step.addSourceReports, c.countPrompts}
+	c.plan.Best, c.plan.Stop = f.Goals()
+	phases := []func(){c.addModels, c.addSink}
+	if f.Flow != nil { // see [pipefile.File.KeepEvaluation]
+		step := c.newFlow(&c.plan.Flow, "", f.Data.Files, f.Flow)
+		phases = append(phases, step.addStages, step.checkTraining, step.addWriter, step.connect, step.checkNeeds, step.checkSequences, step.checkGoals, step.addSamples, step.sort, step.checkRefill, step.addSourceReports, c.countPrompts)
+	}
 	if e := f.Evaluation; e != nil {
-		c.plan.Evaluation = &Evaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart}
+		c.plan.Evaluation = &Evaluation{EverySteps: int64(e.EverySteps), AtStart: e.AtStart, SavesRows: e.SaveRows}
 		evaluation := c.newFlow(&c.plan.Evaluation.Flow, "evaluation.", e.Data, e.Flow)
-		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.connect, evaluation.checkNeeds, evaluation.checkSequences, evaluation.addSamples, evaluation.sort, c.countHeldOut)
+		phases = append(phases, evaluation.addStages, evaluation.addEvaluationReport, evaluation.addEvaluationWriter,
+			evaluation.connect, evaluation.checkNeeds, evaluation.checkSequences, evaluation.checkGoals, evaluation.addSamples, evaluation.sort, c.countHeldOut)
 	}
 	for _, phase := range phases {
 		if phase(); len(c.errs) > 0 {
@@ -153,6 +159,9 @@ func (c *compiler) addModels() {
 		}
 		if model.Trains && c.file.Checkpoint.EverySteps > 0 {
 			c.requireHook("checkpoint.every_steps", &model, spec.Checkpoints)
+		}
+		if model.Trains && c.file.Checkpoint.Best != "" {
+			c.requireHook("checkpoint.best", &model, spec.Checkpoints)
 		}
 		if model.Colocate != "" {
 			c.requireHook(key+".colocate", &model, spec.Offloads)

@@ -30,11 +30,15 @@ type Plan struct {
 	Deterministic bool                `json:"deterministic,omitempty"`
 	Priority      int                 `json:"priority,omitempty"`
 	Checkpoint    pipefile.Checkpoint `json:"checkpoint"`
-	Report        pipefile.Report     `json:"report"`
-	Profile       *pipefile.Profile   `json:"profile,omitempty"`
-	Retries       pipefile.Retries    `json:"retries"`
-	Setup         []pipefile.Command  `json:"setup,omitempty"`
-	Dir           string              `json:"dir"`
+	// Best is the goal of checkpoint.best, and Stop that of StopWhen.
+	Best     pipefile.Goal      `json:"best,omitzero"`
+	Stop     pipefile.Goal      `json:"stop,omitzero"`
+	StopWhen *pipefile.StopWhen `json:"stop_when,omitempty"`
+	Report   pipefile.Report    `json:"report"`
+	Profile  *pipefile.Profile  `json:"profile,omitempty"`
+	Retries  pipefile.Retries   `json:"retries"`
+	Setup    []pipefile.Command `json:"setup,omitempty"`
+	Dir      string             `json:"dir"`
 }
 
 // Flow is the data and stages of a step, or of an evaluation.
@@ -50,6 +54,18 @@ type Evaluation struct {
 	Flow
 	EverySteps int64 `json:"every_steps"`
 	AtStart    bool  `json:"at_start,omitempty"`
+	SavesRows  bool  `json:"saves_rows,omitempty"`
+}
+
+// Follows reports whether a step is evaluated even if it is not the last.
+func (e *Evaluation) Follows(step int64) bool { return e.EverySteps > 0 && step%e.EverySteps == 0 }
+
+// OnlyEvaluates reports whether the run has no steps of its own, and evaluates the weights that it starts from.
+func (p *Plan) OnlyEvaluates() bool { return len(p.Stages) == 0 && p.Evaluation != nil }
+
+// Trains reports whether one of the file's models does.
+func (p *Plan) Trains() bool {
+	return slices.ContainsFunc(p.Models, func(m Model) bool { return m.Trains && m.Name != writerModel })
 }
 
 // Data says which prompts each step draws.

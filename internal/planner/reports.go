@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/callboard/callboard/actor/spec"
 	"github.com/callboard/callboard/batching"
@@ -55,6 +56,24 @@ func (c *flowCompiler) addEvaluationReport() {
 	report.Args = objectJSON(map[string]any{"best": c.file.Evaluation.SamplesPerPrompt > 1})
 	report.Method.Inputs = append(report.Method.Inputs, spec.Column{Name: sourceInput, Type: batching.Type{Kind: batching.String}, Optional: by == ""})
 	c.origins[last].key, c.origins[last].Inputs = "evaluation.by", map[string]string{sourceInput: cmp.Or(by, defaultSourceColumn)}
+}
+
+// addEvaluationWriter leaves the rows beside the samples, so that they too are kept only once their step is committed.
+func (c *flowCompiler) addEvaluationWriter() {
+	if c.file.Evaluation.SaveRows {
+		c.addReportStage("save_rows", spec.Method{Name: "save_rows", Takes: spec.AnyColumns})
+		last := len(c.Stages) - 1
+		c.Stages[last].Args, c.origins[last].showsFrom = objectJSON(map[string]any{"dir": c.SamplesDir}), 1
+	}
+}
+
+// checkGoals catches a column in the place of a metric. Any other name may be one that an actor reports.
+func (c *flowCompiler) checkGoals() {
+	for key, goal := range []pipefile.Goal{c.plan.Best, c.plan.Stop} {
+		if column := strings.TrimPrefix(goal.Metric, pipefile.EvaluationMetrics); goal.Evaluated() == c.evaluates() && c.columns.writers[column] != nil {
+			c.errorf([]string{"checkpoint.best", "stop_when.metric"}[key], "%s is a column, and has several metrics; name one, such as %s/mean", column, goal.Metric)
+		}
+	}
 }
 
 // chooseSummaries leaves to each call the columns that no report has.

@@ -86,12 +86,15 @@ func (s *Sizing) checkDisk(found *findings) {
 			saved, older = saved+f.Saved, older+f.Exported*s.Plan.MaxStaleness
 		}
 	}
-	if saved == 0 {
+	if saved == 0 || s.Plan.OnlyEvaluates() {
 		return
 	}
 	each, most, certain := saved+older, int64(max(s.Plan.Checkpoint.Keep, 1))+1, int64(1)
+	if s.Plan.Best.Metric != "" {
+		most++
+	}
 	if every := int64(s.Plan.Checkpoint.EverySteps); every > 0 && !s.Resumes {
-		certain = min(most, (s.Plan.Steps+every-1)/every)
+		certain = min(int64(max(s.Plan.Checkpoint.Keep, 1))+1, (s.Plan.Steps+every-1)/every)
 	}
 	fmt.Fprintf(found, "\ndisk: %s for a checkpoint, and up to %s for %d at once\n", size(each), sizeOf(each*most, s.FreeDisk), most)
 	if s.FreeDisk > 0 && saved*certain > s.FreeDisk {

@@ -15,6 +15,10 @@ import (
 // String returns the plan for people to read: the arithmetic of its sizes, and its stages.
 func (p *Plan) String() string {
 	var text strings.Builder
+	if p.OnlyEvaluates() {
+		p.writeEvaluation(&text, "once")
+		return text.String()
+	}
 	data := p.Data
 	prompts := p.Steps * data.PromptsPerStep
 	if data.Limit > 0 {
@@ -40,6 +44,12 @@ func (p *Plan) String() string {
 	if !p.CanCheckpoint() {
 		text.WriteString("checkpoints: none, since a training model cannot save; the run leaves its weights at the end, and starts over if it is lost before\n")
 	}
+	if p.Best.Metric != "" {
+		fmt.Fprintf(&text, "best: the step with the %s %s is saved and kept\n", p.Best.Superlative(), p.Best.Metric)
+	}
+	if p.StopWhen != nil && p.StopWhen.Patience > 0 {
+		fmt.Fprintf(&text, "patience: the run stops once %d values of %s have followed its %s\n", p.StopWhen.Patience, p.Stop.Metric, p.Stop.Superlative())
+	}
 
 	p.writeStages(&text, &p.Flow)
 	if e := p.Evaluation; e != nil {
@@ -50,11 +60,16 @@ func (p *Plan) String() string {
 		if e.AtStart {
 			when = "at the start, " + when
 		}
-		fmt.Fprintf(&text, "\nevaluation: %d prompts of %s × %d samples, %s\n", e.Data.PromptsPerStep, e.Data.Path, e.Data.SamplesPerPrompt, when)
-		e.Data.writeParts(&text, 0)
-		p.writeStages(&text, &e.Flow)
+		p.writeEvaluation(&text, when)
 	}
 	return text.String()
+}
+
+func (p *Plan) writeEvaluation(text *strings.Builder, when string) {
+	data := p.Evaluation.Data
+	fmt.Fprintf(text, "\nevaluation: %d prompts of %s × %d samples, %s\n", data.PromptsPerStep, data.Path, data.SamplesPerPrompt, when)
+	data.writeParts(text, 0)
+	p.writeStages(text, &p.Evaluation.Flow)
 }
 
 // Warnings returns what is allowed, but more likely a mistake.

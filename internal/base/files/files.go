@@ -136,3 +136,16 @@ func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is
 func SamplesPart(dir string, step int64, evaluating bool) string {
 	return filepath.Join(dir, fmt.Sprintf("%d-%t.jsonl", step, evaluating))
 }
+
+const evaluationName = "step-%08d.jsonl"
+
+// EvaluationPart returns where an actor leaves the rows of the evaluation of a step's weights in dir, for the head to take.
+func EvaluationPart(dir string, step int64) string {
+	return filepath.Join(dir, fmt.Sprintf(evaluationName, step))
+}
+
+// EvaluationStep reads the name of such a file.
+func EvaluationStep(name string) (step int64, ok bool) {
+	_, err := fmt.Sscanf(name, "step-%d.jsonl", &step)
+	return step, err == nil && name == fmt.Sprintf(evaluationName, step)
+}

@@ -20,6 +20,7 @@ var examples = map[string]string{
 	"rewards": "rewards: {NAME: {actor: builtin:NAME, weight: 1}}",
 	"flow":    "flow: [{call: MODEL.METHOD}]",
 	"call":    "call: MODEL.METHOD",
+	"metric":  "metric: eval/reward/mean",
 	"run":     "run: SHELL COMMAND",
 }
 
@@ -34,6 +35,7 @@ var sections = []struct {
 	{reflect.TypeFor[Resources](), "models.NAME.resources"},
 	{reflect.TypeFor[Stage](), "flow.INDEX"},
 	{reflect.TypeFor[Checkpoint](), "checkpoint"},
+	{reflect.TypeFor[StopWhen](), "stop_when"},
 	{reflect.TypeFor[Report](), "report"},
 	{reflect.TypeFor[WandB](), "report.wandb"},
 	{reflect.TypeFor[Profile](), "profile"},

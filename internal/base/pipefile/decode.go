@@ -59,7 +59,7 @@ func (d *decoder) decode(n *node, into reflect.Value, key string, f Field) {
 		into.Set(reflect.ValueOf(d.rewards(n, key)))
 	case t.Kind() == reflect.Pointer:
 		into.Set(reflect.New(t.Elem()))
-		d.section(n, into.Elem(), key)
+		d.decode(n, into.Elem(), key, f)
 	case t.Kind() == reflect.Struct:
 		d.section(n, into, key)
 	case t.Kind() == reflect.Slice:

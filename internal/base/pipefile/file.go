@@ -32,7 +32,9 @@ type File struct {
 	// Evaluation is nil if there is none.
 	Evaluation *Evaluation `yaml:"evaluation,omitempty"`
 	Checkpoint Checkpoint  `yaml:"checkpoint"`
-	Report     Report      `yaml:"report"`
+	// StopWhen is nil if the run takes all of its steps.
+	StopWhen *StopWhen `yaml:"stop_when,omitempty"`
+	Report   Report    `yaml:"report"`
 	// Profile is nil if nothing is profiled.
 	Profile *Profile `yaml:"profile,omitempty"`
 	// MaxStaleness is how many steps the sampling weights lag behind the newest.
@@ -92,8 +94,10 @@ type Evaluation struct {
 	Prompts          int `yaml:"prompts,omitempty"`
 	SamplesPerPrompt int `yaml:"samples_per_prompt"`
 	// By is the column for each of whose values metrics are reported, by default data_source if there is one.
-	By   string  `yaml:"by"`
-	Flow []Stage `yaml:"flow,required"`
+	By string `yaml:"by"`
+	// SaveRows writes all rows of each evaluation to a file in evaluations/.
+	SaveRows bool    `yaml:"save_rows,omitempty"`
+	Flow     []Stage `yaml:"flow,required"`
 }
 
 // Model is a named actor type with its config and layout.
@@ -233,6 +237,8 @@ type Checkpoint struct {
 	Interval time.Duration `yaml:"interval" json:"interval"`
 	// Keep is how many of the newest checkpoints stay.
 	Keep int `yaml:"keep" json:"keep"`
+	// Best names a metric. The step at which it is highest, or lowest for a loss, is saved and kept too. lowest:NAME or highest:NAME says which.
+	Best string `yaml:"best" json:"-"`
 }
 
 // Report says what is shown of a run, beyond its metrics.

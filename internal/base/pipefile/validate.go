@@ -42,6 +42,7 @@ func (d *decoder) validate() {
 	if f.Evaluation != nil {
 		d.validateEvaluation(f.Evaluation)
 	}
+	d.validateGoals()
 	for i, c := range f.Setup {
 		key := settings.JoinKey("setup", i)
 		if strings.TrimSpace(c.Run) == "" {

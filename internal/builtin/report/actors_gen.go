@@ -50,6 +50,17 @@ func init() {
 					return self.(*Report).Sample(ctx, in, *call.Args.(*SampleArgs))
 				},
 			},
+			{
+				Method:  spec.Method{Name: "save_rows", Takes: "any_columns", Scope: "batch"},
+				NewArgs: func() any { return new(SampleArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					return self.(*Report).SaveRows(ctx, in, *call.Args.(*SampleArgs))
+				},
+			},
 		},
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/callboard/callboard/actor"
@@ -15,7 +16,7 @@ import (
 // maxSampleBytes bounds one value of a sample.
 const maxSampleBytes = 32 << 10
 
-// SampleArgs are the args of sample.
+// SampleArgs are the args of sample and save_rows.
 type SampleArgs struct {
 	// Dir is where the head looks for a step's samples once it is committed.
 	Dir string
@@ -36,19 +37,31 @@ func (*Report) Sample(ctx context.Context, batch *batching.Batch, args SampleArg
 	if err != nil {
 		return err
 	}
+	call := actor.Current(ctx)
+	return leave(batch, files.SamplesPart(args.Dir, int64(call.Step), call.Evaluating), func(record map[string]json.RawMessage) any { return sampleLine(record, call) })
+}
+
+// SaveRows saves an evaluation's rows whole.
+//
+//callboard:method scope=batch
+func (*Report) SaveRows(ctx context.Context, batch *batching.Batch, args SampleArgs) error {
+	return leave(batch, files.EvaluationPart(args.Dir, int64(actor.Current(ctx).WeightVersion)), func(record map[string]json.RawMessage) any { return record })
+}
+
+// leave writes a line for each row, for the head to take.
+func leave(batch *batching.Batch, path string, line func(map[string]json.RawMessage) any) error {
 	records, err := Records(batch)
 	if err == nil {
-		err = os.MkdirAll(args.Dir, 0o755)
+		err = os.MkdirAll(filepath.Dir(path), 0o755)
 	}
 	if err != nil {
 		return err
 	}
-	call := actor.Current(ctx)
-	return files.Replace(files.Public, files.SamplesPart(args.Dir, int64(call.Step), call.Evaluating), args.Dir, func(w io.Writer) error {
+	return files.Replace(files.Public, path, filepath.Dir(path), func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetEscapeHTML(false)
 		for _, record := range records {
-			if err := encoder.Encode(sampleLine(record, call)); err != nil {
+			if err := encoder.Encode(line(record)); err != nil {
 				return err
 			}
 		}

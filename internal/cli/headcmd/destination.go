@@ -17,7 +17,7 @@ import (
 
 // destination is the flags that say which run folder to start or continue.
 type destination struct {
-	out             string
+	out, from       string
 	resume, newData bool
 }
 
@@ -25,7 +25,8 @@ func destinationFlags(cmd *cobra.Command, outUsage string) *destination {
 	var d destination
 	cmd.Flags().StringVar(&d.out, "out", "", outUsage)
 	cmd.Flags().BoolVar(&d.resume, "resume", false, "continue from the last checkpoint in --out")
-	cmd.Flags().BoolVar(&d.newData, "new-data", false, "with --resume, go on although the data has changed")
+	cmd.Flags().BoolVar(&d.newData, "new-data", false, "with --resume or --from, go on although the data has changed")
+	cmd.Flags().StringVar(&d.from, "from", "", "fork from another run's checkpoint, with its optimizer and place in the data (`RUN[@STEP]`, or RUN@best)")
 	return &d
 }
 
@@ -38,14 +39,14 @@ func (d *destination) check() error {
 		return cli.Usagef("--out is a URL, and a run needs a folder; give a path on a disk or on mounted storage")
 	case d.resume && d.out == "":
 		return cli.Usagef("--resume needs --out, to know which run to continue")
-	case d.newData && !d.resume:
-		return cli.Usagef("--new-data is for a run that is continued; add --resume, or leave it out")
+	case d.newData && !d.resume && d.from == "":
+		return cli.Usagef("--new-data is for a run that is continued; add --resume or --from, or leave it out")
 	}
 	return nil
 }
 
 func (d *destination) fill(request *rpc.SubmitRequest) (err error) {
-	request.Resume, request.NewData = d.resume, d.newData
+	request.Resume, request.NewData, request.From = d.resume, d.newData, d.from
 	request.Out, err = filepath.Abs(d.out)
 	return err
 }

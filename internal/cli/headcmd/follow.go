@@ -27,7 +27,20 @@ const (
 // follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
 func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli.Feed) error {
 	printer, relay := progress.New(os.Stderr, terminalWidth), relay{feed: feed}
-	var last *rpc.RunStatus
+	last, err := watch(ctx, heads, run, printer, func(update *rpc.RunUpdate) {
+		printer.Show(update)
+		relay.pass(update, printer.Line(update.Status.Steps))
+	})
+	if err != nil {
+		return err
+	}
+	progress.Summarize(os.Stderr, last.Timing)
+	relay.end(last)
+	return report(last)
+}
+
+// watch hands a run's updates to show, and returns its last status.
+func watch(ctx context.Context, heads *headclient.Client, run string, printer *progress.Printer, show func(*rpc.RunUpdate)) (last *rpc.RunStatus, _ error) {
 	watch := func(head rpc.HeadClient) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -38,8 +51,7 @@ func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli
 			var update *rpc.RunUpdate
 			if update, err = stream.Recv(); err == nil && frozen.Stop() {
 				last = update.Status
-				printer.Show(update)
-				relay.pass(update, printer.Line(last.Steps))
+				show(update)
 				frozen.Reset(leaderSilence)
 			}
 		}
@@ -54,12 +66,8 @@ func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli
 		fmt.Fprintf(os.Stderr, "%v; the run waits for them, and this command does for %s\n", err, followPatience)
 		err = heads.Call(ctx, followPatience, watch)
 	}
-	if printer.Close(); err != nil {
-		return err
-	}
-	progress.Summarize(os.Stderr, last.Timing)
-	relay.end(last)
-	return report(last)
+	printer.Close()
+	return last, err
 }
 
 // terminalWidth returns the columns of standard error, or 0 if it is no terminal that a line can be redrawn on.

@@ -27,7 +27,7 @@ func Command() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand(), viewCommand()}},
+		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand(), viewCommand(), evalCommand(), exportCommand()}},
 		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
 		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), pingCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
 	} {

@@ -6,22 +6,26 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 func report(run *rpc.RunStatus) error {
 	if run.State != history.Succeeded {
-		lines := []string{fmt.Sprintf("the run %s after step %d: %s", pastTense(run.State), run.Step, cmp.Or(run.Reason, "as asked")), run.Detail, whatIsSaved(run), cutShort(run), givenUp(run)}
-		err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
-		if run.Invalid {
-			return cli.Usage(err)
-		}
-		return cli.ExitError{Code: cli.Failed, Err: err}
+		return failure(run, fmt.Sprintf("the run %s after step %d", pastTense(run.State), run.Step), whatIsSaved(run), cutShort(run), givenUp(run))
+	}
+	if run.Reason != "" {
+		fmt.Printf("stop_when: %s\n", run.Reason)
+	}
+	if best := run.Best; best != nil {
+		fmt.Printf("best: step %d, with %s %.4g, in %s\n", best.Step, best.Metric, best.Value, filepath.Join(run.Out, "best"))
 	}
 	fmt.Printf("succeeded: %d steps in %s\n", run.Step, run.Out)
 	for _, model := range slices.Sorted(maps.Keys(run.WeightsSha256)) {
@@ -30,7 +34,29 @@ func report(run *rpc.RunStatus) error {
 	if lines := strings.TrimSpace(cutShort(run) + "\n" + givenUp(run)); lines != "" {
 		fmt.Fprintln(os.Stderr, lines)
 	}
+	if values := runfolder.Scalars(run.Metrics); !run.Trains && values["data/rows"] > 0 {
+		fmt.Printf("over all %.0f rows:%s\n", values["data/rows"], means(values))
+	}
 	return nil
+}
+
+func failure(run *rpc.RunStatus, what string, more ...string) error {
+	lines := append([]string{what + ": " + cmp.Or(run.Reason, "as asked"), run.Detail}, more...)
+	err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
+	if run.Invalid {
+		return cli.Usage(err)
+	}
+	return cli.ExitError{Code: cli.Failed, Err: err}
+}
+
+// means lists those of whole columns, and leaves those of each data source to the summary.
+func means(values map[string]float64) (text string) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if column, ok := strings.CutSuffix(strings.TrimPrefix(name, pipefile.EvaluationMetrics), "/mean"); ok && !strings.Contains(column, "/") {
+			text += fmt.Sprintf("  %s %.4g", name, values[name])
+		}
+	}
+	return cmp.Or(text, " no column has a mean")
 }
 
 func whatIsSaved(run *rpc.RunStatus) string {

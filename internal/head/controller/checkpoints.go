@@ -36,7 +36,7 @@ func (s *saving) isWritten(step int64) bool { return s != nil && s.Step == step 
 
 // stillSaved reports whether the newest checkpoint is still there, as a run ends. If not, it is saved again.
 func (c *Controller) stillSaved() bool {
-	if len(c.run.Checkpoints) == 0 || !c.cluster.WindsUp(c.run) || c.run.Resaves >= maxResaves {
+	if len(c.run.Checkpoints) == 0 || !c.cluster.WindsUp(c.run) || c.plan.OnlyEvaluates() || c.run.Resaves >= maxResaves {
 		return true
 	}
 	newest := c.run.Checkpoints[len(c.run.Checkpoints)-1].Name
@@ -52,9 +52,12 @@ func (c *Controller) stillSaved() bool {
 
 // owesCheckpoint reports whether the run must save a step, and has not yet.
 func (c *Controller) owesCheckpoint(step int64) bool {
+	return step > c.run.Saved() && step >= c.run.Step && c.plan.CanCheckpoint() && !c.plan.OnlyEvaluates() && (step == c.standing.Best.Step || c.isTimeToSave(step))
+}
+
+func (c *Controller) isTimeToSave(step int64) bool {
 	every := int64(c.plan.Checkpoint.EverySteps)
-	return step > c.run.Saved() && step >= c.run.Step && c.plan.CanCheckpoint() &&
-		(step == c.lastStep() || step == c.saveAt || every > 0 && step%every == 0 || step >= c.run.Furthest && c.trainerKeepsFailing())
+	return step == c.lastStep() || step == c.saveAt || every > 0 && step%every == 0 || step >= c.run.Furthest && c.trainerKeepsFailing()
 }
 
 // trainerKeepsFailing reports whether the step after the furthest is likely to fail again. The replay then saves
@@ -88,7 +91,7 @@ func (c *Controller) considerSaving() {
 
 // lastBegun returns the last step whose update or commit may have begun. No model has moved past it.
 func (c *Controller) lastBegun() int64 {
-	step := c.proposed
+	step := max(c.proposed, c.run.Base.Step)
 	for _, t := range c.trainers {
 		step = max(step, t.furthest)
 	}
@@ -149,7 +152,8 @@ func (c *Controller) unsavable(err error) history.Outcome {
 func (c *Controller) planCheckpoint() *saving {
 	step := c.run.Step
 	s := &saving{models: map[string]*op{}, archives: map[string]*op{}, Checkpoint: history.Checkpoint{
-		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, GivenUp: c.run.GivenUp, Models: map[string]history.SavedModel{},
+		Name: runfolder.CheckpointName(step, c.run.Attempt), Step: step, Attempt: c.run.Attempt, Cursor: c.run.Cursor, GivenUp: c.run.GivenUp,
+		Standing: c.run.Standing, OnlyBest: step == c.run.Standing.Best.Step && !c.isTimeToSave(step), Models: map[string]history.SavedModel{},
 	}}
 	for _, t := range c.trainers {
 		saved := history.SavedModel{Replicas: t.model.Replicas, Ranks: t.model.Ranks, OldestWeights: step}

@@ -17,6 +17,7 @@ import (
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/run/history"
 	"github.com/callboard/callboard/internal/run/timeline"
+	"github.com/callboard/callboard/metricsreduce"
 )
 
 // World is all that a controller can do. No method may call back into it.
@@ -89,6 +90,11 @@ type epoch struct {
 	steps        []*step
 	// proposed is the last step whose commit was proposed, and announced the last that workers were told of.
 	proposed, announced int64
+	// standing is that of the proposed step, and totals its field of that name, once it has been read.
+	standing history.Standing
+	totals   *metricsreduce.Set
+	// stopsFor says why stop_when ends the run at that step, if it does.
+	stopsFor string
 	// pauseAt is the step after which the run stops or moves, or -1.
 	pauseAt int64
 	// pauseMoved means that the pause has changed since the phases last looked at it.
@@ -164,10 +170,11 @@ func (c *Controller) beginEpoch(decided bool) {
 		c.cleanUp()
 		return
 	}
+	c.stand(c.run.Standing.For(c.plan, 0, nil))
 	c.followGroups()
 	for i := range c.plan.Models {
 		if model := &c.plan.Models[i]; model.Trains {
-			c.trainers = append(c.trainers, newTrainer(c.plan, model, c.run.Step))
+			c.trainers = append(c.trainers, newTrainer(c.plan, model, max(c.run.Step, c.run.Base.Step)))
 		}
 	}
 	c.takeStock()

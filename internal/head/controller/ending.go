@@ -71,8 +71,17 @@ func (c *Controller) hurry() {
 			}
 		}
 	case !owed && c.run.Step < c.pauseAt && len(c.steps) > 0 && c.onlyTrails(c.steps[0]) && late():
-		c.cutShort(c.steps[0])
+		if c.nothingHoldsNextStep() {
+			c.pauseAt, c.pauseMoved = c.run.Step, true
+		} else {
+			c.cutShort(c.steps[0])
+		}
 	}
+}
+
+// nothingHoldsNextStep reports whether the step after the committed one can be left for a resumed run to do whole.
+func (c *Controller) nothingHoldsNextStep() bool {
+	return c.run.Step >= c.run.Base.Step && !slices.ContainsFunc(c.trainers, func(t *trainer) bool { return t.applied() > c.run.Step })
 }
 
 // onlyTrails reports whether all that is left of a step has no bearing on the weights. A run that is stopped
@@ -86,7 +95,7 @@ func (c *Controller) makeDo() {
 	next := c.run.Step + 1
 	lacksUpdate := func(t *trainer) bool { return t.applied() < next && !isOwn(t.model.Name) }
 	switch {
-	case c.run.Step < c.pauseAt && !slices.ContainsFunc(c.trainers, func(t *trainer) bool { return t.applied() >= next }):
+	case c.run.Step < c.pauseAt && c.nothingHoldsNextStep():
 		c.pauseAt, c.pauseMoved = c.run.Step, true
 	case c.run.Step < c.pauseAt && !c.catchingUp:
 		c.catchingUp, c.pauseMoved = true, true
@@ -124,7 +133,7 @@ func (c *Controller) cutShort(s *step) bool {
 		}
 	}
 	s.givenUp.CutShort = s.number
-	c.commit(s, values)
+	c.commit(s, values, c.standingAfter(s, values))
 	return true
 }
 

@@ -21,15 +21,16 @@ func (c *Controller) finish() {
 		c.feedSink("")
 		return
 	}
-	outcome := history.Outcome{State: history.Succeeded, WeightsSHA256: map[string]string{}}
+	outcome := history.Outcome{State: history.Succeeded, Cause: history.Cause{Message: c.stopsFor}, WeightsSHA256: map[string]string{}}
 	complete := c.leaveWeights(&outcome) && !c.owesCheckpoint(c.run.Step) && c.stillSaved()
 	for _, t := range c.trainers {
-		if t.model.Actor.Has(spec.ExportsWeights) {
+		if t.model.Actor.Has(spec.ExportsWeights) && !c.plan.OnlyEvaluates() {
 			c.hashWeights(t)
 			outcome.WeightsSHA256[t.model.Name], complete = t.sha256, complete && t.hashing.finished
 		}
 	}
 	if complete && c.closeSink(outcome) {
+		outcome.Metrics = c.results()
 		c.decide(outcome)
 	}
 	c.feedSink("")
@@ -59,7 +60,7 @@ type leaving map[string]*op
 // leaveWeights has each training model save its state or, lacking that hook, export its weights to files.
 // It reports whether that is done, and names their folder in the outcome.
 func (c *Controller) leaveWeights(outcome *history.Outcome) (left bool) {
-	if c.plan.CanCheckpoint() || c.run.Step == 0 || !c.cluster.WindsUp(c.run) {
+	if c.plan.CanCheckpoint() || c.plan.OnlyEvaluates() || c.run.Step == 0 || !c.cluster.WindsUp(c.run) {
 		return true
 	}
 	var models []string

@@ -12,8 +12,9 @@ const maxLossStreak = 3
 // tally adds what the step has given up so far to that of the steps before. It fails the
 // run as soon as that is too much, which is before an update can learn from those rows.
 func (c *Controller) tally(s *step, before history.GivenUp) {
-	s.givenUp = before
-	s.givenUp.Streak = 0
+	if s.givenUp = before; s.before == nil {
+		s.givenUp.Streak = 0
+	}
 	for _, p := range s.passes {
 		lost := p.Losses()
 		c.tallyUnfit(s, p, lost)
@@ -46,6 +47,16 @@ func (c *Controller) tally(s *step, before history.GivenUp) {
 			c.failForLosses(fmt.Sprintf("most rows were given up in each of the last %d evaluations, and %d in the run so far", maxLossStreak, total))
 		}
 	}
+}
+
+// givenUpBeforeEvaluation is for a step that is cut short, whose evaluation will be made again.
+func (c *Controller) givenUpBeforeEvaluation(s *step) history.GivenUp {
+	earlier := *s
+	earlier.passes = s.passes[:len(s.passes)-1]
+	if c.tally(&earlier, c.run.GivenUp); !earlier.done() {
+		earlier.givenUp.CutShort = s.number
+	}
+	return earlier.givenUp
 }
 
 func (c *Controller) failForLosses(what string) {

@@ -29,7 +29,7 @@ func (c *Controller) storesHaveRoom(version int64) bool {
 		roomy = false
 	}
 	evaluated := slices.ContainsFunc(c.steps, func(s *step) bool {
-		return s.number == version && (!s.planned || s.passes[len(s.passes)-1].Evaluating)
+		return s.number == version && (!s.planned || s.evaluates())
 	})
 	return roomy || version <= c.run.Step || version == c.run.Step+1 && evaluated && c.plan.Evaluation != nil
 }

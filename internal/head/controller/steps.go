@@ -1,12 +1,15 @@
 package controller
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller/flow"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // step is one that is in flight.
@@ -15,6 +18,8 @@ type step struct {
 	own    *flow.Pass
 	// passes are its own, and the evaluations before and after it.
 	passes []*flow.Pass
+	// before is set if the checkpoint that the run has started from holds all of the step but its evaluation.
+	before *history.Unevaluated
 	// planned means that it is settled whether an evaluation follows.
 	planned bool
 	// waiting has each stage's tasks in the order to try them. Those that have finished are taken out late.
@@ -29,12 +34,27 @@ type step struct {
 }
 
 func (c *Controller) newStep(number, cursor int64) *step {
-	s := &step{number: number, own: flow.NewPass(c.plan, number, cursor), waiting: map[*flow.Stage][]*task{}}
-	if e := c.plan.Evaluation; e != nil && e.AtStart && number == 1 {
-		s.passes = append(s.passes, flow.NewEvaluation(c.plan, number, 0))
+	s := &step{number: number, waiting: map[*flow.Stage][]*task{}}
+	if number == c.run.Base.Step {
+		s.before = c.run.Base.Standing.Unevaluated
+	} else if e := c.plan.Evaluation; e != nil && number == 1 && (e.AtStart || c.plan.OnlyEvaluates()) {
+		s.passes, s.planned = append(s.passes, flow.NewEvaluation(c.plan, number, 0)), c.plan.OnlyEvaluates()
+	}
+	if s.before != nil || c.plan.OnlyEvaluates() {
+		s.own = flow.NewFinished(c.plan, number, cursor)
+	} else {
+		s.own = flow.NewPass(c.plan, number, cursor)
 	}
 	s.passes = append(s.passes, s.own)
 	return s
+}
+
+// evaluates reports whether an evaluation follows the step, as far as that is settled.
+func (s *step) evaluates() bool { return s.passes[len(s.passes)-1].Evaluating }
+
+func (c *Controller) addEvaluation(s *step) {
+	s.passes = append(s.passes, flow.NewEvaluation(c.plan, s.number, s.number))
+	c.advancePass(s, s.passes[len(s.passes)-1])
 }
 
 // allows keeps the evaluation of a step's weights from competing with the step itself.
@@ -46,11 +66,15 @@ func (s *step) done() bool {
 	return !slices.ContainsFunc(s.passes, func(p *flow.Pass) bool { return !p.Done() })
 }
 
-// finalStep returns the run's last step, as far as is known: refills may use the data up sooner than planned.
+// finalStep returns the run's last step, as far as is known: stop_when may end it, or refills use the data up, sooner than planned.
 func (c *Controller) finalStep() int64 {
 	switch limit := c.plan.Data.Limit; {
+	case c.plan.OnlyEvaluates():
+		return max(c.run.Base.Step, 1)
+	case c.stopsFor != "":
+		return max(c.proposed, c.run.Base.Step)
 	case limit > 0 && c.run.Cursor >= limit:
-		return c.run.Step
+		return max(c.run.Step, c.run.Base.Step)
 	case limit > 0 && len(c.steps) > 0 && c.steps[len(c.steps)-1].own.Cursor() >= limit:
 		return c.steps[len(c.steps)-1].number
 	}
@@ -102,9 +126,8 @@ func (c *Controller) advanceStep(s *step, before history.GivenUp) {
 		c.tally(s, before)
 	}
 	if e := c.plan.Evaluation; e != nil && s.own.Drawn() && !s.planned {
-		if s.planned = true; s.number == c.finalStep() || e.EverySteps > 0 && s.number%e.EverySteps == 0 {
-			s.passes = append(s.passes, flow.NewEvaluation(c.plan, s.number, s.number))
-			c.advancePass(s, s.passes[len(s.passes)-1])
+		if s.planned = true; s.number == c.finalStep() || e.Follows(s.number) {
+			c.addEvaluation(s)
 		}
 	}
 	if !c.mayCommit(s) {
@@ -117,8 +140,16 @@ func (c *Controller) advanceStep(s *step, before history.GivenUp) {
 			return
 		}
 	}
+	standing := c.standingAfter(s, values)
+	if c.plan.Evaluation != nil && !s.evaluates() && standing.Stops(c.plan.StopWhen) != "" { // it turns out to be the last
+		c.addEvaluation(s)
+		return
+	}
+	mistake := cmp.Or(c.expect("checkpoint.best", &standing.Best, s, values), c.expect("stop_when.metric", &standing.Stop, s, values))
 	c.noteLostEpisodes(s)
-	c.commit(s, values)
+	if c.commit(s, values, standing); mistake != "" {
+		c.windUp(history.Outcome{State: history.Failed, Invalid: true, Cause: history.Cause{Message: mistake}})
+	}
 }
 
 func (c *Controller) advancePass(s *step, p *flow.Pass) {
@@ -152,8 +183,17 @@ func (c *Controller) announceCommit() {
 	}
 }
 
-func (c *Controller) commit(s *step, values map[string]float64) {
-	commit := &state.Commit{Step: s.number, Cursor: s.own.Cursor(), GivenUp: s.givenUp, Metrics: c.metricsLine(s.number, values), Timing: c.lap(s, values)}
+func (c *Controller) commit(s *step, values map[string]float64, standing history.Standing) {
+	commit := &state.Commit{Step: s.number, Cursor: s.own.Cursor(), GivenUp: s.givenUp, Timing: c.lap(s, values)}
+	if s.before != nil {
+		maps.Copy(values, runfolder.Scalars(s.before.Metrics))
+	}
+	commit.Metrics, standing.Totals = c.metricsLine(s.number, values), c.addToTotals(s)
+	if !s.passes[len(s.passes)-1].Done() && s.evaluates() {
+		standing.Unevaluated = &history.Unevaluated{Metrics: commit.Metrics, GivenUp: c.givenUpBeforeEvaluation(s)}
+	}
+	commit.Standing = standing
+	c.stand(standing)
 	for _, g := range c.groups {
 		if g.phase != ready {
 			commit.Down = append(commit.Down, g.index)

@@ -76,7 +76,9 @@ func (c *Controller) traceReply(j *job, i int, reply *rpc.Reply) {
 
 func (c *Controller) lap(s *step, metrics map[string]float64) *timeline.Step {
 	timing := c.clock.Lap(c.now, s.number)
-	timing.DataSeconds = timing.Stages[c.plan.Stages[0].Name].Seconds
+	if !c.plan.OnlyEvaluates() {
+		timing.DataSeconds = timing.Stages[c.plan.Stages[0].Name].Seconds
+	}
 	timing.Rows, timing.Tokens = int64(metrics["data/rows"]), int64(metrics["data/rows"]*metrics["response_tokens/length"]+0.5)
 	return timing
 }

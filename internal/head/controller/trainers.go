@@ -63,7 +63,7 @@ func (c *Controller) stateAllows(st *flow.Stage) bool {
 		return true
 	case t.publishes && !t.published[t.version].available():
 		return false
-	case c.owesCheckpoint(t.version) && !c.saving.isWritten(t.version):
+	case c.awaitsVerdict(t.version), c.owesCheckpoint(t.version) && !c.saving.isWritten(t.version):
 		return false
 	case t.furthest < st.Pass.Step && slices.ContainsFunc(c.updateInputs, func(index int) bool { return !st.Pass.Finished(index) }):
 		return false

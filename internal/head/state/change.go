@@ -34,9 +34,7 @@ func (r change) apply(c Command) {
 	case c.Checkpointed != nil:
 		r.checkpointed(*c.Checkpointed)
 	case c.Damaged != nil:
-		r.record(history.EventWarning, *c.Damaged)
-		r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved history.Checkpoint) bool { return saved.Name == r.Base.Name })
-		r.rollBack()
+		r.passOver(*c.Damaged)
 	case c.Gone != "":
 		r.forget(c.Gone)
 	case c.Fault != nil:
@@ -116,7 +114,7 @@ func (r change) commit(commit *Commit) {
 		return
 	}
 	r.Step, r.Cursor, r.Metrics = commit.Step, commit.Cursor, appendRecent(r.Metrics, commit.Metrics, history.RecentSteps)
-	r.GivenUp = commit.GivenUp
+	r.GivenUp, r.Standing = commit.GivenUp, commit.Standing
 	if commit.Timing != nil {
 		r.Timings, r.Spent = appendRecent(r.Timings, commit.Timing, recentTimings), r.Spent.With(commit.Timing)
 	}
@@ -135,8 +133,29 @@ func (r change) checkpointed(saved history.Checkpoint) {
 	if saved.Step <= r.Saved() {
 		return
 	}
-	r.Checkpoints = appendRecent(r.Checkpoints, saved, max(r.Spec.Plan.Checkpoint.Keep, 1))
+	all, room := append(slices.Clone(r.Checkpoints), saved), max(r.Spec.Plan.Checkpoint.Keep, 1)
+	r.Checkpoints = nil
+	for _, c := range slices.Backward(all) {
+		if !c.OnlyBest {
+			room--
+		}
+		if !c.OnlyBest && room >= 0 || c.Step == saved.Standing.Best.Step {
+			r.Checkpoints = slices.Insert(r.Checkpoints, 0, c)
+		}
+	}
 	r.recordf(history.EventCheckpoint, "saved checkpoints/%s", saved.Name)
+}
+
+// passOver goes back to the checkpoint before a damaged one. A run that has begun from another's has no set-up to go back to.
+func (r change) passOver(damage history.Cause) {
+	r.Checkpoints = slices.DeleteFunc(slices.Clone(r.Checkpoints), func(saved history.Checkpoint) bool { return saved.Name == r.Base.Name })
+	if len(r.Checkpoints) == 0 && r.Spec.From != "" {
+		why, _, _ := strings.Cut(damage.Message, "; ")
+		r.decide(history.Outcome{State: history.Failed, Invalid: true, Cause: history.Cause{Message: fmt.Sprintf("%s; it is from %s, so choose another step of that run", why, r.Spec.From)}})
+		return
+	}
+	r.record(history.EventWarning, damage)
+	r.rollBack()
 }
 
 func (r change) forget(name string) {

@@ -86,11 +86,12 @@ type Wait struct {
 
 // Commit makes a step final.
 type Commit struct {
-	Step    int64           `json:"step"`
-	Cursor  int64           `json:"cursor"`
-	Metrics json.RawMessage `json:"metrics"`
-	Timing  *timeline.Step  `json:"timing,omitempty"`
-	GivenUp history.GivenUp `json:"given_up,omitzero"`
+	Step     int64            `json:"step"`
+	Cursor   int64            `json:"cursor"`
+	Metrics  json.RawMessage  `json:"metrics"`
+	Timing   *timeline.Step   `json:"timing,omitempty"`
+	GivenUp  history.GivenUp  `json:"given_up,omitzero"`
+	Standing history.Standing `json:"standing,omitzero"`
 	// Down lists the groups that are not serving, whose failures still count.
 	Down []int `json:"down,omitempty"`
 }

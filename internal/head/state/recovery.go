@@ -152,5 +152,8 @@ func (r change) rewind() {
 	if len(r.Checkpoints) > 0 {
 		r.Base = r.Checkpoints[len(r.Checkpoints)-1]
 	}
-	r.Step, r.Cursor, r.GivenUp = r.Base.Step, r.Base.Cursor, r.Base.GivenUp
+	r.Step, r.Cursor, r.GivenUp, r.Standing = r.Base.Whole(), r.Base.Cursor, r.Base.GivenUp, r.Base.Standing
+	if before := r.Standing.Unevaluated; before != nil {
+		r.GivenUp = before.GivenUp
+	}
 }

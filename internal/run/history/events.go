@@ -1,6 +1,9 @@
 package history
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Cause is why something failed.
 type Cause struct {
@@ -46,6 +49,8 @@ type Outcome struct {
 	WeightsSHA256 map[string]string `json:"weights_sha256,omitempty"`
 	// Weights is the folder under weights/ that a run without checkpoints has left.
 	Weights string `json:"weights,omitempty"`
+	// Metrics has the form of a step's line, with the figures over all rows of a run that trains nothing, and those of the last evaluation.
+	Metrics json.RawMessage `json:"metrics,omitempty"`
 }
 
 // The states that a run ends in.

@@ -3,6 +3,7 @@ package history
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/run/timeline"
@@ -23,7 +24,8 @@ type Record struct {
 	Step   int64 `json:"step"`
 	Cursor int64 `json:"cursor"`
 	// GivenUp counts the rows that stages have given up until then.
-	GivenUp GivenUp `json:"given_up,omitzero"`
+	GivenUp  GivenUp  `json:"given_up,omitzero"`
+	Standing Standing `json:"standing,omitzero"`
 	// Checkpoints are complete, and the newest is last.
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 	// Outcome is set once it is decided.
@@ -46,6 +48,20 @@ func (r *Record) Saved() int64 {
 	return r.Checkpoints[len(r.Checkpoints)-1].Step
 }
 
+// Best returns the checkpoint that checkpoint.best has picked, and its value. While a better step is being saved, that is the one before.
+func (r *Record) Best() (Checkpoint, Track) {
+	tracks := []Track{r.Standing.Best}
+	if n := len(r.Checkpoints); n > 0 {
+		tracks = append(tracks, r.Checkpoints[n-1].Standing.Best)
+	}
+	for _, track := range tracks {
+		if at := slices.IndexFunc(r.Checkpoints, func(saved Checkpoint) bool { return saved.Step == track.Step }); at >= 0 {
+			return r.Checkpoints[at], track
+		}
+	}
+	return Checkpoint{}, Track{}
+}
+
 // Spec is what was submitted. It never changes.
 type Spec struct {
 	// Key makes a repeated submission start one run.
@@ -55,6 +71,8 @@ type Spec struct {
 	Out    string `json:"out,omitempty"`
 	Config string `json:"config,omitempty"`
 	Bundle string `json:"bundle,omitempty"`
+	// From is the folder of another run's checkpoint that this one starts from.
+	From string `json:"from,omitempty"`
 	// Private says that not everybody may read the pipeline file and its data, and so copies and samples are for their owner alone.
 	Private bool `json:"private,omitempty"`
 	// A driver's actors have a Name to be found by, or else an Owner that they end with.
@@ -63,7 +81,7 @@ type Spec struct {
 }
 
 // Spawned reports whether the run is a driver's actors, with no flow of its own.
-func (s *Spec) Spawned() bool { return len(s.Plan.Stages) == 0 }
+func (s *Spec) Spawned() bool { return len(s.Plan.Stages) == 0 && s.Plan.Evaluation == nil }
 
 // ClashesWith reports whether two runs have one folder or name, and so cannot both be live.
 func (s *Spec) ClashesWith(other *Spec) bool {
@@ -87,13 +105,36 @@ type GivenUp struct {
 // Checkpoint is a saved step. The zero value is a run's set-up.
 type Checkpoint struct {
 	// Name is its folder under checkpoints/.
-	Name    string  `json:"name,omitempty"`
-	Step    int64   `json:"step"`
-	Attempt int64   `json:"attempt"`
-	Cursor  int64   `json:"cursor"`
-	GivenUp GivenUp `json:"given_up,omitzero"`
+	Name     string   `json:"name,omitempty"`
+	Step     int64    `json:"step"`
+	Attempt  int64    `json:"attempt"`
+	Cursor   int64    `json:"cursor"`
+	GivenUp  GivenUp  `json:"given_up,omitzero"`
+	Standing Standing `json:"standing,omitzero"`
+	// OnlyBest means that it was saved for no other reason, and so is not among those that checkpoint.keep counts.
+	OnlyBest bool `json:"only_best,omitempty"`
 	// Models are the training models, by name.
 	Models map[string]SavedModel `json:"models,omitempty"`
+}
+
+// Whole returns the last step that a run which starts from it has nothing left to do for.
+func (c Checkpoint) Whole() int64 {
+	if c.Standing.Unevaluated != nil {
+		return c.Step - 1
+	}
+	return c.Step
+}
+
+// ToEvaluate returns the checkpoint as a plan that only evaluates starts from it: with that plan's models, and its evaluation still to be made.
+func (c Checkpoint) ToEvaluate(plan *planner.Plan) Checkpoint {
+	all := c.Models
+	c.Models, c.Standing = map[string]SavedModel{}, Standing{Unevaluated: &Unevaluated{Metrics: []byte("{}")}}
+	for name, model := range all {
+		if model.OldestWeights = c.Step; plan.Model(name) != nil {
+			c.Models[name] = model
+		}
+	}
+	return c
 }
 
 // SavedModel is one model's part of a checkpoint.

@@ -89,6 +89,14 @@ func (b *board) append(recent []json.RawMessage, last int64, timings []*timeline
 
 func (b *board) close() { _ = b.file.Close() } // every write was checked, and a nil file just says so
 
+// LastScalars returns the metrics in the last of some lines, if there is one.
+func LastScalars(lines []json.RawMessage) map[string]float64 {
+	if len(lines) == 0 {
+		return nil
+	}
+	return Scalars(lines[len(lines)-1])
+}
+
 // Scalars returns the metrics in a line of metrics.jsonl.
 func Scalars(line []byte) map[string]float64 {
 	var fields map[string]json.RawMessage

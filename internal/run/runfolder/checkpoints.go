@@ -23,7 +23,7 @@ type manifest struct {
 	Version int `json:"version"`
 	history.Checkpoint
 	Files []fileSum `json:"files"`
-	// Check guards the fields above, but for the count of rows given up, which older releases pass over.
+	// Check guards the fields above, but for those that older releases pass over.
 	Check string `json:"check"`
 }
 
@@ -34,7 +34,7 @@ type fileSum struct {
 }
 
 func (m manifest) check() string {
-	m.Check, m.GivenUp = "", history.GivenUp{}
+	m.Check, m.GivenUp, m.Standing, m.OnlyBest = "", history.GivenUp{}, history.Standing{}, false
 	text, _ := json.Marshal(m) // cannot fail for plain fields
 	return fmt.Sprintf("%016x", seed.Text(string(text)))
 }

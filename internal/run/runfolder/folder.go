@@ -27,7 +27,7 @@ type Folder struct {
 	metrics, events, timings, samples journal
 	board                             board
 	attempt                           int64
-	newest                            string
+	newest, best                      string
 	spec                              *history.Spec
 	records                           []record
 	lock                              *os.File
@@ -170,12 +170,13 @@ func (f *Folder) Sync(run *history.Record) error {
 	if n := len(run.Checkpoints); n > 0 {
 		newest = run.Checkpoints[n-1].Name
 	}
+	best, _ := run.Best()
 	// Checkpoints that the run has left go after the summary that named them, and before the steps that they stand on.
-	if run.Attempt != f.attempt || newest != f.newest {
+	if run.Attempt != f.attempt || newest != f.newest || best.Name != f.best {
 		if err := f.hold(); err != nil {
 			return err
 		}
-		if err := f.writeSummary(run, "running"); err != nil {
+		if err := errors.Join(f.writeSummary(run, "running"), f.linkBest(best)); err != nil {
 			return err
 		}
 		if err := f.pruneCheckpoints(run); err != nil {
@@ -183,7 +184,7 @@ func (f *Folder) Sync(run *history.Record) error {
 		}
 	}
 	if f.resumedAt >= 0 && (run.Step > f.resumedAt || run.Attempt != f.attempt && f.finalDangles()) {
-		if err := f.dropFinal(); err != nil {
+		if err := f.dropLink(finalLink); err != nil {
 			return err
 		}
 		f.resumedAt = -1
@@ -195,7 +196,7 @@ func (f *Folder) Sync(run *history.Record) error {
 	if err := syncSteps(run); err != nil {
 		return err
 	}
-	f.attempt, f.newest = run.Attempt, newest
+	f.attempt, f.newest, f.best = run.Attempt, newest, best.Name
 	if unwritten := run.LastEvent - f.events.last; unwritten > 0 {
 		return f.events.append(jsonLines(run.Events[max(int64(len(run.Events))-unwritten, 0):]), run.LastEvent)
 	}

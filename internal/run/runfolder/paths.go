@@ -15,16 +15,18 @@ const Version = 1
 
 // The names of files in a run folder.
 const (
-	ConfigName   = "config.yaml"
-	MetricsName  = "metrics.jsonl"
-	EventsName   = "events.jsonl"
-	TimingsName  = "timings.jsonl"
-	SamplesName  = "samples.jsonl"
-	TraceName    = "trace.json"
-	PlanName     = privateDir + "/plan.json"
-	SummaryName  = "summary.json"
-	manifestFile = "manifest.json"
-	finalLink    = "final"
+	ConfigName      = "config.yaml"
+	MetricsName     = "metrics.jsonl"
+	EventsName      = "events.jsonl"
+	TimingsName     = "timings.jsonl"
+	SamplesName     = "samples.jsonl"
+	TraceName       = "trace.json"
+	PlanName        = privateDir + "/plan.json"
+	SummaryName     = "summary.json"
+	manifestFile    = "manifest.json"
+	EvaluationsName = "evaluations"
+	finalLink       = "final"
+	bestLink        = "best"
 
 	checkpointsDir = "checkpoints"
 	weightsDir     = "weights"
@@ -47,6 +49,9 @@ func RowsFile(out string) string { return filepath.Join(out, "rows.jsonl") }
 
 // SamplesDir returns where a worker leaves the samples of steps that are not committed yet.
 func SamplesDir(out string) string { return filepath.Join(out, privateDir, "samples") }
+
+// ScratchDir returns a folder in a run's own, for an evaluation of it on a cluster.
+func ScratchDir(out, key string) string { return filepath.Join(out, privateDir, "eval-"+key) }
 
 // ProfileStem returns the path, less its ending, of a rank's profile of the steps from first on.
 func ProfileStem(out, rank string, first int64) string {

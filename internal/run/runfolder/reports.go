@@ -24,7 +24,7 @@ func (f *Folder) rebuildSteps(run *history.Record) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.board.rebuild(), f.takeSamples(run))
+	return errors.Join(f.board.rebuild(), f.takeSamples(run), f.dropEvaluations(run), f.takeEvaluations(run))
 }
 
 func (f *Folder) appendSteps(run *history.Record) error {
@@ -33,7 +33,7 @@ func (f *Folder) appendSteps(run *history.Record) error {
 	}
 	fresh := run.Timings[max(int64(len(run.Timings))-(run.Step-f.timings.last), 0):]
 	// Whoever sees a step in metrics.jsonl finds it in the other files.
-	err := errors.Join(f.timings.append(jsonLines(fresh), run.Step), f.takeSamples(run), f.board.append(run.Metrics, run.Step, run.Timings))
+	err := errors.Join(f.timings.append(jsonLines(fresh), run.Step), f.takeSamples(run), f.takeEvaluations(run), f.board.append(run.Metrics, run.Step, run.Timings))
 	return errors.Join(err, f.metrics.append(run.Metrics, run.Step))
 }
 

@@ -102,15 +102,20 @@ func ReadPast(out string) (*Past, error) {
 	slices.SortFunc(past.Checkpoints, func(a, b history.Checkpoint) int {
 		return cmp.Or(cmp.Compare(a.Step, b.Step), cmp.Compare(a.Attempt, b.Attempt))
 	})
+	return &past, past.readNewest(out)
+}
+
+// readNewest reads the config and the metrics that go with the newest checkpoint.
+func (p *Past) readNewest(out string) (err error) {
 	// A resume that has failed will have replaced the folder's own config.
-	past.Config, _ = os.ReadFile(ConfigFile(out))
-	if n := len(past.Checkpoints); n > 0 {
-		if saved, err := os.ReadFile(ConfigFile(CheckpointDir(out, past.Checkpoints[n-1].Name))); err == nil {
-			past.Config = saved
+	p.Config, _ = os.ReadFile(ConfigFile(out))
+	if n := len(p.Checkpoints); n > 0 {
+		if saved, err := os.ReadFile(ConfigFile(CheckpointDir(out, p.Checkpoints[n-1].Name))); err == nil {
+			p.Config = saved
 		}
-		past.Metrics, err = metricsUpTo(out, past.Checkpoints[n-1].Step)
+		p.Metrics, err = metricsUpTo(out, p.Checkpoints[n-1].Whole())
 	}
-	return &past, err
+	return err
 }
 
 // metricsUpTo returns the recent lines that end at a step, or none if any of them is missing.

@@ -1,12 +1,10 @@
 package runfolder
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/callboard/callboard/internal/run/history"
 	"github.com/callboard/callboard/internal/run/timeline"
@@ -23,6 +21,9 @@ type summary struct {
 	Attempt       int64             `json:"attempt"`
 	Checkpoint    string            `json:"checkpoint,omitempty"`
 	Weights       string            `json:"weights,omitempty"`
+	Best          *bestSummary      `json:"best,omitempty"`
+	From          string            `json:"from,omitempty"`
+	Metrics       json.RawMessage   `json:"metrics,omitempty"`
 	GivenUpRows   int64             `json:"given_up_rows,omitempty"`
 	CutShort      int64             `json:"step_cut_short,omitempty"`
 	Reason        string            `json:"reason,omitempty"`
@@ -30,11 +31,18 @@ type summary struct {
 	Timing        *timeline.Totals  `json:"timing,omitempty"`
 }
 
+type bestSummary struct {
+	Step       int64   `json:"step"`
+	Metric     string  `json:"metric"`
+	Value      float64 `json:"value"`
+	Checkpoint string  `json:"checkpoint"`
+}
+
 // Finish writes the run's outcome, and links the last weights of one that has succeeded.
 func (f *Folder) Finish(run *history.Record) error {
 	err := errors.Join(f.restore(), f.Sync(run), f.metrics.flush(), f.events.flush())
-	if last := f.lastWeights(run); run.Outcome.State == history.Succeeded && last != "" {
-		err = errors.Join(err, f.linkFinal(last))
+	if last := f.lastWeights(run); run.Outcome.State == history.Succeeded && last != "" && !run.Spec.Plan.OnlyEvaluates() {
+		err = errors.Join(err, f.link(finalLink, last))
 	}
 	return errors.Join(err, f.writeSummary(run, run.Outcome.State))
 }
@@ -55,47 +63,21 @@ func (f *Folder) lastWeights(run *history.Record) string {
 func (f *Folder) writeSummary(run *history.Record, runState string) error {
 	s := summary{
 		Version: Version, State: runState, Steps: run.Step, Run: run.ID, Name: run.Spec.Plan.Name, Attempt: run.Attempt,
-		WeightsSHA256: map[string]string{}, GivenUpRows: run.GivenUp.Rows, CutShort: run.GivenUp.CutShort, Timing: run.Spent,
+		WeightsSHA256: map[string]string{}, GivenUpRows: run.GivenUp.Rows, CutShort: run.GivenUp.CutShort, Timing: run.Spent, From: run.Spec.From,
 	}
 	if last := f.lastWeights(run); filepath.Dir(last) == weightsDir {
 		s.Weights = last
 	} else {
 		s.Checkpoint = last
 	}
+	if best, track := run.Best(); best.Name != "" {
+		s.Best = &bestSummary{best.Step, track.Metric, track.Value, filepath.Join(checkpointsDir, best.Name)}
+	}
 	if outcome := run.Outcome; outcome != nil {
-		s.Reason, s.Detail = outcome.Message, outcome.Detail
+		s.Reason, s.Detail, s.Metrics = outcome.Message, outcome.Detail, outcome.Metrics
 		if outcome.WeightsSHA256 != nil {
 			s.WeightsSHA256 = outcome.WeightsSHA256
 		}
 	}
 	return f.writeJSON(filepath.Join(f.out, SummaryName), s)
-}
-
-// ownsFinal reports whether `final` is a link such as a run makes. Anything else of that name is the user's.
-func (f *Folder) ownsFinal() bool {
-	target, _ := os.Readlink(filepath.Join(f.out, finalLink))
-	return strings.HasPrefix(target, checkpointsDir+"/step-") || strings.HasPrefix(target, weightsDir+"/step-")
-}
-
-func (f *Folder) finalDangles() bool {
-	_, err := os.Stat(filepath.Join(f.out, finalLink))
-	return err != nil
-}
-
-func (f *Folder) dropFinal() error {
-	if !f.ownsFinal() {
-		return nil
-	}
-	return f.discard(filepath.Join(f.out, finalLink))
-}
-
-func (f *Folder) linkFinal(target string) error {
-	path, link := filepath.Join(f.out, finalLink), filepath.Join(f.own, finalLink)
-	if exists(path) && !f.ownsFinal() {
-		return fmt.Errorf("%s is not this run's link, and is left as it is; the last weights are in %s", path, filepath.Join(f.out, target))
-	}
-	if err := os.Symlink(target, link); err != nil {
-		return err
-	}
-	return os.Rename(link, path)
 }

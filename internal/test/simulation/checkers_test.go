@@ -216,11 +216,11 @@ func (w *world) checkEnd(calm *world) {
 	switch outcome := run.Outcome; {
 	case outcome.State != history.Succeeded:
 		w.violate(liveness, "the run has %s: %s", outcome.State, outcome.Message)
-	case run.Step != w.plan.Steps && run.Cursor != w.plan.Data.Limit || run.Saved() != run.Step:
+	case run.Step != w.plan.Steps && run.Cursor != w.plan.Data.Limit && run.Standing.Stops(w.plan.StopWhen) == "" || run.Saved() != run.Step:
 		w.violate(safety, "the run has succeeded at step %d of %d, saved up to %d", run.Step, w.plan.Steps, run.Saved())
 	case !maps.Equal(outcome.WeightsSHA256, calm.run().Outcome.WeightsSHA256):
 		w.violate(safety, "the final weights differ from an undisturbed run's")
-	case w.severity == leaderChanges && !w.expectFailures && w.methodCalls != calm.methodCalls:
+	case w.severity == leaderChanges && !w.expectFailures && outcome.Message == "" && w.methodCalls != calm.methodCalls: // steps past an early stop may have begun
 		w.violate(adoption, "actors ran %d methods, and %d in an undisturbed run", w.methodCalls, calm.methodCalls)
 	case !maps.Equal(w.metrics, calm.metrics):
 		w.violate(safety, "the metrics are %v, and an undisturbed run's %v", w.metrics, calm.metrics)
@@ -259,7 +259,11 @@ func (w *world) checkTraining(model string, final *update) {
 		}
 	}
 	drawn := w.run().Cursor
-	if want := cmp.Or(data.Limit, w.plan.Steps*data.PromptsPerStep); drawn < want || drawn > want && (data.Limit > 0 || w.plan.Refiller() == 0) {
+	want := cmp.Or(data.Limit, w.plan.Steps*data.PromptsPerStep)
+	if w.run().Outcome.Message != "" { // stop_when has ended it
+		want = min(want, max(w.run().Step*data.PromptsPerStep, drawn))
+	}
+	if drawn < want || drawn > want && (data.Limit > 0 || w.plan.Refiller() == 0) {
 		w.violate(safety, "the run has drawn %d prompts, not %d", drawn, want)
 	}
 	if data.Weighted() { // of two parts

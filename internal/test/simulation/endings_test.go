@@ -94,11 +94,7 @@ func TestSchedulesThatEndWithASave(t *testing.T) {
 			counts[what] += n
 		}
 	}
-	for _, what := range []string{"an ending as failed", "an ending as cancelled", "a step cut short", "steps trained again to save them", "a leader crash"} {
-		if counts[what] < 5 && *replaySeed < 0 {
-			t.Errorf("the schedules had %s only %d times", what, counts[what])
-		}
-	}
+	requireCounts(t, counts, "an ending as failed", "an ending as cancelled", "a step cut short", "steps trained again to save them", "a leader crash")
 }
 
 func TestAStopDoesNotWaitForALongEvaluation(t *testing.T) {
@@ -114,7 +110,7 @@ func TestAStopDoesNotWaitForALongEvaluation(t *testing.T) {
 		s := &scenario{plan: d.compile(), workers: 2}
 		calm, w := newWorld(s, seed), newWorld(s, seed)
 		w.expectFailures, w.sabotage = true, func(e *execution) *wire.Failure {
-			if e.Invocation.Evaluating && e.Invocation.Step == 2 && e.Invocation.Method == "generate" {
+			if e.Invocation.Evaluating && e.Invocation.Step == 2 && e.Invocation.Method == "generate" && w.run().Attempt == 0 {
 				e.takes = 50 * time.Second
 				w.stopRun()
 			}

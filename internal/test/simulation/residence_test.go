@@ -65,13 +65,13 @@ func (e *execution) checkResidence() {
 	switch moved := partsOf(e.Invocation.Parts); e.operation() {
 	case wire.Operation_OPERATION_ONLOAD:
 		p.occupy(moved)
-		if p.unneeded&moved != 0 && e.severity == undisturbed {
+		if p.unneeded&moved != 0 && e.swapsAreForeseen() {
 			e.violate(thrift, "%s onloads what it has offloaded for nobody", p)
 		}
 		p.unused |= moved
 		return
 	case wire.Operation_OPERATION_OFFLOAD:
-		if p.unused&moved != 0 && e.severity == undisturbed {
+		if p.unused&moved != 0 && e.swapsAreForeseen() {
 			e.violate(thrift, "%s offloads what it has onloaded and never used", p)
 		}
 		p.unneeded |= moved
@@ -85,4 +85,9 @@ func (e *execution) checkResidence() {
 	if p.resident&needed != needed {
 		e.violate(safety, "%s ran with only the parts %03b on its GPUs", describeCall(e.Call), p.resident)
 	}
+}
+
+// swapsAreForeseen is false where a step's metrics may call for a save, or an end, while the next step is being readied.
+func (w *world) swapsAreForeseen() bool {
+	return w.severity == undisturbed && w.plan.Best.Metric == "" && w.plan.StopWhen == nil
 }

@@ -45,7 +45,9 @@ type world struct {
 	trace   []string
 }
 
-func newWorld(s *scenario, seed uint64) *world {
+func newWorld(s *scenario, seed uint64) *world { return newWorldFrom(s, seed, &state.Submit{}) }
+
+func newWorldFrom(s *scenario, seed uint64, submit *state.Submit) *world {
 	w := &world{scenario: s, dice: newDice(seed, 1), committed: state.New(), meetings: map[uint64]*meeting{}}
 	w.metrics, w.finals, w.cutShort = map[int64]string{}, map[string]*update{}, map[int64]bool{}
 	w.homes = map[string]int32{}
@@ -55,7 +57,7 @@ func newWorld(s *scenario, seed uint64) *world {
 		w.workers = append(w.workers, node)
 		w.committed = w.committed.Apply(state.Command{NodeUp: node.describe()})
 	}
-	w.submit(&state.Submit{})
+	w.submit(submit)
 	return w
 }
 

@@ -145,7 +145,7 @@ func (g generator) value(t reflect.Type, k pipefile.Field) schema {
 		return boolean
 	case kind == reflect.Float64, kind == reflect.Uint64:
 		number := spelled(groupedDigits, "Write a number.", map[reflect.Kind]string{reflect.Float64: "number", reflect.Uint64: "integer"}[kind])
-		if k.ID != "Reward.Weight" {
+		if k.ID != "Reward.Weight" && k.Type.Kind() != reflect.Pointer { // a bound may be negative too
 			number["minimum"] = 0
 		}
 		return number

@@ -974,7 +974,11 @@ type RunStatus struct {
 	// The folder of the weights that a run without checkpoints has left.
 	Weights string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
 	// The last step that was kept without the results of some stage, or 0.
-	CutShort      int64 `protobuf:"varint,18,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
+	CutShort int64 `protobuf:"varint,18,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
+	// Those of summary.json, once it has succeeded. Unless it trains, they are over all of its rows.
+	Metrics       []byte `protobuf:"bytes,19,opt,name=metrics,proto3" json:"metrics,omitempty"`
+	Trains        bool   `protobuf:"varint,20,opt,name=trains,proto3" json:"trains,omitempty"`
+	Best          *Best  `protobuf:"bytes,21,opt,name=best,proto3" json:"best,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1135,6 +1139,88 @@ func (x *RunStatus) GetCutShort() int64 {
 	return 0
 }
 
+func (x *RunStatus) GetMetrics() []byte {
+	if x != nil {
+		return x.Metrics
+	}
+	return nil
+}
+
+func (x *RunStatus) GetTrains() bool {
+	if x != nil {
+		return x.Trains
+	}
+	return false
+}
+
+func (x *RunStatus) GetBest() *Best {
+	if x != nil {
+		return x.Best
+	}
+	return nil
+}
+
+// The checkpoint that checkpoint.best has picked.
+type Best struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Step          int64                  `protobuf:"varint,1,opt,name=step,proto3" json:"step,omitempty"`
+	Metric        string                 `protobuf:"bytes,2,opt,name=metric,proto3" json:"metric,omitempty"`
+	Value         float64                `protobuf:"fixed64,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Best) Reset() {
+	*x = Best{}
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Best) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Best) ProtoMessage() {}
+
+func (x *Best) ProtoReflect() protoreflect.Message {
+	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Best.ProtoReflect.Descriptor instead.
+func (*Best) Descriptor() ([]byte, []int) {
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Best) GetStep() int64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *Best) GetMetric() string {
+	if x != nil {
+		return x.Metric
+	}
+	return ""
+}
+
+func (x *Best) GetValue() float64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
 type BundleChunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The archive's SHA-256, in the first message alone.
@@ -1146,7 +1232,7 @@ type BundleChunk struct {
 
 func (x *BundleChunk) Reset() {
 	*x = BundleChunk{}
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1244,7 @@ func (x *BundleChunk) String() string {
 func (*BundleChunk) ProtoMessage() {}
 
 func (x *BundleChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[13]
+	mi := &file_callboard_v1_head_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1257,7 @@ func (x *BundleChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BundleChunk.ProtoReflect.Descriptor instead.
 func (*BundleChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{13}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BundleChunk) GetSha256() string {
@@ -1205,14 +1291,17 @@ type SubmitRequest struct {
 	Resume    bool              `protobuf:"varint,10,opt,name=resume,proto3" json:"resume,omitempty"`
 	CheckOnly bool              `protobuf:"varint,11,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
 	// A resumed run goes on although its data has changed.
-	NewData       bool `protobuf:"varint,12,opt,name=new_data,json=newData,proto3" json:"new_data,omitempty"`
+	NewData bool `protobuf:"varint,12,opt,name=new_data,json=newData,proto3" json:"new_data,omitempty"`
+	// RUN[@STEP]: another run's checkpoint to go on from, or with evaluate only to evaluate.
+	From          string `protobuf:"bytes,20,opt,name=from,proto3" json:"from,omitempty"`
+	Evaluate      bool   `protobuf:"varint,21,opt,name=evaluate,proto3" json:"evaluate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1313,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[14]
+	mi := &file_callboard_v1_head_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1326,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{14}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SubmitRequest) GetKey() string {
@@ -1324,6 +1413,20 @@ func (x *SubmitRequest) GetNewData() bool {
 	return false
 }
 
+func (x *SubmitRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *SubmitRequest) GetEvaluate() bool {
+	if x != nil {
+		return x.Evaluate
+	}
+	return false
+}
+
 type SubmitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -1335,7 +1438,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1450,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[15]
+	mi := &file_callboard_v1_head_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1463,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{15}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SubmitResponse) GetRun() string {
@@ -1388,7 +1491,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1503,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[16]
+	mi := &file_callboard_v1_head_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1516,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{16}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchRequest) GetRun() string {
@@ -1444,7 +1547,7 @@ type RunUpdate struct {
 
 func (x *RunUpdate) Reset() {
 	*x = RunUpdate{}
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1559,7 @@ func (x *RunUpdate) String() string {
 func (*RunUpdate) ProtoMessage() {}
 
 func (x *RunUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[17]
+	mi := &file_callboard_v1_head_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1572,7 @@ func (x *RunUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunUpdate.ProtoReflect.Descriptor instead.
 func (*RunUpdate) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{17}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RunUpdate) GetStatus() *RunStatus {
@@ -1512,7 +1615,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1627,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[18]
+	mi := &file_callboard_v1_head_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1640,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{18}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StopRequest) GetRun() string {
@@ -1576,7 +1679,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1691,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[19]
+	mi := &file_callboard_v1_head_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1704,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{19}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LogsRequest) GetRun() string {
@@ -1658,7 +1761,7 @@ type LogChunk struct {
 
 func (x *LogChunk) Reset() {
 	*x = LogChunk{}
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1773,7 @@ func (x *LogChunk) String() string {
 func (*LogChunk) ProtoMessage() {}
 
 func (x *LogChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[20]
+	mi := &file_callboard_v1_head_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1786,7 @@ func (x *LogChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogChunk.ProtoReflect.Descriptor instead.
 func (*LogChunk) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{20}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LogChunk) GetName() string {
@@ -1716,7 +1819,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1831,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[21]
+	mi := &file_callboard_v1_head_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1844,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{21}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExecResponse) GetResults() []*CommandResult {
@@ -1762,7 +1865,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1877,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[22]
+	mi := &file_callboard_v1_head_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1890,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{22}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DrainRequest) GetNode() string {
@@ -1814,7 +1917,7 @@ type ChangeHeadsRequest struct {
 
 func (x *ChangeHeadsRequest) Reset() {
 	*x = ChangeHeadsRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +1929,7 @@ func (x *ChangeHeadsRequest) String() string {
 func (*ChangeHeadsRequest) ProtoMessage() {}
 
 func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[23]
+	mi := &file_callboard_v1_head_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +1942,7 @@ func (x *ChangeHeadsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHeadsRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHeadsRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{23}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ChangeHeadsRequest) GetAdd() string {
@@ -1874,7 +1977,7 @@ type SpawnRequest struct {
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1886,7 +1989,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[24]
+	mi := &file_callboard_v1_head_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +2002,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{24}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SpawnRequest) GetKey() string {
@@ -1967,7 +2070,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2082,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[25]
+	mi := &file_callboard_v1_head_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2095,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{25}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SpawnResponse) GetRun() string {
@@ -2015,7 +2118,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2130,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[26]
+	mi := &file_callboard_v1_head_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2143,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{26}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LocateRequest) GetRun() string {
@@ -2077,7 +2180,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_callboard_v1_head_proto_msgTypes[27]
+	mi := &file_callboard_v1_head_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2192,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[27]
+	mi := &file_callboard_v1_head_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2205,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{27}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LocateResponse) GetRun() string {
@@ -2142,7 +2245,7 @@ type KeepAliveRequest struct {
 
 func (x *KeepAliveRequest) Reset() {
 	*x = KeepAliveRequest{}
-	mi := &file_callboard_v1_head_proto_msgTypes[28]
+	mi := &file_callboard_v1_head_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2154,7 +2257,7 @@ func (x *KeepAliveRequest) String() string {
 func (*KeepAliveRequest) ProtoMessage() {}
 
 func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_callboard_v1_head_proto_msgTypes[28]
+	mi := &file_callboard_v1_head_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2167,7 +2270,7 @@ func (x *KeepAliveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepAliveRequest.ProtoReflect.Descriptor instead.
 func (*KeepAliveRequest) Descriptor() ([]byte, []int) {
-	return file_callboard_v1_head_proto_rawDescGZIP(), []int{28}
+	return file_callboard_v1_head_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *KeepAliveRequest) GetOwner() string {
@@ -2268,7 +2371,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xe6\x04\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xc0\x05\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2290,14 +2393,21 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x11print_every_steps\x18\x0f \x01(\x03R\x0fprintEverySteps\x12'\n" +
 	"\rgiven_up_rows\x18\x10 \x01(\x03H\x00R\vgivenUpRows\x88\x01\x01\x12\x18\n" +
 	"\aweights\x18\x11 \x01(\tR\aweights\x12\x1b\n" +
-	"\tcut_short\x18\x12 \x01(\x03R\bcutShort\x1a@\n" +
+	"\tcut_short\x18\x12 \x01(\x03R\bcutShort\x12\x18\n" +
+	"\ametrics\x18\x13 \x01(\fR\ametrics\x12\x16\n" +
+	"\x06trains\x18\x14 \x01(\bR\x06trains\x12&\n" +
+	"\x04best\x18\x15 \x01(\v2\x12.callboard.v1.BestR\x04best\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
-	"\x0e_given_up_rows\"9\n" +
+	"\x0e_given_up_rows\"H\n" +
+	"\x04Best\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\x03R\x04step\x12\x16\n" +
+	"\x06metric\x18\x02 \x01(\tR\x06metric\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\x01R\x05value\"9\n" +
 	"\vBundleChunk\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x8c\x03\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xbc\x03\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2312,7 +2422,9 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	" \x01(\bR\x06resume\x12\x1d\n" +
 	"\n" +
 	"check_only\x18\v \x01(\bR\tcheckOnly\x12\x19\n" +
-	"\bnew_data\x18\f \x01(\bR\anewData\x1a;\n" +
+	"\bnew_data\x18\f \x01(\bR\anewData\x12\x12\n" +
+	"\x04from\x18\x14 \x01(\tR\x04from\x12\x1a\n" +
+	"\bevaluate\x18\x15 \x01(\bR\bevaluate\x1a;\n" +
 	"\rBinariesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
@@ -2410,7 +2522,7 @@ func file_callboard_v1_head_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_head_proto_rawDescData
 }
 
-var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_callboard_v1_head_proto_goTypes = []any{
 	(*Done)(nil),               // 0: callboard.v1.Done
 	(*LeaderRequest)(nil),      // 1: callboard.v1.LeaderRequest
@@ -2425,32 +2537,33 @@ var file_callboard_v1_head_proto_goTypes = []any{
 	(*WorkerStatus)(nil),       // 10: callboard.v1.WorkerStatus
 	(*ActorStatus)(nil),        // 11: callboard.v1.ActorStatus
 	(*RunStatus)(nil),          // 12: callboard.v1.RunStatus
-	(*BundleChunk)(nil),        // 13: callboard.v1.BundleChunk
-	(*SubmitRequest)(nil),      // 14: callboard.v1.SubmitRequest
-	(*SubmitResponse)(nil),     // 15: callboard.v1.SubmitResponse
-	(*WatchRequest)(nil),       // 16: callboard.v1.WatchRequest
-	(*RunUpdate)(nil),          // 17: callboard.v1.RunUpdate
-	(*StopRequest)(nil),        // 18: callboard.v1.StopRequest
-	(*LogsRequest)(nil),        // 19: callboard.v1.LogsRequest
-	(*LogChunk)(nil),           // 20: callboard.v1.LogChunk
-	(*ExecResponse)(nil),       // 21: callboard.v1.ExecResponse
-	(*DrainRequest)(nil),       // 22: callboard.v1.DrainRequest
-	(*ChangeHeadsRequest)(nil), // 23: callboard.v1.ChangeHeadsRequest
-	(*SpawnRequest)(nil),       // 24: callboard.v1.SpawnRequest
-	(*SpawnResponse)(nil),      // 25: callboard.v1.SpawnResponse
-	(*LocateRequest)(nil),      // 26: callboard.v1.LocateRequest
-	(*LocateResponse)(nil),     // 27: callboard.v1.LocateResponse
-	(*KeepAliveRequest)(nil),   // 28: callboard.v1.KeepAliveRequest
-	nil,                        // 29: callboard.v1.HeartbeatRequest.LabelsEntry
-	nil,                        // 30: callboard.v1.RunStatus.WeightsSha256Entry
-	nil,                        // 31: callboard.v1.SubmitRequest.BinariesEntry
-	nil,                        // 32: callboard.v1.LogsRequest.OffsetsEntry
-	(*ActorID)(nil),            // 33: callboard.v1.ActorID
-	(*CommandResult)(nil),      // 34: callboard.v1.CommandResult
-	(*Command)(nil),            // 35: callboard.v1.Command
+	(*Best)(nil),               // 13: callboard.v1.Best
+	(*BundleChunk)(nil),        // 14: callboard.v1.BundleChunk
+	(*SubmitRequest)(nil),      // 15: callboard.v1.SubmitRequest
+	(*SubmitResponse)(nil),     // 16: callboard.v1.SubmitResponse
+	(*WatchRequest)(nil),       // 17: callboard.v1.WatchRequest
+	(*RunUpdate)(nil),          // 18: callboard.v1.RunUpdate
+	(*StopRequest)(nil),        // 19: callboard.v1.StopRequest
+	(*LogsRequest)(nil),        // 20: callboard.v1.LogsRequest
+	(*LogChunk)(nil),           // 21: callboard.v1.LogChunk
+	(*ExecResponse)(nil),       // 22: callboard.v1.ExecResponse
+	(*DrainRequest)(nil),       // 23: callboard.v1.DrainRequest
+	(*ChangeHeadsRequest)(nil), // 24: callboard.v1.ChangeHeadsRequest
+	(*SpawnRequest)(nil),       // 25: callboard.v1.SpawnRequest
+	(*SpawnResponse)(nil),      // 26: callboard.v1.SpawnResponse
+	(*LocateRequest)(nil),      // 27: callboard.v1.LocateRequest
+	(*LocateResponse)(nil),     // 28: callboard.v1.LocateResponse
+	(*KeepAliveRequest)(nil),   // 29: callboard.v1.KeepAliveRequest
+	nil,                        // 30: callboard.v1.HeartbeatRequest.LabelsEntry
+	nil,                        // 31: callboard.v1.RunStatus.WeightsSha256Entry
+	nil,                        // 32: callboard.v1.SubmitRequest.BinariesEntry
+	nil,                        // 33: callboard.v1.LogsRequest.OffsetsEntry
+	(*ActorID)(nil),            // 34: callboard.v1.ActorID
+	(*CommandResult)(nil),      // 35: callboard.v1.CommandResult
+	(*Command)(nil),            // 36: callboard.v1.Command
 }
 var file_callboard_v1_head_proto_depIdxs = []int32{
-	29, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
+	30, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
 	4,  // 1: callboard.v1.HeartbeatRequest.gpus:type_name -> callboard.v1.GPU
 	5,  // 2: callboard.v1.GPU.processes:type_name -> callboard.v1.GPUProcess
 	9,  // 3: callboard.v1.StatusResponse.heads:type_name -> callboard.v1.HeadStatus
@@ -2458,49 +2571,50 @@ var file_callboard_v1_head_proto_depIdxs = []int32{
 	11, // 5: callboard.v1.StatusResponse.actors:type_name -> callboard.v1.ActorStatus
 	12, // 6: callboard.v1.StatusResponse.runs:type_name -> callboard.v1.RunStatus
 	3,  // 7: callboard.v1.WorkerStatus.report:type_name -> callboard.v1.HeartbeatRequest
-	33, // 8: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
-	30, // 9: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
-	31, // 10: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
-	12, // 11: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
-	32, // 12: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
-	34, // 13: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
-	33, // 14: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
-	11, // 15: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
-	1,  // 16: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
-	3,  // 17: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
-	7,  // 18: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
-	13, // 19: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
-	13, // 20: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
-	14, // 21: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
-	16, // 22: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
-	18, // 23: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
-	19, // 24: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
-	35, // 25: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
-	22, // 26: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
-	23, // 27: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
-	24, // 28: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
-	26, // 29: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
-	28, // 30: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
-	2,  // 31: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
-	6,  // 32: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
-	8,  // 33: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
-	0,  // 34: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
-	13, // 35: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
-	15, // 36: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
-	17, // 37: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
-	12, // 38: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
-	20, // 39: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
-	21, // 40: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
-	0,  // 41: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
-	0,  // 42: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
-	25, // 43: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
-	27, // 44: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
-	0,  // 45: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
-	31, // [31:46] is the sub-list for method output_type
-	16, // [16:31] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	34, // 8: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
+	31, // 9: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
+	13, // 10: callboard.v1.RunStatus.best:type_name -> callboard.v1.Best
+	32, // 11: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
+	12, // 12: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
+	33, // 13: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
+	35, // 14: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
+	34, // 15: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
+	11, // 16: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
+	1,  // 17: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
+	3,  // 18: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
+	7,  // 19: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
+	14, // 20: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
+	14, // 21: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
+	15, // 22: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
+	17, // 23: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
+	19, // 24: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
+	20, // 25: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
+	36, // 26: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
+	23, // 27: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
+	24, // 28: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
+	25, // 29: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
+	27, // 30: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
+	29, // 31: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
+	2,  // 32: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
+	6,  // 33: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
+	8,  // 34: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
+	0,  // 35: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
+	14, // 36: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
+	16, // 37: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
+	18, // 38: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
+	12, // 39: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
+	21, // 40: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
+	22, // 41: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
+	0,  // 42: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
+	0,  // 43: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
+	26, // 44: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
+	28, // 45: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
+	0,  // 46: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
+	32, // [32:47] is the sub-list for method output_type
+	17, // [17:32] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_head_proto_init() }
@@ -2512,14 +2626,14 @@ func file_callboard_v1_head_proto_init() {
 	file_callboard_v1_head_proto_msgTypes[4].OneofWrappers = []any{}
 	file_callboard_v1_head_proto_msgTypes[5].OneofWrappers = []any{}
 	file_callboard_v1_head_proto_msgTypes[12].OneofWrappers = []any{}
-	file_callboard_v1_head_proto_msgTypes[19].OneofWrappers = []any{}
+	file_callboard_v1_head_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_head_proto_rawDesc), len(file_callboard_v1_head_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

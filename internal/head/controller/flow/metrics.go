@@ -15,6 +15,9 @@ import (
 
 // AddMetrics adds the pass's metrics to values. It merges in the order of stages and rows, so that timing cannot change a sum.
 func (p *Pass) AddMetrics(values map[string]float64, warn func(topic, message string)) error {
+	if p.reads == nil {
+		return nil
+	}
 	var merged metricsreduce.Set
 	for st := range p.stages {
 		if !st.done || st.loop != nil && !st.loop.done { // in a step that was cut short
@@ -33,16 +36,22 @@ func (p *Pass) AddMetrics(values map[string]float64, warn func(topic, message st
 		}
 	}
 	p.reportDraws(&merged)
-	all := merged.Values()
+	p.Metrics = &merged
+	AddValues(values, p.prefix, &merged, warn)
+	return nil
+}
+
+// AddValues adds the metrics of one or more passes to values, under the names that users see.
+func AddValues(values map[string]float64, prefix string, metrics *metricsreduce.Set, warn func(topic, message string)) {
+	all := metrics.Values()
 	for name, value := range all {
 		bare := strings.TrimPrefix(name, planner.ReportModel+"/")
 		if _, taken := all[bare]; taken && bare != name {
 			warn("taken "+bare, fmt.Sprintf("the metric %q is taken, so the column or data source of that name does not get it; rename that", bare))
 			continue
 		}
-		values[p.prefix+bare] = value
+		values[prefix+bare] = value
 	}
-	return nil
 }
 
 func (st *Stage) reduceMetrics(warn func(topic, message string)) (*metricsreduce.Set, error) {

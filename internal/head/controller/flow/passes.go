@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/callboard/callboard/batching"
+	"github.com/callboard/callboard/internal/base/pipefile"
 	"github.com/callboard/callboard/internal/planner"
+	"github.com/callboard/callboard/metricsreduce"
 )
 
 // Pass takes prompts through a flow: a step's own, or those of one evaluation.
@@ -20,6 +22,8 @@ type Pass struct {
 	Evaluating bool
 	Version    int64
 	prefix     string
+	// Metrics are set by [Pass.AddMetrics].
+	Metrics *metricsreduce.Set
 
 	// draws has one entry for each round, and reads the stages that fetch them.
 	draws []draw
@@ -47,11 +51,16 @@ func NewPass(plan *planner.Plan, step, cursor int64) *Pass {
 	return p
 }
 
+// NewFinished stands in for a step's own pass where there is none to make. It has no rows and no metrics.
+func NewFinished(plan *planner.Plan, step, cursor int64) *Pass {
+	return &Pass{Flow: &plan.Flow, plan: plan, Step: step, draws: []draw{{cursor: cursor}}, drawn: true, done: true}
+}
+
 // NewEvaluation returns the pass over the held-out prompts, before a step or after it.
 func NewEvaluation(plan *planner.Plan, step, version int64) *Pass {
-	p := &Pass{Flow: &plan.Evaluation.Flow, plan: plan, Step: step, Evaluating: true, Version: version, prefix: "eval/", drawn: true}
+	p := &Pass{Flow: &plan.Evaluation.Flow, plan: plan, Step: step, Evaluating: true, Version: version, prefix: pipefile.EvaluationMetrics, drawn: true}
 	if version < step {
-		p.prefix = "baseline/"
+		p.prefix = pipefile.BaselineMetrics
 	}
 	p.beginRound(drawHeldOut(plan))
 	return p

@@ -9,6 +9,7 @@ import (
 	"github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
+	"github.com/callboard/callboard/internal/planner"
 )
 
 // Task is one call of a stage, to one group of processes. Its rows depend on data and
@@ -101,6 +102,9 @@ func (t *Task) Call(replica int) *rpc.Call {
 	}
 	if st.Method.Mutates {
 		call.Invocation.Places = wire.Numbers[uint32](s.positions)
+	}
+	if st.Model == planner.ReportModel {
+		call.Invocation.WeightVersion = st.Pass.Version
 	}
 	if st.Callee.Trains {
 		call.StateVersion = new(st.StateVersion())
