@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/callboard/callboard/internal/head/state"
@@ -16,7 +17,8 @@ func (c *Controller) considerPause() {
 	if c.pauseAt >= 0 || !c.ends() && !c.onDrainingNode() {
 		return
 	}
-	c.pauseAt, c.pauseMoved, c.pausedSince = max(c.lastBegun(), c.run.Redo), true, c.now
+	// Steps that are trained again stop short of the one that has failed, whatever of that is under way.
+	c.pauseAt, c.pauseMoved, c.pausedSince = cmp.Or(c.run.Redo, c.lastBegun()), true, c.now
 	if c.run.Spec.Spawned() {
 		c.completePause()
 	}

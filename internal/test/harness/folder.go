@@ -22,14 +22,20 @@ func (e *Env) Folder(name string) Folder { return Folder{t: e.T, Dir: e.Path(nam
 
 // Summary is summary.json.
 type Summary struct {
-	State         string            `json:"state"`
-	Steps         int               `json:"steps"`
-	Attempt       int               `json:"attempt"`
-	Reason        string            `json:"reason"`
-	Checkpoint    string            `json:"checkpoint"`
-	Weights       string            `json:"weights"`
-	GivenUpRows   int               `json:"given_up_rows"`
-	WeightsSHA256 map[string]string `json:"weights_sha256"`
+	State         string             `json:"state"`
+	Steps         int                `json:"steps"`
+	Attempt       int                `json:"attempt"`
+	Reason        string             `json:"reason"`
+	Checkpoint    string             `json:"checkpoint"`
+	Weights       string             `json:"weights"`
+	GivenUpRows   int                `json:"given_up_rows"`
+	WeightsSHA256 map[string]string  `json:"weights_sha256"`
+	CutShort      int                `json:"step_cut_short"`
+	Metrics       map[string]float64 `json:"metrics"`
+	Best          struct {
+		Step  int     `json:"step"`
+		Value float64 `json:"value"`
+	} `json:"best"`
 }
 
 // Event is a line of events.jsonl.

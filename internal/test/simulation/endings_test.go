@@ -79,7 +79,8 @@ func (d *doom) befell(w *world) bool {
 
 func TestSchedulesThatEndWithASave(t *testing.T) {
 	counts := map[string]int{}
-	for _, seed := range seeds(400) {
+	// In the last, the leader changes while steps are trained again, and finds a later step's call half sent.
+	for _, seed := range append(seeds(400), 1970) {
 		s := drawScenario(seed, func(d *draft) { d.file.Retries.Infrastructure, d.file.Retries.User = 8, 2 })
 		calm := newWorld(s, seed)
 		calm.play()

@@ -82,6 +82,9 @@ func TestWhateverEndsTheQuickstartItsStepsAreSaved(t *testing.T) {
 			if run.RequireWeights(e.Folder("straight").Weights()); run.Read("rows.jsonl") != e.Folder("straight").Read("rows.jsonl") {
 				t.Error("the rows differ from an undisturbed run's")
 			}
+			if c.trouble != "" && run.Read("metrics.jsonl") != e.Folder("straight").Read("metrics.jsonl") && done%2 == 0 {
+				t.Error("the metrics differ from an undisturbed run's")
+			}
 		})
 	}
 }
