@@ -56,7 +56,7 @@ func (r *relay) end(run *rpc.RunStatus) {
 	if files.ReadJSON(filepath.Join(run.Out, runfolder.SummaryName), &summary) != nil || summary["run"] != run.Id || summary["state"] != run.State {
 		summary = cli.Record{
 			"state": run.State, "steps": run.Step, "weights_sha256": run.WeightsSha256, "run": run.Id, "name": run.Name,
-			"attempt": run.Attempt, "reason": run.Reason, "detail": run.Detail, "timing": json.RawMessage(run.Timing),
+			"attempt": run.Attempt, "reason": run.Reason, "detail": run.Detail, "timing": json.RawMessage(run.Timing), "metrics": json.RawMessage(run.Metrics),
 		}
 	}
 	r.feed.Send("ended", cli.Record{"summary": summary})

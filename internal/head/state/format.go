@@ -27,7 +27,7 @@ func EncodeCommand(c Command) ([]byte, error) {
 // the fields that it does not know, and would take a plan of this release to mean less than it does.
 func (c Command) leastVersion() int {
 	givesUp := c.Commit != nil && c.Commit.GivenUp != history.GivenUp{} || c.Checkpointed != nil && c.Checkpointed.GivenUp != history.GivenUp{}
-	stands := c.Commit != nil && !c.Commit.Standing.IsZero() || c.Checkpointed != nil && !c.Checkpointed.Standing.IsZero()
+	stands := c.Commit != nil && !c.Commit.Standing.IsZero() || c.Checkpointed != nil && (c.Checkpointed.OnlyBest || !c.Checkpointed.Standing.IsZero())
 	if givesUp || stands || c.Submit != nil || c.Gone != "" || len(c.Retired) > 0 || c.WindUp != nil || c.Decide != nil && (c.Decide.Weights != "" || c.Decide.Metrics != nil) {
 		return 2
 	}

@@ -22,16 +22,16 @@ func (e *Env) Folder(name string) Folder { return Folder{t: e.T, Dir: e.Path(nam
 
 // Summary is summary.json.
 type Summary struct {
-	State         string             `json:"state"`
-	Steps         int                `json:"steps"`
-	Attempt       int                `json:"attempt"`
-	Reason        string             `json:"reason"`
-	Checkpoint    string             `json:"checkpoint"`
-	Weights       string             `json:"weights"`
-	GivenUpRows   int                `json:"given_up_rows"`
-	WeightsSHA256 map[string]string  `json:"weights_sha256"`
-	CutShort      int                `json:"step_cut_short"`
-	Metrics       map[string]float64 `json:"metrics"`
+	State         string            `json:"state"`
+	Steps         int               `json:"steps"`
+	Attempt       int               `json:"attempt"`
+	Reason        string            `json:"reason"`
+	Checkpoint    string            `json:"checkpoint"`
+	Weights       string            `json:"weights"`
+	GivenUpRows   int               `json:"given_up_rows"`
+	WeightsSHA256 map[string]string `json:"weights_sha256"`
+	CutShort      int               `json:"step_cut_short"`
+	Metrics       map[string]any    `json:"metrics"`
 	Best          struct {
 		Step  int     `json:"step"`
 		Value float64 `json:"value"`
@@ -94,7 +94,7 @@ func (f Folder) AwaitStep(step int) {
 // has succeeded with exactly one line of metrics for each step, and its events in order.
 func (f Folder) Weights() string {
 	f.t.Helper()
-	summary, metrics := f.Summary(), f.Metrics()
+	summary, metrics := f.Summary(), Lines[map[string]any](f, "metrics.jsonl")
 	if summary.State != "succeeded" || len(metrics) != summary.Steps || len(summary.WeightsSHA256["trainer"]) != 64 {
 		f.t.Fatalf("%s has %d lines of metrics, and the summary %+v", f.Dir, len(metrics), summary)
 	}

@@ -151,7 +151,7 @@ func TestARunThatStopsByAStepsOwnMetricIsStillEvaluated(t *testing.T) {
 	t.Parallel()
 	e := NewFast(t)
 	run := e.Run("run", scripted(e, "stop_when: {metric: quality/mean, at_least: 2}"), Sets("evaluation.every_steps=0")...)
-	if figures := run.Summary().Metrics; run.Step() != 2 || figures["eval/quality/mean"] != 1 {
+	if figures := run.Summary().Metrics; run.Step() != 2 || figures["eval/quality/mean"] != 1.0 {
 		t.Errorf("the run has ended at step %d with %v", run.Step(), figures)
 	}
 }
@@ -175,7 +175,7 @@ func TestARunThatOnlyScoresReportsOverAllRows(t *testing.T) {
 	e.Run("run", file, "--set", "steps=2")
 	lines := strings.Split(strings.TrimSpace(e.Head(0, "run", file, "--out", "run", "--resume").Stdout), "\n")
 	const mean = (253.0 - 50) / 18
-	if figures := e.Folder("run").Summary().Metrics; math.Abs(figures["reward/mean"]-mean) > 1e-9 || figures["reward/none"] != 5 || figures["reward/max"] != 22 {
+	if figures := e.Folder("run").Summary().Metrics; math.Abs(figures["reward/mean"].(float64)-mean) > 1e-9 || figures["reward/none"] != 5.0 || figures["reward/max"] != 22.0 {
 		t.Errorf("the summary has %v, want a mean of %v", figures, mean)
 	}
 	if last := lines[len(lines)-1]; last != "over all 23 rows:  reward/mean 11.28" {
