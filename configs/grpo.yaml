@@ -1,7 +1,7 @@
 # GRPO on two weighted rewards, without the groups that teach nothing.
 # For RLOO or REINFORCE++, change the advantage's call to one of
 # advantage.rloo, advantage.reinforce_pp and advantage.reinforce_pp_baseline:
-#   callboard-head run configs/grpo.yaml --set flow.4.call=advantage.rloo
+#   callboard-head run configs/grpo.yaml --set flow.advantage.grpo.call=advantage.rloo
 version: 1
 name: grpo
 seed: 7

@@ -5,22 +5,23 @@ version: 1
 name: gsm8k
 seed: 7
 steps: 200
+vars: {model: Qwen/Qwen2.5-1.5B-Instruct}
 data: {path: data/word-problems.jsonl, prompts_per_step: 16, samples_per_prompt: 8}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model Qwen/Qwen2.5-1.5B-Instruct}
+    config: {model: "${model}"}
     weights_from: trainer
     resources: {gpus: 1}
   reference:
     actor: python:callboard.hf:Reference
-    config: {model: *model}
+    config: {model: "${model}"}
     resources: {gpus: 1}
   reward: {actor: "builtin:final-number-reward"}
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, strategy: fsdp, learning_rate: 1e-6, gradient_checkpointing: true}
+    config: {model: "${model}", strategy: fsdp, learning_rate: 1e-6, gradient_checkpointing: true}
     replicas: 2
     trains: true
     resources: {gpus: 1}

@@ -4,22 +4,23 @@ version: 1
 name: sentiment
 seed: 7
 steps: 16
+vars: {model: distilbert/distilgpt2}
 data: {path: data/openings.jsonl, prompts_per_step: 8, samples_per_prompt: 4}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model distilbert/distilgpt2}
+    config: {model: "${model}"}
     weights_from: trainer
   reference:
     actor: python:callboard.hf:Reference
-    config: {model: *model}
+    config: {model: "${model}"}
   reward:
     actor: python:callboard.hf:Reward
     config: {model: distilbert/distilbert-base-uncased-finetuned-sst-2-english, label: POSITIVE}
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 6e-5}
+    config: {model: "${model}", learning_rate: 6e-5}
     replicas: 2
     trains: true
 flow:

@@ -22,6 +22,7 @@ dist: stage-programs
 	$(WHEEL) "$(PACKED)/python"
 	cd "$(PACKED)" && python3 -m zipfile --extract python/*.whl wheel && mv wheel/*.dist-info/extra_metadata/licenses . && rm -r wheel
 	cp -R LICENSE README.md configs deploy docs "$(PACKED)"
+	rm "$(PACKED)/configs/embed.go"
 	cd "$(PACKED)/deploy" && rm -rf dist.mk version.sh hatch_build.py __pycache__
 	find "$(PACKED)" -type f \( -name token -o -name '*.token' -o -name '.callboard-*.env' \) -delete
 	tar --owner=0 --group=0 -czf "$(PACKED).tar.gz" -C "$(DIST)" "$(ARCHIVE)"

@@ -3,36 +3,19 @@
 # Start the workers with --store-size 160GiB, and give the trainer's nodes RDMA.
 # The data here only shows the format: --set data.path=train.jsonl names yours.
 #   callboard-head check configs/gpu/32b.yaml --workers 4 --simulate-gpus 8 --store-size 160GiB
-version: 1
-name: 32b
-seed: 7
-steps: 200
+extends: 7b.yaml
 max_staleness: 1
-data: {path: ../data/word-problems.jsonl, prompts_per_step: 128, samples_per_prompt: 8}
+vars: {model: Qwen/Qwen2.5-32B-Instruct}
+data: {prompts_per_step: 128}
 models:
   policy:
-    actor: builtin:vllm
-    config: {model: &model Qwen/Qwen2.5-32B-Instruct, flags: [--max-model-len, "8192"]}
-    weights_from: trainer
+    config: {flags: [--max-model-len, "8192"]}
     replicas: 4
     resources: {gpus: 4}
+    colocate: null
     start_timeout: 1h
-  reward: {actor: "builtin:final-number-reward"}
-  advantage: {actor: "builtin:advantage"}
-  trainer:
-    actor: python:callboard.hf:Trainer
-    config: {model: *model, strategy: fsdp, learning_rate: 1e-6, gradient_checkpointing: true}
-    trains: true
-    replicas: 16
-    resources: {gpus: 1}
-    start_timeout: 1h
+  trainer: {replicas: 16, colocate: null, start_timeout: 1h}
 flow:
-  - call: policy.generate
-    inputs: {prompt: question}
-    args:
-      system_prompt: "Solve the problem step by step. End with a line of the form: #### NUMBER"
-      max_new_tokens: 4096
-  - {call: reward.score}
-  - {call: advantage.grpo}
-  - {call: trainer.train, args: {clip: [0.2, 0.28], micro_batch_tokens: 8192}}
-checkpoint: {every_steps: 50, keep: 1}
+  policy.generate: {args: {max_new_tokens: 4096}}
+  trainer.train: {args: {micro_batch_tokens: 8192}}
+checkpoint: {keep: 1}

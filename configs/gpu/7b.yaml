@@ -5,11 +5,12 @@ version: 1
 name: 7b
 seed: 7
 steps: 200
+vars: {model: Qwen/Qwen2.5-7B-Instruct}
 data: {path: ../data/word-problems.jsonl, prompts_per_step: 64, samples_per_prompt: 8}
 models:
   policy:
     actor: builtin:vllm
-    config: {model: &model Qwen/Qwen2.5-7B-Instruct, flags: [--max-model-len, "4096"]}
+    config: {model: "${model}", flags: [--max-model-len, "4096"]}
     weights_from: trainer
     replicas: 8
     resources: {gpus: 1}
@@ -19,7 +20,7 @@ models:
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, strategy: fsdp, learning_rate: 1e-6, gradient_checkpointing: true}
+    config: {model: "${model}", strategy: fsdp, learning_rate: 1e-6, gradient_checkpointing: true}
     trains: true
     replicas: 8
     resources: {gpus: 1}

@@ -4,14 +4,15 @@
 version: 1
 name: hf-calculator-sft
 seed: 7
+vars: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 data: {path: data/products-conversations.jsonl, prompts_per_step: 8}
 models:
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {<<: &model {model: HuggingFaceTB/SmolLM2-135M-Instruct, chat_template: tools.jinja}, learning_rate: 1e-4, schedule: cosine}
+    config: {<<: &lm {model: "${model}", chat_template: tools.jinja}, learning_rate: 1e-4, schedule: cosine}
     trains: true
   # These three only evaluate.
-  policy: {actor: "python:callboard.hf:Policy", config: *model, weights_from: trainer}
+  policy: {actor: "python:callboard.hf:Policy", config: *lm, weights_from: trainer}
   agent: {actor: "python:callboard.agents:ToolAgent", config: {tools: ["calculator.py:calculate"], max_turns: 2}}
   reward: {actor: "python:calculator.py:score"}
 flow:

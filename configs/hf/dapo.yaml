@@ -5,18 +5,19 @@ version: 1
 name: hf-dapo
 seed: 7
 steps: 16
+vars: {model: ../../runs/hf-dpo/final/trainer}
 data: {path: data/most.jsonl, prompts_per_step: 8, samples_per_prompt: 8}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model ../../runs/hf-dpo/final/trainer}
+    config: {model: "${model}"}
     weights_from: trainer
   reward: {actor: "python:lookup.py:score"}
   filter: {actor: "builtin:filter"}
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 1e-5, warmup_steps: 2, schedule: cosine}
+    config: {model: "${model}", learning_rate: 1e-5, warmup_steps: 2, schedule: cosine}
     trains: true
 flow:
   - {call: policy.generate, args: {max_new_tokens: 12}}

@@ -5,18 +5,19 @@ version: 1
 name: hf-distill
 seed: 7
 steps: 12
+vars: {student: ../../runs/hf-sft/final/trainer}
 data: {path: data/most.jsonl, prompts_per_step: 8, samples_per_prompt: 4}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &student ../../runs/hf-sft/final/trainer}
+    config: {model: "${student}"}
     weights_from: trainer
   teacher:
     actor: python:callboard.hf:Reference
     config: {model: ../../runs/hf-dapo/final/trainer}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *student, learning_rate: 1e-5, schedule: linear}
+    config: {model: "${student}", learning_rate: 1e-5, schedule: linear}
     trains: true
   reward: {actor: "python:lookup.py:score"}
 flow:

@@ -4,6 +4,7 @@
 version: 1
 name: hf-dpo
 seed: 7
+vars: {beta: 0.5}
 data: {path: data/most-pairs.jsonl, prompts_per_step: 16}
 models:
   trainer:
@@ -11,10 +12,10 @@ models:
     config: {model: ../../runs/hf-sft/final/trainer, learning_rate: 5e-6, schedule: linear}
     trains: true
 flow:
-  - {call: trainer.dpo, args: {beta: &beta 0.5}}
+  - {call: trainer.dpo, args: {beta: "${beta}"}}
 evaluation:
   every_steps: 12
   at_start: true
   data: {path: data/most-held-out.jsonl}
   flow:
-    - {call: trainer.dpo_loss, args: {beta: *beta}}
+    - {call: trainer.dpo_loss, args: {beta: "${beta}"}}

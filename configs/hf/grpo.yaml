@@ -2,16 +2,17 @@
 # without a reference; ../gsm8k.yaml has one.
 # For RLOO or REINFORCE++, change the advantage's call to one of
 # advantage.rloo, advantage.reinforce_pp and advantage.reinforce_pp_baseline:
-#   callboard-head run configs/hf/grpo.yaml --set flow.3.call=advantage.rloo
+#   callboard-head run configs/hf/grpo.yaml --set flow.advantage.grpo.call=advantage.rloo
 version: 1
 name: hf-grpo
 seed: 7
 steps: 64
+vars: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 data: {path: data/sums.jsonl, prompts_per_step: 4, samples_per_prompt: 8}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
+    config: {model: "${model}"}
     weights_from: trainer
   reward:
     rewards:
@@ -21,7 +22,7 @@ models:
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 5e-6}
+    config: {model: "${model}", learning_rate: 5e-6}
     trains: true
 flow:
   - {call: policy.generate, args: {max_new_tokens: 32}}

@@ -4,17 +4,18 @@ version: 1
 name: hf-lookup
 seed: 7
 steps: 40
+vars: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 data: {path: data/lookups.jsonl, prompts_per_step: 8, samples_per_prompt: 8}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
+    config: {model: "${model}"}
     weights_from: trainer
   reward: {actor: "python:lookup.py:score"}
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 2e-5}
+    config: {model: "${model}", learning_rate: 2e-5}
     trains: true
 flow:
   - {call: policy.generate, args: {max_new_tokens: 16}}

@@ -4,17 +4,18 @@ version: 1
 name: hf-multi-turn
 seed: 7
 steps: 64
+vars: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 data: {path: data/secrets.jsonl, prompts_per_step: 5, samples_per_prompt: 8}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
+    config: {model: "${model}"}
     weights_from: trainer
   game: {actor: "builtin:guessing-game"}
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 1e-5}
+    config: {model: "${model}", learning_rate: 1e-5}
     trains: true
 flow:
   - repeat:

@@ -4,26 +4,27 @@ version: 1
 name: hf-ppo
 seed: 7
 steps: 64
+vars: {model: HuggingFaceTB/SmolLM2-135M-Instruct, learned: ../../runs/hf-reward-model/final/reward}
 data: {path: data/sums.jsonl, prompts_per_step: 16}
 models:
   policy:
     actor: python:callboard.hf:Policy
-    config: {model: &model HuggingFaceTB/SmolLM2-135M-Instruct}
+    config: {model: "${model}"}
     weights_from: trainer
   reference:
     actor: python:callboard.hf:Reference
-    config: {model: *model}
+    config: {model: "${model}"}
   reward:
     actor: python:callboard.hf:Reward
-    config: {model: &learned ../../runs/hf-reward-model/final/reward}
+    config: {model: "${learned}"}
   critic:
     actor: python:callboard.hf:Critic
-    config: {model: *learned}
+    config: {model: "${learned}"}
     trains: true
   advantage: {actor: "builtin:advantage"}
   trainer:
     actor: python:callboard.hf:Trainer
-    config: {model: *model, learning_rate: 5e-6}
+    config: {model: "${model}", learning_rate: 5e-6}
     trains: true
   task: {actor: "builtin:final-number-reward"}
 flow:

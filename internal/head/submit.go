@@ -34,7 +34,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	if err != nil {
 		return nil, err
 	}
-	file, err := pipefile.Parse(pipefile.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, CurrentDir: request.WorkDir})
+	file, err := pipefile.Parse(pipefile.Source{Path: request.Path, Name: request.Name, Text: request.Text, Sets: request.Sets, CurrentDir: request.WorkDir, Extended: request.Extended})
 	if err != nil {
 		return nil, invalid(err)
 	}

@@ -63,6 +63,9 @@ func (d *decoder) refuseKey(n *node, parent string, section reflect.Type) (meant
 // that it stands for, if there is one.
 func adviseOnKey(key, parent string, section reflect.Type) (advice, meant string) {
 	known := keysOf(section)
+	if section == reflect.TypeFor[File]() {
+		known = append(known, extendsKey, varsKey)
+	}
 	if section == reflect.TypeFor[Reward]() {
 		section = reflect.TypeFor[Model]()
 	} else if section == reflect.TypeFor[Model]() && slices.Contains(keysOf(reflect.TypeFor[Reward]()), key) {

@@ -13,6 +13,8 @@ import (
 type decoder struct {
 	file                *File
 	fileDir, currentDir string
+	// workDirFrom is the folder of the extended file that gives workdir, if one does.
+	workDirFrom string
 	// given holds the dotted keys that have a value of their own, not a default.
 	given map[string]bool
 	// failed holds the keys whose values cannot be relied on.
@@ -211,7 +213,9 @@ func (d *decoder) freeForm(n *node, key string) any {
 		return entries
 	default:
 	}
-	if n.kind == plainNode && n.at.set != "" && (strings.HasPrefix(n.text, "./") || strings.HasPrefix(n.text, "../")) {
+	// An actor would look for these in workdir.
+	isElsewhere := n.kind == plainNode && n.at.set != "" || !slices.Contains([]string{"", d.fileDir, d.workDirFrom}, n.at.dir)
+	if isElsewhere && (strings.HasPrefix(n.text, "./") || strings.HasPrefix(n.text, "../")) {
 		return d.resolve(n.text, n.at, key)
 	}
 	value, ok := n.scalar()

@@ -71,6 +71,8 @@ type place struct {
 	file         string
 	line, column int
 	set, key     string
+	// dir is the folder of a file that is extended.
+	dir string
 }
 
 func (p place) errorf(format string, args ...any) *Error {
@@ -81,6 +83,8 @@ func (p place) errorf(format string, args ...any) *Error {
 type source struct {
 	start  place
 	places map[string]place
+	// varNames are those of the vars that have been written out.
+	varNames []string
 }
 
 func (s source) placeOf(key string) place {

@@ -1,6 +1,6 @@
 package pipefile
 
-//go:generate go run ../../tools/schemagen pipeline.schema.json
+//go:generate go run ../../tools/schemagen pipeline.schema.json ../../../configs/pipeline.schema.json
 
 import _ "embed" // for the schema
 

@@ -1,7 +1,6 @@
 package pipefile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +22,8 @@ type Source struct {
 	Sets []string
 	// CurrentDir is the user's current folder. Paths in Sets are relative to it.
 	CurrentDir string
+	// Extended has the texts of the files that `extends` leads to, by absolute path.
+	Extended map[string][]byte
 }
 
 // Load reads and parses a pipeline file, with overrides of the form a.b=value.
@@ -43,30 +44,46 @@ func Read(path string, sets ...string) (Source, error) {
 	if err != nil {
 		return Source{}, fmt.Errorf("find the current folder: %w", err)
 	}
-	text, err := readUpTo(path, maxFileBytes+1)
-	if err != nil {
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = pathErr.Err
-		}
+	text, err := readFile(path)
+	if err != nil && !errors.Is(err, errTooLarge) {
 		return Source{}, place{file: path}.errorf("cannot read the pipeline: %v; give the path of a YAML file", err)
 	}
 	name := path
 	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
 		name, path = piped, "pipeline"
 	}
-	if len(text) > maxFileBytes {
+	if err != nil {
 		return Source{}, tooLarge(place{file: name}, "the file")
 	}
-	return Source{Path: absolute(currentDir, path), Name: name, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}, nil
+	src := Source{Path: absolute(currentDir, path), Name: name, Text: text, Sets: slices.Clone(sets), CurrentDir: currentDir}
+	var unread error
+	_, err = parseLayers(src, func(path string) (text []byte, _ error) {
+		if src.Extended == nil {
+			src.Extended = map[string][]byte{}
+		}
+		src.Extended[path], unread = readFile(path)
+		return src.Extended[path], unread
+	})
+	if unread == nil { // any other mistake is for Parse to report
+		return src, nil
+	}
+	return Source{}, err
 }
 
-func readUpTo(path string, limit int64) ([]byte, error) {
+var errTooLarge = fmt.Errorf("it is larger than the limit of %d KiB", maxFileBytes>>10)
+
+func readFile(path string) (text []byte, err error) {
 	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer file.Close()
+		text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	}
-	text, err := io.ReadAll(io.LimitReader(file, limit))
-	return text, errors.Join(err, file.Close())
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, pathErr.Err
+	} else if len(text) > maxFileBytes {
+		return nil, errTooLarge
+	}
+	return text, err
 }
 
 func absolute(dir, path string) string {
@@ -81,14 +98,11 @@ func absolute(dir, path string) string {
 //
 // Each mistake is an [*Error]. Independent mistakes are joined, one to a line.
 func Parse(src Source) (*File, error) {
-	start := place{file: cmp.Or(src.Name, src.Path)}
-	root, err := parseFile(src.Text, start)
+	root, varNames, err := compose(src)
 	if err != nil {
 		return nil, err
 	}
-	if err := applyOverrides(root, src.Sets); err != nil {
-		return nil, err
-	}
+	start := root.at
 	if root.count() > maxValues {
 		return nil, tooManyValues(start)
 	}
@@ -97,8 +111,11 @@ func Parse(src Source) (*File, error) {
 		return nil, err
 	}
 
-	f := &File{source: source{start: start, places: map[string]place{}}}
+	f := &File{source: source{start: start, places: map[string]place{}, varNames: varNames}}
 	d := decoder{file: f, fileDir: filepath.Dir(src.Path), currentDir: src.CurrentDir, given: map[string]bool{}}
+	if workDir := root.child("workdir"); workDir != nil {
+		d.workDirFrom = workDir.at.dir
+	}
 	d.decode(root, reflect.ValueOf(f).Elem(), "", Field{})
 	d.resolveFileArgs()
 	d.deriveDefaults(src.Path)
@@ -112,6 +129,35 @@ func Parse(src Source) (*File, error) {
 		return nil, tooLarge(start, "the pipeline, with its aliases and defaults written out,")
 	}
 	return f, nil
+}
+
+// compose makes one tree of the files, their vars and the overrides.
+func compose(src Source) (root *node, varNames []string, _ error) {
+	layers, err := parseLayers(src, func(path string) ([]byte, error) {
+		if text, ok := src.Extended[path]; ok {
+			return text, nil
+		}
+		return nil, errors.New("it has not come with the pipeline")
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	vars, sets, err := takeVars(layers, src.Sets)
+	if err != nil {
+		return nil, nil, err
+	}
+	root = &node{}
+	for _, layer := range layers {
+		vars.expand(layer)
+		if err := joinErrors(root.merge(layer, "")); err != nil {
+			return nil, nil, err
+		}
+		root.at = layer.at
+	}
+	if err := applyOverrides(root, sets, vars); err != nil {
+		return nil, nil, err
+	}
+	return root, vars.names(), vars.report()
 }
 
 // checkVersion goes first, since the keys of another version are no mistakes.

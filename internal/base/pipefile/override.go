@@ -9,10 +9,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 // applyOverrides applies each a.b=value in turn.
-func applyOverrides(root *node, sets []string) error {
+func applyOverrides(root *node, sets []string, vars *variables) error {
 	var found []*Error
 	size := 0
 	for _, set := range sets {
@@ -20,7 +21,7 @@ func applyOverrides(root *node, sets []string) error {
 		if size += len(set); size > maxFileBytes {
 			return tooLarge(at, "the text of all overrides")
 		}
-		if err := applyOverride(root, set, at); err != nil {
+		if err := applyOverride(root, set, at, vars); err != nil {
 			found = append(found, err)
 		}
 	}
@@ -39,7 +40,7 @@ func showOverride(set string) string {
 	return cmp.Or(strings.ToValidUTF8(set, "?"), `""`)
 }
 
-func applyOverride(root *node, set string, at place) *Error {
+func applyOverride(root *node, set string, at place, vars *variables) *Error {
 	key, text, ok := strings.Cut(set, "=")
 	path := splitKey(strings.TrimSpace(key))
 	switch {
@@ -49,6 +50,8 @@ func applyOverride(root *node, set string, at place) *Error {
 		return at.errorf("the override is not UTF-8 text")
 	case strings.ContainsAny(key, "[]"):
 		return at.errorf("name a list's item by its index after a dot, as in flow.0.route=stride")
+	case path[0] == extendsKey:
+		return at.errorf("an override cannot change what a file extends; write a file that does")
 	case len(path) > maxDepth:
 		return tooDeep(at)
 	case slices.ContainsFunc(path, func(name string) bool { return len(name) > maxKeyBytes }):
@@ -61,11 +64,18 @@ func applyOverride(root *node, set string, at place) *Error {
 	if value.isBlank() && strings.TrimSpace(text) != "" {
 		return at.errorf("YAML finds no value in this text; quote it inside the shell's quotes, as in 'key=\"#text\"'")
 	}
-	target := root
-	for i, name := range path {
-		if target, err = target.descend(name, strings.Join(path[:i], "."), at); err != nil {
+	value.label(strings.Join(path, "."))
+	vars.expand(value)
+	target, isStage := root, false
+	for done, taken := 0, 0; done < len(path); done += taken {
+		key := strings.Join(path[:done], ".")
+		isStage = target.isFlow(key)
+		if target, taken, err = target.descend(path[done:], key, at); err != nil {
 			return err
 		}
+	}
+	if isStage && value.isNull() {
+		root.drop(target)
 	}
 	value.key = target.key
 	*target = *value
@@ -81,8 +91,9 @@ func splitKey(key string) []string {
 	return path
 }
 
-// descend returns the child of that name or index, and adds it if need be.
-func (n *node) descend(name, key string, at place) (*node, *Error) {
+// descend returns the child that a path starts with, and adds it if need be. A stage's name may take several of the path's parts.
+func (n *node) descend(path []string, key string, at place) (_ *node, taken int, _ *Error) {
+	name := path[0]
 	if n.isBlank() || n.isNull() {
 		n.kind, n.text = mappingNode, ""
 		if name == "0" {
@@ -92,22 +103,31 @@ func (n *node) descend(name, key string, at place) (*node, *Error) {
 	switch n.kind {
 	case mappingNode:
 		if child := n.child(name); child != nil {
-			return child, nil
+			return child, 1, nil
 		}
 	case listNode:
 		i, err := strconv.Atoi(name)
+		if err != nil && n.isFlow(key) {
+			if stage, taken := n.findStage(path); stage != nil {
+				return stage, taken, nil
+			}
+			names, _ := n.stagesByName()
+			name = strings.Join(path[:min(len(path), 2)], ".")
+			hint := suggest.Hint(name, slices.DeleteFunc(names, func(name string) bool { return name == "" }))
+			return nil, 0, at.errorf("%s has no stage %q; %s (or count from 0, and use %d to add one)", key, name, hint, len(n.children))
+		}
 		if err != nil || i < 0 || i > len(n.children) {
-			return nil, at.errorf("%s is a list and has no item %q; count from 0, and use %d to add an item", key, name, len(n.children))
+			return nil, 0, at.errorf("%s is a list and has no item %q; count from 0, and use %d to add an item", key, name, len(n.children))
 		}
 		if i < len(n.children) {
-			return n.children[i], nil
+			return n.children[i], 1, nil
 		}
 	default:
-		return nil, at.errorf("%s is a single value and has no key %q; set %s itself", key, name, key)
+		return nil, 0, at.errorf("%s is a single value and has no key %q; set %s itself", key, name, key)
 	}
 	child := &node{key: name, at: at, implied: true}
 	n.children = append(n.children, child)
-	return child, nil
+	return child, 1, nil
 }
 
 // Flatten returns the scalars among JSON values as text, by the keys that --set takes.

@@ -1,6 +1,7 @@
 package pipefile
 
 import (
+	"cmp"
 	"math"
 	"reflect"
 	"regexp"
@@ -128,7 +129,7 @@ func (d *decoder) actorRef(n *node, into reflect.Value, key string) {
 
 // resolve makes a path absolute, from the folder that it was given in.
 func (d *decoder) resolve(path string, at place, key string) string {
-	dir := d.fileDir
+	dir := cmp.Or(at.dir, d.fileDir)
 	if at.set != "" {
 		dir = d.currentDir
 	}

@@ -135,6 +135,8 @@ func syntaxError(err error, text string, origin place) *Error {
 		return at.errorf("this is a Markdown code fence; remove it, and the one that goes with it")
 	case strings.ContainsFunc(line, isFalseSpace):
 		return falseSpace(at, line)
+	case strings.Contains(line, "${") && strings.Contains(line, ": {"):
+		fix = `inside braces, put a var in quotes, as in {model: "${model}"}`
 	case strings.Contains(message, "quoted text"):
 		fix = "close the quote"
 	case strings.Contains(message, "escape"):

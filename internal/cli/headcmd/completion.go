@@ -58,7 +58,7 @@ func completeKeys(_ *cobra.Command, args []string, typed string) ([]cobra.Comple
 		return nil, directive
 	}
 	next := map[string]bool{}
-	for key := range pipefile.Flatten(file.Values()) {
+	for _, key := range file.Keys() {
 		if rest, fits := strings.CutPrefix(key+"=", typed); fits {
 			next[typed+strings.SplitAfter(rest, ".")[0]] = true
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,6 @@ import (
 	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/cli/headcmd/quickstart"
 	"github.com/callboard/callboard/internal/head"
 )
 
@@ -42,20 +40,6 @@ func Command() *cobra.Command {
 }
 
 var example = cli.Examples
-
-func initCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "init DIR", Short: "Write the quickstart pipeline, its data and its schema into a folder", Args: cobra.ExactArgs(1), Example: example("init demo"),
-		RunE: func(_ *cobra.Command, args []string) error {
-			if err := quickstart.Write(args[0]); err != nil {
-				return cli.Usage(err)
-			}
-			file := filepath.Join(args[0], "quickstart.yaml")
-			fmt.Printf("wrote %s and its data; train with:\n  %s\n", file, cli.Hint("run", file))
-			return nil
-		},
-	}
-}
 
 func serveCommand() *cobra.Command {
 	var config head.Config

@@ -34,7 +34,7 @@ func newSubmission(ctx context.Context, path string, sets []string) (*submission
 		return nil, cli.Usage(err)
 	}
 	s := &submission{request: &rpc.SubmitRequest{
-		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Binaries: map[string]string{},
+		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Extended: source.Extended, Binaries: map[string]string{},
 	}}
 	if s.file, err = pipefile.Parse(source); err != nil {
 		return nil, cli.Usage(err)

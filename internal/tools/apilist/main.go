@@ -49,8 +49,8 @@ func output(program string, args ...string) ([]string, error) {
 	return strings.Split(strings.TrimSpace(string(text)), "\n"), err
 }
 
-// The package python only embeds the Python SDK in workers.
-var notAPI = regexp.MustCompile(`/(internal|bench|examples|python)(/|$)`)
+// The packages python and configs only embed those folders in the programs.
+var notAPI = regexp.MustCompile(`/(internal|bench|examples|python|configs)(/|$)`)
 
 func listGo(add adder) error {
 	all, err := packages.Load(&packages.Config{Mode: packages.NeedName}, "./...")
@@ -141,6 +141,7 @@ type schema struct {
 	AdditionalProperties json.RawMessage
 	Items                *schema
 	Enum                 []any
+	AnyOf                []*schema
 	Definitions          map[string]*schema
 }
 
@@ -169,6 +170,9 @@ func listKeys(add adder) error {
 			if value != nil {
 				add("key %s: %v", key[1:], value)
 			}
+		}
+		for _, choice := range s.AnyOf {
+			walk(key, choice, within)
 		}
 		var values *schema
 		if json.Unmarshal(s.AdditionalProperties, &values) == nil { // or else it is a boolean

@@ -28,16 +28,14 @@ func main() {
 }
 
 func run(dir string) error {
-	training, err := readPrompts(filepath.Join(dir, "data", "sort.jsonl"))
-	if err != nil {
-		return err
-	}
+	training := source{rand.NewPCG(1, 2)}.otherPrompts(nil, 4096)
 	random := source{rand.NewPCG(3, 4)}
 	heldOut := random.otherPrompts(training, 512)
 	sums := random.sums(320)
 	lookups, boxes := source{rand.NewPCG(5, 6)}.boxes(448), source{rand.NewPCG(7, 8)}.boxes(768)
 	products := source{rand.NewPCG(9, 10)}.products(512)
 	return errors.Join(
+		writeSorting(filepath.Join(dir, "data", "sort.jsonl"), training),
 		write(dir, "data/sort-held-out.jsonl", heldOut[:256], sortRecord),
 		write(dir, "data/pairs.jsonl", training, random.sortPair),
 		write(dir, "data/pairs-held-out.jsonl", heldOut, random.sortPair),
@@ -68,16 +66,13 @@ func upTo(n int) (numbers []int) {
 	return numbers
 }
 
-func readPrompts(path string) (prompts []string, err error) {
-	text, err := os.ReadFile(path)
-	for line := range bytes.Lines(text) {
-		var row struct{ Prompt string }
-		if err := json.Unmarshal(line, &row); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		prompts = append(prompts, row.Prompt)
+// writeSorting spells the quickstart's records as they always were, since runs are pinned to these bytes.
+func writeSorting(path string, prompts []string) error {
+	var lines []byte
+	for _, prompt := range prompts {
+		lines = fmt.Appendf(lines, "{\"prompt\": %q, \"answer\": %q}\n", prompt, sorted(prompt))
 	}
-	return prompts, err
+	return os.WriteFile(path, lines, 0o666)
 }
 
 func write[T any](dir, name string, items []T, convert func(T) record) error {

@@ -19,8 +19,10 @@ import (
 type schema = map[string]any
 
 func main() {
-	if err := write(os.Args[1]); err != nil {
-		log.Fatal(err)
+	for _, path := range os.Args[1:] {
+		if err := write(path); err != nil {
+			log.Fatal(err)
+		}
 	}
 }
 
@@ -35,6 +37,7 @@ func write(path string) error {
 	}
 	g := generator{source: source, defaults: defaults, definitions: schema{}}
 	root := g.section(reflect.TypeFor[pipefile.File]())
+	g.allowComposing(root)
 	maps.Copy(root, schema{"$schema": "http://json-schema.org/draft-07/schema#", "title": "Callboard pipeline", "definitions": g.definitions})
 	root["properties"].(schema)["version"] = schema{"description": "The version of the file format.", "const": pipefile.Version}
 	text, err := json.MarshalIndent(root, "", "  ")

@@ -1279,11 +1279,12 @@ type SubmitRequest struct {
 	// Makes a repeated request start one run.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// The pipeline file, as pipeline.Source has it.
-	Path    string   `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	Name    string   `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Text    []byte   `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
-	Sets    []string `protobuf:"bytes,5,rep,name=sets,proto3" json:"sets,omitempty"`
-	WorkDir string   `protobuf:"bytes,6,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	Path     string            `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Name     string            `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Text     []byte            `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	Sets     []string          `protobuf:"bytes,5,rep,name=sets,proto3" json:"sets,omitempty"`
+	WorkDir  string            `protobuf:"bytes,6,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	Extended map[string][]byte `protobuf:"bytes,30,rep,name=extended,proto3" json:"extended,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The binary built for each go: actor's folder.
 	Binaries  map[string]string `protobuf:"bytes,7,rep,name=binaries,proto3" json:"binaries,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Bundle    string            `protobuf:"bytes,8,opt,name=bundle,proto3" json:"bundle,omitempty"`
@@ -1369,6 +1370,13 @@ func (x *SubmitRequest) GetWorkDir() string {
 		return x.WorkDir
 	}
 	return ""
+}
+
+func (x *SubmitRequest) GetExtended() map[string][]byte {
+	if x != nil {
+		return x.Extended
+	}
+	return nil
 }
 
 func (x *SubmitRequest) GetBinaries() map[string]string {
@@ -2407,7 +2415,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\x01R\x05value\"9\n" +
 	"\vBundleChunk\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xbc\x03\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xc0\x04\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2415,6 +2423,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x04text\x18\x04 \x01(\fR\x04text\x12\x12\n" +
 	"\x04sets\x18\x05 \x03(\tR\x04sets\x12\x19\n" +
 	"\bwork_dir\x18\x06 \x01(\tR\aworkDir\x12E\n" +
+	"\bextended\x18\x1e \x03(\v2).callboard.v1.SubmitRequest.ExtendedEntryR\bextended\x12E\n" +
 	"\bbinaries\x18\a \x03(\v2).callboard.v1.SubmitRequest.BinariesEntryR\bbinaries\x12\x16\n" +
 	"\x06bundle\x18\b \x01(\tR\x06bundle\x12\x10\n" +
 	"\x03out\x18\t \x01(\tR\x03out\x12\x16\n" +
@@ -2425,6 +2434,9 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\bnew_data\x18\f \x01(\bR\anewData\x12\x12\n" +
 	"\x04from\x18\x14 \x01(\tR\x04from\x12\x1a\n" +
 	"\bevaluate\x18\x15 \x01(\bR\bevaluate\x1a;\n" +
+	"\rExtendedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a;\n" +
 	"\rBinariesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
@@ -2522,7 +2534,7 @@ func file_callboard_v1_head_proto_rawDescGZIP() []byte {
 	return file_callboard_v1_head_proto_rawDescData
 }
 
-var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_callboard_v1_head_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_callboard_v1_head_proto_goTypes = []any{
 	(*Done)(nil),               // 0: callboard.v1.Done
 	(*LeaderRequest)(nil),      // 1: callboard.v1.LeaderRequest
@@ -2556,11 +2568,12 @@ var file_callboard_v1_head_proto_goTypes = []any{
 	(*KeepAliveRequest)(nil),   // 29: callboard.v1.KeepAliveRequest
 	nil,                        // 30: callboard.v1.HeartbeatRequest.LabelsEntry
 	nil,                        // 31: callboard.v1.RunStatus.WeightsSha256Entry
-	nil,                        // 32: callboard.v1.SubmitRequest.BinariesEntry
-	nil,                        // 33: callboard.v1.LogsRequest.OffsetsEntry
-	(*ActorID)(nil),            // 34: callboard.v1.ActorID
-	(*CommandResult)(nil),      // 35: callboard.v1.CommandResult
-	(*Command)(nil),            // 36: callboard.v1.Command
+	nil,                        // 32: callboard.v1.SubmitRequest.ExtendedEntry
+	nil,                        // 33: callboard.v1.SubmitRequest.BinariesEntry
+	nil,                        // 34: callboard.v1.LogsRequest.OffsetsEntry
+	(*ActorID)(nil),            // 35: callboard.v1.ActorID
+	(*CommandResult)(nil),      // 36: callboard.v1.CommandResult
+	(*Command)(nil),            // 37: callboard.v1.Command
 }
 var file_callboard_v1_head_proto_depIdxs = []int32{
 	30, // 0: callboard.v1.HeartbeatRequest.labels:type_name -> callboard.v1.HeartbeatRequest.LabelsEntry
@@ -2571,50 +2584,51 @@ var file_callboard_v1_head_proto_depIdxs = []int32{
 	11, // 5: callboard.v1.StatusResponse.actors:type_name -> callboard.v1.ActorStatus
 	12, // 6: callboard.v1.StatusResponse.runs:type_name -> callboard.v1.RunStatus
 	3,  // 7: callboard.v1.WorkerStatus.report:type_name -> callboard.v1.HeartbeatRequest
-	34, // 8: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
+	35, // 8: callboard.v1.ActorStatus.id:type_name -> callboard.v1.ActorID
 	31, // 9: callboard.v1.RunStatus.weights_sha256:type_name -> callboard.v1.RunStatus.WeightsSha256Entry
 	13, // 10: callboard.v1.RunStatus.best:type_name -> callboard.v1.Best
-	32, // 11: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
-	12, // 12: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
-	33, // 13: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
-	35, // 14: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
-	34, // 15: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
-	11, // 16: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
-	1,  // 17: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
-	3,  // 18: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
-	7,  // 19: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
-	14, // 20: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
-	14, // 21: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
-	15, // 22: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
-	17, // 23: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
-	19, // 24: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
-	20, // 25: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
-	36, // 26: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
-	23, // 27: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
-	24, // 28: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
-	25, // 29: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
-	27, // 30: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
-	29, // 31: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
-	2,  // 32: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
-	6,  // 33: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
-	8,  // 34: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
-	0,  // 35: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
-	14, // 36: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
-	16, // 37: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
-	18, // 38: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
-	12, // 39: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
-	21, // 40: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
-	22, // 41: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
-	0,  // 42: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
-	0,  // 43: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
-	26, // 44: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
-	28, // 45: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
-	0,  // 46: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
-	32, // [32:47] is the sub-list for method output_type
-	17, // [17:32] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	32, // 11: callboard.v1.SubmitRequest.extended:type_name -> callboard.v1.SubmitRequest.ExtendedEntry
+	33, // 12: callboard.v1.SubmitRequest.binaries:type_name -> callboard.v1.SubmitRequest.BinariesEntry
+	12, // 13: callboard.v1.RunUpdate.status:type_name -> callboard.v1.RunStatus
+	34, // 14: callboard.v1.LogsRequest.offsets:type_name -> callboard.v1.LogsRequest.OffsetsEntry
+	36, // 15: callboard.v1.ExecResponse.results:type_name -> callboard.v1.CommandResult
+	35, // 16: callboard.v1.LocateRequest.dead:type_name -> callboard.v1.ActorID
+	11, // 17: callboard.v1.LocateResponse.actors:type_name -> callboard.v1.ActorStatus
+	1,  // 18: callboard.v1.Head.Leader:input_type -> callboard.v1.LeaderRequest
+	3,  // 19: callboard.v1.Head.Heartbeat:input_type -> callboard.v1.HeartbeatRequest
+	7,  // 20: callboard.v1.Head.Status:input_type -> callboard.v1.StatusRequest
+	14, // 21: callboard.v1.Head.PutBundle:input_type -> callboard.v1.BundleChunk
+	14, // 22: callboard.v1.Head.GetBundle:input_type -> callboard.v1.BundleChunk
+	15, // 23: callboard.v1.Head.Submit:input_type -> callboard.v1.SubmitRequest
+	17, // 24: callboard.v1.Head.Watch:input_type -> callboard.v1.WatchRequest
+	19, // 25: callboard.v1.Head.Stop:input_type -> callboard.v1.StopRequest
+	20, // 26: callboard.v1.Head.Logs:input_type -> callboard.v1.LogsRequest
+	37, // 27: callboard.v1.Head.Exec:input_type -> callboard.v1.Command
+	23, // 28: callboard.v1.Head.Drain:input_type -> callboard.v1.DrainRequest
+	24, // 29: callboard.v1.Head.ChangeHeads:input_type -> callboard.v1.ChangeHeadsRequest
+	25, // 30: callboard.v1.Head.Spawn:input_type -> callboard.v1.SpawnRequest
+	27, // 31: callboard.v1.Head.Locate:input_type -> callboard.v1.LocateRequest
+	29, // 32: callboard.v1.Head.KeepAlive:input_type -> callboard.v1.KeepAliveRequest
+	2,  // 33: callboard.v1.Head.Leader:output_type -> callboard.v1.Leadership
+	6,  // 34: callboard.v1.Head.Heartbeat:output_type -> callboard.v1.HeartbeatResponse
+	8,  // 35: callboard.v1.Head.Status:output_type -> callboard.v1.StatusResponse
+	0,  // 36: callboard.v1.Head.PutBundle:output_type -> callboard.v1.Done
+	14, // 37: callboard.v1.Head.GetBundle:output_type -> callboard.v1.BundleChunk
+	16, // 38: callboard.v1.Head.Submit:output_type -> callboard.v1.SubmitResponse
+	18, // 39: callboard.v1.Head.Watch:output_type -> callboard.v1.RunUpdate
+	12, // 40: callboard.v1.Head.Stop:output_type -> callboard.v1.RunStatus
+	21, // 41: callboard.v1.Head.Logs:output_type -> callboard.v1.LogChunk
+	22, // 42: callboard.v1.Head.Exec:output_type -> callboard.v1.ExecResponse
+	0,  // 43: callboard.v1.Head.Drain:output_type -> callboard.v1.Done
+	0,  // 44: callboard.v1.Head.ChangeHeads:output_type -> callboard.v1.Done
+	26, // 45: callboard.v1.Head.Spawn:output_type -> callboard.v1.SpawnResponse
+	28, // 46: callboard.v1.Head.Locate:output_type -> callboard.v1.LocateResponse
+	0,  // 47: callboard.v1.Head.KeepAlive:output_type -> callboard.v1.Done
+	33, // [33:48] is the sub-list for method output_type
+	18, // [18:33] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_callboard_v1_head_proto_init() }
@@ -2633,7 +2647,7 @@ func file_callboard_v1_head_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_callboard_v1_head_proto_rawDesc), len(file_callboard_v1_head_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

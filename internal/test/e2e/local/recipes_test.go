@@ -4,9 +4,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/callboard/callboard/internal/base/pipefile"
 	. "github.com/callboard/callboard/internal/test/harness"
 )
 
@@ -21,7 +24,7 @@ func recipe(e *Env, name string, sets ...string) Folder {
 	return e.Run("runs/"+name, "configs/"+name+".yaml", Sets(sets...)...)
 }
 
-func TestEveryConfigPassesTheCheck(t *testing.T) {
+func TestEveryRecipePassesTheCheckWhereInitHasWrittenIt(t *testing.T) {
 	e := NewFast(t)
 	// The check only looks for these.
 	e.Write("modules/torch.py", "")
@@ -30,13 +33,41 @@ func TestEveryConfigPassesTheCheck(t *testing.T) {
 	e.Write("modules/peft-0.22.0.dist-info/METADATA", "Name: peft\nVersion: 0.22.0\n")
 	e.Vars = append(e.Vars, "PYTHONPATH="+e.Path("modules"))
 	plain, _ := filepath.Glob(Config("*.yaml"))
-	huggingFace, _ := filepath.Glob(Config("hf/*.yaml"))
-	if len(plain) == 0 || len(huggingFace) == 0 {
+	others, _ := filepath.Glob(Config("*/*.yaml"))
+	if len(plain) == 0 || len(others) == 0 {
 		t.Fatal("there are no configs")
 	}
-	for _, file := range slices.Concat(plain, huggingFace) {
-		e.Head(0, "check", file, "--simulate-gpus", "4")
+	for _, file := range slices.Concat(plain, others) {
+		name := strings.TrimSuffix(strings.TrimPrefix(file, Config("")+"/"), ".yaml")
+		dir := e.Path("my recipes", name)
+		e.Head(0, "init", dir, "--recipe", name)
+		written, err := pipefile.Load(filepath.Join(dir, filepath.Base(file)))
+		Must(t, err)
+		for _, path := range regexp.MustCompile(`[\w./ -]+\.(py|jinja|jsonl)\b`).FindAllString(string(written.YAML()), -1) {
+			if _, err := os.Stat(filepath.Join(dir, strings.TrimPrefix(strings.TrimSpace(path), dir))); err != nil {
+				t.Error(err)
+			}
+		}
+		if !strings.HasPrefix(name, "gpu/") { // whose check needs their models' configs
+			e.Head(0, "check", filepath.Join(dir, filepath.Base(file)), "--simulate-gpus", "4")
+		}
 	}
+}
+
+func TestInitWritesTheRecipesThatComeFirstAndLeavesAUsersFileAlone(t *testing.T) {
+	e := NewFast(t)
+	for range 2 {
+		_, commands, _ := strings.Cut(e.Head(0, "init", "demo", "--recipe", "ppo").Stdout, "\n")
+		Contains(t, commands, "run demo/reward-model.yaml --out demo/runs/reward-model\n", "run demo/ppo.yaml\n")
+	}
+	e.Run("demo/runs/reward-model", "demo/reward-model.yaml", Sets("steps=1")...)
+	e.Run("ppo", "demo/ppo.yaml", Sets("steps=1")...)
+
+	Contains(t, e.Head(2, "init", "demo", "--recipe", "hf/ppo").Stderr, "exists with other content")
+	if _, err := os.Stat(e.Path("demo/data/sums.jsonl")); err == nil {
+		t.Error("a refused recipe has written its data")
+	}
+	Contains(t, e.Head(2, "init", "demo", "--recipe", "lookup").Stderr, `did you mean "hf/lookup"`)
 }
 
 func TestRecipesStartFromEachOthersWeights(t *testing.T) {
