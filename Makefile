@@ -14,7 +14,7 @@ test: test-go
 # These packages start no goroutines, or only other programs, so the race detector would only slow them.
 SEQUENTIAL := bench|codegen|pipeline|rl|scheduler|internal/(base/pipefile|planner|head/raftlog|test/(layout|simulation))
 # These start hundreds of runs, which would take `make test` past 8 minutes on two cores.
-MANY_RUNS := internal/test/e2e/endings internal/test/e2e/pins internal/test/e2e/checkpoints
+MANY_RUNS := internal/test/e2e/endings internal/test/e2e/pins internal/test/e2e/checkpoints internal/test/e2e/debugging
 MANY_CLUSTERS := internal/test/e2e/clusters internal/test/e2e/faults
 # Collecting garbage less often saves the compiler and the linter a quarter of their time. Tests run without that.
 ROOMY := GOGC=400 GOMEMLIMIT=4GiB

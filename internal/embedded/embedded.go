@@ -43,6 +43,8 @@ type Options struct {
 	StoreSize          int64
 	// Snapshot pins the code of the one run that the cluster is for.
 	Snapshot bundle.Snapshot
+	// Env is added to the environment of the workers, and so of their actors.
+	Env []string
 }
 
 // Validate refuses a number of workers that cannot be meant.
@@ -59,6 +61,7 @@ type Cluster struct {
 	Heads *headclient.Client
 
 	dir     string
+	clock   clock
 	head    *head.Head
 	pool    *transport.Pool
 	stop    context.CancelFunc
@@ -78,7 +81,9 @@ func Start(ctx context.Context, options Options) (_ *Cluster, err error) {
 	if c.dir, err = os.MkdirTemp("", "callboard-"); err != nil {
 		return nil, err
 	}
+	c.clock.marker = filepath.Join(c.dir, "paused")
 	c.head, err = head.Start(ctx, head.Config{
+		Now:    c.clock.now,
 		Listen: loopback, DataDir: filepath.Join(c.dir, "head"), Credentials: credentials, Logger: program.NewLogger(os.Stderr, zapcore.ErrorLevel),
 	})
 	if err != nil {
@@ -92,10 +97,10 @@ func Start(ctx context.Context, options Options) (_ *Cluster, err error) {
 	ctx, failed := context.WithCancelCause(ctx)
 	defer failed(nil)
 	for i := range options.Workers {
-		launch := workerLaunch{Token: c.Token, Config: worker.Config{
+		launch := workerLaunch{Token: c.Token, env: options.Env, Config: worker.Config{
 			Heads: []string{c.Address()}, Listen: loopback, DataDir: filepath.Join(c.dir, fmt.Sprint("worker-", i)),
 			SimulateGPUs: options.SimulateGPUs, SimulatedGPUMemory: options.SimulatedGPUMemory, HarmlessXIDs: options.HarmlessXIDs,
-			StoreSize: options.StoreSize, Snapshot: options.Snapshot,
+			StoreSize: options.StoreSize, Snapshot: options.Snapshot, PauseMarker: c.clock.marker,
 		}}
 		// Real GPUs go to one worker, or each would be handed out several times.
 		launch.Config.HideGPUs = i > 0

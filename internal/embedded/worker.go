@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -40,6 +41,7 @@ func init() {
 type workerLaunch struct {
 	Token  string
 	Config worker.Config
+	env    []string
 }
 
 // workerMain serves until its standard input closes, as it does however its parent ends.
@@ -76,7 +78,7 @@ func (l *workerLaunch) keepRunning(ctx context.Context) error {
 
 func (l *workerLaunch) run(ctx context.Context) error {
 	cmd := exec.CommandContext(ctx, program.Executable())
-	cmd.Args, cmd.Env, cmd.Stderr = []string{"callboard-worker"}, append(os.Environ(), program.RoleEnv(workerRole)), os.Stderr
+	cmd.Args, cmd.Env, cmd.Stderr = []string{"callboard-worker"}, slices.Concat(os.Environ(), l.env, []string{program.RoleEnv(workerRole)}), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {

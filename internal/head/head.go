@@ -42,6 +42,8 @@ type Config struct {
 	LostAfter   time.Duration
 	Credentials *transport.Credentials
 	Logger      *zap.Logger
+	// Now, if set, is the time that runs' deadlines go by. It may stand still.
+	Now func() time.Time
 	// Intercept, if set, stands between controllers and workers, so that a test can repeat or hold back requests.
 	Intercept func(request *rpc.Request, deliver func(*rpc.Request))
 }

@@ -64,7 +64,10 @@ func (r *runner) drive(inherited bool) {
 		r.Propose(state.Command{Run: r.id, Note: &history.Event{Kind: history.EventLeader, Cause: history.Cause{Message: "the head at " + l.address + " leads now, and adopts the run"}}})
 	}
 
-	control := controller.New(r, l.term, r.id)
+	control, now := controller.New(r, l.term, r.id), l.config.Now
+	if now == nil {
+		now = time.Now
+	}
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for roster, logged := 0, l.state().Runs[r.id].LastEvent; ; {
@@ -84,8 +87,8 @@ func (r *runner) drive(inherited bool) {
 			continue
 		}
 		began := time.Now()
-		if wake := control.Step(began, cluster, r.replies.Take()); !wake.IsZero() {
-			timer.Reset(time.Until(wake))
+		if wake := control.Step(now(), cluster, r.replies.Take()); !wake.IsZero() {
+			timer.Reset(wake.Sub(now()))
 		}
 		r.flush()
 		if actors, version := control.Actors(roster); version != roster {

@@ -83,7 +83,10 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 			return nil, err
 		}
 	}
-	if request.Resume && !request.NewData {
+	if origin != nil && !request.NewData {
+		past, _ := origin.Past() // which is read again
+		pins.keepCommits(origin.Out, past)
+	} else if request.Resume && !request.NewData {
 		past, _ := runfolder.ReadPast(spec.Out) // planResume says what is wrong with it
 		pins.keepCommits(spec.Out, past)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sourcegraph/conc/pool"
@@ -33,6 +34,11 @@ type execution struct {
 	written int
 	digests map[string][]byte
 	episode *episode.Episode
+
+	// held and heldFrames are the inputs of a call that leaves them if it fails.
+	mu         sync.Mutex
+	held       []*store.Object
+	heldFrames []*wire.Frame
 }
 
 // start queues the call on p. It calls done from another goroutine, with a lease on each stored output.
@@ -46,7 +52,12 @@ func (e *execution) start(ctx context.Context, p *process, done func(*rpc.Result
 	}
 	call := e.invocation(ctx, done)
 	p.enqueue(call)
-	e.withInputs(ctx, func(inputs []*store.Object, failure *wire.Failure) { p.dispatch(call, inputs, failure) })
+	e.withInputs(ctx, func(inputs []*store.Object, failure *wire.Failure) {
+		if e.call.LeavesInputs && failure == nil {
+			e.hold(inputs)
+		}
+		p.dispatch(call, inputs, failure)
+	})
 }
 
 func (e *execution) invocation(ctx context.Context, done func(*rpc.Result, []*store.Object, *wire.Failure)) *invocation {

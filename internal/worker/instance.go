@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/callboard/callboard/internal/base/files"
+	"github.com/callboard/callboard/internal/base/retry"
 	"github.com/callboard/callboard/internal/base/seed"
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
@@ -21,6 +24,8 @@ type instance struct {
 	ctx   context.Context
 	stop  context.CancelFunc
 	gone  chan struct{}
+	// died tells its own end from one that it was asked for.
+	died atomic.Bool
 	// process is set, under the run's lock, once the actor is ready.
 	process *process
 }
@@ -46,6 +51,7 @@ func (l *life) launch(run string, start *rpc.Start, ready func(*instance, *proce
 		l.totals.actorStarts.Add(1)
 		cause := l.live(in, ready)
 		if in.ctx.Err() == nil {
+			in.died.Store(true)
 			l.totals.actorDeaths.Add(1)
 			l.log.Warn("an actor ended", zap.String("run", run), zap.Stringer("actor", start.Actor.Slot()), zap.String("cause", cause.Message))
 		}
@@ -90,12 +96,31 @@ func (l *life) live(in *instance, ready func(*instance, *process)) *wire.Failure
 	return p.cause
 }
 
+// after returns a channel that is closed once so much time has passed outside of pauses, unless ctx ends first.
+func (w *Worker) after(ctx context.Context, left time.Duration) <-chan struct{} {
+	const slice = 100 * time.Millisecond
+	passed := make(chan struct{})
+	go func() {
+		for last := time.Now(); left > 0; last = time.Now() {
+			if !retry.Pause(ctx, min(left, slice)) {
+				return
+			}
+			if !files.Exists(w.config.PauseMarker) {
+				left -= time.Since(last)
+			}
+		}
+		close(passed)
+	}()
+	return passed
+}
+
 // boot describes the actor and takes it through further phases, all within its
 // start-up limit. It returns the description and each phase's value.
 func (p *process) boot(ctx context.Context, phases []*wire.Invocation) (values [][]byte, _ *wire.Failure) {
 	limit := time.Duration(p.start.TimeoutMs) * time.Millisecond
-	timeout := time.NewTimer(limit)
-	defer timeout.Stop()
+	timing, stop := context.WithCancel(ctx)
+	defer stop()
+	timeout := p.life.after(timing, limit)
 	describe := &wire.Invocation{Operation: wire.Operation_OPERATION_DESCRIBE, Identity: p.start.Identity}
 	for _, phase := range append([]*wire.Invocation{describe}, phases...) {
 		phase.Seed, phase.TotalSteps = p.start.Seed, p.start.TotalSteps
@@ -117,7 +142,7 @@ func (p *process) boot(ctx context.Context, phases []*wire.Invocation) (values [
 			values, p.takesLines = append(values, outcome.Value), p.takesLines || outcome.TakesLines
 		case <-ctx.Done():
 			return nil, wire.AsFailure(errors.New("the actor was stopped while it started"), wire.Cancelled)
-		case <-timeout.C:
+		case <-timeout:
 			failure := wire.Failf(wire.Deadline, "it was not ready within %s; if it needs longer, raise the model's start_timeout", limit)
 			if failure.Detail = p.logTail(); phase != describe { // before that, it may not handle the signal
 				failure.Detail = p.stacks()

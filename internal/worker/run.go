@@ -19,21 +19,25 @@ type run struct {
 	life *life
 	id   string
 
-	mu        sync.Mutex
-	ledger    *ledger.Ledger
-	attempt   int64
-	instances map[*ledger.Actor]*instance
-	cancels   map[*ledger.Call]context.CancelFunc
-	results   map[*ledger.Call][]*store.Object
-	ports     map[string]ports.Lease
+	mu         sync.Mutex
+	ledger     *ledger.Ledger
+	attempt    int64
+	instances  map[*ledger.Actor]*instance
+	cancels    map[*ledger.Call]context.CancelFunc
+	executions map[*ledger.Call]*execution
+	results    map[*ledger.Call][]*store.Object
+	ports      map[string]ports.Lease
 
 	prefetches []prefetch
+
+	leftMu sync.Mutex
+	left   []leftCall
 }
 
 func newRun(l *life, id string) *run {
 	r := &run{
 		life: l, id: id, instances: map[*ledger.Actor]*instance{}, cancels: map[*ledger.Call]context.CancelFunc{},
-		results: map[*ledger.Call][]*store.Object{}, ports: map[string]ports.Lease{},
+		results: map[*ledger.Call][]*store.Object{}, ports: map[string]ports.Lease{}, executions: map[*ledger.Call]*execution{},
 	}
 	r.ledger = ledger.New(r)
 	return r
@@ -68,14 +72,20 @@ func (r *run) Execute(call *ledger.Call) {
 	ctx, cancel := context.WithCancel(r.life.ctx)
 	r.cancels[call] = cancel
 	e, began := &execution{life: r.life, run: r.id, call: call.Request}, time.Now()
+	in := r.instances[call.Actor]
+	r.executions[call] = e
 	done := func(result *rpc.Result, objects []*store.Object, failure *wire.Failure) {
-		cancel()
+		if cancel(); isOwnFault(failure) {
+			r.leaveInputs(e, in)
+		}
+		e.letGo()
 		if result != nil {
 			result.FetchMicros, result.WorkMicros = e.fetched.Microseconds(), (time.Since(began) - e.fetched).Microseconds()
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.cancels, call)
+		delete(r.executions, call)
 		r.results[call] = objects
 		r.ledger.Finished(call, result, failure)
 	}
@@ -85,7 +95,7 @@ func (r *run) Execute(call *ledger.Call) {
 	case call.Actor == nil:
 		go func() { done(e.archive(ctx)) }()
 	default:
-		e.start(ctx, r.instances[call.Actor].process, done)
+		e.start(ctx, in.process, done)
 	}
 }
 
@@ -112,6 +122,7 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 		}
 	case *rpc.Request_Committed:
 		r.endPrefetches(order.Committed)
+		r.dropLeftCalls(order.Committed)
 		r.life.copies.expire(r.id, order.Committed)
 		answer(&rpc.Reply{})
 	case *rpc.Request_Prefetch:
@@ -123,7 +134,13 @@ func (r *run) Serve(request *rpc.Request, answer ledger.Answer) {
 		if p, failure := r.process(order.Stacks); failure != nil {
 			answer(&rpc.Reply{Failure: failure})
 		} else {
-			go func() { answer(&rpc.Reply{Answer: &rpc.Reply_Stacks{Stacks: p.stacks()}}) }()
+			calls, in := r.callsOf(order.Stacks)
+			go func() {
+				for _, hanging := range calls {
+					r.leaveInputs(hanging, in)
+				}
+				answer(&rpc.Reply{Answer: &rpc.Reply_Stacks{Stacks: p.stacks()}})
+			}()
 		}
 	case *rpc.Request_Ping:
 		go func() { answer(&rpc.Reply{Failure: r.life.ping(r.id, order.Ping)}) }()

@@ -62,7 +62,9 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	if err := p.prepareLog(); err != nil {
 		return nil, diskFailure(err)
 	}
-	spec.Log = p.logPath
+	if spec.Log = p.logPath; l.config.Foreground {
+		spec.Log, spec.Stdout, spec.Stderr = "", printer{}, printer{}
+	}
 
 	ours, theirs, err := socket.FilePair()
 	if err != nil {
@@ -88,6 +90,11 @@ func (l *life) spawn(ctx context.Context, run string, start *rpc.Start) (_ *proc
 	}()
 	return p, nil
 }
+
+// printer hides that standard error is a file. An actor is not in the terminal's foreground, and so must not be given it.
+type printer struct{}
+
+func (printer) Write(text []byte) (int, error) { return os.Stderr.Write(text) }
 
 // setCommand fills in what to run for the actor's kind of program.
 func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspace) error {

@@ -59,6 +59,10 @@ type Config struct {
 	HideGPUs bool
 	// With a Snapshot, actors work in the user's own folder, and no shipped files are unpacked.
 	Snapshot bundle.Snapshot
+	// While a file exists at PauseMarker, no actor's start_timeout runs.
+	PauseMarker string
+	// Foreground is for a worker without heads, whose actors print to this program's standard error.
+	Foreground bool
 
 	Credentials *transport.Credentials `json:"-"`
 	Logger      *zap.Logger            `json:"-"`
@@ -134,7 +138,9 @@ func Start(config Config) (_ *Worker, err error) {
 	w.serving.Go(func() { w.depot.Serve(w.port.Bulk()) })
 	w.serving.Go(func() { link.Serve(w.port.Sessions(), w.serveSession) })
 	w.serving.Go(func() { w.keepPruning(ctx) })
-	w.beating.Go(func() { w.heartbeat(ctx) })
+	if !config.Foreground {
+		w.beating.Go(func() { w.heartbeat(ctx) })
+	}
 	w.log.Info("worker started", zap.String("address", w.address), zap.Strings("heads", config.Heads))
 	return w, nil
 }

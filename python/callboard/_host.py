@@ -7,7 +7,7 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
-from . import _pinning, _process
+from . import _breakpoints, _pinning, _process
 from ._actor_pb2 import OPERATION_DESCRIBE, OPERATION_METHOD, Failure, FromActor, Invocation
 from ._context import Call, lone, own
 from ._errors import WorkerError, failure_of
@@ -157,6 +157,7 @@ class _Host:
         message.outcome.failure.CopyFrom(failure_of(error, code, operation == OPERATION_METHOD))
         if message.outcome.failure.detail:
             logging.getLogger("callboard").error("%s", message.outcome.failure.detail)
+            _breakpoints.examine(error)
         return message
 
 

@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
+from . import _breakpoints
+
 _JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 forked = False
@@ -24,6 +26,7 @@ def _outlast(*_: object) -> None:
 
 def prepare(after_fork: Callable[[], None]) -> None:
     """A signal to the whole job is the head's to act on, which needs this process in order to save."""
+    _breakpoints.install()
     before = {number: signal.signal(number, _outlast) for number in _JOB_SIGNALS}
     for number in _JOB_SIGNALS:
         signal.siginterrupt(number, False)

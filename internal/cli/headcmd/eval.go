@@ -14,7 +14,6 @@ import (
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
-	"github.com/callboard/callboard/internal/cli/headcmd/progress"
 	"github.com/callboard/callboard/internal/embedded"
 	"github.com/callboard/callboard/internal/run/history"
 	"github.com/callboard/callboard/internal/run/runfolder"
@@ -94,9 +93,8 @@ func evaluate(ctx context.Context, s *submission, to destination, saved runfolde
 		return nil, err
 	}
 	defer end()
-	printer := progress.New(os.Stderr, terminalWidth)
-	last, err = watch(ctx, heads, response.Run, printer, func(update *rpc.RunUpdate) {
-		printer.Show(&rpc.RunUpdate{Status: update.Status, Events: update.Events})
+	last, err = watch(ctx, heads, response.Run, s.printer, func(update *rpc.RunUpdate) {
+		s.printer.Show(&rpc.RunUpdate{Status: update.Status, Events: update.Events})
 	})
 	if err != nil { // there is nothing to save
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaderSilence)
@@ -122,13 +120,13 @@ func (s *submission) sendAnywhere(ctx context.Context, local *embedded.Options, 
 	if local.Snapshot, err = s.takeSnapshot(); err != nil {
 		return nil, nil, nil, err
 	}
-	here, err := startEmbedded(ctx, local)
+	here, end, err := s.startHere(ctx, *local)
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	response, err := s.send(ctx, here.Heads)
 	if err != nil {
-		here.Close()
+		end()
 	}
-	return here.Heads, response, here.Close, err
+	return here.Heads, response, end, err
 }

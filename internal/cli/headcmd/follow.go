@@ -13,7 +13,6 @@ import (
 
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
-	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/cli/headcmd/progress"
 )
 
@@ -25,8 +24,10 @@ const (
 )
 
 // follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
-func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli.Feed) error {
-	printer, relay := progress.New(os.Stderr, terminalWidth), relay{feed: feed}
+func (s *submission) follow(ctx context.Context, heads *headclient.Client, run string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	printer, relay, logs := s.printer, relay{feed: s.feed}, s.showLogs(ctx, heads, run)
 	last, err := watch(ctx, heads, run, printer, func(update *rpc.RunUpdate) {
 		printer.Show(update)
 		relay.pass(update, printer.Line(update.Status.Steps))
@@ -34,9 +35,10 @@ func follow(ctx context.Context, heads *headclient.Client, run string, feed *cli
 	if err != nil {
 		return err
 	}
+	logs.Wait()
 	progress.Summarize(os.Stderr, last.Timing)
 	relay.end(last)
-	return report(last)
+	return outcome(last)
 }
 
 // watch hands a run's updates to show, and returns its last status.

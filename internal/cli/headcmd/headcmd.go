@@ -25,7 +25,7 @@ func Command() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand(), viewCommand(), evalCommand(), exportCommand()}},
+		{"On this machine:", []*cobra.Command{initCommand(), checkCommand(), runCommand(), viewCommand(), debugCommand(), evalCommand(), exportCommand()}},
 		{"Runs on a cluster:", []*cobra.Command{submitCommand(), runsCommand(), logsCommand(), cancelCommand()}},
 		{"The cluster itself:", []*cobra.Command{tokenCommand(), serveCommand(), statusCommand(), pingCommand(), execCommand(), drainCommand(), removeHeadCommand()}},
 	} {

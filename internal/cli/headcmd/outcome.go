@@ -17,7 +17,7 @@ import (
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
-func report(run *rpc.RunStatus) error {
+func outcome(run *rpc.RunStatus) error {
 	if run.State != history.Succeeded {
 		return failure(run, fmt.Sprintf("the run %s after step %d", pastTense(run.State), run.Step), whatIsSaved(run), cutShort(run), givenUp(run))
 	}
@@ -42,6 +42,9 @@ func report(run *rpc.RunStatus) error {
 
 func failure(run *rpc.RunStatus, what string, more ...string) error {
 	lines := append([]string{what + ": " + cmp.Or(run.Reason, "as asked"), run.Detail}, more...)
+	if runfolder.HasFailedCall(run.Out) {
+		lines = append(lines, fmt.Sprintf("the call has left its inputs in %s; to make it again in the foreground:\n  %s", runfolder.FailedCallDir(run.Out), cli.Hint("debug", run.Out)))
+	}
 	err := errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
 	if run.Invalid {
 		return cli.Usage(err)

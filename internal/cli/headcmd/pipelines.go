@@ -53,7 +53,9 @@ func withSubmission(cmd *cobra.Command, path string, sets []string, use func(con
 	if err == nil {
 		defer s.close()
 		s.feed = feed
-		err = use(ctx, s)
+		if err = s.prepareLogs(cmd); err == nil {
+			err = use(ctx, s)
+		}
 	}
 	if _, explained := errors.AsType[cli.ExitError](err); err != nil && ctx.Err() != nil && (!explained || s == nil) {
 		return errInterrupted
@@ -134,6 +136,7 @@ A second Ctrl-C stops it at once.`,
 	}
 	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
 	to := destinationFlags(cmd, "the run's `DIR` (default: runs/NAME-TIME)")
+	logsFlag(cmd)
 	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
@@ -164,11 +167,11 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 		return err
 	}
 	defer server.Close()
-	here, err := startEmbedded(ctx, options)
+	here, end, err := s.startHere(ctx, *options)
 	if err != nil {
 		return err
 	}
-	defer here.Close()
+	defer end()
 	response, err := s.send(ctx, here.Heads)
 	if err != nil {
 		return err
@@ -184,7 +187,7 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 	ctx, done := context.WithCancel(context.WithoutCancel(ctx))
 	defer done()
 	go stopOnSignals(ctx, here.Heads, response.Run, signals)
-	return follow(ctx, here.Heads, response.Run, s.feed)
+	return s.follow(ctx, here.Heads, response.Run)
 }
 
 func submitCommand() *cobra.Command {
@@ -196,6 +199,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 	}
 	sets, cluster := setFlag(cmd), remoteFlags(cmd)
 	to := destinationFlags(cmd, "the run's `DIR`, on storage that all heads and workers see")
+	logsFlag(cmd)
 	detach := cmd.Flags().Bool("detach", false, "print the run's id and exit")
 	_ = cmd.MarkFlagRequired("out") // fails only for an unknown flag
 	cli.FeedFlag(cmd)
@@ -216,7 +220,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 				return nil
 			}
 			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)
-			if err = follow(ctx, heads, response.Run, s.feed); ctx.Err() != nil {
+			if err = s.follow(ctx, heads, response.Run); ctx.Err() != nil {
 				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s'", cli.Hint("cancel", response.Run))}
 			}
 			return err

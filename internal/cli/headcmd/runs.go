@@ -2,6 +2,7 @@ package headcmd
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,10 +10,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/callboard/callboard/cluster"
+	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 )
 
@@ -77,30 +80,38 @@ func logsCommand() *cobra.Command {
 		if cmd.Flags().Changed("rank") {
 			request.Rank = rank
 		}
-		lines := lineLabeller{}
-		defer lines.flush()
-		return remote.call(cmd.Context(), func(head rpc.HeadClient) error {
-			stream, err := head.Logs(cmd.Context(), request)
-			for err == nil {
-				var chunk *rpc.LogChunk
-				if chunk, err = stream.Recv(); err == nil {
-					request.Offsets[chunk.Name] += int64(len(chunk.Data)) + chunk.Skipped // for the next leader to go on from
-					lines.write(strings.TrimSuffix(chunk.Name, ".log"), chunk.Data)
-				}
-			}
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
+		heads, err := remote.connect(cmd.Context())
+		if err != nil {
 			return err
-		})
+		}
+		return printLogs(cmd.Context(), heads, headclient.Election, request, os.Stdout)
 	}
 	return cmd
+}
+
+func printLogs(ctx context.Context, heads *headclient.Client, patience time.Duration, request *rpc.LogsRequest, out io.Writer) error {
+	lines := lineLabeller{}
+	defer lines.flush(out)
+	return heads.Call(ctx, patience, func(head rpc.HeadClient) error {
+		stream, err := head.Logs(ctx, request)
+		for err == nil {
+			var chunk *rpc.LogChunk
+			if chunk, err = stream.Recv(); err == nil {
+				request.Offsets[chunk.Name] += int64(len(chunk.Data)) + chunk.Skipped // for the next leader to go on from
+				lines.write(out, strings.TrimSuffix(chunk.Name, ".log"), chunk.Data)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
 }
 
 // lineLabeller prints whole lines behind the name of their source, and holds back unfinished ones.
 type lineLabeller map[string][]byte
 
-func (l lineLabeller) write(source string, data []byte) {
+func (l lineLabeller) write(out io.Writer, source string, data []byte) {
 	const maxUnfinished = 1 << 20
 	data, l[source] = append(l[source], data...), nil
 	var text []byte
@@ -111,13 +122,13 @@ func (l lineLabeller) write(source string, data []byte) {
 			text = fmt.Appendf(text, "[%s] %s\n", source, bytes.TrimSuffix(line, []byte("\n")))
 		}
 	}
-	_, _ = os.Stdout.Write(text)
+	_, _ = out.Write(text)
 }
 
-func (l lineLabeller) flush() {
+func (l lineLabeller) flush(out io.Writer) {
 	for _, source := range slices.Sorted(maps.Keys(l)) {
 		if len(l[source]) > 0 {
-			l.write(source, []byte("\n"))
+			l.write(out, source, []byte("\n"))
 		}
 	}
 }

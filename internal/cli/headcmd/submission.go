@@ -14,12 +14,15 @@ import (
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/cli/headcmd/progress"
 )
 
 // submission is a pipeline on its way to a head.
 type submission struct {
 	file    *pipefile.File
 	request *rpc.SubmitRequest
+	printer *progress.Printer
+	logs    []*rpc.LogsRequest
 	// scratchDir holds the Go actors' binaries, and the snapshot.
 	scratchDir string
 	archive    []byte
@@ -33,7 +36,7 @@ func newSubmission(ctx context.Context, path string, sets []string) (*submission
 	if err != nil {
 		return nil, cli.Usage(err)
 	}
-	s := &submission{request: &rpc.SubmitRequest{
+	s := &submission{printer: progress.New(os.Stderr, terminalWidth), request: &rpc.SubmitRequest{
 		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Extended: source.Extended, Binaries: map[string]string{},
 	}}
 	if s.file, err = pipefile.Parse(source); err != nil {
@@ -86,6 +89,7 @@ func (s *submission) close() {
 }
 
 func (s *submission) send(ctx context.Context, heads *headclient.Client) (response *rpc.SubmitResponse, err error) {
+	s.skipOldLogs()
 	err = heads.Call(ctx, headclient.Election, func(head rpc.HeadClient) (err error) {
 		if s.request.Bundle != "" {
 			err = bundle.Upload(ctx, head, s.request.Bundle, s.archive)

@@ -8,6 +8,7 @@ import (
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/head/controller/flow"
+	"github.com/callboard/callboard/internal/planner"
 )
 
 // dispatchTasks starts every task that can run, the oldest step first.
@@ -172,6 +173,7 @@ func (c *Controller) start(g, server *group, t, run *task, free *freeList) {
 	c.addCall(j, g, key, func(rank int) *rpc.Call {
 		call := run.Call(rank / g.model.Ranks)
 		call.Invocation.Profile = c.profileFor(g, rank, st.Pass.Step)
+		call.LeavesInputs = c.cluster.WindsUp(c.run) && !isOwn(st.Model) && !planner.GivesUp(st.OnError)
 		if server != nil {
 			call.Uses.Node, call.Uses.Actor = server.slots[0].Node, server.actor(0)
 		}

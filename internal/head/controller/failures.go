@@ -10,6 +10,7 @@ import (
 	"github.com/callboard/callboard/internal/base/wire"
 	"github.com/callboard/callboard/internal/head/state"
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
 // causeGrace is how long a group's failure waits for a better explanation. When
@@ -75,6 +76,15 @@ func causeOf(failure *wire.Failure, context string) history.Cause {
 	return history.Cause{Message: context + ": " + failure.GetMessage(), Detail: failure.GetDetail()}
 }
 
+// cause also names the inputs that the culprit's worker has left.
+func (j *job) cause(failure *wire.Failure, verb string) history.Cause {
+	cause := causeOf(failure, j.describe(j.culprit, verb))
+	if call := j.orders[j.culprit].request.GetCall(); call.GetLeavesInputs() {
+		cause.Call = runfolder.CallName(call.Id)
+	}
+	return cause
+}
+
 // describe says who does what in one of the job's orders, as in "reward replica 2 VERB while running ...".
 func (j *job) describe(i int, verb string) string {
 	o := j.orders[i]
@@ -107,7 +117,7 @@ func (c *Controller) failJob(j *job) {
 	case wire.Deadline:
 		verb = "hung"
 	}
-	cause := causeOf(j.failure, j.describe(j.culprit, verb))
+	cause := j.cause(j.failure, verb)
 	call := j.orders[j.culprit].request.GetCall()
 	if call != nil && (j.replies[j.culprit].GetFailure() != nil || code == wire.Deadline) { // a death alone does not undo a result
 		delete(c.heldCalls, call.Id.Key())

@@ -79,7 +79,7 @@ func (c *Controller) suspectJobs(g *group, reporter *job) (provoked bool) {
 
 // huntKiller notes that an actor died of running t, or a probe of it. It
 // reports whether the hunt provoked that, so that no retry is spent.
-func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked bool) {
+func (c *Controller) huntKiller(j *job, t, ran *task, failure *wire.Failure) (provoked bool) {
 	h := &t.hunt
 	if ran == t {
 		// One hunt is enough: if no row is to blame, the batch's size may be.
@@ -96,7 +96,7 @@ func (c *Controller) huntKiller(t, ran *task, failure *wire.Failure) (provoked b
 		}
 		cause := causeOf(failure, fmt.Sprintf("%s (of %s) %s %s every time that %s runs on it, in step %d",
 			st.Pass.Describe(ran.Rows(0)), st.Pass.Data.Path, verb, st.Model, st.Name, st.Pass.Step))
-		cause.Message += advice
+		cause.Message, cause.Call = cause.Message+advice, j.cause(failure, verb).Call
 		c.abandon(&t.op, history.Outcome{State: history.Failed, Cause: cause})
 	}
 	h.suspects, h.next = h.tried(), nil

@@ -66,11 +66,11 @@ func (c *Controller) blameRows(j *job, t, ran *task, failure *wire.Failure) (acc
 		t.hunt.survived()
 		return true
 	case failure.Code == wire.User, failure.Raised && failure == j.failure && ran == t && planner.GivesUp(st.OnError):
-		return c.noteError(j, t, causeOf(failure, j.describe(j.culprit, "failed")))
+		return c.noteError(j, t, j.cause(failure, "failed"))
 	case failure.Code != wire.Deadline || st.OnDeadline == pipefile.Retry || st.OnDeadline == "" || ran != t:
-		return !st.Callee.Collective && c.huntKiller(t, ran, failure)
+		return !st.Callee.Collective && c.huntKiller(j, t, ran, failure)
 	}
-	missed := &miss{cause: causeOf(failure, j.describe(j.culprit, "hung")), hung: true, final: true}
+	missed := &miss{cause: j.cause(failure, "hung"), hung: true, final: true}
 	// Episodes always run beside others, and one that heeds its cancellation was not starved by them.
 	if j.groups[0].overlaps != j.overlaps && t.Units() == 1 && (st.Uses == nil || !j.letGo()) {
 		missed.final, missed.crowded = false, true

@@ -47,7 +47,7 @@ func (r change) apply(c Command) {
 }
 
 func (r change) record(kind string, cause history.Cause) {
-	r.LastEvent++
+	r.LastEvent, cause.Call = r.LastEvent+1, ""
 	event := history.Event{Seq: r.LastEvent, Time: r.now, Kind: kind, Step: r.Step, Attempt: r.Attempt, Cause: bounded(cause)}
 	r.Events = appendRecent(r.Events, event, recentEvents)
 }

@@ -28,7 +28,8 @@ func EncodeCommand(c Command) ([]byte, error) {
 func (c Command) leastVersion() int {
 	givesUp := c.Commit != nil && c.Commit.GivenUp != history.GivenUp{} || c.Checkpointed != nil && c.Checkpointed.GivenUp != history.GivenUp{}
 	stands := c.Commit != nil && !c.Commit.Standing.IsZero() || c.Checkpointed != nil && (c.Checkpointed.OnlyBest || !c.Checkpointed.Standing.IsZero())
-	if givesUp || stands || c.Submit != nil || c.Gone != "" || len(c.Retired) > 0 || c.WindUp != nil || c.Decide != nil && (c.Decide.Weights != "" || c.Decide.Metrics != nil) {
+	namesCall := c.Note != nil && c.Note.Call != "" || c.Damaged != nil && c.Damaged.Call != "" || c.Fault != nil && c.Fault.Cause.Call != "" || c.Decide != nil && c.Decide.Call != ""
+	if givesUp || stands || namesCall || c.Submit != nil || c.Gone != "" || len(c.Retired) > 0 || c.WindUp != nil || c.Decide != nil && (c.Decide.Weights != "" || c.Decide.Metrics != nil) {
 		return 2
 	}
 	return 1

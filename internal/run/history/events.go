@@ -10,6 +10,8 @@ type Cause struct {
 	Message string `json:"message,omitempty"`
 	// Detail is a stack trace, or the end of a log.
 	Detail string `json:"detail,omitempty"`
+	// Call names the inputs that a failed call has left in the run folder.
+	Call string `json:"call,omitempty"`
 }
 
 // Event is a line of events.jsonl.

@@ -40,7 +40,7 @@ type bestSummary struct {
 
 // Finish writes the run's outcome, and links the last weights of one that has succeeded.
 func (f *Folder) Finish(run *history.Record) error {
-	err := errors.Join(f.restore(), f.Sync(run), f.metrics.flush(), f.events.flush())
+	err := errors.Join(f.restore(), f.Sync(run), f.metrics.flush(), f.events.flush(), f.keepFailedCall(run.Outcome))
 	if last := f.lastWeights(run); run.Outcome.State == history.Succeeded && last != "" && !run.Spec.Plan.OnlyEvaluates() {
 		err = errors.Join(err, f.link(finalLink, last))
 	}

@@ -1931,7 +1931,9 @@ type Call struct {
 	// The buckets of weights that it stores are to be plain safetensors files.
 	Plain bool `protobuf:"varint,19,opt,name=plain,proto3" json:"plain,omitempty"`
 	// Set if the call is an episode.
-	Uses          *Uses `protobuf:"bytes,20,opt,name=uses,proto3" json:"uses,omitempty"`
+	Uses *Uses `protobuf:"bytes,20,opt,name=uses,proto3" json:"uses,omitempty"`
+	// If it fails or hangs, the worker writes its rows into the run folder.
+	LeavesInputs  bool `protobuf:"varint,21,opt,name=leaves_inputs,json=leavesInputs,proto3" json:"leaves_inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2097,6 +2099,13 @@ func (x *Call) GetUses() *Uses {
 		return x.Uses
 	}
 	return nil
+}
+
+func (x *Call) GetLeavesInputs() bool {
+	if x != nil {
+		return x.LeavesInputs
+	}
+	return false
 }
 
 // Uses names the replica that answers an episode's requests. It has none in a call whose result is only looked up.
@@ -3799,7 +3808,7 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\rWeightVersion\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\x03R\x04step\"\xe7\x05\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"\x8c\x06\n" +
 	"\x04Call\x12$\n" +
 	"\x02id\x18\x01 \x01(\v2\x14.callboard.v1.CallIDR\x02id\x12+\n" +
 	"\x05actor\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x05actor\x128\n" +
@@ -3823,7 +3832,8 @@ const file_callboard_v1_worker_proto_rawDesc = "" +
 	"\x05party\x18\x11 \x01(\v2\x13.callboard.v1.PartyR\x05party\x12\x19\n" +
 	"\bmay_drop\x18\x12 \x01(\bR\amayDrop\x12\x14\n" +
 	"\x05plain\x18\x13 \x01(\bR\x05plain\x12&\n" +
-	"\x04uses\x18\x14 \x01(\v2\x12.callboard.v1.UsesR\x04uses\x1a<\n" +
+	"\x04uses\x18\x14 \x01(\v2\x12.callboard.v1.UsesR\x04uses\x12#\n" +
+	"\rleaves_inputs\x18\x15 \x01(\bR\fleavesInputs\x1a<\n" +
 	"\x0eSummarizeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +

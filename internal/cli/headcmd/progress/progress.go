@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -27,6 +28,7 @@ const (
 
 // Printer turns a run's updates into text.
 type Printer struct {
+	mu    sync.Mutex
 	out   io.Writer
 	width func() int
 
@@ -36,6 +38,8 @@ type Printer struct {
 	shownAt time.Time
 	// drawn means that the cursor is at the end of a bar.
 	drawn bool
+	// held means that somebody else is using the terminal's last line.
+	held bool
 }
 
 // New returns a printer that writes to out. Width returns its columns, or 0 if it is no terminal.
@@ -48,6 +52,8 @@ func (p *Printer) LastEvent() int64 { return p.lastEvent }
 
 // Show prints what is worth it of an update.
 func (p *Printer) Show(update *rpc.RunUpdate) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, line := range update.Events {
 		var event history.Event
 		if json.Unmarshal(line, &event) == nil {
@@ -75,7 +81,7 @@ func (p *Printer) Show(update *rpc.RunUpdate) {
 			p.println(fmt.Sprintf("step %d: %s", p.step, strings.Join(evaluations, "  ")))
 		}
 	}
-	if width > 0 && p.step > 0 && (!p.drawn || update.Status.Ended || time.Since(p.shownAt) >= redrawEvery) {
+	if width > 0 && p.step > 0 && !p.held && (!p.drawn || update.Status.Ended || time.Since(p.shownAt) >= redrawEvery) {
 		p.drawBar(total, width)
 	}
 }
@@ -85,8 +91,37 @@ func (p *Printer) Line(total int64) string { return printable(join(p.fields(tota
 
 // Close leaves the bar as it is, and moves below it.
 func (p *Printer) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.drawn {
 		fmt.Fprintln(p.out)
+	}
+	p.drawn = false
+}
+
+// Write prints whole lines above the bar, which the next update brings back.
+func (p *Printer) Write(lines []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clear()
+	return p.out.Write(lines)
+}
+
+// Hold takes the bar away until release is called.
+func (p *Printer) Hold() (release func()) {
+	set := func(held bool) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.held = held
+		p.clear()
+	}
+	set(true)
+	return func() { set(false) }
+}
+
+func (p *Printer) clear() {
+	if p.drawn {
+		fmt.Fprint(p.out, clearLine)
 	}
 	p.drawn = false
 }
@@ -103,11 +138,8 @@ func (p *Printer) showEvent(event history.Event) {
 }
 
 func (p *Printer) println(text string) {
-	if p.drawn {
-		fmt.Fprint(p.out, clearLine)
-	}
+	p.clear()
 	fmt.Fprintln(p.out, printable(text))
-	p.drawn = false
 }
 
 // printable keeps names and messages, which users' code and data have a say in, from steering the terminal.
