@@ -221,7 +221,7 @@ func (l *leader) start(spec *history.Spec, origin *runfolder.Saved, pins *runfol
 		return "", invalid(err)
 	}
 	if len(submit.Notes) == 0 {
-		submit.Notes = []history.Event{{Kind: history.EventStarted, Cause: history.Cause{Message: fmt.Sprintf("%s, %d steps", spec.Plan.Name, spec.Plan.Steps)}}}
+		submit.Notes = []history.Event{{Kind: history.EventStarted, Cause: history.Cause{Message: spec.Plan.Headline()}}}
 	}
 	for _, warning := range warnings {
 		submit.Notes = append(submit.Notes, history.Event{Kind: history.EventWarning, Cause: history.Cause{Message: warning}})

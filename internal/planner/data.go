@@ -111,7 +111,7 @@ func (d *Data) writeParts(text io.Writer, drawn int64) {
 			line = fmt.Sprintf(", without the %d that the map drops", part.Dropped)
 		}
 		if share := float64(part.Share) / wholeShare; share > 0 {
-			line += fmt.Sprintf("; %.3g%% of the prompts, so each %.3g times", 100*share, share*float64(drawn)/float64(part.Records))
+			line += fmt.Sprintf("; %.3g%% of the prompts (passes: %.3g)", 100*share, share*float64(drawn)/float64(part.Records))
 		}
 		if line != "" || len(d.Commits) > 0 {
 			fmt.Fprintf(text, "  %s: %d records%s\n", part.Name, part.Records, line)

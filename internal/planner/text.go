@@ -72,6 +72,24 @@ func (p *Plan) writeEvaluation(text *strings.Builder, when string) {
 	p.writeStages(text, &p.Evaluation.Flow)
 }
 
+// Headline is for a run's first event. It counts what maps have dropped, since no metric does.
+func (p *Plan) Headline() string {
+	line := fmt.Sprintf("%s, %d steps", p.Name, p.Steps)
+	for _, flow := range p.flows() {
+		var dropped int64
+		for _, part := range flow.Data.Parts {
+			dropped += part.Dropped
+		}
+		if whose := "the data's"; dropped > 0 {
+			if flow != &p.Flow {
+				whose = "the evaluation's"
+			}
+			line += fmt.Sprintf("; %s map drops %d of %d records", whose, dropped, dropped+flow.Data.Records)
+		}
+	}
+	return line
+}
+
 // Warnings returns what is allowed, but more likely a mistake.
 func (p *Plan) Warnings() (warnings []string) {
 	for _, flow := range p.flows() {

@@ -96,7 +96,7 @@ func (in *intake) settleCommit(hub *HubPath, ask func(string, map[string]any, an
 	case pinned == "" && now.Away != "":
 		warn("is read as it was last seen, at commit %.12s, since %s", now.Commit, now.Away)
 	case pinned != "" && now.Commit != "" && now.Commit != pinned && now.Away == "":
-		warn("has moved to commit %.12s; the run keeps to %.12s, unless you add --new-data", now.Commit, pinned)
+		warn("has moved to commit %.12s; the run keeps to %.12s", now.Commit, pinned)
 	}
 	if in.info.Commits == nil {
 		in.info.Commits = map[string]string{}

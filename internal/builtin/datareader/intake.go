@@ -71,8 +71,8 @@ func (in *intake) addPart(ctx context.Context, p *part) error {
 		if err != nil {
 			return err
 		}
-		// What the map returns is summed up in place of the files.
-		options.AllColumns, options.Digest = true, formats.NewDigest()
+		// The map gets all columns under the file's own names, and what it returns is summed up in place of the files.
+		options.AllColumns, options.Wanted, options.Digest = true, nil, formats.NewDigest()
 		add, endFile = m.add, func() error { return cmp.Or(m.finish(), in.survey.endFile()) }
 	}
 	from, to := p.Split.bounds(count)
@@ -86,6 +86,8 @@ func (in *intake) addPart(ctx context.Context, p *part) error {
 	switch in.info.Parts = append(in.info.Parts, p.info); {
 	case err != nil || p.info.Records > 0:
 		return err
+	case p.Split.needsCount() && count == 0:
+		return actor.Invalid(noRecords(p.info.Name))
 	case p.info.Dropped == 0 && p.Split.isRange():
 		return actor.Invalid(fmt.Errorf("%s has no records in that range, as it %s; change the split", p.info.Name, whyNone(from, to, max(seen, count))))
 	case p.info.Dropped == 0 && p.Share > 0:

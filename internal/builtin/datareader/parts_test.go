@@ -81,7 +81,7 @@ func TestAMapAddsChangesRemovesAndDrops(t *testing.T) {
 	if got := readAll(t, r, err); got != `l ragged f64: [1.0,0.0] ["NaN",1025.0] n i64: 2 2 new bytes: "w6k=" "Yg==" x string: "1.50" "1e3"` || r.info.Parts[0].Dropped != 2*mapRecords {
 		t.Errorf("got %s, and %+v", got, r.info.Parts)
 	}
-	r, err = openMapped(t, "d.csv", "id,x\n007,1\n008,2\n", `r["id"] += "!"; return True`, object{})
+	r, err = openMapped(t, "d.csv", "ID,x\n007,1\n008,2\n", `r["id"] = r.pop("ID") + "!"; return True`, object{"columns": []spec.Column{{Name: "id"}}})
 	if got := readAll(t, r, err); got != `id string: "007!" "008!" x i64: 1 2` {
 		t.Errorf("of a table, got %s", got)
 	}
@@ -100,6 +100,7 @@ func TestAMapIsSeededAndOneThatIsNotIsNoticed(t *testing.T) {
 func TestAMapsMistakeNamesTheRecord(t *testing.T) {
 	for body, said := range map[string][]string{
 		`return {"y": 1 / (n - 600)}`: {"d.jsonl:601: data.map: ZeroDivisionError", `prep.py", line 3, in prepare`},
+		`return r["y"]`:               {"KeyError: 'y' (the record has the keys x)"},
 		`return "text"`:               {"d.jsonl:1: data.map: prepare has returned the str 'text'; return a dict"},
 		`return {"y": {1}}`:           {"d.jsonl:1: data.map: prepare has left a value at 'y' that no record can have (it holds a set)"},
 		`r["y"] = 1`:                  {"prep.py:prepare drops all 700 records of", "return the record"},

@@ -61,6 +61,21 @@ func (s *submission) dataFiles() (datasets [][]string, _ error) {
 	return datasets, nil
 }
 
+// announceHub explains a wait that may be long, since a worker downloads the data before the run has any events.
+func (s *submission) announceHub() {
+	var names []string
+	for _, data := range s.file.Datasets {
+		for _, path := range data.Paths {
+			if hub, _ := pipefile.ParseHubPath(path.Path); hub != nil && !slices.Contains(names, hub.Repository) {
+				names = append(names, hub.Repository)
+			}
+		}
+	}
+	if len(names) > 0 {
+		fmt.Fprintf(os.Stderr, "getting %s from the hub, or its cache\n", suggest.Some(names))
+	}
+}
+
 // pack collects what workers need and may lack: the actors' code, the data if
 // it is small, and for code of the user's own, the working folder.
 func (s *submission) pack(secret string) error {

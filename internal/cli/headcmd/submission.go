@@ -90,6 +90,7 @@ func (s *submission) close() {
 
 func (s *submission) send(ctx context.Context, heads *headclient.Client) (response *rpc.SubmitResponse, err error) {
 	s.skipOldLogs()
+	s.announceHub()
 	err = heads.Call(ctx, headclient.Election, func(head rpc.HeadClient) (err error) {
 		if s.request.Bundle != "" {
 			err = bundle.Upload(ctx, head, s.request.Bundle, s.archive)

@@ -192,7 +192,8 @@ def _list_splits(repository: str, commit: str, folder: str, subset: str) -> dict
         if "scripts are no longer supported" not in str(error):
             raise
         raise InvalidError(
-            f"it is made by a script, which is not run; try the hub's copy, {repository}@refs/convert/parquet/SUBSET"
+            "it is made by a script, which is not run; "
+            f"try the hub's copy, hf://datasets/{repository}@refs/convert/parquet/SUBSET"
         ) from None
     # After any failure, datasets falls back on the newest commit in its cache.
     if type(builder).__name__ == "Cache":
@@ -204,7 +205,8 @@ def _list_splits(repository: str, commit: str, folder: str, subset: str) -> dict
     splits = _plain_files(builder, f"hf://datasets/{repository}@{commit}/")
     if not splits:
         builder.download_and_prepare()
-        splits = {split: [file["filename"] for file in it.cache_files] for split, it in builder.as_dataset().items()}
+        for split, prepared in builder.as_dataset().items():
+            splits[split] = [os.path.abspath(file["filename"]) for file in prepared.cache_files]
     return {"subset": "" if builder.config.name == "default" or folder else builder.config.name, "splits": splits}
 
 

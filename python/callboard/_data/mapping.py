@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _loading, _random
-from .._errors import InvalidError
+from .._errors import InvalidError, add_note
 
 # Lines are JSON with the reader's marks (internal/builtin/datareader/value): one before bytes, and two before cells.
 _MARKED_BYTES = re.compile(rb'\x01("[^"]*")')
@@ -81,7 +81,11 @@ class Mapper:
 
     def _answer(self, record: dict[str, Any]) -> bytes:
         original = record.copy()
-        result = self._function(record, self._number) if self._takes_number else self._function(record)
+        try:
+            result = self._function(record, self._number) if self._takes_number else self._function(record)
+        except KeyError as error:
+            add_note(error, f"the record has the keys {', '.join(original):.400}")
+            raise
         if isinstance(result, dict | Mapping):
             record.update(result)
         elif result is not None and type(result).__name__ not in ("bool", "bool_"):

@@ -248,3 +248,29 @@ def test_a_run_keeps_to_its_commit_through_a_kill_and_a_resume(project):
     said = project.head(0, "run", data | {"epochs": 2}, "--out", "run", "--resume", "--new-data")
     assert "has changed" in said
     assert project.rows("run").count("newer") == 8
+
+
+def test_a_fork_and_an_evaluation_keep_to_the_commits_of_their_origin(project):
+    def push(word):
+        rows = [{"prompt": word, "answer": "0"}] * 4
+        return project.hub.push("lab/words", {"train.jsonl": json_lines(rows), "test.jsonl": json_lines(rows)})
+
+    push("123")
+    flags = [
+        "--set=save_rows=false",
+        "--set=models.trainer={actor: 'builtin:tiny-lm', trains: true}",
+        "--set=flow=[{call: trainer.generate}, {call: reward.score}, {call: advantage.grpo}, {call: trainer.train}]",
+        "--set=models.advantage.actor=builtin:advantage",
+        "--set=evaluation={data: {path: 'hf://datasets/lab/words/test.jsonl'}, flow: [{call: reward.score}]}",
+        "--set=checkpoint.every_steps=1",
+    ]
+    data = {"path": "hf://datasets/lab/words/train.jsonl", "samples_per_prompt": 2}
+    project.head(0, "run", data, "--out", "run", *flags)
+    moved = f"has moved to commit {push('12345')[:12]}"
+
+    assert moved in project.head(0, "run", data, "--from", "run@1", "--out", "fork", *flags)
+    assert json.loads((project.folder / "fork/metrics.jsonl").read_text().splitlines()[-1])["reward/mean"] == len("123")
+    command = [project.binary, "eval", "run", "--json"]
+    done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    assert moved in done.stderr
+    assert json.loads(done.stdout)["eval/reward/mean"] == len("123")

@@ -85,6 +85,7 @@ func ChooseSplit(splits []string, named string, forTraining bool) (string, error
 	case forTraining && slices.Contains(splits, "train"):
 		return "train", nil
 	default:
-		return "", fmt.Errorf("has the splits %s; say which to read, as in `split: %s`", choices, splits[len(splits)-1])
+		other := splits[max(slices.IndexFunc(splits, func(split string) bool { return split != "train" }), 0)]
+		return "", fmt.Errorf("has the splits %s; say which to read, as in `split: %s`", choices, other)
 	}
 }

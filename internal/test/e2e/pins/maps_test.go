@@ -58,8 +58,8 @@ func killReader(e *Env) {
 func TestMappedAndWeightedDataGivesTheSameRowsHoweverTheRunGoes(t *testing.T) {
 	e := NewFast(t)
 	file := projectWithMix(e)
-	Contains(t, e.Head(0, "check", file).Stdout, "a.jsonl: 10 records, without the 10 that the map drops; 75% of the prompts, so each 3.6 times")
-	e.Head(0, "run", file, "--out", "calm")
+	Contains(t, e.Head(0, "check", file).Stdout, "a.jsonl: 10 records, without the 10 that the map drops; 75% of the prompts (passes: 3.6)")
+	Contains(t, e.Head(0, "run", file, "--out", "calm").Stderr, "the data's map drops 10 of 23 records")
 	want := prompts(e.Folder("calm"))
 	for step := range slices.Chunk(want, 4) {
 		if fromB := slices.DeleteFunc(slices.Clone(step), func(prompt string) bool { return prompt[0] != 'b' }); len(fromB) != 1 {
