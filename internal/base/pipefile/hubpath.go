@@ -42,7 +42,7 @@ func ParseHubPath(path string) (*HubPath, error) {
 	revision, err := url.PathUnescape(parts[2])
 	hub := &HubPath{Repository: parts[1], Revision: revision, Files: strings.Trim(parts[3], "/")}
 	if err != nil || slices.Contains(strings.Split(hub.Revision+"/"+hub.Files, "/"), "..") {
-		return nil, errors.New("names no revision and files that the hub can have; write a slash in a branch's name as %2F, and use no ..")
+		return nil, errors.New("names no revision and files that the hub can have; use no .., and write a slash in a branch's name as %2F")
 	}
 	if hub.Revision == "" {
 		hub.Revision = "main"

@@ -1,5 +1,6 @@
 """Turns Arrow files, as save_to_disk writes them, into what the reader knows."""
 
+import json
 import os
 
 from .._errors import InvalidError, install_advice
@@ -21,9 +22,13 @@ def to_parquet(path: str, fd: int) -> None:
         except (pyarrow.ArrowException, OSError) as error:
             raise InvalidError(f"the file is damaged or cut short ({error}); copy or write it again") from None
         try:
+            for at, field in enumerate(table.schema):
+                if "struct<>" in str(field.type):  # Parquet has no such type for {}
+                    texts = [json.dumps(value) for value in table.column(at).to_pylist()]
+                    table = table.set_column(at, field.name, pyarrow.array(texts, pyarrow.json_()))
             # It is read once and at once, so packing it would not pay.
             pyarrow.parquet.write_table(
                 table, sink, row_group_size=10_000, compression="none", use_dictionary=False, write_statistics=False
             )
-        except pyarrow.ArrowNotImplementedError as error:
+        except (pyarrow.ArrowNotImplementedError, TypeError) as error:
             raise InvalidError(f"a column cannot be read ({error}); save the data set without it") from None

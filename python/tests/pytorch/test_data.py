@@ -137,7 +137,7 @@ def project(tmp_path, binary):
 
 
 def test_saved_data_sets_give_the_rows_of_their_json_lines(project):
-    whole = datasets.Dataset.from_list(records(0, 40))
+    whole = datasets.Dataset.from_list([row | {"options": {"tools": {}}} for row in records(0, 40)])
     whole.select([9, 3, 1, 7, 5]).save_to_disk(project.folder / "one", num_shards=3)
     splits = whole.train_test_split(test_size=10, seed=1)
     splits.save_to_disk(project.folder / "both")
