@@ -57,7 +57,8 @@ func (l *leader) compile(ctx context.Context, file *pipefile.File, runSpec *hist
 			return data, err
 		}
 		if response.Failure != nil {
-			return data, withDetail(response.Failure, response.Failure.Detail) // it names the data file and line itself
+			// It names the data file and line itself.
+			return data, withDetail(&pipefile.Error{Key: planner.DataKey(reader), Message: response.Failure.Error()}, response.Failure.Detail)
 		}
 		return data, json.Unmarshal(response.Value, &data)
 	}

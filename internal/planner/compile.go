@@ -182,3 +182,11 @@ func (c *compiler) requireHook(key string, model *Model, hook spec.Hook) {
 		c.errorf(key, "the actor %s of %s has no %s; add that to the actor, or remove this key", model.Actor.Name, model.Name, missing[hook])
 	}
 }
+
+// DataKey returns the key in the pipeline of the data that a reader reads.
+func DataKey(reader Model) string {
+	if reader.Name == evalReaderModel {
+		return "evaluation.data"
+	}
+	return "data"
+}

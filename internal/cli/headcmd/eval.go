@@ -114,7 +114,11 @@ func evaluate(ctx context.Context, s *submission, to destination, saved runfolde
 // sendAnywhere submits to a cluster, or without one to an embedded one, which end closes.
 func (s *submission) sendAnywhere(ctx context.Context, local *embedded.Options, cluster *remote) (_ *headclient.Client, _ *rpc.SubmitResponse, end func(), err error) {
 	if cluster != nil {
-		heads, response, err := s.sendTo(ctx, cluster)
+		heads, err := s.packFor(ctx, cluster)
+		if err != nil {
+			return nil, nil, nil, err
+		}
+		response, err := s.send(ctx, heads)
 		return heads, response, func() {}, err
 	}
 	if local.Snapshot, err = s.takeSnapshot(); err != nil {

@@ -23,8 +23,9 @@ const (
 	followPatience = 5 * time.Minute
 )
 
-// follow shows a run's progress until it ends, across changes of leader, and returns its outcome.
-func (s *submission) follow(ctx context.Context, heads *headclient.Client, run string) error {
+// follow shows a run's progress until it ends, across changes of leader. It returns its last status, if it has ended, and its outcome.
+func (s *submission) follow(ctx context.Context, heads *headclient.Client, run string) (*rpc.RunStatus, error) {
+	s.printer.Begin()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	printer, relay, logs := s.printer, relay{feed: s.feed}, s.showLogs(ctx, heads, run)
@@ -33,12 +34,21 @@ func (s *submission) follow(ctx context.Context, heads *headclient.Client, run s
 		relay.pass(update, printer.Line(update.Status.Steps))
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	logs.Wait()
 	progress.Summarize(os.Stderr, last.Timing)
-	relay.end(last)
-	return outcome(last)
+	err = outcome(last)
+	relay.end(last, err)
+	return last, err
+}
+
+// followHere is for a run that ends with this command. A signal ends it in good order, and it is followed to that end.
+func (s *submission) followHere(ctx context.Context, heads *headclient.Client, run string, signals <-chan os.Signal) (*rpc.RunStatus, error) {
+	ctx, done := context.WithCancel(context.WithoutCancel(ctx))
+	defer done()
+	go stopOnSignals(ctx, heads, run, signals)
+	return s.follow(ctx, heads, run)
 }
 
 // watch hands a run's updates to show, and returns its last status.

@@ -21,16 +21,36 @@ import (
 func (s *submission) manifest() bundle.Manifest {
 	datasets, _ := s.dataFiles() // the reader says what is wrong with them
 	wouldLeak := func(path string) bool { return files.WouldLeak(path, s.request.Out) }
-	return bundle.Manifest{Private: s.request.Out != "" && slices.ContainsFunc(append(slices.Concat(datasets...), s.request.Path), wouldLeak)}
+	return bundle.Manifest{Private: s.request.Out != "" && slices.ContainsFunc(s.settingsAnd(datasets), wouldLeak)}
 }
 
-func (s *submission) hasOwnCode() bool {
-	for _, data := range s.file.Datasets {
+// settingsAnd returns the pipeline's own files and the data's, which are not pinned as code.
+func (s *submission) settingsAnd(datasets [][]string) []string {
+	return slices.AppendSeq(append(slices.Concat(datasets...), s.request.Path), maps.Keys(s.request.Extended))
+}
+
+func hasOwnCode(file *pipefile.File) bool {
+	for _, data := range file.Datasets {
 		if slices.ContainsFunc(data.Selected(), func(path pipefile.DataPath) bool { return path.Map != "" }) {
 			return true
 		}
 	}
-	return len(s.file.Setup) > 0 || slices.ContainsFunc(s.file.Models, func(model pipefile.Model) bool { return model.Actor.Kind != "builtin" })
+	return len(file.Setup) > 0 || slices.ContainsFunc(file.Models, func(model pipefile.Model) bool { return model.Actor.Kind != "builtin" })
+}
+
+// code returns the actors' and functions' references, and the working folders of the pipelines that have code of the user's own.
+func (s *submission) code() (refs []pipefile.ActorRef, workDirs []string) {
+	for _, file := range s.files() {
+		for _, ref := range file.Code() {
+			if !slices.Contains(refs, ref) {
+				refs = append(refs, ref)
+			}
+		}
+		if hasOwnCode(file) && !slices.Contains(workDirs, file.WorkDir) {
+			workDirs = append(workDirs, file.WorkDir)
+		}
+	}
+	return refs, workDirs
 }
 
 // program returns the file or Python module that an actor is started from.
@@ -43,7 +63,22 @@ func (s *submission) program(actor pipefile.ActorRef) string {
 
 // dataFiles returns what the paths of each dataset match here. One that matches nothing may be on the workers alone.
 func (s *submission) dataFiles() (datasets [][]string, _ error) {
-	for key, data := range s.file.Datasets {
+	for _, file := range s.files() {
+		found, err := dataFilesOf(file)
+		if err != nil {
+			return nil, err
+		}
+		for _, dataset := range found {
+			if !slices.ContainsFunc(datasets, func(other []string) bool { return slices.Equal(other, dataset) }) {
+				datasets = append(datasets, dataset)
+			}
+		}
+	}
+	return datasets, nil
+}
+
+func dataFilesOf(file *pipefile.File) (datasets [][]string, _ error) {
+	for key, data := range file.Datasets {
 		var dataset []string
 		for _, path := range data.Selected() {
 			if !filepath.IsAbs(path.Path) { // it is on the hub
@@ -52,7 +87,7 @@ func (s *submission) dataFiles() (datasets [][]string, _ error) {
 			split, _ := pipefile.ParseSplit(path.Split) // Parse has checked it
 			found, err := filelist.Expand("/", path.Path, split.Name, key == "data")
 			if err != nil {
-				return nil, s.file.Errorf(key+".path", "%v", err)
+				return nil, file.Errorf(key+".path", "%v", err)
 			}
 			dataset = slices.Concat(dataset, found.Lists, found.Files)
 		}
@@ -81,16 +116,17 @@ func (s *submission) announceHub() {
 func (s *submission) pack(secret string) error {
 	builder := bundle.Builder{Manifest: s.manifest(), Secrets: [][]byte{[]byte(secret)}}
 	datasets, err := s.dataFiles()
-	for _, code := range s.file.Code() {
+	refs, workDirs := s.code()
+	for _, code := range refs {
 		err = errors.Join(err, builder.AddActor(code.Kind, s.program(code)))
 	}
-	if s.hasOwnCode() {
-		err = errors.Join(err, builder.AddSmall(s.file.WorkDir))
+	for _, dir := range workDirs {
+		err = errors.Join(err, builder.AddSmall(dir))
 	}
 	for _, dataset := range datasets {
 		builder.AddData(dataset)
 	}
-	if builder.Ignored = append(slices.Concat(datasets...), s.request.Path); err == nil {
+	if builder.Ignored = s.settingsAnd(datasets); err == nil {
 		s.archive, s.request.Bundle, err = builder.Pack()
 	}
 	leftOut := builder.LeftOut()
@@ -107,10 +143,11 @@ func (s *submission) pack(secret string) error {
 // takeSnapshot pins the code for workers on this machine, whose actors work in the user's own folder.
 func (s *submission) takeSnapshot() (bundle.Snapshot, error) {
 	contents := bundle.Contents{Manifest: s.manifest(), Secrets: [][]byte{[]byte(os.Getenv(transport.TokenEnv))}}
-	if !s.hasOwnCode() && !contents.Private {
+	refs, workDirs := s.code()
+	if len(workDirs) == 0 && !contents.Private {
 		return "", nil
 	}
-	for _, code := range s.file.Code() {
+	for _, code := range refs {
 		path := s.program(code)
 		if !filepath.IsAbs(path) {
 			continue
@@ -119,11 +156,9 @@ func (s *submission) takeSnapshot() (bundle.Snapshot, error) {
 			contents.Folders = append(contents.Folders, importFolders(path)...)
 		}
 	}
-	if s.hasOwnCode() {
-		contents.Folders = append(contents.Folders, s.file.WorkDir)
-	}
+	contents.Folders = append(contents.Folders, workDirs...)
 	datasets, _ := s.dataFiles() // the reader says what is wrong with them
-	contents.Ignored = append(slices.Concat(datasets...), s.request.Path)
+	contents.Ignored = s.settingsAnd(datasets)
 	scratch, err := s.scratch()
 	if err != nil {
 		return "", err

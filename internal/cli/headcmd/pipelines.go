@@ -49,7 +49,8 @@ func withSubmission(cmd *cobra.Command, path string, sets []string, use func(con
 	defer stop()
 	feed := cli.FeedOf(cmd)
 	feed.EndWithReader()
-	s, err := newSubmission(ctx, path, sets)
+	sweep, _ := cmd.Flags().GetStringArray(sweepName) // not every command has it
+	s, err := newSubmission(ctx, path, sets, sweep)
 	if err == nil {
 		defer s.close()
 		s.feed = feed
@@ -63,20 +64,33 @@ func withSubmission(cmd *cobra.Command, path string, sets []string, use func(con
 	return err
 }
 
-func (s *submission) sendTo(ctx context.Context, cluster *remote) (*headclient.Client, *rpc.SubmitResponse, error) {
+// packFor returns a client of the cluster, with what is to be shipped there ready.
+func (s *submission) packFor(ctx context.Context, cluster *remote) (*headclient.Client, error) {
 	heads, err := cluster.connect(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	secret, err := cluster.access.Secret()
 	if err == nil {
 		err = s.pack(secret)
 	}
-	if err != nil {
-		return nil, nil, err
+	return heads, err
+}
+
+func (s *submission) check(ctx context.Context, heads *headclient.Client) (err error) {
+	var plan string
+	if s.request.CheckOnly = true; s.variants == nil {
+		var response *rpc.SubmitResponse
+		response, err = s.send(ctx, heads)
+		plan = response.GetPlan()
+	} else if plan, err = s.checkSweep(ctx, heads); err == nil {
+		plan += fmt.Sprintf("\nthat is the plan of %s; all %d runs pass\n", s.variants[0].Label, len(s.variants))
+		s.feed.Send("plan", cli.Record{"text": plan})
 	}
-	response, err := s.send(ctx, heads)
-	return heads, response, err
+	if s.feed == nil && err == nil {
+		fmt.Print(plan)
+	}
+	return err
 }
 
 func checkCommand() *cobra.Command {
@@ -90,35 +104,34 @@ it checks against that cluster.`,
 	sets, local, cluster := setFlag(cmd), embeddedFlags(cmd), remoteFlags(cmd)
 	var to destination
 	cmd.Flags().StringVar(&to.out, "out", "", "check that checkpoints fit where this `DIR` is or would be; nothing is written")
+	sweepFlag(cmd)
 	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
 			return err
 		}
-		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) (err error) {
+		return withSubmission(cmd, args[0], *sets, func(ctx context.Context, s *submission) error {
 			if to.out != "" {
 				if err := to.fill(s.request); err != nil {
 					return err
 				}
 			}
-			var response *rpc.SubmitResponse
-			if s.request.CheckOnly = true; !cmd.Flags().Changed("head") {
-				if cmd.Flags().Changed("simulate-gpus") { // the workers stand for other machines, and nothing is stored
-					local.StoreSize = cmp.Or(local.StoreSize, math.MaxInt64)
-				}
-				var here *embedded.Cluster
-				if here, err = startEmbedded(ctx, local); err != nil {
+			if cmd.Flags().Changed("head") {
+				heads, err := s.packFor(ctx, cluster)
+				if err != nil {
 					return err
 				}
-				defer here.Close()
-				response, err = s.send(ctx, here.Heads)
-			} else {
-				_, response, err = s.sendTo(ctx, cluster)
+				return s.check(ctx, heads)
 			}
-			if s.feed == nil {
-				fmt.Print(response.GetPlan())
+			if cmd.Flags().Changed("simulate-gpus") { // the workers stand for other machines, and nothing is stored
+				local.StoreSize = cmp.Or(local.StoreSize, math.MaxInt64)
 			}
-			return err
+			here, err := startEmbedded(ctx, local)
+			if err != nil {
+				return err
+			}
+			defer here.Close()
+			return s.check(ctx, here.Heads)
 		})
 	}
 	return cmd
@@ -132,11 +145,12 @@ snapshot of its code, so you can edit that while it runs.
 
 Ctrl-C, SIGTERM or a closed terminal saves the run and stops it, for --resume.
 A second Ctrl-C stops it at once.`,
-		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume"),
+		Example: example("run quickstart.yaml", "run quickstart.yaml --out runs/first --set steps=400 --resume", "run quickstart.yaml --out runs/seeds --sweep seed=1,2,3"),
 	}
 	sets, local, web := setFlag(cmd), embeddedFlags(cmd), localHTTPFlags(cmd, httpUsage)
 	to := destinationFlags(cmd, "the run's `DIR` (default: runs/NAME-TIME)")
 	logsFlag(cmd)
+	sweepFlag(cmd)
 	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
@@ -172,9 +186,11 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 		return err
 	}
 	defer end()
-	response, err := s.send(ctx, here.Heads)
-	if err != nil {
-		return err
+	var response *rpc.SubmitResponse
+	if s.variants == nil {
+		if response, err = s.send(ctx, here.Heads); err != nil {
+			return err
+		}
 	}
 	fmt.Fprintf(os.Stderr, "writing to %s\n", s.request.Out)
 	if server != nil {
@@ -182,12 +198,11 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 		fmt.Fprintln(os.Stderr, "dashboard:", server.Link())
 		defer fmt.Fprintf(os.Stderr, "the dashboard has ended with the run; to see it again: %s view %s\n", os.Args[0], s.request.Out)
 	}
-
-	// From here on a signal ends the run in good order, and this command follows it to its end.
-	ctx, done := context.WithCancel(context.WithoutCancel(ctx))
-	defer done()
-	go stopOnSignals(ctx, here.Heads, response.Run, signals)
-	return s.follow(ctx, here.Heads, response.Run)
+	if s.variants != nil {
+		return s.runSweep(ctx, here.Heads, signals)
+	}
+	_, err = s.followHere(ctx, here.Heads, response.Run, signals)
+	return err
 }
 
 func submitCommand() *cobra.Command {
@@ -202,6 +217,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 	logsFlag(cmd)
 	detach := cmd.Flags().Bool("detach", false, "print the run's id and exit")
 	_ = cmd.MarkFlagRequired("out") // fails only for an unknown flag
+	sweepFlag(cmd)
 	cli.FeedFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := to.check(); err != nil {
@@ -211,7 +227,14 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 			if err := to.fill(s.request); err != nil {
 				return err
 			}
-			heads, response, err := s.sendTo(ctx, cluster)
+			heads, err := s.packFor(ctx, cluster)
+			if err != nil {
+				return err
+			}
+			if s.variants != nil {
+				return s.submitSweep(ctx, heads, *detach)
+			}
+			response, err := s.send(ctx, heads)
 			if err != nil {
 				return err
 			}
@@ -220,7 +243,7 @@ to the workers. The run outlives this command; with --resume, it is followed aga
 				return nil
 			}
 			fmt.Fprintf(os.Stderr, "run %s writes to %s\n", response.Run, s.request.Out)
-			if err = s.follow(ctx, heads, response.Run); ctx.Err() != nil {
+			if _, err = s.follow(ctx, heads, response.Run); ctx.Err() != nil {
 				return cli.ExitError{Code: cli.Failed, Err: fmt.Errorf("no longer following; the run goes on until '%s'", cli.Hint("cancel", response.Run))}
 			}
 			return err

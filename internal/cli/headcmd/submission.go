@@ -1,6 +1,7 @@
 package headcmd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/callboard/callboard/internal/base/bundle"
 	"github.com/callboard/callboard/internal/base/pipefile"
@@ -19,10 +21,12 @@ import (
 
 // submission is a pipeline on its way to a head.
 type submission struct {
-	file    *pipefile.File
-	request *rpc.SubmitRequest
-	printer *progress.Printer
-	logs    []*rpc.LogsRequest
+	// file is the first of a sweep's variants.
+	file     *pipefile.File
+	variants []*variant
+	request  *rpc.SubmitRequest
+	printer  *progress.Printer
+	logs     []*rpc.LogsRequest
 	// scratchDir holds the Go actors' binaries, and the snapshot.
 	scratchDir string
 	archive    []byte
@@ -31,7 +35,7 @@ type submission struct {
 }
 
 // newSubmission reads a pipeline and builds its Go actors. The caller closes it.
-func newSubmission(ctx context.Context, path string, sets []string) (*submission, error) {
+func newSubmission(ctx context.Context, path string, sets, sweep []string) (*submission, error) {
 	source, err := pipefile.Read(path, sets...)
 	if err != nil {
 		return nil, cli.Usage(err)
@@ -39,18 +43,49 @@ func newSubmission(ctx context.Context, path string, sets []string) (*submission
 	s := &submission{printer: progress.New(os.Stderr, terminalWidth), request: &rpc.SubmitRequest{
 		Key: rand.Text(), Path: source.Path, Name: source.Name, Text: source.Text, Sets: source.Sets, WorkDir: source.CurrentDir, Extended: source.Extended, Binaries: map[string]string{},
 	}}
-	if s.file, err = pipefile.Parse(source); err != nil {
+	if err := s.parse(source, sweep); err != nil {
 		return nil, cli.Usage(err)
 	}
-	for _, model := range s.file.Models {
-		if dir := model.Actor.Path; model.Actor.Kind == "go" && s.request.Binaries[dir] == "" {
-			if s.request.Binaries[dir], err = s.build(ctx, dir); err != nil {
-				s.close()
-				return nil, cli.Usage(s.file.Errorf("models."+model.Name+".actor", "%v", err))
+	for _, file := range s.files() {
+		for _, model := range file.Models {
+			if dir := model.Actor.Path; model.Actor.Kind == "go" && s.request.Binaries[dir] == "" {
+				if s.request.Binaries[dir], err = s.build(ctx, dir); err != nil {
+					s.close()
+					return nil, cli.Usage(file.Errorf("models."+model.Name+".actor", "%v", err))
+				}
 			}
 		}
 	}
 	return s, nil
+}
+
+func (s *submission) parse(source pipefile.Source, sweep []string) (err error) {
+	if len(sweep) == 0 {
+		s.file, err = pipefile.Parse(source)
+		return err
+	}
+	variants, err := pipefile.Variants(sweep, source.Sets)
+	if err != nil {
+		return err
+	}
+	for _, each := range variants {
+		v := &variant{Variant: each}
+		source.Sets = slices.Concat(s.request.Sets, each.Sets())
+		if v.file, err = pipefile.Parse(source); err != nil {
+			return v.blame(err)
+		}
+		s.file, s.variants = cmp.Or(s.file, v.file), append(s.variants, v)
+	}
+	return nil
+}
+
+// files returns the pipeline, or each of a sweep's.
+func (s *submission) files() []*pipefile.File {
+	all := []*pipefile.File{s.file}
+	for _, v := range s.variants[min(len(s.variants), 1):] {
+		all = append(all, v.file)
+	}
+	return all
 }
 
 func (s *submission) build(ctx context.Context, dir string) (binary string, err error) {

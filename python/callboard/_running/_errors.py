@@ -33,10 +33,11 @@ class PipelineError(Error):
 
 
 class RunError(Error):
-    """A run has started, and has not succeeded. `run` has its metrics and summary."""
+    """A run has started, and has not succeeded. `run` has its metrics and summary, and `runs` is all of its sweep."""
 
     __module__ = "callboard"
     run: Any
+    runs: list[Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args

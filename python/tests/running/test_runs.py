@@ -100,6 +100,9 @@ def test_mistakes_in_a_file_or_a_flag():
     assert in_set.key == "models.policy.replicas"
     with pytest.raises(callboard.PipelineError, match="no option steps; a key of the pipeline goes in set="):
         callboard.run(scoring(length), steps=2)
+    with pytest.raises(callboard.PipelineError, match="no such file") as raised:
+        callboard.check("quickstart.yaml", set={"data.path": "none.jsonl"})
+    assert (raised.value.key, raised.value.fix.split(",")[0]) == ("data", "check data.path")
     with pytest.raises(TypeError, match="overrides as set="):
         callboard.run("quickstart.yaml", {"steps": 2})
     with pytest.raises(callboard.PipelineError, match="cannot read the pipeline"):
@@ -246,7 +249,7 @@ def test_a_script_that_ends_first_stops_its_run(script):
 def test_a_killed_program_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # for what it leaves
     run = callboard.run("quickstart.yaml", set=ENDLESS, wait=False)
-    run._program.process.kill()
+    run._command.program.process.kill()
     with pytest.raises(callboard.RunError, match="callboard-head was killed by signal 9"):
         run.wait()
     assert run.summary["state"] == "failed"
@@ -285,6 +288,9 @@ print(run.curve(), run.summary["state"])
     assert printed == "{1: 3, 2: 3} succeeded\n", said
     assert "not shipping" not in said
 
+    runs = callboard.submit(scoring(length), tmp_path / "sweep", head=cluster, sweep={"steps": [1, 2]})
+    assert [(len(run.metrics), run.summary["state"]) for run in runs] == [(1, "succeeded"), (2, "succeeded")]
+
     for detach in (False, True):
         run = callboard.submit(
             "quickstart.yaml", tmp_path / f"{detach}", head=cluster, set=ENDLESS, wait=False, detach=detach
@@ -294,7 +300,41 @@ print(run.curve(), run.summary["state"])
 
 
 def test_the_guides_examples_run(script):
-    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/running.md").read_text(), re.DOTALL)
+    subprocess.run(["callboard-head", "init", ".", "--recipe", "grpo"], check=True)
+    pages = "".join((Path(__file__).parents[3] / f"docs/{name}.md").read_text() for name in ("running", "experiments"))
+    blocks = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     process = script("\n".join(blocks))
     printed, said = process.communicate()
     assert (process.returncode, printed.split()[0]) == (0, "succeeded"), said
+
+
+def test_a_sweep_over_functions_returns_its_runs_and_resumes():
+    def scaled(by):
+        return lambda response: by * len(response) / (not os.path.exists(f"fail-{by}"))
+
+    def sweep():
+        values = {"models.reward.actor": [scaled(1), scaled(2)], "data.prompts_per_step": range(2, 5, 2)}
+        return callboard.run(scoring(length, retries={"user": 0}), "sweep", sweep=values, resume=True)
+
+    Path("fail-1").touch()
+    with pytest.raises(callboard.RunError, match="ZeroDivisionError") as raised:
+        sweep()
+    assert [run.summary["state"] for run in raised.value.runs] == ["failed"] * 2 + ["succeeded"] * 2
+    os.remove("fail-1")
+    runs = sweep()
+    assert [run.summary["metrics"]["reward/mean"] for run in runs] == [2.5, 2.5, 5, 5]
+    assert [(run.swept["data.prompts_per_step"], len(run.metrics)) for run in runs] == [(2, 2), (4, 1)] * 2
+
+
+def test_a_run_is_forked_evaluated_and_exported():
+    evaluation = {"every_steps": 2, "prompts": 8, "data": {"path": "data/sort.jsonl"}}
+    evaluation["flow"] = [{"call": "policy.generate"}, {"call": "reward.score"}]
+    pipeline = {"extends": "quickstart.yaml", "steps": 4, "checkpoint": {"every_steps": 2}, "evaluation": evaluation}
+    run = callboard.run(pipeline, set=SMALL)
+    assert run.evaluate(2)["eval/reward/mean"] == run.curve("eval/reward/mean")[2]
+    assert list(run.export("my model", 2).iterdir())
+    fork = callboard.run(pipeline, set=SMALL, from_=f"{run}@2")
+    assert fork.summary["weights_sha256"] == run.summary["weights_sha256"]
+    assert fork.metrics == callboard.Run(fork).metrics
+    with pytest.raises(callboard.PipelineError, match="step 3"):
+        run.evaluate(3)

@@ -72,6 +72,24 @@ func (m *meters) addMetrics(line []byte) (fresh bool, evaluations []string) {
 	return true, evaluations
 }
 
+// Headlines returns the few of a run's last metrics by which to compare it with others, those of its evaluation first.
+func Headlines(names []string) []string {
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, "baseline/") || strings.Count(strings.TrimPrefix(name, "eval/"), "/") > 1
+	})
+	held := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, "eval/") })
+	own := slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "eval/") })
+	var picked []string
+	for _, group := range [][]string{held, own} {
+		main := pick(group, "reward/mean", "/loss")
+		if len(main) == 0 {
+			main = pick(group, "/mean")
+		}
+		picked = append(picked, main...)
+	}
+	return picked
+}
+
 // pick returns a few of the names that have these endings, in the order of the endings. The shorter name is the more general.
 func pick(names []string, endings ...string) (picked []string) {
 	slices.SortStableFunc(names, func(a, b string) int { return len(a) - len(b) })

@@ -47,6 +47,13 @@ func New(out io.Writer, width func() int) *Printer {
 	return &Printer{out: out, width: width, attempt: -1}
 }
 
+// Begin forgets any run that it has shown before.
+func (p *Printer) Begin() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastEvent, p.attempt = 0, -1
+}
+
 // LastEvent returns the number of the last event shown.
 func (p *Printer) LastEvent() int64 { return p.lastEvent }
 
@@ -87,7 +94,7 @@ func (p *Printer) Show(update *rpc.RunUpdate) {
 }
 
 // Line returns the figures that stand beside the bar.
-func (p *Printer) Line(total int64) string { return printable(join(p.fields(total, ""))) }
+func (p *Printer) Line(total int64) string { return Printable(join(p.fields(total, ""))) }
 
 // Close leaves the bar as it is, and moves below it.
 func (p *Printer) Close() {
@@ -139,11 +146,11 @@ func (p *Printer) showEvent(event history.Event) {
 
 func (p *Printer) println(text string) {
 	p.clear()
-	fmt.Fprintln(p.out, printable(text))
+	fmt.Fprintln(p.out, Printable(text))
 }
 
-// printable keeps names and messages, which users' code and data have a say in, from steering the terminal.
-func printable(text string) string {
+// Printable keeps names and messages, which users' code and data have a say in, from steering the terminal.
+func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
 			return utf8.RuneError
@@ -167,6 +174,6 @@ func (p *Printer) drawBar(total int64, width int) {
 	}
 	size := min(max(room(), 0), maxBar)
 	filled := int(int64(size) * min(p.step, total) / max(total, 1))
-	fmt.Fprintf(p.out, "%s%s%s  %s", clearLine, strings.Repeat("█", filled), strings.Repeat("░", size-filled), printable(join(fields)))
+	fmt.Fprintf(p.out, "%s%s%s  %s", clearLine, strings.Repeat("█", filled), strings.Repeat("░", size-filled), Printable(join(fields)))
 	p.drawn, p.shownAt = true, time.Now()
 }

@@ -27,7 +27,7 @@ func Summarize(out io.Writer, timing []byte) {
 	for _, name := range totals.ByShare() {
 		if share := totals.Stages[name]; share >= slightShare {
 			rest -= share
-			fmt.Fprintf(table, "  %s\t%3.0f%%\t%s\n", printable(name), 100*share, strings.Repeat("#", int(40*share+0.5)))
+			fmt.Fprintf(table, "  %s\t%3.0f%%\t%s\n", Printable(name), 100*share, strings.Repeat("#", int(40*share+0.5)))
 		}
 	}
 	if rest >= slightShare {
@@ -38,5 +38,5 @@ func Summarize(out io.Writer, timing []byte) {
 	for _, model := range slices.Sorted(maps.Keys(totals.Idle)) {
 		idle = append(idle, fmt.Sprintf("%s %.0f%%", model, 100*totals.Idle[model]))
 	}
-	fmt.Fprintf(out, "idle: %s\nbottleneck: %s\n\n", strings.Join(idle, ", "), printable(totals.Bottleneck))
+	fmt.Fprintf(out, "idle: %s\nbottleneck: %s\n\n", strings.Join(idle, ", "), Printable(totals.Bottleneck))
 }
