@@ -30,12 +30,13 @@ func TestSlowTheTutorialRunsAsItIsWritten(t *testing.T) {
 	config, err := os.UserConfigDir()
 	Must(t, err)
 	Must(t, os.Mkdir(e.Path("home"), 0o755))
-	e.Vars = append(e.Vars, "HOME="+e.Path("home"), "XDG_CONFIG_HOME="+config, "DIST="+e.Path("dist"), "DIST_GOFLAGS=") // -trimpath would compile all again
+	e.Vars = append(e.Vars, "HOME="+e.Path("home"), "XDG_CONFIG_HOME="+config, "CALLBOARD_PYTHON=", "CALLBOARD_GOFLAGS=") // -trimpath would compile all again
 
-	Contains(t, e.Start("bash", "-c", script, "tutorial", Root()).Expect(0).Stdout, `"eval/reward/mean":1,`)
-	for run, least := range map[string]float64{"first": 0.9, "falling": 0.4, "quiz": 0.8} {
-		if metrics := e.Folder("home/sorting/runs/" + run).Metrics(); meanReward(metrics[len(metrics)-3:]) < least {
-			t.Errorf("the run %s ends with %v", run, metrics[len(metrics)-1])
+	Contains(t, e.Start("bash", "-c", script, "tutorial", Root()).Expect(0).Stdout, "'response':", "exported trainer", "learning_rate=0.003")
+	for run, least := range map[string]float64{"first": 0.7, "falling": 0.7, "numbers": 0.2} {
+		if figures := e.Folder("home/sorting/runs/" + run).Summary().Metrics; figures["eval/reward/mean"].(float64) < least {
+			t.Errorf("the run %s ends with %v", run, figures)
 		}
 	}
+	Contains(t, e.Folder("home/sorting/runs/falling").Summary().Reason, "stop_when")
 }
