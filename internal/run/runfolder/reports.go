@@ -18,7 +18,16 @@ func (f *Folder) rebuildSteps(run *history.Record) error {
 	if err == nil && run.Spec.Plan.Report.SampleEverySteps > 0 {
 		// A leader may have fallen between a commit and the taking of its samples.
 		var taken int64
-		err = scanJournal(filepath.Join(f.out, SamplesName), "step", func(step int64, _ []byte) { taken = step })
+		var again []byte // those of a step that is committed once more, with its evaluation
+		err = scanJournal(filepath.Join(f.out, SamplesName), "step", func(step int64, line []byte) {
+			var sample struct{ Evaluation bool }
+			if taken = step; step > run.Step && step == run.Base.Step && json.Unmarshal(line, &sample) == nil && !sample.Evaluation {
+				again = append(again, line...)
+			}
+		})
+		if again != nil {
+			err = errors.Join(err, os.MkdirAll(SamplesDir(f.out), 0o755), f.writeAs(f.settingsMode(), files.SamplesPart(SamplesDir(f.out), run.Base.Step, false), again))
+		}
 		err = errors.Join(err, f.samples.rebuild(nil, min(taken, run.Step)))
 	}
 	if err != nil {

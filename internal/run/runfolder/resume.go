@@ -36,6 +36,12 @@ func Occupied(out string) string {
 			return name
 		}
 	}
+	evaluations, _ := os.ReadDir(filepath.Join(out, EvaluationsName))
+	for _, entry := range evaluations {
+		if _, ours := files.EvaluationStep(entry.Name()); ours {
+			return filepath.Join(EvaluationsName, entry.Name())
+		}
+	}
 	return ""
 }
 

@@ -78,13 +78,16 @@ func TestGoals(t *testing.T) {
 	}
 }
 
-const patient = "checkpoint: {best: eval/quality/mean, every_steps: 2}\nstop_when: {metric: eval/quality/mean, patience: 3}"
+const patient = "report: {sample_every_steps: 1}\ncheckpoint: {best: eval/quality/mean, every_steps: 2}\nstop_when: {metric: eval/quality/mean, patience: 3}"
 
 func requireAlike(t *testing.T, run, calm Folder) {
 	t.Helper()
 	requireBest(t, run, calm.Summary().Best.Step)
 	if run.RequireWeights(calm.Weights()); run.Read("metrics.jsonl") != calm.Read("metrics.jsonl") || run.Summary().Reason != calm.Summary().Reason || run.Summary().CutShort != 0 {
 		t.Errorf("the run has ended as %+v, with the metrics\n%s\nand an undisturbed one as %+v", run.Summary(), run.Read("metrics.jsonl"), calm.Summary())
+	}
+	if !strings.HasSuffix(calm.Read("samples.jsonl"), run.Read("samples.jsonl")) || run.Read("samples.jsonl") == "" { // a fork has only its own
+		t.Errorf("the run has the samples\n%s", run.Read("samples.jsonl"))
 	}
 }
 
