@@ -67,12 +67,14 @@ func applyOverride(root *node, set string, at place, vars *variables) *Error {
 	value.label(strings.Join(path, "."))
 	vars.expand(value)
 	target, isStage := root, false
-	for done, taken := 0, 0; done < len(path); done += taken {
+	for done := 0; done < len(path); {
+		var taken int
 		key := strings.Join(path[:done], ".")
 		isStage = target.isFlow(key)
 		if target, taken, err = target.descend(path[done:], key, at); err != nil {
 			return err
 		}
+		done += taken
 	}
 	if isStage && value.isNull() {
 		root.drop(target)

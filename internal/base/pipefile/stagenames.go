@@ -57,7 +57,8 @@ func (f *File) Keys() (keys []string) {
 		keys = append(keys, key)
 		for at, stage := range f.Calls() {
 			if within(key, at) {
-				keys = append(keys, at[:strings.Index(at, "flow")]+"flow."+stage.Name+key[len(at):])
+				section, _, _ := strings.Cut(at, "flow")
+				keys = append(keys, section+"flow."+stage.Name+key[len(at):])
 			}
 		}
 	}
