@@ -3,9 +3,7 @@
 import os
 import sys
 
-from ._context import current, current_process
-
-DESK = "CALLBOARD_DEBUGGER"
+_DESK = "CALLBOARD_DEBUGGER"
 _POST_MORTEM = "CALLBOARD_POST_MORTEM"
 
 _passed: set[tuple[str, int]] = set()
@@ -15,7 +13,7 @@ def install() -> None:
     """Leaves PYTHONBREAKPOINT its say."""
     if os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace"):
         sys.breakpointhook = _stop
-    if os.environ.get(DESK):
+    if os.environ.get(_DESK):
         import pdb
 
         pdb.set_trace = _stop
@@ -23,7 +21,7 @@ def install() -> None:
 
 def _stop(*_: object, header: str | None = None, **__: object) -> None:
     frame = sys._getframe(1)
-    if os.environ.get(DESK):
+    if os.environ.get(_DESK):
         from . import _debugger
 
         if _debugger.stop_at(frame, header):
@@ -33,18 +31,9 @@ def _stop(*_: object, header: str | None = None, **__: object) -> None:
         print(f"callboard: passing the breakpoint at {place[0]}:{place[1]}, with no terminal for it", file=sys.stderr)
 
 
-def whereabouts() -> str:
-    try:
-        process, step = current_process(), current().step
-    except RuntimeError:  # as in the data's map
-        return "the run"
-    rank = f" rank {process.rank_in_replica}" if process.ranks_per_replica > 1 else ""
-    return f"{process.model} replica {process.replica}{rank}" + (f", in step {step}," if step else "")
-
-
 def examine(error: BaseException) -> None:
     """Under `callboard-head debug`, opens pdb where a call has failed."""
-    if os.environ.get(_POST_MORTEM) and os.environ.get(DESK) and error.__traceback__:
+    if os.environ.get(_POST_MORTEM) and os.environ.get(_DESK) and error.__traceback__:
         from . import _debugger
 
         _debugger.examine(error.__traceback__)

@@ -11,7 +11,7 @@ import threading
 from types import FrameType, TracebackType
 from typing import Any
 
-from . import _breakpoints
+from ._context import current, current_process
 
 # After a step, the terminal is kept for so long, or another actor would take it between any two.
 _KEEP_SECONDS = 2.0
@@ -35,11 +35,11 @@ class _Terminal(io.TextIOBase):
             self._timer = None
         if self._file:
             return False
-        port, key = os.environ[_breakpoints.DESK].split()
+        port, key = os.environ["CALLBOARD_DEBUGGER"].split()
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port))) as desk:
             desk.settimeout(None)
             self._file = desk.makefile("rwb")
-            self._send(key)
+            self._send_line(key)
             if not self._file or not self._file.readline():
                 self.give_back()
         return True
@@ -64,7 +64,7 @@ class _Terminal(io.TextIOBase):
         self._timer.daemon = True
         self._timer.start()
 
-    def _send(self, line: str) -> None:
+    def _send_line(self, line: str) -> None:
         try:
             if self._file:
                 self._file.write(line.encode() + b"\n")
@@ -72,15 +72,15 @@ class _Terminal(io.TextIOBase):
         except OSError:
             self.give_back()
 
-    def tell(self, **message: Any) -> None:
-        self._send(json.dumps(message))
+    def send(self, **message: Any) -> None:
+        self._send_line(json.dumps(message))
 
     def write(self, text: str) -> int:
-        self.tell(text=text)
+        self.send(text=text)
         return len(text)
 
     def readline(self, _size: int | None = -1) -> str:  # type: ignore[override]
-        self.tell(read=True)
+        self.send(read=True)
         with contextlib.suppress(OSError):
             if self._file and (answer := self._file.readline()):
                 return json.loads(answer)
@@ -118,7 +118,7 @@ class _Debugger(pdb.Pdb):
         super().set_continue()
 
     def _leave(self, how: str) -> bool:
-        _terminal.tell(leave=how)
+        _terminal.send(leave=how)
         self.clear_all_breaks()
         return bool(self.do_continue(""))
 
@@ -136,7 +136,16 @@ class _Debugger(pdb.Pdb):
         """
         return self._leave("quit")
 
-    do_q = do_exit = do_EOF = do_quit
+    do_q = do_exit = do_EOF = do_quit  # type: ignore[assignment]
+
+
+def _whereabouts() -> str:
+    try:
+        process, step = current_process(), current().step
+    except RuntimeError:  # as in the data's map
+        return "the run"
+    rank = f" rank {process.rank_in_replica}" if process.ranks_per_replica > 1 else ""
+    return f"{process.model} replica {process.replica}{rank}" + (f", in step {step}," if step else "")
 
 
 def stop_at(frame: FrameType, header: str | None) -> bool:
@@ -145,7 +154,7 @@ def stop_at(frame: FrameType, header: str | None) -> bool:
         is_new = _terminal.take()
         if not _terminal.held:
             return False
-        greeting = f"\n{_breakpoints.whereabouts()} has stopped"
+        greeting = f"\n{_whereabouts()} has stopped"
         _terminal.write((f"{greeting}; {_HELP}\n" if is_new else "") + (f"{header}\n" if header else ""))
         _terminal.give_back_soon()
     _Debugger(greeting).set_trace(frame)
