@@ -39,7 +39,7 @@ def git_url(folder):
     subprocess.run(["git", "init", "--quiet", "--bare", folder], check=True)
     for command in (["add", "--all"], ["commit", "--quiet", "--message=test"]):
         subprocess.run([*git, *command], cwd=ROOT, check=True)
-    return f"callboard[hf] @ git+file://{folder}"
+    return f"callboard[hf] @ git+file://localhost{folder}"
 
 
 def new_environment(folder):
