@@ -12,7 +12,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ("head", "worker")
 LICENCE = re.compile(r"licen[sc]e|copying|notice", re.IGNORECASE)
 OR_A_WHEEL = "or install a wheel that `make wheel` has built on another machine"
@@ -66,9 +66,15 @@ def licences() -> dict[str, str]:
 
 class Programs(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        check_tools()
         self._scratch = tempfile.TemporaryDirectory()
         built, release = Path(self._scratch.name), self.metadata.version
+        if version != "editable":
+            source = (ROOT / "python/callboard/_version.py").read_text()
+            (built / "_version.py").write_text(re.sub(r'RELEASE = ".*"', f'RELEASE = "{release}"', source))
+            build_data["force_include"][str(built / "_version.py")] = "callboard/_version.py"
+        if self.config.get("go-is-optional") and not shutil.which("go"):
+            return
+        check_tools()
         flags = shlex.split(os.environ.get("CALLBOARD_GOFLAGS", "-trimpath"))
         stamp = f"-ldflags=-s -X {go('list', '-m')}/internal/base/wire.stamp={release}"
         go("build", *flags, "-buildvcs=false", stamp, "-o", f"{built}/", *(f"./cmd/{name}" for name in PROGRAMS))
@@ -77,7 +83,3 @@ class Programs(BuildHookInterface):
         build_data["tag"] = f"py3-none-{platform_tag([built / name for name in PROGRAMS])}"
         build_data["shared_scripts"] = {str(built / name): f"callboard-{name}" for name in PROGRAMS}
         build_data["extra_metadata"] = licences()
-        if version != "editable":
-            source = (ROOT / "python/callboard/_version.py").read_text()
-            (built / "_version.py").write_text(re.sub(r'RELEASE = ".*"', f'RELEASE = "{release}"', source))
-            build_data["force_include"][str(built / "_version.py")] = "callboard/_version.py"

@@ -44,7 +44,9 @@ def find() -> str:
     folders += [str(site / "bin"), sysconfig.get_path("scripts"), *os.get_exec_path()]
     if program := shutil.which(_NAME, path=os.pathsep.join(folders)):
         return program
-    raise Error(f"{_NAME} is neither beside this package nor on PATH; install Callboard with pip, which brings it")
+    raise Error(
+        f"{_NAME} is neither beside this package nor on PATH; install a wheel, or install again where Go is present"
+    )
 
 
 def environment() -> dict[str, str]:

@@ -8,6 +8,7 @@ import site
 import string
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import torch
@@ -88,3 +89,10 @@ def test_a_source_install_without_go_says_so(tmp_path):
     done = subprocess.run(command, env=BUILD | {"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode != 0
     assert re.search(r"needs Go 1\.\d+ on PATH; install it", done.stdout + done.stderr)
+
+    # The package alone needs none, and says the same of itself.
+    subprocess.run([*command[:-1], ROOT / "python"], env=BUILD | {"PATH": str(tmp_path)}, check=True)
+    assert (tmp_path / "site/callboard/testing.py").exists()
+    assert not (tmp_path / "site/bin").exists()
+    whole, alone = (tomllib.loads((ROOT / it / "pyproject.toml").read_text())["project"] for it in (".", "python"))
+    assert whole == alone | {"license-files": ["LICENSE"]}
