@@ -8,9 +8,9 @@ import site
 import string
 import subprocess
 import sys
-import tomllib
 
 import pytest
+import tomllib
 import torch
 import transformers
 from conftest import ROOT, Run, save_tiny
