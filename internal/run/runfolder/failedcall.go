@@ -32,7 +32,9 @@ const (
 func FailedCallDir(out string) string { return filepath.Join(out, failedCallDir) }
 
 // HasFailedCall reports whether it has.
-func HasFailedCall(out string) bool { return files.ExistsAfresh(filepath.Join(FailedCallDir(out), callFile)) }
+func HasFailedCall(out string) bool {
+	return files.ExistsAfresh(filepath.Join(FailedCallDir(out), callFile))
+}
 
 // CallName names the folder of a call's inputs until the run has ended.
 func CallName(id *rpc.CallID) string {

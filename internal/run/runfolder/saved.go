@@ -42,8 +42,8 @@ func CutStep(text string) (run, step string) {
 // Find returns a run's checkpoint of a step, which is a number, "best", or "" for the newest. In place of
 // the run's folder it takes that of a checkpoint, or a link to one. Step 0 is the run's set-up.
 func Find(out, step string) (Saved, error) {
-	if real, err := filepath.EvalSymlinks(out); err == nil && step == "" && exists(filepath.Join(real, manifestFile)) {
-		out, step = filepath.Dir(filepath.Dir(real)), stepIn(real)
+	if target, err := filepath.EvalSymlinks(out); err == nil && step == "" && exists(filepath.Join(target, manifestFile)) {
+		out, step = filepath.Dir(filepath.Dir(target)), stepIn(target)
 	}
 	past, err := ReadPast(out)
 	if err != nil {

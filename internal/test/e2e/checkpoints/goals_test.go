@@ -133,7 +133,7 @@ func TestGoalsGiveTheSameThroughTheDeathsOfALeaderAndATrainer(t *testing.T) {
 	c, file := e.Cluster(3, 1), scripted(e, patient)
 	p, run := c.Submit("run", file)
 	Await(t, "the evaluation of step 7", func() bool { _, err := os.Stat(e.Path("held-7")); return err == nil })
-	e.SignalDescendant(int(c.Actor("trainer", 0).PID), syscall.SIGKILL)
+	e.SignalDescendant(c.Actor("trainer", 0).PID, syscall.SIGKILL)
 	c.Leader().Kill()
 	Must(t, os.Remove(e.Path("hold-7")))
 	p.Expect(0)
