@@ -227,6 +227,28 @@ def test_ctrl_c_saves_the_run_and_ends_the_script(script):
     os.close(terminal)
 
 
+STOPPING = """import callboard
+
+def score(response: str) -> float:
+    size = len(response)
+    if callboard.current().step == 2:
+        breakpoint()
+    return size
+
+run = callboard.run("quickstart.yaml", "run", set={changes} | {{"steps": 3, "models.reward": {{"actor": score}}}})
+print("the run has", run.summary["state"])
+"""
+
+
+def test_a_breakpoint_in_a_scripts_function_opens_pdb_on_its_terminal(project):
+    (project / "train.py").write_text(STOPPING.format(changes=SMALL))
+    typist = Path(__file__).parents[3] / "internal/test/e2e/debugging/testdata/terminal.py"
+    typed = json.dumps(["ll\n", "p 'same' if size == len(response) else ''\n", "detach\n"])
+    screen = subprocess.check_output([sys.executable, typist, typed, sys.executable, "train.py"], text=True)
+    for part in ("size = len(response)", "\n'same'", "the run has succeeded"):
+        assert part in screen
+
+
 def test_a_killed_script_leaves_a_saved_run_although_it_has_forked(script, eventually):
     forks = "child = os.fork()\nif child: print(child, flush=True)\ntime.sleep(600)"
     process = script(SCRIPT.format(changes=ENDLESS, options=", wait=False") + forks)
