@@ -2,6 +2,7 @@ package head
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -49,6 +50,32 @@ func (p *pinner) keepCommits(out string, past *runfolder.Past) {
 			p.commits[key] = data.Commits
 		}
 	}
+}
+
+// keepToCheck does the same for the data that an earlier check has found, if there was one, and returns that.
+func (p *pinner) keepToCheck(data string) *runfolder.Pins {
+	var checked runfolder.Pins
+	if json.Unmarshal([]byte(data), &checked.Data) == nil {
+		p.commits = map[string]map[string]string{}
+		for key, data := range checked.Data {
+			p.commits[key] = data.Commits
+		}
+	}
+	return &checked
+}
+
+// answerCheck refuses other data, and names other code, as the resume that is checked would.
+func (p *pinner) answerCheck(plan string, request *rpc.SubmitRequest) (*rpc.SubmitResponse, error) {
+	data, _ := json.Marshal(p.Data) // it holds only text and numbers
+	response := &rpc.SubmitResponse{Plan: plan, Data: string(data)}
+	if past, _ := runfolder.ReadPast(request.Out); request.Resume && past != nil && len(past.Checkpoints) > 0 {
+		changes, err := pinChanges(request.Out, past, &p.Pins, request.NewData)
+		if err != nil {
+			return nil, invalid(err)
+		}
+		response.Changes = strings.Join(changes, "; ")
+	}
+	return response, nil
 }
 
 // relative keeps a project that has moved from looking changed.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sourcegraph/conc/pool"
 	"google.golang.org/grpc/codes"
@@ -87,11 +88,15 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 		past, _ := origin.Past() // which is read again
 		pins.keepCommits(origin.Out, past)
 	} else if request.Resume && !request.NewData {
-		past, _ := runfolder.ReadPast(spec.Out) // planResume says what is wrong with it
-		pins.keepCommits(spec.Out, past)
+		past, _ := runfolder.ReadPast(request.Out) // planResume says what is wrong with it
+		pins.keepCommits(request.Out, past)
 	}
+	checked := pins.keepToCheck(request.Data)
 	if spec.Plan, err = l.compile(ctx, file, spec, pins); err != nil {
 		return nil, err
+	}
+	if changes := dataChanges(checked, &pins.Pins); len(changes) > 0 {
+		return nil, invalidf("%s since it was checked; put it back as it was, or start anew", strings.Join(changes, ", and "))
 	}
 	sizes, err := l.checkSizes(ctx, file, spec, request)
 	if err != nil {
@@ -100,7 +105,7 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 	cluster := l.state()
 	text := spec.Plan.String() + "\n" + placement.Describe(cluster, placement.Preview(cluster, spec.Plan.Models, spec.Plan.Priority)) + sizes.String()
 	if request.CheckOnly {
-		return &rpc.SubmitResponse{Plan: text}, nil
+		return pins.answerCheck(text, request)
 	}
 	run, err := l.start(spec, origin, &pins.Pins, request, append(spec.Plan.Warnings(), sizes.Warnings...))
 	return &rpc.SubmitResponse{Run: run, Plan: text}, err

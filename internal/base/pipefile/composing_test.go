@@ -45,7 +45,7 @@ models:
   b: {actor: "builtin:x", config: "${lm}"}
 flow: [{call: a.f, args: {digits: "1${n}", prompt: "$${size} is ${size}, ${HOME} and $5"}}, {call: b.f}]
 setup: [{run: "for i in 1; do echo ${i} ${size}; done"}]
-`, "vars.size=1B", "vars.dir=there", "models.b.config.rate=2", "seed=${n}"), `version: 1
+`, "vars.size=1B", "vars.dir=./there", "models.b.config.rate=2", "seed=${n}"), `version: 1
 steps: 4
 seed: 4
 data: {path: /cwd/there/a.jsonl}
@@ -174,6 +174,35 @@ func TestVariants(t *testing.T) {
 	} {
 		if _, err := Variants(lists, []string{"steps=3"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", lists, err, want)
+		}
+	}
+}
+
+func TestWhatWouldHaveNoEffectIsRefused(t *testing.T) {
+	const base = `{version: 1, vars: {rate: 1, all: {rate: "${rate}"}}, data: {path: d.jsonl}, flow: [{call: m.f}],
+ models: {m: {actor: "builtin:x", config: "${all}"}, sum: {rewards: {a: {actor: "builtin:x"}, brevity: {actor: "builtin:x"}}}}}`
+	for _, c := range []struct{ text, set, want string }{
+		{"", "vars.rate=2", ""},
+		{"models: {m: {config: {other: 3}}}", "vars.rate=2", ""},
+		{"models: {m: {config: {rate: 3}}}", "seed=1", ""},
+		{"models: {m: {config: {rate: 3}}}", "vars.rate=2", "the var rate has no effect"},
+		{"models: {sum: {rewards: {brevty: null}}}", "seed=1", `did you mean "brevity"?`},
+		{"", "models.sum.rewards.brevty=null", `did you mean "brevity"?`},
+		{"", "models.sun=null", `no "sun" to remove`},
+	} {
+		_, err := Parse(Source{Path: "/p.yaml", Text: []byte("extends: base.yaml\n" + c.text), Sets: []string{c.set}, Extended: map[string][]byte{"/base.yaml": []byte(base)}})
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q with %s gives %v, want %q", c.text, c.set, err, c.want)
+		}
+	}
+}
+
+func TestAVarMovesAPathOnlyIfItSaysFromWhere(t *testing.T) {
+	const text = `{version: 1, vars: {dir: d}, data: {path: "${dir}/a.jsonl"}, models: {m: {actor: "python:${dir}/r.py:f"}}, flow: [{call: m.f}]}`
+	for value, want := range map[string]string{"d": "/base/d", "./d": "/cwd/d"} {
+		f, err := Parse(Source{Path: "/base/p.yaml", Text: []byte(text), Sets: []string{"vars.dir=" + value}, CurrentDir: "/cwd"})
+		if err != nil || !strings.Contains(string(f.YAML()), want+"/a.jsonl") || f.Models[0].Actor.Path != want+"/r.py" {
+			t.Errorf("%s gives %v and %+v", value, err, f)
 		}
 	}
 }

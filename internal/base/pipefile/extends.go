@@ -3,10 +3,12 @@ package pipefile
 import (
 	"cmp"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/callboard/callboard/internal/base/settings"
+	"github.com/callboard/callboard/internal/base/suggest"
 )
 
 const (
@@ -79,6 +81,8 @@ func (n *node) merge(over *node, key string) (found []*Error) {
 	}
 	for i, child := range over.children {
 		switch target := targets[i]; {
+		case target == nil && child.isNull() && modelsKey.MatchString(key):
+			found = append(found, n.noSuchModel(child.key, child.at))
 		case target == nil:
 			n.children = append(n.children, child)
 		case child.isNull():
@@ -88,6 +92,19 @@ func (n *node) merge(over *node, key string) (found []*Error) {
 		}
 	}
 	return found
+}
+
+// modelsKey matches the mappings whose keys the user names, so that nothing else would notice a slip in removing one.
+var modelsKey = regexp.MustCompile(`^models(\.[^.]+\.rewards)?$`)
+
+func (n *node) noSuchModel(name string, at place) *Error {
+	var names []string
+	for _, child := range n.children {
+		if child.key != name {
+			names = append(names, child.key)
+		}
+	}
+	return at.errorf("there is no %q to remove; %s", name, cmp.Or(suggest.Hint(name, names), "leave this out"))
 }
 
 // drop removes a node from wherever it is below this one.

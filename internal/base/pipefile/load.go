@@ -157,7 +157,7 @@ func compose(src Source) (root *node, varNames []string, _ error) {
 	if err := applyOverrides(root, sets, vars); err != nil {
 		return nil, nil, err
 	}
-	return root, vars.names(), vars.report()
+	return root, vars.names(), vars.report(root)
 }
 
 // checkVersion goes first, since the keys of another version are no mistakes.

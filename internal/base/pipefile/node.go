@@ -33,6 +33,8 @@ type node struct {
 	children []*node
 	// implied marks a node that exists only because an override names a key below it.
 	implied bool
+	// vars are those that its value comes from.
+	vars []string
 }
 
 func (n *node) isScalar() bool { return n.kind == plainNode || n.kind == textNode }

@@ -71,6 +71,9 @@ func applyOverride(root *node, set string, at place, vars *variables) *Error {
 		var taken int
 		key := strings.Join(path[:done], ".")
 		isStage = target.isFlow(key)
+		if done == len(path)-1 && value.isNull() && modelsKey.MatchString(key) && target.child(path[done]) == nil {
+			return target.noSuchModel(path[done], at)
+		}
 		if target, taken, err = target.descend(path[done:], key, at); err != nil {
 			return err
 		}

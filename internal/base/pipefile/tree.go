@@ -107,7 +107,7 @@ func (b *treeBuilder) alias(name string, at place, depth int) (*node, *Error) {
 }
 
 func (b *treeBuilder) copy(from *node, alias place, depth int) (*node, *Error) {
-	n := &node{kind: from.kind, key: from.key, at: from.at, text: from.text}
+	n := &node{kind: from.kind, key: from.key, at: from.at, text: from.text, vars: from.vars}
 	if err := b.admit(n, alias, depth); err != nil {
 		return nil, err
 	}

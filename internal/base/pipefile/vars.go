@@ -14,6 +14,10 @@ var (
 	varName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	// varUse is ${NAME} or ${vars.NAME}. Another $ before it makes it text.
 	varUse = regexp.MustCompile(`(\$?)\$\{(vars\.)?([A-Za-z_]\w*)\}`)
+	// misuse is meant for a use, and is none.
+	misuse = regexp.MustCompile(`(?:^|[^$])(\$\{(?:vars\.[^}]*[^\w}][^}]*|[a-z_]\w*\.[^}]*|\s+[a-z_][\w.]*\s*)\})`)
+	// actorKind may stand before a path.
+	actorKind = regexp.MustCompile(`^(python|go|exec):`)
 )
 
 // variables puts the values of vars in place of their uses. Where there are none, all text stays as it is.
@@ -72,10 +76,15 @@ func (v *variables) expand(n *node) {
 	for _, child := range n.children {
 		v.expand(child)
 	}
+	for _, found := range misuse.FindAllStringSubmatch(n.text, -1) {
+		if varUse.FindString(found[1]) == "" && !within(n.at.key, "setup") {
+			v.found = append(v.found, n.at.errorf("%.60s is no var's use; write ${NAME}, with no spaces or keys below it, or $%.60[1]s to keep it as text", found[1]))
+		}
+	}
 	whole, first := n.text, true
 	var source *node
 	text := varUse.ReplaceAllStringFunc(whole, func(use string) string {
-		leads := first && strings.HasPrefix(whole, use)
+		leads := first && strings.HasPrefix(actorKind.ReplaceAllString(whole, ""), use)
 		first = false
 		value := v.lookUp(use, n.at)
 		switch {
@@ -86,7 +95,8 @@ func (v *variables) expand(n *node) {
 		case leads:
 			source = value
 		}
-		if use != whole && !value.isScalar() {
+		n.vars = slices.Concat(n.vars, value.vars, []string{value.key})
+		if use != whole && (!value.isScalar() || value.isNull()) {
 			v.found = append(v.found, n.at.errorf("%s is %s, which cannot stand inside text; use it as a whole value", use, value.describe()))
 		}
 		if v.copies.bytes += len(value.text); v.copies.bytes > 2*maxFileBytes {
@@ -104,8 +114,9 @@ func (v *variables) expand(n *node) {
 			return
 		}
 		copied.key = n.key
+		copied.each(func(below *node) { below.vars = slices.Concat(below.vars, []string{source.key}) })
 		*n = *copied
-	case source != nil && strings.Contains(text, "/"): // a path is relative to where its start was given
+	case source != nil && (strings.HasPrefix(source.text, "./") || strings.HasPrefix(source.text, "../")): // which says where it was given
 		n.kind, n.text, n.at = source.kind, text, source.at
 	case text != whole:
 		n.kind, n.text = textNode, text
@@ -139,13 +150,30 @@ func (v *variables) lookUp(use string, at place) *node {
 	return value
 }
 
-// report also refuses a var that nothing uses, since setting it would have no effect.
-func (v *variables) report() error {
+// each visits a node and all below it.
+func (n *node) each(visit func(*node)) {
+	visit(n)
+	for _, child := range n.children {
+		child.each(visit)
+	}
+}
+
+// report also refuses a var that nothing uses, or an override of one whose uses have all been replaced, since that would have no effect.
+func (v *variables) report(root *node) error {
 	if len(v.found) > 0 {
 		return joinErrors(v.found)
 	}
 	used := slices.DeleteFunc(v.names(), func(name string) bool { return !v.done[v.child(name)] })
+	left := map[string]bool{}
+	root.each(func(n *node) {
+		for _, name := range n.vars {
+			left[name] = true
+		}
+	})
 	for _, each := range v.children {
+		if v.done[each] && !left[each.key] && each.at.set != "" && !each.isNull() {
+			v.found = append(v.found, each.at.errorf("the var %s has no effect, since a later file or override replaces each use of it; set those keys, or take that out", each.key))
+		}
 		if !v.done[each] {
 			fix := "write ${" + each.key + "} where it is meant, or remove it"
 			if len(used) > 0 {

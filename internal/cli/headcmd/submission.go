@@ -68,12 +68,17 @@ func (s *submission) parse(source pipefile.Source, sweep []string) (err error) {
 	if err != nil {
 		return err
 	}
+	seen := map[string]string{}
 	for _, each := range variants {
 		v := &variant{Variant: each}
 		source.Sets = slices.Concat(s.request.Sets, each.Sets())
 		if v.file, err = pipefile.Parse(source); err != nil {
 			return v.blame(err)
 		}
+		if twin := seen[string(v.file.YAML())]; twin != "" {
+			return fmt.Errorf("--sweep: the runs %s and %s would be the same, since another key or override replaces what differs; take that out", twin, v.Label)
+		}
+		seen[string(v.file.YAML())] = v.Label
 		s.file, s.variants = cmp.Or(s.file, v.file), append(s.variants, v)
 	}
 	return nil

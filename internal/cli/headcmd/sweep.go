@@ -17,6 +17,7 @@ import (
 	"github.com/callboard/callboard/internal/base/transport/headclient"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
+	"github.com/callboard/callboard/internal/cli/headcmd/progress"
 	"github.com/callboard/callboard/internal/run/history"
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
@@ -36,6 +37,8 @@ type variant struct {
 	pipefile.Variant
 	file *pipefile.File
 	out  string
+	// data is what its check has found, and changes what differs from the run that its folder holds.
+	data, changes string
 	// sent and run are set once a head has taken it, and last once it has ended.
 	sent *submission
 	run  string
@@ -50,6 +53,7 @@ func (v *variant) blame(err error) error {
 func (s *submission) only(v *variant) *submission {
 	request := proto.CloneOf(s.request)
 	request.Key, request.Sets, request.Out = request.Key+"/"+v.Label, append(request.Sets, v.Sets()...), v.out
+	request.Data = v.data
 	one := &submission{file: v.file, request: request, archive: s.archive, feed: s.feed, printer: s.printer}
 	for _, logs := range s.logs {
 		one.logs = append(one.logs, &rpc.LogsRequest{Model: logs.Model, Follow: true, Offsets: map[string]int64{}})
@@ -77,7 +81,7 @@ func (s *submission) checkSweep(ctx context.Context, heads *headclient.Client) (
 	defer refuse(nil)
 	plans := iter.Mapper[*variant, string]{MaxGoroutines: parallelChecks}.Map(s.variants, func(v **variant) string {
 		// A check runs no set-up command, without which the actors may not start.
-		if (*v).last != nil || len((*v).file.Setup) > 0 && !s.request.CheckOnly {
+		if len((*v).file.Setup) > 0 && !s.request.CheckOnly {
 			return ""
 		}
 		one := s.only(*v)
@@ -86,6 +90,7 @@ func (s *submission) checkSweep(ctx context.Context, heads *headclient.Client) (
 		if err != nil {
 			refuse((*v).blame(err))
 		}
+		(*v).data, (*v).changes = response.GetData(), response.GetChanges()
 		return response.GetPlan()
 	})
 	return plans[0], context.Cause(ctx)
@@ -194,6 +199,11 @@ func (s *submission) eachVariant(ctx context.Context, finish func(*variant) (*rp
 		}
 	}
 	printSweep(os.Stdout, s.variants)
+	for _, v := range s.variants {
+		if v.changes != "" && v.last != nil {
+			fmt.Printf("since %s last trained: %s\n", v.Label, progress.Printable(v.changes))
+		}
+	}
 	fmt.Printf("compare them with:\n  %s\n", cli.Hint("view", s.request.Out))
 	switch {
 	case ctx.Err() != nil:

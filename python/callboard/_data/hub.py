@@ -229,6 +229,10 @@ def _plain_files(builder: Any, root: str) -> dict[str, list[str]]:
     splits = {str(split): [*map(str, files)] for split, files in (config.data_files or {}).items()}
     if not all(url.startswith(root) and _READABLE.fullmatch(url) for urls in splits.values() for url in urls):
         return {}
+    # Text files do not say their types, such as a class label's, and so the card does.
+    typed = all(url.endswith((".parquet", ".arrow")) for urls in splits.values() for url in urls)
+    if builder.info.features and not typed:
+        return {}
     return {split: [url.removeprefix(root) for url in urls] for split, urls in splits.items()}
 
 

@@ -24,13 +24,20 @@ def _with_bytes(members: dict[str, Any]) -> Any:
     return base64.b64decode(members[_BYTES]) if _BYTES in members else members
 
 
+class _Cell(str):
+    """A table's cell, which has no type yet. Whatever a map makes of it, by str() or strip() too, is another object."""
+
+
 def _parse(line: bytes) -> dict[str, Any]:
+    has_cells = any(mark in line for mark in _CELL_MARKS)
     line = line.translate(None, _CELL_MARKS)
     record: dict[str, Any]
     if b"\x01" in line:
         record = json.loads(_MARKED_BYTES.sub(rb'{"\\u0000bytes":\1}', line), object_hook=_with_bytes)
     else:
         record = json.loads(line.decode())
+    if has_cells:
+        return {key: _Cell(value) if isinstance(value, str) else value for key, value in record.items()}
     return record
 
 

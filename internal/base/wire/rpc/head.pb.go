@@ -1294,8 +1294,10 @@ type SubmitRequest struct {
 	// A resumed run goes on although its data has changed.
 	NewData bool `protobuf:"varint,12,opt,name=new_data,json=newData,proto3" json:"new_data,omitempty"`
 	// RUN[@STEP]: another run's checkpoint to go on from, or with evaluate only to evaluate.
-	From          string `protobuf:"bytes,20,opt,name=from,proto3" json:"from,omitempty"`
-	Evaluate      bool   `protobuf:"varint,21,opt,name=evaluate,proto3" json:"evaluate,omitempty"`
+	From     string `protobuf:"bytes,20,opt,name=from,proto3" json:"from,omitempty"`
+	Evaluate bool   `protobuf:"varint,21,opt,name=evaluate,proto3" json:"evaluate,omitempty"`
+	// That of an earlier check's response. The run is refused on any other data.
+	Data          string `protobuf:"bytes,22,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1435,11 +1437,21 @@ func (x *SubmitRequest) GetEvaluate() bool {
 	return false
 }
 
+func (x *SubmitRequest) GetData() string {
+	if x != nil {
+		return x.Data
+	}
+	return ""
+}
+
 type SubmitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
 	// The plan, for people to read.
-	Plan          string `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan string `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Of a check: the data's identity, and with resume, what differs from the run in the folder besides its config.
+	Data          string `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Changes       string `protobuf:"bytes,4,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1484,6 +1496,20 @@ func (x *SubmitResponse) GetRun() string {
 func (x *SubmitResponse) GetPlan() string {
 	if x != nil {
 		return x.Plan
+	}
+	return ""
+}
+
+func (x *SubmitResponse) GetData() string {
+	if x != nil {
+		return x.Data
+	}
+	return ""
+}
+
+func (x *SubmitResponse) GetChanges() string {
+	if x != nil {
+		return x.Changes
 	}
 	return ""
 }
@@ -2415,7 +2441,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\x01R\x05value\"9\n" +
 	"\vBundleChunk\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xc0\x04\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xd4\x04\n" +
 	"\rSubmitRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2433,16 +2459,19 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"check_only\x18\v \x01(\bR\tcheckOnly\x12\x19\n" +
 	"\bnew_data\x18\f \x01(\bR\anewData\x12\x12\n" +
 	"\x04from\x18\x14 \x01(\tR\x04from\x12\x1a\n" +
-	"\bevaluate\x18\x15 \x01(\bR\bevaluate\x1a;\n" +
+	"\bevaluate\x18\x15 \x01(\bR\bevaluate\x12\x12\n" +
+	"\x04data\x18\x16 \x01(\tR\x04data\x1a;\n" +
 	"\rExtendedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a;\n" +
 	"\rBinariesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x12\n" +
-	"\x04plan\x18\x02 \x01(\tR\x04plan\"A\n" +
+	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\tR\x04data\x12\x18\n" +
+	"\achanges\x18\x04 \x01(\tR\achanges\"A\n" +
 	"\fWatchRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x1f\n" +
 	"\vafter_event\x18\x02 \x01(\x03R\n" +

@@ -37,6 +37,7 @@ func TestASweepIsCheckedWholeBeforeItsFirstRun(t *testing.T) {
 	for list, words := range map[string]string{
 		"models.policy.replicas=[1, 0]":                                  "in the sweep's run replicas=0:\n",
 		"flow.advantage.grpo.call=advantage.rloo,advantage.none":         `"none"`,
+		"flow.0.route=[split, null]":                                     "would be the same",
 		"models.reward.actor=[builtin:match-reward, python:no.py:score]": "there is no file",
 	} {
 		Contains(t, e.Head(2, sweep("--sweep", list)...).Stderr, words)
@@ -66,6 +67,23 @@ func TestASweepKeepsToItsCodeAndIsResumedWhereItWasStopped(t *testing.T) {
 	if strings.Count(result.Stderr, "it has succeeded already") != 2 || !regexp.MustCompile(`steps=2 +succeeded +2 +1 .*\nsteps=3 +succeeded +3 +0.5 `).MatchString(result.Stdout) {
 		t.Errorf("the resumed sweep says:\n%s%s", result.Stderr, result.Stdout)
 	}
+	Contains(t, result.Stdout, "since steps=2 last trained: changed code: reward.py")
+}
+
+func TestASweepKeepsToItsData(t *testing.T) {
+	e := NewFast(t)
+	e.Write("rows.jsonl", `{"response": "old"}`+"\n")
+	e.Write("reward.py", `def score(response: str) -> float:
+    with open("later.jsonl", "w") as file:
+        file.write('{"response": "new"}\n')
+    return 1
+`)
+	e.Write("later.jsonl", e.Folder("").Read("rows.jsonl"))
+	e.Write("p.yaml", `{version: 1, data: {path: rows.jsonl}, models: {reward: {actor: "python:reward.py:score"}}, flow: [{call: reward.score}]}`)
+	flags := []string{"run", "p.yaml", "--out", "runs", "--resume", "--sweep", "data.path=rows.jsonl,later.jsonl"}
+	Contains(t, e.Head(1, flags...).Stderr, "later.jsonl) has changed since it was checked")
+	e.Write("rows.jsonl", `{"response": "other"}`+"\n")
+	Contains(t, e.Head(2, flags...).Stderr, "rows.jsonl) has changed", "--new-data")
 }
 
 func TestWhatAFileExtendsReachesAClusterAndStaysPrivate(t *testing.T) {
