@@ -2,6 +2,8 @@ package head
 
 import (
 	"fmt"
+	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -24,17 +26,29 @@ func (l *leader) findOrigin(request *rpc.SubmitRequest) (*runfolder.Saved, error
 	if run := l.state().Runs[filepath.Base(out)]; run != nil && out == filepath.Join(request.WorkDir, run.ID) && !runfolder.HoldsRun(out) {
 		out = run.Spec.Out
 	}
-	if out == request.Out {
-		return nil, invalidf("--from and --out both name %s, and a fork leaves its origin as it is; choose another --out", out)
+	origin, err := runfolder.Find(out, step)
+	if err == nil && sameFolder(origin.Out, request.Out) {
+		return nil, invalidf("--from and --out both name %s, and a fork leaves its origin as it is; choose another --out", request.Out)
 	}
-	if _, err := runfolder.Find(request.Out, ""); err == nil && request.Resume {
+	if own, _ := runfolder.ReadPast(request.Out); request.Resume && own != nil && len(own.Checkpoints) > 0 {
+		// The origin may be gone by now, or have another newest and best step.
+		isOther := err == nil && origin.Name != "" && (!sameFolder(origin.Out, filepath.Dir(filepath.Dir(own.From))) ||
+			step == fmt.Sprint(origin.Step) && filepath.Base(own.From) != origin.Name)
+		if isOther || err != nil && own.From == "" {
+			return nil, invalidf("%s holds a run that is no fork of %s; choose another --out, or continue that run without --from", request.Out, request.From)
+		}
 		return nil, nil
 	}
-	origin, err := runfolder.Find(out, step)
 	if err != nil {
 		return nil, invalid(err)
 	}
 	return &origin, nil
+}
+
+func sameFolder(a, b string) bool {
+	x, _ := os.Stat(a)
+	y, _ := os.Stat(b)
+	return os.SameFile(x, y)
 }
 
 // planFork makes a submission go on from another run's checkpoint, as a resume of that run would.
@@ -59,12 +73,12 @@ func planEvaluation(submit *state.Submit, origin *runfolder.Saved, pins *runfold
 	message := fmt.Sprintf("evaluating step %d of %s", saved.Step, origin.Out)
 	if before, _ := runfolder.ReadPins(origin.Out, saved.Attempt); before != nil {
 		spec.Plan.Steps = max(spec.Plan.Steps, before.Length.Steps)
-		for path := range before.Code { // only that of the evaluation's models is known here
-			if pins.Code[path] == "" {
-				delete(before.Code, path)
-			}
-		}
-		for _, change := range slices.Concat(dataChanges(before, pins), otherChanges(before, pins)) {
+		// The two have pinned different sets of files, since each leaves out its own pipeline and data.
+		now := *pins
+		now.Code = maps.Clone(pins.Code)
+		maps.DeleteFunc(now.Code, func(path, _ string) bool { return before.Code[path] == "" })
+		maps.DeleteFunc(before.Code, func(path, _ string) bool { return now.Code[path] == "" })
+		for _, change := range slices.Concat(dataChanges(before, pins), otherChanges(before, &now)) {
 			message += "; " + change
 		}
 	}
@@ -77,5 +91,5 @@ func planEvaluation(submit *state.Submit, origin *runfolder.Saved, pins *runfold
 		return fmt.Errorf("cannot evaluate %s: %w", origin.Dir(), err)
 	}
 	spec.From, submit.Checkpoints, submit.Attempt = origin.Dir(), []history.Checkpoint{saved}, saved.Attempt+1
-	return origin.Lend(spec.Out)
+	return nil
 }

@@ -24,6 +24,7 @@ func planResume(submit *state.Submit, pins *runfolder.Pins, newData bool) error 
 	if past == nil {
 		return err
 	}
+	submit.Spec.From = past.From
 	return planGoingOn(submit, submit.Spec.Out, past, pins, newData, "resume")
 }
 
@@ -47,33 +48,19 @@ func planGoingOn(submit *state.Submit, out string, past *runfolder.Past, pins *r
 			return fmt.Errorf("cannot %s from %s: %w", verb, runfolder.CheckpointDir(out, newest.Name), err)
 		}
 		recountSteps(spec, out, newest)
-		submit.Checkpoints[n-1].Standing = standingOf(past, spec.Plan)
 		from = fmt.Sprintf("step %d", newest.Step)
 	}
 	changes, err := pinChanges(out, past, pins, newData)
 	if err != nil {
 		return fmt.Errorf("cannot %s %s from %s: %w", verb, out, from, err)
 	}
-	changes = slices.Insert(changes, 0, configChanges(spec, past.Config))
+	changes = append(slices.Insert(changes, 0, configChanges(spec, past.Config)), carryStanding(submit, out, past, pins)...)
 	if out == spec.Out {
 		note(history.EventResumed, fmt.Sprintf("resuming %s from %s; %s", spec.Plan.Name, from, strings.Join(changes, "; ")))
 	} else {
 		note(history.EventStarted, fmt.Sprintf("forking %s from %s; %s", out, from, strings.Join(changes, "; ")))
 	}
 	return nil
-}
-
-// standingOf returns the newest checkpoint's standing under a plan. A best step counts only while the run has its checkpoint, which a fork may not.
-func standingOf(past *runfolder.Past, plan *planner.Plan) history.Standing {
-	newest := past.Checkpoints[len(past.Checkpoints)-1]
-	standing, measured := newest.Standing, runfolder.LastScalars(past.Metrics)
-	if standing.Unevaluated != nil {
-		measured = runfolder.Scalars(standing.Unevaluated.Metrics)
-	}
-	if !slices.ContainsFunc(past.Checkpoints, func(saved history.Checkpoint) bool { return saved.Step == standing.Best.Step }) {
-		standing.Best = history.Track{}
-	}
-	return standing.For(plan, newest.Step, measured)
 }
 
 // recountSteps keeps the total that a checkpoint was trained under, which learning rates follow, unless a setting
@@ -141,14 +128,10 @@ func configChanges(spec *history.Spec, before []byte) string {
 	if before == nil {
 		return "its earlier config.yaml is gone"
 	}
-	var parsed [2]*pipefile.File
-	for i, text := range [][]byte{before, []byte(spec.Config)} {
-		var err error
-		if parsed[i], err = pipefile.Parse(pipefile.Source{Path: runfolder.ConfigFile(spec.Out), Name: "config.yaml", Text: text}); err != nil {
-			return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
-		}
+	changes, err := diffConfigs(spec, before)
+	if err != nil {
+		return fmt.Sprintf("its earlier config cannot be compared (%v)", err)
 	}
-	changes := pipefile.Diff(parsed[0], parsed[1])
 	if len(changes) == 0 {
 		return "the config is unchanged"
 	}
@@ -161,6 +144,16 @@ func configChanges(spec *history.Spec, before []byte) string {
 		}
 	}
 	return "changed: " + strings.Join(changes, ", ")
+}
+
+func diffConfigs(spec *history.Spec, before []byte) (_ []string, err error) {
+	var parsed [2]*pipefile.File
+	for i, text := range [][]byte{before, []byte(spec.Config)} {
+		if parsed[i], err = pipefile.Parse(pipefile.Source{Path: runfolder.ConfigFile(spec.Out), Name: "config.yaml", Text: text}); err != nil {
+			return nil, err
+		}
+	}
+	return pipefile.Diff(parsed[0], parsed[1]), nil
 }
 
 func disclosed(config []byte) any {

@@ -77,6 +77,9 @@ func (h *Head) Submit(ctx context.Context, request *rpc.SubmitRequest) (_ *rpc.S
 				release()
 			}
 		}()
+		if claimErr == nil && request.Evaluate { // at once, since a live run may soon delete it
+			claimErr = origin.Lend(spec.Out)
+		}
 		if claimErr != nil {
 			return nil, invalidf("--out: the head at %s cannot write there: %v", l.address, claimErr)
 		}
@@ -209,7 +212,7 @@ func withDetail(err error, detail string) error {
 
 func (l *leader) start(spec *history.Spec, origin *runfolder.Saved, pins *runfolder.Pins, request *rpc.SubmitRequest, warnings []string) (string, error) {
 	// Describing can take minutes, in which another run may have taken the folder.
-	if run, err := l.checkOut(spec, request.Resume); run != "" || err != nil {
+	if run, err := l.checkOut(spec, request.Resume || request.Evaluate); run != "" || err != nil {
 		return run, err
 	}
 	submit := &state.Submit{Spec: spec}

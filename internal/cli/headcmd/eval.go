@@ -70,14 +70,24 @@ func evaluate(ctx context.Context, s *submission, to destination, saved runfolde
 		return nil, cli.Usagef("%s has no evaluation; give it one, as in --set 'evaluation={data: {path: FILE}, flow: [{call: MODEL.METHOD}]}'", saved.Out)
 	}
 	s.file.KeepEvaluation()
+	noteScriptCopies(s.file)
 	var last *rpc.RunStatus
 	if s.request.Evaluate = true; to.out != "" {
+		if name := runfolder.Occupied(to.out); name != "" {
+			return nil, cli.Usagef("%s already holds %s; choose another --out", to.out, name)
+		}
 		s.request.Sets = append(s.request.Sets, "evaluation.save_rows=true")
+		defer func() {
+			if last.GetState() != history.Failed {
+				saved.GiveBack(to.out)
+			}
+		}()
 	} else {
-		if cluster != nil { // whose head makes it
-			to.out = runfolder.ScratchDir(saved.Out, s.request.Key)
-		} else if to.out, err = os.MkdirTemp("", "callboard-eval-"); err != nil {
-			return nil, err
+		// In the run's own folder, it can hold on to the checkpoint. A cluster's head makes it.
+		if to.out = runfolder.ScratchDir(saved.Out, s.request.Key); cluster == nil && os.Mkdir(to.out, 0o700) != nil {
+			if to.out, err = os.MkdirTemp("", "callboard-eval-"); err != nil {
+				return nil, err
+			}
 		}
 		defer func() {
 			if last.GetState() != history.Failed {

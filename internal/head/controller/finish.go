@@ -16,6 +16,9 @@ import (
 
 // finish ends the run once its last step is committed and saved, and its weights are hashed.
 func (c *Controller) finish() {
+	if c.run.Step >= c.finalStep() && c.stopsFor == "" {
+		c.failForUnseenGoal()
+	}
 	if c.run.Step < c.finalStep() || c.ending != nil {
 		c.completePause()
 		c.feedSink("")

@@ -18,6 +18,8 @@ import (
 // maxMisses is how many steps may lack a goal's metric before its name is taken for a mistake. A step may have no rows left.
 const maxMisses = 10
 
+const bestKey, stopKey = "checkpoint.best", "stop_when.metric"
+
 // awaitsVerdict reports whether a step's metrics may yet have it saved, or end the run. Trainers stay at that step until then.
 func (c *Controller) awaitsVerdict(step int64) bool {
 	return step > c.run.Step && slices.ContainsFunc([]pipefile.Goal{c.plan.Best, c.plan.Stop}, func(goal pipefile.Goal) bool {
@@ -42,10 +44,27 @@ func (c *Controller) expect(key string, t *history.Track, s *step, values map[st
 		return ""
 	}
 	if t.Missed++; t.Evaluated() || t.Missed >= maxMisses || s.number == c.finalStep() {
-		names := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool { return strings.HasPrefix(name, pipefile.BaselineMetrics) })
-		return fmt.Sprintf("%s: no step has had the metric %q; %s", key, t.Metric, suggest.Hint(t.Metric, names))
+		return noSuchMetric(key, *t, values)
 	}
 	return ""
+}
+
+func noSuchMetric(key string, t history.Track, values map[string]float64) string {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool { return strings.HasPrefix(name, pipefile.BaselineMetrics) })
+	return fmt.Sprintf("%s: no step has had the metric %q, so change that key; %s", key, t.Metric, suggest.Hint(t.Metric, names))
+}
+
+// failForUnseenGoal keeps a run that is resumed after its last step from succeeding with such a mistake.
+func (c *Controller) failForUnseenGoal() {
+	for i, t := range []history.Track{c.standing.Best, c.standing.Stop} {
+		if t.Missed > 0 && !t.Seen() {
+			c.failForGoal(noSuchMetric([]string{bestKey, stopKey}[i], t, runfolder.LastScalars(c.run.Metrics)))
+		}
+	}
+}
+
+func (c *Controller) failForGoal(mistake string) {
+	c.windUp(history.Outcome{State: history.Failed, Invalid: true, Cause: history.Cause{Message: mistake}})
 }
 
 // addToTotals returns the totals of all steps, with one more. There are none if an earlier step was left out.

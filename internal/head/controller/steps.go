@@ -145,10 +145,10 @@ func (c *Controller) advanceStep(s *step, before history.GivenUp) {
 		c.addEvaluation(s)
 		return
 	}
-	mistake := cmp.Or(c.expect("checkpoint.best", &standing.Best, s, values), c.expect("stop_when.metric", &standing.Stop, s, values))
+	mistake := cmp.Or(c.expect(bestKey, &standing.Best, s, values), c.expect(stopKey, &standing.Stop, s, values))
 	c.noteLostEpisodes(s)
 	if c.commit(s, values, standing); mistake != "" {
-		c.windUp(history.Outcome{State: history.Failed, Invalid: true, Cause: history.Cause{Message: mistake}})
+		c.failForGoal(mistake)
 	}
 }
 

@@ -139,7 +139,7 @@ func (r change) checkpointed(saved history.Checkpoint) {
 		if !c.OnlyBest {
 			room--
 		}
-		if !c.OnlyBest && room >= 0 || c.Step == saved.Standing.Best.Step {
+		if !c.OnlyBest && room >= 0 || c.Step == saved.Standing.Best.Step || c.Step == saved.Standing.Former.Step {
 			r.Checkpoints = slices.Insert(r.Checkpoints, 0, c)
 		}
 	}

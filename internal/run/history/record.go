@@ -48,11 +48,11 @@ func (r *Record) Saved() int64 {
 	return r.Checkpoints[len(r.Checkpoints)-1].Step
 }
 
-// Best returns the checkpoint that checkpoint.best has picked, and its value. While a better step is being saved, that is the one before.
+// Best returns the checkpoint that checkpoint.best has picked, and its value. While a better step is being saved, or a new goal has none, that is the one before.
 func (r *Record) Best() (Checkpoint, Track) {
 	tracks := []Track{r.Standing.Best}
 	if n := len(r.Checkpoints); n > 0 {
-		tracks = append(tracks, r.Checkpoints[n-1].Standing.Best)
+		tracks = append(tracks, r.Checkpoints[n-1].Standing.Best, r.Standing.Former)
 	}
 	for _, track := range tracks {
 		if at := slices.IndexFunc(r.Checkpoints, func(saved Checkpoint) bool { return saved.Step == track.Step }); at >= 0 {

@@ -15,6 +15,8 @@ type Standing struct {
 	// Best follows the metric of checkpoint.best, and Stop that of stop_when.
 	Best Track `json:"best,omitzero"`
 	Stop Track `json:"stop,omitzero"`
+	// Former is Best as it was before a resume changed its terms. Its checkpoint stays, since that may have been a slip.
+	Former Track `json:"former,omitzero"`
 	// Totals is the metrics of all rows as a set that can be merged further, in a run that trains nothing.
 	Totals json.RawMessage `json:"totals,omitempty"`
 	// Unevaluated is set if the run has ended during the step's evaluation.
@@ -23,7 +25,7 @@ type Standing struct {
 
 // IsZero reports whether there is nothing to store, as in most runs.
 func (s Standing) IsZero() bool {
-	return s.Best == Track{} && s.Stop == Track{} && s.Totals == nil && s.Unevaluated == nil
+	return s.Best == Track{} && s.Stop == Track{} && s.Former == Track{} && s.Totals == nil && s.Unevaluated == nil
 }
 
 // Unevaluated is a step as it was before its evaluation. A run that starts from its checkpoint evaluates it and commits it again.
@@ -64,13 +66,33 @@ func (t Track) Seen() bool { return t.Step > 0 || t.Since > 0 }
 
 // For returns the standing under a plan. A goal that has changed starts anew, with these metrics of its step.
 func (s Standing) For(plan *planner.Plan, step int64, metrics map[string]float64) Standing {
-	if s.Best.Goal != plan.Best {
-		s.Best = Track{Goal: plan.Best}.After(step, metrics)
+	begin := func(goal pipefile.Goal) Track {
+		t := Track{Goal: goal}.After(step, metrics)
+		if goal.Metric != "" && len(metrics) > 0 && !t.Seen() {
+			t.Missed = 1
+		}
+		return t
+	}
+	switch former := s.Former; {
+	case s.Best.Goal == plan.Best:
+	case former.Step > 0 && former.Goal == plan.Best:
+		s.Former = Track{}
+		s.ReplaceBest(former.After(step, metrics))
+	default:
+		s.ReplaceBest(begin(plan.Best))
 	}
 	if s.Stop.Goal != plan.Stop {
-		s.Stop = Track{Goal: plan.Stop}.After(step, metrics)
+		s.Stop = begin(plan.Stop)
 	}
 	return s
+}
+
+// ReplaceBest keeps any best step so far as the former one.
+func (s *Standing) ReplaceBest(with Track) {
+	if s.Best.Step > 0 {
+		s.Former = s.Best
+	}
+	s.Best = with
 }
 
 // Stops says why stop_when ends the run here, or returns "".

@@ -16,62 +16,90 @@ func (s Saved) Past() (*Past, error) {
 	return past, past.readNewest(s.Out)
 }
 
-// Lend lets the run in out read the checkpoint where it is, through a link.
+// Lend lets the run in out read the checkpoint: through hard links, which outlast it, or where those cannot be made through a link to its folder.
 func (s Saved) Lend(out string) error {
-	if s.Name == "" {
+	if s.Name == "" || s.share(out, os.Link) == nil {
 		return nil
 	}
-	return errors.Join(os.MkdirAll(filepath.Join(out, checkpointsDir), 0o755), os.Symlink(s.Dir(), CheckpointDir(out, s.Name)))
+	dir := CheckpointDir(out, s.Name)
+	return errors.Join(os.RemoveAll(dir), os.MkdirAll(filepath.Dir(dir), 0o755), os.Symlink(s.Dir(), dir))
+}
+
+// GiveBack undoes Lend.
+func (s Saved) GiveBack(out string) {
+	if s.Name != "" {
+		_, _ = os.RemoveAll(CheckpointDir(out, s.Name)), os.Remove(filepath.Join(out, checkpointsDir)) // at worst it takes room
+	}
 }
 
 // Fork gives the run in out the checkpoint as one of its own, with the records and rows that lead up to it.
-// The manifest comes last, so a fork that is cut short has no checkpoint.
 func (s Saved) Fork(out string) (err error) {
 	if s.Name == "" {
 		return nil
 	}
+	pins, _ := filepath.Rel(s.Out, pinsFile(s.Out, pinnedAttempt(s.Out, s.Attempt))) // both begin alike
+	// The new run cuts these back to its step, into files of its own, before it writes to them.
+	names := []string{MetricsName, TimingsName, filepath.Base(RowsFile(out)), pins}
+	for _, name := range names {
+		if failure := put(filepath.Join(s.Out, name), filepath.Join(out, name), linkOrCopy); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	if err == nil {
+		err = s.share(out, linkOrCopy)
+	}
+	if err != nil { // the folder is to be as free as it was
+		for _, name := range names {
+			_ = os.Remove(filepath.Join(out, name))
+		}
+		s.GiveBack(out)
+	}
+	return err
+}
+
+// share puts the checkpoint's folders and files into the run in out. The manifest comes last, so one that is cut short is no checkpoint.
+func (s Saved) share(out string, place func(from, to string) error) error {
 	m, err := readManifest(s.Out, s.Name)
 	if err != nil {
 		return err
 	}
-	// The new run cuts these back to its step, into files of its own, before it writes to them.
-	names := []string{MetricsName, TimingsName, filepath.Base(RowsFile(out))}
-	pins, _ := filepath.Rel(s.Out, pinsFile(s.Out, pinnedAttempt(s.Out, s.Attempt))) // both begin alike
-	defer func() {
-		for _, name := range append(names, pins, filepath.Join(checkpointsDir, s.Name)) {
-			if err != nil { // the folder is to be as free as it was
-				_, _ = os.RemoveAll(filepath.Join(out, name)), os.Remove(filepath.Join(out, checkpointsDir))
-			}
+	dir := CheckpointDir(out, s.Name)
+	err = fs.WalkDir(os.DirFS(s.Dir()), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			err = os.MkdirAll(filepath.Join(dir, name), 0o755)
 		}
-	}()
-	inCheckpoint := func(name string) string { return filepath.Join(checkpointsDir, s.Name, name) }
-	for _, name := range append(names, pins, inCheckpoint(ConfigName)) {
-		if err := share(s.Out, out, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
+		return err
+	})
+	var names []string
 	for _, file := range m.Files {
-		if err := share(s.Out, out, inCheckpoint(file.Path)); err != nil {
-			return err
+		names = append(names, file.Path)
+	}
+	if exists(ConfigFile(s.Dir())) {
+		names = append(names, ConfigName)
+	}
+	for _, name := range append(names, manifestFile) {
+		if err == nil {
+			err = put(filepath.Join(s.Dir(), name), filepath.Join(dir, name), place)
 		}
 	}
-	for model := range s.Models { // one that has saved nothing is given its folder too
-		if err := os.MkdirAll(ModelDir(out, s.Name, model), 0o755); err != nil {
-			return err
-		}
-	}
-	return share(s.Out, out, inCheckpoint(manifestFile))
+	return err
 }
 
-// share makes a hard link, which takes no time or room and outlasts the original, or where it cannot a copy.
-func share(from, to, name string) error {
-	source, err := filepath.EvalSymlinks(filepath.Join(from, name))
-	target := filepath.Join(to, name)
+func put(from, to string, place func(from, to string) error) error {
+	from, err := filepath.EvalSymlinks(from)
 	if err == nil {
-		err = errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.RemoveAll(target))
+		err = errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.RemoveAll(to))
 	}
-	if err == nil && os.Link(source, target) != nil {
-		_, err = copyFile(source, target)
+	if err != nil {
+		return err
+	}
+	return place(from, to)
+}
+
+// linkOrCopy prefers a hard link, which takes no time or room and outlasts the original.
+func linkOrCopy(from, to string) (err error) {
+	if os.Link(from, to) != nil {
+		_, err = copyFile(from, to)
 	}
 	return err
 }

@@ -50,7 +50,7 @@ func RowsFile(out string) string { return filepath.Join(out, "rows.jsonl") }
 // SamplesDir returns where a worker leaves the samples of steps that are not committed yet.
 func SamplesDir(out string) string { return filepath.Join(out, privateDir, "samples") }
 
-// ScratchDir returns a folder in a run's own, for an evaluation of it on a cluster.
+// ScratchDir returns a folder in a run's own, for an evaluation of it.
 func ScratchDir(out, key string) string { return filepath.Join(out, privateDir, "eval-"+key) }
 
 // ProfileStem returns the path, less its ending, of a rank's profile of the steps from first on.

@@ -24,6 +24,8 @@ type Past struct {
 	Damaged     []error
 	// Metrics are the last lines up to the newest checkpoint, which smoothed figures go on from.
 	Metrics []json.RawMessage
+	// From is the checkpoint that it was forked from.
+	From string
 	// NextAttempt is higher than any that has written here.
 	NextAttempt int64
 	LastEvent   int64
@@ -81,7 +83,9 @@ func ReadPast(out string) (*Past, error) {
 	if !HoldsRun(out) {
 		return nil, nil
 	}
-	var past Past
+	var last summary
+	_ = files.ReadJSON(filepath.Join(out, SummaryName), &last) // nothing depends on its being there
+	past := Past{From: last.From}
 	events := filepath.Join(out, EventsName)
 	err := errors.Join(
 		scanJournal(events, "seq", func(seq int64, _ []byte) { past.LastEvent = seq }),

@@ -40,16 +40,23 @@ func CutStep(text string) (run, step string) {
 }
 
 // Find returns a run's checkpoint of a step, which is a number, "best", or "" for the newest. In place of
-// the run's folder it takes that of a checkpoint, or a link to one. Step 0 is the run's set-up.
+// the run's folder it takes that of a checkpoint or of a model in one, or a link to those. Step 0 is the run's set-up.
 func Find(out, step string) (Saved, error) {
-	if target, err := filepath.EvalSymlinks(out); err == nil && step == "" && exists(filepath.Join(target, manifestFile)) {
-		out, step = filepath.Dir(filepath.Dir(target)), stepIn(target)
+	if target, err := filepath.EvalSymlinks(out); err == nil && step == "" && !HoldsRun(out) {
+		for _, dir := range []string{target, filepath.Dir(target)} { // the second for a model's folder
+			if strings.HasPrefix(filepath.Base(dir), "step-") {
+				out, step = filepath.Dir(filepath.Dir(dir)), stepIn(dir)
+			}
+		}
 	}
 	past, err := ReadPast(out)
 	if err != nil {
 		return Saved{}, err
 	} else if past == nil {
 		return Saved{}, fmt.Errorf("%s is no run folder; give the folder that has the run's %s", out, MetricsName)
+	}
+	if left := filepath.Join(out, weightsDir); len(past.Checkpoints) == 0 && step != "0" && exists(left) {
+		return Saved{}, fmt.Errorf("%s has no checkpoint, since a training model lacks the hooks save and load; its last weights are in %s", out, left)
 	}
 	switch step {
 	case "", "last", finalLink:

@@ -188,6 +188,18 @@ def test_data_on_the_hub_gives_the_rows_of_its_json_lines_also_offline(project):
     assert not hub.downloads
 
 
+def test_a_cards_features_and_a_maps_text_decide_the_types_of_cells(project):
+    features = "[{name: prompt, dtype: string}, {name: answer, dtype: string}]"
+    table = "prompt,answer\na,42\n"
+    project.hub.push("lab/table", {"README.md": f"---\ndataset_info: {{features: {features}}}\n---\n", "t.csv": table})
+    assert json.loads(project.rows_of("hf://datasets/lab/table"))["answer"] == "42"
+
+    (project.folder / "t.csv").write_text(table)
+    (project.folder / "m.py").write_text('text = lambda r: {"answer": r["answer"].strip()}\nsame = lambda r: {**r}\n')
+    for name, answer in {"text": "42", "same": 42}.items():
+        assert json.loads(project.rows_of({"path": "t.csv", "map": f"python:m.py:{name}"}, name))["answer"] == answer
+
+
 def test_what_load_dataset_has_cached_serves_offline_but_only_for_its_commit(project):
     load = "import datasets, sys; datasets.load_dataset('lab/maths', 'main', revision=sys.argv[1])"
     first = project.hub.branches["lab/maths"]["main"]

@@ -141,7 +141,9 @@ func (d *Desk) relay(conn net.Conn, messages <-chan message, quit func()) {
 	for {
 		select {
 		case m, open := <-messages:
-			_, _ = os.Stdin.WriteString(m.Text) // the terminal itself, wherever standard error leads
+			if _, err := os.Stdin.WriteString(m.Text); err != nil { // standard error may lead elsewhere, and is second best
+				fmt.Fprint(os.Stderr, m.Text)
+			}
 			if m.Read {
 				asks, lines = d.asks, d.lines
 			}

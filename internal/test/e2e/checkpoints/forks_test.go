@@ -2,6 +2,7 @@ package checkpoints_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -40,7 +41,7 @@ func TestAForkWithNothingChangedEndsAsItsOriginDid(t *testing.T) {
 	want := origin.Weights()
 	Must(t, os.RemoveAll(origin.Dir))
 	Contains(t, e.Head(0, changed...).Stderr, "resuming grpo from step 10")
-	if other := e.Folder("other"); other.Weights() == want || other.Step() != 20 {
+	if other := e.Folder("other"); other.Weights() == want || other.Step() != 20 || !strings.Contains(other.Read("summary.json"), `"from"`) {
 		t.Errorf("the changed fork has %d steps, or its origin's weights", other.Step())
 	}
 }
@@ -78,6 +79,19 @@ func TestEvalGivesTheFiguresThatTheRunReported(t *testing.T) {
 	Contains(t, result.Stdout+result.Stderr, `"eval/data/prompts":1,`, "evaluation.data.path", "has changed")
 }
 
+func TestEvalOutlastsItsCheckpoint(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	e.Run("run", scripted(e, ""))
+	e.Write("hold-setup", "")
+	p := e.StartHead("eval", "run/final/trainer", "--json")
+	Await(t, "the set-up", func() bool { _, err := os.Stat(e.Path("held-setup")); return err == nil })
+	Must(t, errors.Join(os.RemoveAll(e.Path("run/checkpoints")), os.Remove(e.Path("hold-setup"))))
+	if result := p.Expect(0); !strings.Contains(result.Stdout, `"eval/quality/mean":4`) || strings.Contains(result.Stderr, "changed") {
+		t.Errorf("it has said %+v", result)
+	}
+}
+
 func TestExportCopiesAModelWithoutItsTrainingState(t *testing.T) {
 	t.Parallel()
 	e := NewFast(t)
@@ -108,6 +122,9 @@ func TestMistakesInNamingACheckpoint(t *testing.T) {
 		{"export run@0 model", "no trained model"},
 		{"run FILE --from run@8 --out damaged", "is damaged"},
 		{"run FILE --from run@12 --out run --resume", "choose another --out"},
+		{"run FILE --from run/final --out run --resume", "choose another --out"},
+		{"run FILE --from run@12 --out plain --resume", "is no fork of run@12"},
+		{"eval run --out plain", "choose another --out"},
 		{"run FILE --from run@12 --out plain", "already holds a run"},
 		{"run FILE --from run@12 --out fork --set steps=3", "raise `steps`"},
 		{"run FILE --from run@12 --out fork --set data.path=project/held-out.jsonl", "--new-data"},

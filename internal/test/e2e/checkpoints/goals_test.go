@@ -170,6 +170,37 @@ func TestAMetricThatDoesNotExistEndsTheRunAndLosesNothing(t *testing.T) {
 	requireAlike(t, e.Folder("run"), e.Run("calm", file))
 }
 
+func TestASlipInAGoalCostsNoBestCheckpoint(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	file := scripted(e, "checkpoint: {best: eval/quality/mean, keep: 1}")
+	run := e.Run("run", file, "--set", "steps=8")
+	resume := []string{"run", file, "--out", "run", "--resume", "--set"}
+	for range 2 { // the second time no step is left
+		Contains(t, e.Head(2, append(resume, "checkpoint.best=eval/qq/mean", "--set", "steps=9")...).Stderr, "change that key")
+	}
+	e.Head(0, append(resume, "checkpoint.best=null", "--set", "steps=10")...)
+	requireBest(t, run, 5)
+	e.Head(0, append(resume, "steps=12")...)
+	if requireBest(t, run, 5); !slices.Equal(savedSteps(t, run), []int{5, 12}) {
+		t.Errorf("the run has kept %v", savedSteps(t, run))
+	}
+}
+
+func TestGoalsStartAnewWhereTheyAreMeasuredOtherwise(t *testing.T) {
+	t.Parallel()
+	e := NewFast(t)
+	file := scripted(e, "checkpoint: {best: eval/quality/mean}\nstop_when: {metric: eval/quality/mean, at_least: 7}")
+	e.Run("origin", file)
+	e.Write("other.jsonl", `{"prompt": "3"}`)
+	for change, steps := range map[string]int{"evaluation.data.path=other.jsonl": 7, "evaluation.samples_per_prompt=2": 7, "evaluation.flow.0.route=stride": 5} {
+		fork := e.Run(change, file, "--from", "origin", "--new-data", "--set", change)
+		if requireBest(t, fork, steps); fork.Step() != steps {
+			t.Errorf("with %s the fork has ended at step %d", change, fork.Step())
+		}
+	}
+}
+
 func TestARunThatOnlyScoresReportsOverAllRows(t *testing.T) {
 	t.Parallel()
 	e := NewFast(t)

@@ -108,6 +108,7 @@ func TestAFailedCallIsMadeAgainByTheCommandThatTheErrorGives(t *testing.T) {
 	Contains(t, e.Head(1, again...).Stderr, "Traceback", "it has failed again", message)
 	Contains(t, onTerminal(e, 1, []any{"p 'it is ' + prompt\n", "q\n"}, again...), "buggy()", "it is 6")
 
+	Contains(t, e.Head(1, append(again, "--set", "models.reward.config.how=die")...).Stderr, "exited with code 3")
 	e.Write("mended", "")
 	Contains(t, e.Head(0, again...).Stdout, `{"reward":`+strings.TrimPrefix(message, "no 6 at ")[:6])
 	e.Head(0, "run", file, "--out", "run", "--resume")

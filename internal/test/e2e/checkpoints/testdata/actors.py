@@ -15,6 +15,12 @@ class Scripted(callboard.Actor):
 
     def setup(self):
         self.seen = np.zeros(2)
+        self._wait_at("setup")
+
+    def _wait_at(self, place):
+        while Path(self.signals, f"hold-{place}").exists():
+            Path(self.signals, f"held-{place}").touch()
+            time.sleep(0.01)
 
     @callboard.method(mutates=True)
     def train(self, prompt: list[str]) -> None:
@@ -23,10 +29,8 @@ class Scripted(callboard.Actor):
     @callboard.method(outputs="quality")
     def rate(self, prompt: list[str]) -> list[float]:
         step = int(self.seen[0])
-        if callboard.current().evaluating and Path(self.signals, f"hold-{step}").exists():
-            Path(self.signals, f"held-{step}").touch()
-            while Path(self.signals, f"hold-{step}").exists():
-                time.sleep(0.01)
+        if callboard.current().evaluating:
+            self._wait_at(step)
         if callboard.current().evaluating and Path(self.signals, f"break-{step}").exists():
             raise callboard.InvalidError("the evaluation is broken")
         callboard.metrics().mean("loss", float(self.qualities[step]))
@@ -42,8 +46,10 @@ class Scripted(callboard.Actor):
         Path(checkpoint.dir, "seen.json").write_text(json.dumps(self.seen.tolist()))
         Path(checkpoint.dir, "training-state-1").mkdir(exist_ok=True)
         Path(checkpoint.dir, "training-state-1", "moments").write_text("none")
+        Path(checkpoint.dir, "training-state-1", "empty").mkdir(exist_ok=True)
 
     def load(self, checkpoint):
+        assert Path(checkpoint.dir, "training-state-1", "empty").is_dir()
         self.seen = np.array(json.loads(Path(checkpoint.dir, "seen.json").read_text()))
 
 
