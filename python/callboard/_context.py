@@ -177,7 +177,8 @@ def lease_port() -> int:
 
 def locate(path: str) -> str:
     """Returns where a file that the pipeline names is: its shipped copy, else the original, else path itself."""
-    root = current()._worker.identity.shipped_root
+    call = own.get() or lone.call  # the data's map runs outside any
+    root = call._worker.identity.shipped_root if call else os.environ.get("CALLBOARD_SHIPPED_ROOT", "").rstrip("/")
     if not root:
         return path
     if os.path.isabs(path):

@@ -8,6 +8,8 @@ import tokenize
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ._pinning import is_installed
+
 SCORE_KEYS = ("score", "reward")
 _MAX_FUNCTIONS = 64
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -109,7 +111,8 @@ def _trees(target: Any) -> Iterator[ast.AST]:
             continue
         yield tree
         for helper in _named(tree, function.__globals__ | {"self": owner}):
-            is_near = helper.__code__.co_filename.startswith(os.path.dirname(first.__code__.co_filename))
+            file, own = helper.__code__.co_filename, first.__code__.co_filename  # a notebook's cell has no folder
+            is_near = file.startswith(os.path.dirname(own)) and is_installed(file) == is_installed(own)
             if is_near and helper not in found and len(found) < _MAX_FUNCTIONS:
                 found.append(helper)
 

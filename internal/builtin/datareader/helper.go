@@ -73,6 +73,7 @@ func (h *helper) start(ctx context.Context) (err error) {
 	child := exec.CommandContext(ctx, python, "-u", "-c", startHelper)
 	// With random hashes, a map would go through a set of strings in another order each time.
 	child.Env = append(os.Environ(), "PYTHONHASHSEED="+cmp.Or(os.Getenv("PYTHONHASHSEED"), "0"))
+	child.Env = append(child.Env, "CALLBOARD_SHIPPED_ROOT="+actor.Locate(ctx, "/"))
 	child.Stdout, child.Stderr, child.ExtraFiles = os.Stdout, os.Stderr, []*os.File{theirs[0], theirs[1], h.scratch}
 	if err := child.Start(); err != nil {
 		return &refusal{Message: fmt.Sprintf("this needs Python, and %q cannot be run (%v); install Python 3.10 or later, or name another interpreter in CALLBOARD_PYTHON", python, errors.Unwrap(err))}

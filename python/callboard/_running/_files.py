@@ -1,5 +1,6 @@
 """Keeps what a script hands to a run, under names that follow from the content, so that none ever changes."""
 
+import datetime
 import filecmp
 import hashlib
 import itertools
@@ -47,10 +48,12 @@ def _line(number: int, record: Mapping[str, Any]) -> str:
         raise TypeError(f"record {number}: {error}") from None
 
 
-def _listed(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
     if not hasattr(value, "tolist"):
         raise TypeError(f"JSON cannot hold a {type(value).__name__}; make it text, a number, a list or a dict")
     return value.tolist()
 
 
-_ENCODER = json.JSONEncoder(default=_listed)
+_ENCODER = json.JSONEncoder(default=_plain)

@@ -8,15 +8,13 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from .._pinning import is_installed
 from . import _files
-from ._definitions import UnsendableError
 from ._errors import mistake_at
-from ._module import Module
-from ._values import home_of
+from ._pickling import UnsendableError
+from ._secrets import Secrets
+from ._sending import Parcel, name_of
 
 # What JSON leaves as it is, and YAML refuses or takes for a line's end.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -33,11 +31,20 @@ class Writer:
     """Takes all values with `convert`, and then gives their text. A model's functions so share one module."""
 
     def __init__(self) -> None:
-        self._modules: dict[str, Module] = collections.defaultdict(Module)
+        self._parcels: dict[str, Parcel] = collections.defaultdict(Parcel)
+        self._secrets = Secrets()
+        self._has_workdir = False
+        self._actors: set[str] = set()
+        """The owners whose process runs nothing but the script's code."""
         self._paths: dict[str, os.PathLike[str]] = {}
 
     def convert(self, value: Any, key: str) -> Any:
+        self._has_workdir |= key == "workdir"
         match value:
+            case str() if len(pieces := self._secrets.split(value)) > 1:
+                name = self._secrets.names[pieces[1]]
+                problem = f"it holds the value of {name}, which would be written to the run's config.yaml"
+                raise mistake_at(key, problem, f'leave it out, and read os.environ["{name}"] in the actor')
             case enum.Enum():
                 return self.convert(value.value, key)
             case str() | bool() | int() | float() | None:
@@ -60,16 +67,11 @@ class Writer:
         raise mistake_at(key, f"a pipeline cannot hold a value of the type {type(value).__name__}", fix)
 
     def _refer(self, target: Any, key: str) -> str | _Reference:
-        if home := home_of(target):
-            module, name = home
-            path = getattr(module, "__file__", None) or ""
-            if not path or is_installed(path):
-                return f"python:{module.__name__}:{name}"
-            if _can_stand_alone(module.__name__, path):
-                return f"python:{os.path.abspath(path)}:{name}"
         owner = key.partition(".config.")[0].removesuffix(".actor")
+        if not re.search(r"\.(config|args)\.", key):
+            self._actors.add(owner)
         try:
-            return _Reference(owner, self._modules[owner].add(target))
+            return name_of(target) or _Reference(owner, self._parcels[owner].add(target))
         except UnsendableError as error:
             problem, _, fix = str(error).rpartition("; ")
             raise mistake_at(key, problem, fix) from None
@@ -79,7 +81,8 @@ class Writer:
         match value:
             case _Reference(owner=owner, name=name):
                 if owner not in self._paths:
-                    self._paths[owner] = _files.keep(f"{name}.py", [self._modules[owner].text()])
+                    folder = os.getcwd() if owner in self._actors and not self._has_workdir else None
+                    self._paths[owner] = _files.keep(f"{name}.py", [self._parcels[owner].text(folder)])
                 return self.text(f"python:{self._paths[owner]}:{name}")
             case dict():
                 return "{" + ", ".join(f"{self.text(name)}: {self.text(it)}" for name, it in value.items()) + "}"
@@ -90,12 +93,6 @@ class Writer:
             case str() if re.fullmatch(r"\.\.?/([\w./ -]*[\w./-])?", value):  # unquoted, --set takes it for a path
                 return value
         return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
-
-
-def _can_stand_alone(module: str, path: str) -> bool:
-    """Whether a worker that is given just the file finds the package that it is part of."""
-    folders = Path(path).absolute().parents[: module.count(".")]
-    return path.endswith(f"{module.rpartition('.')[2]}.py") and all((it / "__init__.py").exists() for it in folders)
 
 
 def arguments(pipeline: Any, options: Mapping[str, Any]) -> tuple[list[str], str | None]:

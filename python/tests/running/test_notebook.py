@@ -8,7 +8,7 @@ CELLS = [
     "@dataclasses.dataclass\nclass Settings:\n    scale: float = 1",
     "@dataclasses.dataclass\nclass Settings:\n    scale: float = 2",
     "def low(text):\n    return len(DIGIT.findall(text))\n%env SEEN=1",
-    "def score(response: str) -> float:\n    return Settings().scale * (low(response) >= 0)",
+    "%%time\ndef score(response: str) -> float:\n    return Settings().scale * (low(response) >= 0)",
     "run = callboard.run('quickstart.yaml', out='a', set={'steps': 8, 'models.reward.actor': score})\nrun",
     "run.curve()",
     "def low(text):\n    raise ValueError('from a cell')",

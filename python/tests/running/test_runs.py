@@ -1,5 +1,6 @@
 import concurrent.futures
 import dataclasses
+import datetime
 import json
 import math
 import os
@@ -168,6 +169,19 @@ class Trainer(callboard.Actor):
     assert run.curve("trainer/died") == dict.fromkeys(range(1, 9), 1)
 
 
+def test_a_function_works_in_the_scripts_folder_unless_a_workdir_is_given():
+    Path("configs").mkdir()
+    Path("configs/a.yaml").write_text("extends: ../quickstart.yaml")
+    changes = SMALL | {"steps": 1, "models.reward.actor": lambda response: float(os.path.exists("quickstart.yaml"))}
+    assert callboard.run("configs/a.yaml", set=changes).curve() == {1: 1}
+    assert callboard.run("configs/a.yaml", set=changes | {"workdir": Path("configs")}).curve() == {1: 0}
+
+
+def test_records_may_hold_dates():
+    path = callboard.dataset([{"on": datetime.datetime(2020, 1, 2, 3)}])
+    assert json.loads(Path(path).read_text()) == {"on": "2020-01-02T03:00:00"}
+
+
 def test_threads_run_side_by_side():
     def score(scale):
         return callboard.run(scoring(lambda response: scale * len(response)), quiet=True)
@@ -299,15 +313,16 @@ def test_submit_ships_a_function_and_stops_a_run(cluster, script, tmp_path, even
     eventually(lambda: subprocess.run(["callboard-head", "ping", cluster], capture_output=True).returncode == 0)
     Path("helpers.py").write_text("def where(): return __file__")
     process = script(f"""
-import callboard, helpers, inspect
-def score(response: str) -> float:
-    return sum("/worker/" in path for path in (helpers.where(), inspect.getfile(score), __file__))
+import callboard, helpers, os
+def score(response: str, mapped: str) -> float:
+    return sum("/worker/" in path for path in (helpers.where(), os.getcwd(), __file__, mapped))
 changes = {SMALL} | {{"steps": 2, "models.reward.actor": score}}
+changes["data.map"] = lambda record: {{"mapped": helpers.where()}}
 run = callboard.submit("quickstart.yaml", "{tmp_path}/a", head="{cluster}", set=changes)
 print(run.curve(), run.summary["state"])
 """)
     printed, said = process.communicate()
-    assert printed == "{1: 3, 2: 3} succeeded\n", said
+    assert printed == "{1: 4, 2: 4} succeeded\n", said
     assert "not shipping" not in said
 
     runs = callboard.submit(scoring(length), tmp_path / "sweep", head=cluster, sweep={"steps": [1, 2]})
