@@ -1,6 +1,5 @@
 """Turns Python values into the program's arguments and a pipeline's YAML."""
 
-import collections
 import datetime
 import enum
 import json
@@ -8,13 +7,14 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _files
 from ._errors import mistake_at
-from ._pickling import UnsendableError
 from ._secrets import Secrets
-from ._sending import Parcel, name_of
+
+if TYPE_CHECKING:
+    from ._sending import Parcel
 
 # What JSON leaves as it is, and YAML refuses or takes for a line's end.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -31,7 +31,7 @@ class Writer:
     """Takes all values with `convert`, and then gives their text. A model's functions so share one module."""
 
     def __init__(self) -> None:
-        self._parcels: dict[str, Parcel] = collections.defaultdict(Parcel)
+        self._parcels: dict[str, Parcel] = {}
         self._secrets = Secrets()
         self._has_workdir = False
         self._actors: set[str] = set()
@@ -67,11 +67,15 @@ class Writer:
         raise mistake_at(key, f"a pipeline cannot hold a value of the type {type(value).__name__}", fix)
 
     def _refer(self, target: Any, key: str) -> str | _Reference:
+        # An actor may `from callboard import *` where there is no cloudpickle.
+        from ._pickling import UnsendableError
+        from ._sending import Parcel, name_of
+
         owner = key.partition(".config.")[0].removesuffix(".actor")
         if not re.search(r"\.(config|args)\.", key):
             self._actors.add(owner)
         try:
-            return name_of(target) or _Reference(owner, self._parcels[owner].add(target))
+            return name_of(target) or _Reference(owner, self._parcels.setdefault(owner, Parcel()).add(target))
         except UnsendableError as error:
             problem, _, fix = str(error).rpartition("; ")
             raise mistake_at(key, problem, fix) from None

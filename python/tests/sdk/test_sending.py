@@ -361,7 +361,7 @@ def test_the_source_and_signature_arrive_and_no_secret(tmp_path):
     assert text in textwrap.dedent(source)
     assert "JUDGE_API_KEY, which is not sent; set it for the worker" in python(tmp_path, *receive).stderr
 
-    receive[1] = "import sys; sys.modules['cloudpickle'] = None\n" + receive[1]
+    receive[1] = "import sys; sys.modules['cloudpickle'] = None; from callboard import *\n" + receive[1]
     assert "-m pip install cloudpickle" in python(tmp_path, *receive).stderr
     (file,) = tmp_path.glob(".callboard-files/*/*")
     file.write_text(re.sub("python='.*'", "python='3.9'", file.read_text()))
