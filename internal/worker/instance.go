@@ -37,7 +37,7 @@ func (l *life) launch(run string, start *rpc.Start, ready func(*instance, *proce
 	l.mu.Lock()
 	var predecessors []*instance
 	for other := range l.instances {
-		if other.ctx.Err() != nil && in.conflictsWith(other) {
+		if in.follows(other) {
 			predecessors = append(predecessors, other)
 		}
 	}
@@ -46,7 +46,11 @@ func (l *life) launch(run string, start *rpc.Start, ready func(*instance, *proce
 
 	go func() {
 		for _, other := range predecessors {
-			<-other.gone
+			select {
+			case <-other.ctx.Done():
+				<-other.gone
+			case <-in.ctx.Done(): // it was this start that was out of date
+			}
 		}
 		l.totals.actorStarts.Add(1)
 		cause := l.live(in, ready)
@@ -65,11 +69,15 @@ func (l *life) launch(run string, start *rpc.Start, ready func(*instance, *proce
 	return in
 }
 
-// conflictsWith reports whether other must be gone before in starts: a GPU is
-// handed out again only once its last owner's processes have let go of it.
-func (in *instance) conflictsWith(other *instance) bool {
-	return in.run == other.run && in.start.Actor.Slot() == other.start.Actor.Slot() ||
-		slices.ContainsFunc(in.start.Identity.Gpus, func(gpu int32) bool { return slices.Contains(other.start.Identity.Gpus, gpu) })
+// follows reports whether other must be gone before in starts: a GPU is handed out again only once its last
+// owner's processes have let go of it. Runs do not wait for each other, so the order to stop that owner may still be on its way.
+func (in *instance) follows(other *instance) bool {
+	ours, theirs := in.start.Identity, other.start.Identity
+	sharesGPU := slices.ContainsFunc(ours.Gpus, func(gpu int32) bool { return slices.Contains(theirs.Gpus, gpu) })
+	if other.ctx.Err() == nil {
+		return sharesGPU && in.run != other.run && max(ours.GpuShare, theirs.GpuShare) >= 1
+	}
+	return sharesGPU || in.run == other.run && in.start.Actor.Slot() == other.start.Actor.Slot()
 }
 
 // live runs an instance until its process has ended, and returns why it has.
