@@ -1,6 +1,7 @@
 # The Python SDK's share of the targets in the Makefile.
 TORCH := $(TOOLS)/torch
 AGENTS := $(TOOLS)/agents
+TORCH_TESTS ?= tests/pytorch
 PYTHON_CODE := python bench/python bench/train deploy examples internal
 
 .PHONY: test-python test-running test-torch test-agents test-gpu lint-python generate-python
@@ -14,7 +15,7 @@ test-running: $(VENV)/.installed
 	cd python && $(VENV)/bin/python -m pytest -q tests/running
 
 test-torch: $(TORCH)/.installed
-	cd python && $(TORCH)/bin/python -m pytest -q tests/pytorch
+	cd python && $(TORCH)/bin/python -m pytest -q $(TORCH_TESTS)
 
 test-agents: $(AGENTS)/.installed
 	cd python && $(AGENTS)/bin/python -m pytest -q tests/agents
