@@ -214,12 +214,15 @@ def test_hugging_face_settings_are_checked_without_torch():
         train.parse_args(b'{"dual_clip": 1}')
 
 
-def test_the_sdk_imports_nothing_heavy_and_no_pickle_of_its_own():
+def test_the_sdk_imports_nothing_heavy_and_pickles_only_a_scripts_own_code():
     package = Path(callboard.__file__).parent
     script = "import sys, callboard._host, callboard.hf; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=package.parent, text=True).split()
-    assert not {"torch", "transformers", "asyncio", "grpc"} & set(loaded)
-    assert not [path for path in package.rglob("*.py") if "pickle" in path.read_text()]
+    assert not {"torch", "transformers", "asyncio", "grpc", "cloudpickle"} & set(loaded)
+    # Rows, weights and messages are never pickled. Only the code that callboard.run writes is.
+    pickling = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if "pickle" in path.read_text()}
+    assert pickling == {"_running", "_receiving.py"}
+    assert not {"callboard._running", "callboard._receiving"} & set(loaded)
 
 
 def test_hooks_and_wrapped_methods_may_be_async():
