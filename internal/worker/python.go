@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/worker/supervise"
 	"github.com/callboard/callboard/python"
@@ -102,21 +101,16 @@ var pythonSDKDigest = sync.OnceValues(func() (string, error) {
 	return fmt.Sprintf("%.8x", hash.Sum(nil)), err
 })
 
-func (w *Worker) unpackPythonSDK() (string, error) {
+// pythonSDK returns where the SDK is, once it has been unpacked.
+func (w *Worker) pythonSDK() (string, error) {
 	digest, err := pythonSDKDigest()
-	if err != nil {
-		return "", err
+	return w.dataPath(sdkDir, digest), err
+}
+
+func (w *Worker) unpackPythonSDK() (string, error) {
+	dir, err := w.pythonSDK()
+	if err == nil {
+		_, err, _ = w.workspaces.inFlight.Do("python", func() (any, error) { return nil, python.Unpack(dir) })
 	}
-	dir := w.dataPath(sdkDir, digest)
-	_, err, _ = w.workspaces.inFlight.Do("python", func() (any, error) {
-		if files.Exists(dir) {
-			return nil, nil
-		}
-		partial := dir + partialSuffix
-		if err := errors.Join(os.RemoveAll(partial), os.CopyFS(partial, python.Source)); err != nil {
-			return nil, err
-		}
-		return nil, os.Rename(partial, dir)
-	})
 	return dir, err
 }

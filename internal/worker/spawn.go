@@ -105,9 +105,9 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 	case "builtin":
 		spec.Path, spec.Args = program.Executable(), []string{"callboard-actor", label}
 		name, interpreter, _ := findPython(wanted, spec.Env) // for the few that run Python, and then report its absence
-		sdk, err := l.unpackPythonSDK()
+		sdk, err := l.pythonSDK()                            // which they unpack themselves
 		if err != nil {
-			return diskFailure(fmt.Errorf("unpacking the Python SDK: %w", err))
+			return err
 		}
 		spec.Env = append(spec.Env, program.ChildRoleEnv(builtinRole), pythonEnv+"="+cmp.Or(interpreter, name), "CALLBOARD_SDK="+sdk, snapshotEnv+"="+string(l.config.Snapshot))
 	case "exec":

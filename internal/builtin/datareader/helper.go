@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/callboard/callboard/actor"
+	sdk "github.com/callboard/callboard/python"
 )
 
 // startHelper keeps the working folder off the search path, where a datasets.py of the user's would hide the package.
@@ -58,6 +59,9 @@ func (r *refusal) Unwrap() error {
 }
 
 func (h *helper) start(ctx context.Context) (err error) {
+	if err := sdk.Unpack(os.Getenv("CALLBOARD_SDK")); err != nil {
+		return fmt.Errorf("unpacking the Python SDK: %w", err)
+	}
 	if h.scratch, err = createUnnamed(); err != nil {
 		return scratchError(err, 0)
 	}
