@@ -79,7 +79,7 @@ func idleFor(path string) time.Duration {
 func (w *Worker) pruneEarlierLives() {
 	sdk, _ := pythonSDKDigest()
 	for _, path := range children(w.dataPath(sdkDir)) {
-		if name := filepath.Base(path); name != sdk && isDigest(name, len(sdk)) {
+		if name := filepath.Base(path); name != sdk && isDigest(name, len(sdk)) || strings.HasSuffix(name, partialSuffix) {
 			_ = os.RemoveAll(path)
 		}
 	}
