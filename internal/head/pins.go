@@ -44,22 +44,24 @@ func (p *pinner) keepCommits(out string, past *runfolder.Past) {
 	if past == nil || len(past.Checkpoints) == 0 {
 		return
 	}
-	p.commits = map[string]map[string]string{}
 	if before, _ := runfolder.ReadPins(out, past.Checkpoints[len(past.Checkpoints)-1].Attempt); before != nil { // pinChanges reports one that is missing
-		for key, data := range before.Data {
-			p.commits[key] = data.Commits
-		}
+		p.commits = commitsOf(before)
 	}
+}
+
+func commitsOf(pins *runfolder.Pins) map[string]map[string]string {
+	commits := map[string]map[string]string{}
+	for key, data := range pins.Data {
+		commits[key] = data.Commits
+	}
+	return commits
 }
 
 // keepToCheck does the same for the data that an earlier check has found, if there was one, and returns that.
 func (p *pinner) keepToCheck(data string) *runfolder.Pins {
 	var checked runfolder.Pins
 	if json.Unmarshal([]byte(data), &checked.Data) == nil {
-		p.commits = map[string]map[string]string{}
-		for key, data := range checked.Data {
-			p.commits[key] = data.Commits
-		}
+		p.commits = commitsOf(&checked)
 	}
 	return &checked
 }
@@ -68,7 +70,10 @@ func (p *pinner) keepToCheck(data string) *runfolder.Pins {
 func (p *pinner) answerCheck(plan string, request *rpc.SubmitRequest) (*rpc.SubmitResponse, error) {
 	data, _ := json.Marshal(p.Data) // it holds only text and numbers
 	response := &rpc.SubmitResponse{Plan: plan, Data: string(data)}
-	if past, _ := runfolder.ReadPast(request.Out); request.Resume && past != nil && len(past.Checkpoints) > 0 {
+	if !request.Resume {
+		return response, nil
+	}
+	if past, _ := runfolder.ReadPast(request.Out); past != nil && len(past.Checkpoints) > 0 {
 		changes, err := pinChanges(request.Out, past, &p.Pins, request.NewData)
 		if err != nil {
 			return nil, invalid(err)
