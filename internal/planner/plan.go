@@ -127,7 +127,7 @@ type Stage struct {
 	Outputs map[string]string `json:"outputs,omitempty"`
 	// Summarized is those of Outputs that its calls report metrics for.
 	Summarized map[string]string `json:"summarized,omitempty"`
-	// Until is the output, as the method calls it, that ends a row's turns.
+	// Until is the output, as the method calls it, that ends a row's turns, or picks it as a sample.
 	Until string `json:"until,omitempty"`
 	// After lists the stages that a row must pass first. Only a loop's last stage is waited for from outside it.
 	After []int `json:"after,omitempty"`
@@ -145,7 +145,7 @@ type Stage struct {
 	// Defaults are by the method's column names.
 	Defaults     map[string]json.RawMessage `json:"defaults,omitempty"`
 	RefillRounds int                        `json:"refill_rounds,omitempty"`
-	// SampleRows is set on the stage that saves so many rows as samples, in the steps that have any.
+	// SampleRows is set on the stages that pick and save samples, which work only in the steps that have any.
 	SampleRows int `json:"sample_rows,omitempty"`
 }
 
@@ -158,6 +158,8 @@ type Edge struct {
 	From   int    `json:"from"`
 	Stored string `json:"stored"`
 	Turns  Turns  `json:"turns,omitempty"`
+	// Lengths means that the stage gets only the length of each row's value, which the head knows.
+	Lengths bool `json:"lengths,omitempty"`
 }
 
 // Turns says in which turns of a loop an edge holds. It is empty for all.

@@ -96,30 +96,6 @@ func (c *flowCompiler) chooseSummaries() {
 	}
 }
 
-// addSamples saves the texts and scores that the flow reads or writes. It follows connect, so it has the reader deliver no more.
-func (c *flowCompiler) addSamples() {
-	if c.file.Report.SampleEverySteps == 0 {
-		return
-	}
-	used := make(map[string]bool)
-	for _, stage := range c.Stages {
-		for _, edge := range stage.Inputs {
-			used[edge.Column] = true
-		}
-	}
-	index := len(c.Stages)
-	c.addReportStage("samples", spec.Method{Name: "sample", Takes: spec.Columns})
-	stage := &c.Stages[index]
-	stage.Args, stage.SampleRows = objectJSON(map[string]any{"dir": c.SamplesDir}), c.file.Report.SampleRows
-	for _, name := range c.columns.names() {
-		from := c.producersOf(name, index)[0]
-		if kind := from.column.Kind; (used[name] || from.stage > 0) && kind != batching.Ragged && kind != batching.Bytes && len(from.column.Shape) == 0 {
-			stage.Inputs = append(stage.Inputs, from.edge(name, name))
-		}
-	}
-	c.connectExtras(index, 1)
-}
-
 func (c *compiler) addSink() {
 	if c.file.Report.WandB != nil {
 		c.plan.Models = append(c.plan.Models, Sink(c.file, c.Out))

@@ -45,6 +45,9 @@ func (c *flowCompiler) addSourceReports() {
 func (c *flowCompiler) summarizedEdges() map[int][]Edge {
 	last := map[string]Edge{}
 	for i, stage := range c.Stages {
+		if stage.Model == ReportModel {
+			continue
+		}
 		for _, column := range stage.Method.Outputs {
 			if name := stage.Outputs[column.Name]; hasSummary(column) || stage.Method.Function != nil && !stage.records(column.Name) {
 				last[name] = Edge{Name: name, Column: name, From: i, Stored: column.Name}

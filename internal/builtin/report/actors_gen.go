@@ -7,6 +7,7 @@ import (
 
 	"github.com/callboard/callboard/actor/dispatch"
 	"github.com/callboard/callboard/actor/spec"
+	"github.com/callboard/callboard/batching"
 )
 
 // If this does not compile, the file is from another release: run go generate.
@@ -26,6 +27,25 @@ func init() {
 						return err
 					}
 					return self.(*Report).BySource(ctx, in, *call.Args.(*SourceArgs))
+				},
+			},
+			{
+				Method: spec.Method{Name: "pick", Takes: "any_columns", Returns: "columns", Outputs: []spec.Column{
+					{Name: "picked", Type: batching.Type{Kind: "dense", DType: "BOOL"}},
+					{Name: "pick"},
+				}, Scope: "batch"},
+				NewArgs: func() any { return new(PickArgs) },
+				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
+					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
+					if err != nil {
+						return err
+					}
+					out, err := self.(*Report).Pick(ctx, in, *call.Args.(*PickArgs))
+					if err != nil {
+						return err
+					}
+					codecOfPicks.Write(&call.Output, out)
+					return nil
 				},
 			},
 			{
@@ -52,15 +72,27 @@ func init() {
 			},
 			{
 				Method:  spec.Method{Name: "save_rows", Takes: "any_columns", Scope: "batch"},
-				NewArgs: func() any { return new(SampleArgs) },
+				NewArgs: func() any { return new(SaveArgs) },
 				Invoke: func(ctx context.Context, self any, call *dispatch.Call) error {
 					in, err := dispatch.BatchCodec.Decode(call.Input, nil)
 					if err != nil {
 						return err
 					}
-					return self.(*Report).SaveRows(ctx, in, *call.Args.(*SampleArgs))
+					return self.(*Report).SaveRows(ctx, in, *call.Args.(*SaveArgs))
 				},
 			},
 		},
 	})
+}
+
+var codecOfPicks = dispatch.Codec[Picks]{
+	Read: func(r *dispatch.Reader) (v Picks) {
+		v.Picked = dispatch.Read(r, "picked", batching.AsScalars[bool])
+		v.Pick = dispatch.Read(r, "pick", dispatch.AsStored)
+		return v
+	},
+	Write: func(w *dispatch.Writer, v Picks) {
+		w.Set("picked", batching.FromScalars(v.Picked))
+		w.Set("pick", v.Pick)
+	},
 }

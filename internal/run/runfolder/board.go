@@ -38,13 +38,13 @@ func (b *board) rebuild() error {
 	writer := bufio.NewWriter(file)
 	_, _ = writer.Write(appendEventHeader(nil, now)) // Flush reports it
 	err = errors.Join(
-		scanJournal(filepath.Join(f.out, TimingsName), "step", func(step int64, line []byte) {
+		scanJournal(filepath.Join(f.out, TimingsName), byKey("step"), func(step int64, line []byte) {
 			var timing struct{ Time time.Time }
 			if json.Unmarshal(line, &timing) == nil {
 				times[step] = timing.Time
 			}
 		}),
-		scanJournal(filepath.Join(f.out, MetricsName), "step", func(step int64, line []byte) {
+		scanJournal(filepath.Join(f.out, MetricsName), byKey("step"), func(step int64, line []byte) {
 			if at, known := times[step]; known {
 				now = at
 			}

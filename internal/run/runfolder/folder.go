@@ -41,10 +41,10 @@ type Folder struct {
 func Open(run *history.Record, term uint64) (*Folder, error) {
 	out := run.Spec.Out
 	f := &Folder{out: out, own: filepath.Join(Witness(out), fmt.Sprintf("%s.%d", run.Spec.Key, term)), attempt: -1, spec: run.Spec, resumedAt: run.Base.Step}
-	f.metrics = journal{folder: f, name: MetricsName, key: "step"}
-	f.events = journal{folder: f, name: EventsName, key: "seq"}
-	f.timings = journal{folder: f, name: TimingsName, key: "step"}
-	f.samples = journal{folder: f, name: SamplesName, key: "step", mode: f.settingsMode()}
+	f.metrics = journal{folder: f, name: MetricsName, number: byKey("step")}
+	f.events = journal{folder: f, name: EventsName, number: byKey("seq")}
+	f.timings = journal{folder: f, name: TimingsName, number: byKey("step")}
+	f.samples = journal{folder: f, name: SamplesName, number: stepOfSample, mode: f.settingsMode()}
 	f.board.folder = f
 	if err := f.takeOver(run.Spec.Key, term); err != nil {
 		return nil, err

@@ -18,10 +18,22 @@ import (
 // flushEvery keeps the lines that a crash can lose well within those that raft remembers.
 const flushEvery = history.RecentSteps / 2
 
-// journal is a JSON Lines file whose lines are numbered by one key.
+// numbering returns a line's number, if it can be read.
+type numbering func(line []byte) (int64, bool)
+
+func byKey(key string) numbering {
+	return func(line []byte) (number int64, _ bool) {
+		var fields map[string]json.RawMessage
+		ok := json.Unmarshal(line, &fields) == nil && json.Unmarshal(fields[key], &number) == nil
+		return number, ok
+	}
+}
+
+// journal is a JSON Lines file whose lines are numbered.
 type journal struct {
-	folder    *Folder
-	name, key string
+	folder *Folder
+	name   string
+	number numbering
 	// mode is public unless it is set.
 	mode fs.FileMode
 	file *os.File
@@ -41,7 +53,7 @@ func (j *journal) rebuild(recent []json.RawMessage, last int64) error {
 		}
 	}
 	err := j.replace(func(w *bufio.Writer) error {
-		err := scanJournal(j.path(), j.key, func(number int64, line []byte) {
+		err := scanJournal(j.path(), j.number, func(number int64, line []byte) {
 			if number <= last-int64(len(recent)) {
 				_, _ = w.Write(line) // Flush reports it
 			}
@@ -156,7 +168,7 @@ func (j *journal) close() {
 }
 
 // scanJournal visits each whole, readable line. A crash may have torn the last.
-func scanJournal(path, key string, visit func(number int64, line []byte)) error {
+func scanJournal(path string, numberOf numbering, visit func(number int64, line []byte)) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -171,9 +183,7 @@ func scanJournal(path, key string, visit func(number int64, line []byte)) error 
 		} else if err != nil {
 			return err
 		}
-		var fields map[string]json.RawMessage
-		var number int64
-		if json.Unmarshal(line, &fields) == nil && json.Unmarshal(fields[key], &number) == nil {
+		if number, ok := numberOf(line); ok {
 			visit(number, line)
 		}
 	}
@@ -181,5 +191,5 @@ func scanJournal(path, key string, visit func(number int64, line []byte)) error 
 
 // ScanMetrics visits the lines of a run's metrics.jsonl.
 func ScanMetrics(out string, visit func(step int64, line []byte)) error {
-	return scanJournal(filepath.Join(out, MetricsName), "step", visit)
+	return scanJournal(filepath.Join(out, MetricsName), byKey("step"), visit)
 }

@@ -88,8 +88,8 @@ func ReadPast(out string) (*Past, error) {
 	past := Past{From: last.From}
 	events := filepath.Join(out, EventsName)
 	err := errors.Join(
-		scanJournal(events, "seq", func(seq int64, _ []byte) { past.LastEvent = seq }),
-		scanJournal(events, "attempt", func(attempt int64, _ []byte) { past.NextAttempt = attempt + 1 }))
+		scanJournal(events, byKey("seq"), func(seq int64, _ []byte) { past.LastEvent = seq }),
+		scanJournal(events, byKey("attempt"), func(attempt int64, _ []byte) { past.NextAttempt = attempt + 1 }))
 	found, listErr := listCheckpoints(out)
 	if err = errors.Join(err, listErr); err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func (p *Past) readNewest(out string) (err error) {
 func metricsUpTo(out string, step int64) (lines []json.RawMessage, _ error) {
 	const recent = 32
 	first := max(step-recent, 0) + 1
-	err := scanJournal(filepath.Join(out, MetricsName), "step", func(number int64, line []byte) {
+	err := scanJournal(filepath.Join(out, MetricsName), byKey("step"), func(number int64, line []byte) {
 		if number == first+int64(len(lines)) && number <= step {
 			lines = append(lines, bytes.TrimSpace(line))
 		}

@@ -32,7 +32,7 @@ type column struct {
 	rows []int
 }
 
-// source is one part's frame, or for what the head alone knows, weight versions and defaults, a frame of one row.
+// source is one part's frame, or one that the head makes of what it knows: weight versions, defaults and lengths.
 type source struct {
 	*part
 	frame   *wire.Frame
@@ -50,7 +50,11 @@ func (st *Stage) join(positions []int) (in input, err error) {
 		for _, from := range c.sources {
 			in.taint += from.taint
 		}
-		switch err := c.open(); {
+		err := c.open()
+		if err == nil && edge.Lengths {
+			err = c.measure()
+		}
+		switch {
 		case st.Model == planner.ReportModel && (err != nil || holdsTensors(c.typ())):
 			// A report does without what turns out to have no summary, which replicas need not agree on.
 		case err != nil:
@@ -148,6 +152,19 @@ func (c *column) open() error {
 	return nil
 }
 
+// measure puts the lengths of the column's values in their place, so that none is fetched.
+func (c *column) measure() error {
+	if c.typ().Kind == batching.Dense {
+		return errors.New("its values have no lengths")
+	}
+	lengths, held := make([]int32, len(c.rows)), &source{}
+	for i, from := range c.from {
+		lengths[i], c.from[i], c.rows[i] = int32(from.layout.Lengths[c.rows[i]]), held, i
+	}
+	c.sources = []*source{held}
+	return held.hold(c.Stored, batching.FromScalars(lengths))
+}
+
 func (s *source) read(name string, stored *rpc.StoredFrame) error {
 	at := slices.IndexFunc(stored.GetColumns(), func(layout *rpc.ColumnLayout) bool { return layout.Name == name })
 	if at < 0 {
@@ -157,7 +174,7 @@ func (s *source) read(name string, stored *rpc.StoredFrame) error {
 	return nil
 }
 
-// hold makes the source a frame of this one value.
+// hold makes the source a frame of this one column.
 func (s *source) hold(name string, value batching.Column) error {
 	batch, err := batching.New(map[string]batching.Column{name: value})
 	if err != nil {

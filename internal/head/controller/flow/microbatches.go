@@ -149,7 +149,7 @@ func (st *Stage) rowBudget(left int) int {
 
 // rowsToDeal returns all rows if the stage streams, and otherwise those that it gets, once that is known.
 func (st *Stage) rowsToDeal() (positions []int, ready bool) {
-	if p := st.Pass; st.SampleRows > 0 && (p.Evaluating && p.Version < p.Step || !p.Evaluating && !p.plan.SamplesIn(p.Step, p.Cursor())) {
+	if st.restsInStep() {
 		return nil, true
 	}
 	if st.streams() {
@@ -166,14 +166,7 @@ func (st *Stage) rowsToDeal() (positions []int, ready bool) {
 	}
 	positions = positionsUpTo(st.set.Len())
 	st.admit(positions)
-	positions = st.admitted(positions)
-	if n := st.SampleRows; n > 0 && n < len(positions) {
-		for i := range n {
-			positions[i] = positions[i*len(positions)/n]
-		}
-		positions = positions[:n]
-	}
-	return positions, true
+	return st.picked(st.admitted(positions)), true
 }
 
 // admit reports whether it is known for all of the rows if the stage gets them. It settles those that it does not get.

@@ -36,7 +36,7 @@ type parent struct {
 type cell struct {
 	part *part
 	row  int32
-	// ended is the value of the column that ends a row's turns.
+	// ended is the value of the stage's column Until.
 	ended bool
 }
 
