@@ -115,6 +115,9 @@ func patience(run, sent *state.Run) time.Duration {
 
 func updateSince(run, sent *state.Run, seenEvent int64) *rpc.RunUpdate {
 	update := &rpc.RunUpdate{Status: runStatus(run)}
+	if run.Ended && run.Spec.Out != "" {
+		update.Status.Symptoms = runfolder.Symptoms(run.Spec.Out, run.ID)
+	}
 	lines := run.Metrics
 	if sent != nil && sent.Attempt == run.Attempt {
 		lines = lines[max(int64(len(lines))-(run.Step-sent.Step), 0):]

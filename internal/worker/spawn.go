@@ -11,8 +11,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/callboard/callboard/actor"
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/base/program"
 	"github.com/callboard/callboard/internal/base/transport"
 	"github.com/callboard/callboard/internal/base/wire"
@@ -125,11 +127,15 @@ func (l *life) setCommand(spec *supervise.Spec, start *rpc.Start, space workspac
 func (p *process) prepareLog() error {
 	dir := cmp.Or(p.start.LogDir, p.life.dataPath(driverLogsDir, filepath.Base(p.run)))
 	p.logPath = filepath.Join(dir, p.start.Actor.Slot().LogName())
+	follows := files.Exists(p.logPath)
 	writer, err := logfile.Append(p.logPath)
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
+	if follows {
+		_ = writer.MarkRestart(time.Now()) // a full disk shows where it matters
+	}
 	log, err := logfile.Open(p.logPath)
 	if err != nil {
 		return err

@@ -78,14 +78,16 @@ func lockAlone(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_EX|
 // ShareLock is LockDir for several holders at once, and leaves the folder's mode alone.
 func ShareLock(dir string) (*os.File, error) { return lock(dir, syscall.LOCK_SH) }
 
-// IsLocked reports whether anybody holds the folder's lock.
+// IsLocked reports whether anybody holds the folder's lock. Asking takes it for an instant, so one who asks too is waited out.
 func IsLocked(dir string) bool {
-	if !Exists(filepath.Join(dir, LockName)) {
-		return false
+	for tries := 3; Exists(filepath.Join(dir, LockName)); time.Sleep(2 * time.Millisecond) {
+		file, err := lockAlone(dir)
+		_ = file.Close()
+		if tries--; tries == 0 || !errors.Is(err, errLocked) {
+			return errors.Is(err, errLocked)
+		}
 	}
-	file, err := lockAlone(dir)
-	_ = file.Close()
-	return errors.Is(err, errLocked)
+	return false
 }
 
 var errLocked = errors.New("is in use by another process; give each its own folder")

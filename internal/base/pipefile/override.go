@@ -135,8 +135,8 @@ func (n *node) descend(path []string, key string, at place) (_ *node, taken int,
 	return child, 1, nil
 }
 
-// Flatten returns the scalars among JSON values as text, by the keys that --set takes.
-func Flatten(values map[string]any) map[string]string {
+// scalarsByKey returns the scalars among JSON values as text, by the keys that --set takes.
+func scalarsByKey(values map[string]any) map[string]string {
 	flat := map[string]string{}
 	var add func(key string, value any)
 	add = func(key string, value any) {

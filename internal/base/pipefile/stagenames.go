@@ -53,7 +53,7 @@ func (f *File) Keys() (keys []string) {
 	for _, name := range f.varNames {
 		keys = append(keys, varsKey+"."+name)
 	}
-	for key := range Flatten(f.Values()) {
+	for key := range scalarsByKey(f.Values()) {
 		keys = append(keys, key)
 		for at, stage := range f.Calls() {
 			if within(key, at) {

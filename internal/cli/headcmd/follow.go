@@ -38,6 +38,9 @@ func (s *submission) follow(ctx context.Context, heads *headclient.Client, run s
 	}
 	logs.Wait()
 	progress.Summarize(os.Stderr, last.Timing)
+	for _, symptom := range last.Symptoms {
+		fmt.Fprintln(os.Stderr, "notice:", progress.Printable(symptom))
+	}
 	err = outcome(last)
 	relay.end(last, err)
 	return last, err

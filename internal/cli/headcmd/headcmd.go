@@ -104,7 +104,7 @@ func serve(ctx context.Context, config head.Config, httpAddress string, access t
 	}
 	defer h.Close()
 	if web != nil {
-		serveHead(web, h, sdkOptions(access))
+		serveHead(web, h, sdkOptions(access), nil)
 		fmt.Fprintln(os.Stderr, "dashboard:", web.Link())
 	}
 	if err := h.Wait(ctx); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/cli"
 	"github.com/callboard/callboard/internal/embedded"
+	"github.com/callboard/callboard/internal/monitor/dashboard"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -194,7 +195,9 @@ func runHere(ctx context.Context, s *submission, options *embedded.Options, web 
 	}
 	fmt.Fprintf(os.Stderr, "writing to %s\n", s.request.Out)
 	if server != nil {
-		serveHead(server, here.Head(), cluster.Options{Token: here.Token})
+		ending := dashboard.NewEnding()
+		defer ending.Await()
+		serveHead(server, here.Head(), cluster.Options{Token: here.Token}, ending)
 		fmt.Fprintln(os.Stderr, "dashboard:", server.Link())
 		defer fmt.Fprintf(os.Stderr, "the dashboard has ended with the run; to see it again: %s view %s\n", os.Args[0], s.request.Out)
 	}

@@ -53,11 +53,12 @@ whose token is given. That one cannot run code, or change anything.`,
 }
 
 // serveHead serves a head's dashboard and metrics. The options need not name the head.
-func serveHead(server *httpd.Server, h *head.Head, options cluster.Options) {
+func serveHead(server *httpd.Server, h *head.Head, options cluster.Options, ending *dashboard.Ending) {
 	options.Heads = []string{h.Address()}
 	server.Serve(telemetry.Handler(h.Measure), dashboard.New(dashboard.Source{
 		Runs:    func() []dashboard.Run { return dashboard.ClusterRuns(h.Runs()) },
 		Cluster: func(ctx context.Context) (cluster.Status, error) { return cluster.Probe(ctx, options) },
+		Ending:  ending,
 	}))
 }
 

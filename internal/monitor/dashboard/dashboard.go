@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/callboard/callboard/cluster"
@@ -27,7 +28,12 @@ type Source struct {
 	Runs func() []Run
 	// Cluster is nil if there are only folders.
 	Cluster func(context.Context) (cluster.Status, error)
+	// Ending is nil unless the dashboard ends with its runs.
+	Ending *Ending
 }
+
+// reader answers a request about one run.
+type reader func(*folder, Run, url.Values) (any, error)
 
 type dashboard struct {
 	Source
@@ -41,19 +47,19 @@ func New(source Source) http.Handler {
 	mux.Handle("GET /", assets())
 	mux.Handle("GET /api/runs", answer(d.runs))
 	mux.Handle("GET /api/cluster", answer(d.cluster))
-	for name, read := range map[string]func(*folder, Run, url.Values) (any, error){
-		"run": (*folder).overview, "series": (*folder).series, "events": (*folder).allEvents, "samples": (*folder).samplesAt,
-		"logs": (*folder).logList, "log": (*folder).logPart, "settings": (*folder).settings,
+	mux.Handle("GET /api/differences", answer(d.differences))
+	mux.Handle("GET /api/ending", answer(d.Ending.ask))
+	for name, read := range map[string]reader{
+		"run": (*folder).overview, "series": (*folder).curves, "events": (*folder).allEvents,
+		"logs": (*folder).logList, "log": fromLog((*openLog).part), "log/matches": fromLog((*openLog).matches),
+		"samples": fromSamples(sampleFile.page), "samples/search": fromSamples(sampleFile.search), "samples/follow": fromSamples(sampleFile.follow),
 	} {
 		mux.Handle("GET /api/"+name, answer(func(r *http.Request) (any, error) {
-			run, err := d.find(r)
+			run, err := d.find(r.URL.Query().Get("run"))
 			if err != nil {
 				return nil, err
 			}
-			f := d.folders.get(run.Out)
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			return read(f, run, r.URL.Query())
+			return read(d.folders.get(run.Out), run, r.URL.Query())
 		}))
 	}
 	mux.HandleFunc("GET /api/trace.json", d.trace)
@@ -72,7 +78,7 @@ func answer(read func(*http.Request) (any, error)) http.HandlerFunc {
 			fail(w, err)
 			return
 		}
-		if r.URL.Path != "/api/samples" { // which show exactly what a model has read and written
+		if !strings.HasPrefix(r.URL.Path, "/api/samples") { // which show exactly what a model has read and written
 			text = disclose.Messages(text)
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -82,11 +88,11 @@ func answer(read func(*http.Request) (any, error)) http.HandlerFunc {
 	}
 }
 
-var errBadRequest = errors.New("bad request")
+var errBadRequest, errNoRun = errors.New("bad request"), errors.New("there is no run")
 
 func fail(w http.ResponseWriter, err error) {
 	code := http.StatusInternalServerError
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoRun) {
 		code = http.StatusNotFound
 	} else if errors.Is(err, errBadRequest) {
 		code = http.StatusBadRequest
@@ -107,11 +113,11 @@ func integer(query url.Values, name string, fallback int64) (int64, error) {
 }
 
 // find looks a run up by its id, so that no request ever names a folder.
-func (d *dashboard) find(r *http.Request) (Run, error) {
-	id, runs := r.URL.Query().Get("run"), d.Runs()
+func (d *dashboard) find(id string) (Run, error) {
+	runs := d.Runs()
 	at := slices.IndexFunc(runs, func(run Run) bool { return run.ID == id && run.Out != "" })
 	if at < 0 {
-		return Run{}, fmt.Errorf("the run %q: %w", id, fs.ErrNotExist)
+		return Run{}, fmt.Errorf("%w %q; its folder may have been moved or deleted", errNoRun, id)
 	}
 	return runs[at], nil
 }
@@ -124,7 +130,7 @@ func (d *dashboard) cluster(r *http.Request) (any, error) {
 }
 
 func (d *dashboard) trace(w http.ResponseWriter, r *http.Request) {
-	run, err := d.find(r)
+	run, err := d.find(r.URL.Query().Get("run"))
 	if err != nil {
 		fail(w, err)
 		return

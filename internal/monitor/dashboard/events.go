@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/wire/rpc"
 	"github.com/callboard/callboard/internal/run/history"
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
@@ -20,7 +21,19 @@ const (
 
 var routineEvents = []string{history.EventStarted, history.EventPlaced, history.EventCheckpoint, history.EventEnded}
 
-type event = history.Event
+type event struct {
+	history.Event
+	// Logs are those of the actors that it names.
+	Logs []string `json:"logs,omitempty"`
+}
+
+func logsNamed(message string) (names []string) {
+	const most = 4
+	for _, slot := range rpc.SlotsIn(message) {
+		names = append(names, slot.FileStem())
+	}
+	return names[:min(len(names), most)]
+}
 
 type events struct {
 	byKind map[string][]event
@@ -29,7 +42,7 @@ type events struct {
 
 func (e *events) add(text []byte, _ int64) error {
 	var next event
-	if err := json.Unmarshal(text, &next); err != nil {
+	if err := json.Unmarshal(text, &next.Event); err != nil {
 		return err
 	}
 	if e.counts == nil {
@@ -37,6 +50,13 @@ func (e *events) add(text []byte, _ int64) error {
 	}
 	if e.counts[next.Kind] == 0 && len(e.counts) >= maxEventKinds {
 		return fmt.Errorf("its kind is past the limit of %d", maxEventKinds)
+	}
+	switch next.Kind {
+	case history.EventStarted, history.EventPlaced:
+	case history.EventError, history.EventDeadline: // whose detail has the failure of each row
+		next.Logs = logsNamed(next.Detail)
+	default:
+		next.Logs = logsNamed(next.Message)
 	}
 	e.counts[next.Kind]++
 	e.byKind[next.Kind] = append(last(e.byKind[next.Kind], keptEvents-1), next)
@@ -71,6 +91,8 @@ func (e *events) failedAt() []int64 {
 }
 
 func (f *folder) allEvents(Run, url.Values) (any, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	err := f.events.update(f.out, runfolder.EventsName)
 	return struct {
 		Events []event        `json:"events"`

@@ -2,16 +2,19 @@ package dashboard
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/callboard/callboard/internal/planner"
 	"github.com/callboard/callboard/internal/run/runfolder"
+	"github.com/callboard/callboard/internal/run/symptoms"
 )
 
 // forgetAfter frees the memory of a run that nobody looks at any more.
@@ -23,10 +26,13 @@ type folder struct {
 	expiry *time.Timer
 
 	mu      sync.Mutex
-	metrics tail[table, *table]
+	metrics tail[metrics, *metrics]
 	timings tail[timings, *timings]
 	events  tail[events, *events]
-	samples tail[sampleIndex, *sampleIndex]
+
+	// A search holds up no other page.
+	samplesMu sync.Mutex
+	samples   tail[sampleIndex, *sampleIndex]
 }
 
 type folders struct {
@@ -65,6 +71,11 @@ type overview struct {
 	Counts     map[string]int `json:"counts"`
 	// FailedAt are the steps of the failures, for the charts to mark.
 	FailedAt []int64 `json:"failed_at"`
+	// Logs are those of the actors that Reason names.
+	Logs     []string           `json:"logs"`
+	Symptoms []symptoms.Symptom `json:"symptoms"`
+	// Samples changes when their file does, and is empty if there are none.
+	Samples string `json:"samples"`
 	// Problems say what could not be read.
 	Problems []string `json:"problems"`
 }
@@ -95,6 +106,11 @@ func (f *folder) overview(run Run, _ url.Values) (any, error) {
 	const shownOfAKind = 3
 	o := overview{listedRun: describe(run), Problems: []string{}}
 	_, unseen := os.Stat(f.out)
+	if info, err := os.Stat(filepath.Join(f.out, runfolder.SamplesName)); err == nil && info.Size() > 0 {
+		o.Samples = fmt.Sprint(info.ModTime().UnixNano(), "-", info.Size())
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	problems := []error{unseen, f.metrics.update(f.out, runfolder.MetricsName), f.timings.update(f.out, runfolder.TimingsName), f.events.update(f.out, runfolder.EventsName)}
 	if err := readJSON(f.out, runfolder.PlanName, &o.Plan); !errors.Is(err, fs.ErrNotExist) {
 		problems = append(problems, err)
@@ -104,8 +120,8 @@ func (f *folder) overview(run Run, _ url.Values) (any, error) {
 			o.Problems = append(o.Problems, problem.Error())
 		}
 	}
-	o.Keys = slices.AppendSeq(slices.AppendSeq([]string{}, maps.Keys(f.metrics.digest.columns)), maps.Keys(f.timings.digest.columns))
-	slices.Sort(o.Keys)
+	o.Keys = append(append([]string{}, f.timings.digest.Keys()...), f.metrics.digest.Keys()...)
+	o.Symptoms, o.Logs = symptoms.Find(&f.metrics.digest.Table), logsNamed(o.Reason)
 	o.Timing = f.timings.digest.summary(slices.Contains([]string{"waiting", "running", "stopping"}, o.State))
 	e := &f.events.digest
 	o.Notable, o.Checkpoint, o.Counts, o.FailedAt = e.latest(shownOfAKind, routineEvents...), e.checkpoint(), maps.Clone(e.counts), e.failedAt()

@@ -2,20 +2,33 @@ package dashboard
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/callboard/callboard/internal/planner/disclose"
+	"github.com/callboard/callboard/internal/run/logfile"
 )
 
 const (
-	logsDir      = "logs"
-	logSuffix    = ".log"
-	logPartBytes = 128 << 10
+	logsDir   = "logs"
+	logSuffix = ".log"
+	// A log is read in blocks of about this size, and a part of it has two.
+	logBlockBytes = 64 << 10
+	maxLogMatches = 1000
+	// maxMatchBytes bounds what is shown of a line that matches.
+	maxMatchBytes = 2 << 10
+	// clockSlack is for a worker's clock, which dates a restart, against the head's, which dates the failure before it.
+	clockSlack = 250 * time.Millisecond
 )
 
 type logFile struct {
@@ -44,32 +57,160 @@ func (f *folder) logList(Run, url.Values) (any, error) {
 	return logs, err
 }
 
-// logPart returns the part of a log that ends at "before", or else its end.
-func (f *folder) logPart(_ Run, query url.Values) (any, error) {
-	name := query.Get("name")
-	if strings.ContainsAny(name, "/\x00") {
-		return nil, fmt.Errorf("%w: a log's name is MODEL.REPLICA.RANK, not %q", errBadRequest, name)
+// openLog is a log at the size that it had. It keeps the first error of reading it.
+type openLog struct {
+	file *os.File
+	size int64
+	err  error
+}
+
+func fromLog(read func(*openLog, url.Values) (any, error)) reader {
+	return func(f *folder, _ Run, query url.Values) (any, error) {
+		name := query.Get("name")
+		if strings.ContainsAny(name, "/\x00") {
+			return nil, fmt.Errorf("%w: a log's name is MODEL.REPLICA.RANK, not %q", errBadRequest, name)
+		}
+		file, info, err := open(f.out, filepath.Join(logsDir, name+logSuffix))
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		log := &openLog{file: file, size: info.Size()}
+		value, err := read(log, query)
+		return value, errors.Join(err, log.err)
 	}
-	file, info, err := open(f.out, filepath.Join(logsDir, name+logSuffix))
-	if err != nil {
-		return nil, err
+}
+
+func (l *openLog) lastBlock() int64 { return l.size / logBlockBytes }
+
+// block returns the lines that begin in the n-th stretch of the file, and where they do. No request can
+// choose another place to cut a line, where half of a URL would not be seen to hold a secret.
+func (l *openLog) block(n int64) (text []byte, offset int64) {
+	offset = max(n*logBlockBytes-1, 0)
+	text, err := readRange(l.file, offset, min((n+2)*logBlockBytes, l.size))
+	l.err = cmp.Or(l.err, err)
+	// A line that fills a whole stretch is cut at its start.
+	lineFrom := func(at int) int {
+		at = min(at, len(text))
+		ahead := text[max(at-1, 0):min(at+logBlockBytes-1, len(text))]
+		if end := bytes.IndexByte(ahead, '\n'); end >= 0 {
+			return max(at-1, 0) + end + 1
+		} else if len(ahead) < logBlockBytes {
+			return len(text)
+		}
+		return at
 	}
-	defer file.Close()
-	to, err := integer(query, "before", info.Size())
-	if err != nil {
-		return nil, err
+	from, to := 0, lineFrom(int((n+1)*logBlockBytes-offset))
+	if n > 0 {
+		from = lineFrom(1)
 	}
-	to = min(to, info.Size())
-	from := max(to-logPartBytes, 0)
-	text, err := readRange(file, from, to)
-	// The line that is cut belongs to the part before.
-	if cut := bytes.IndexByte(text, '\n') + 1; from > 0 && cut < len(text) {
-		from, text = from+int64(cut), text[cut:]
+	return text[from:to], offset + int64(from)
+}
+
+// lines yields those of the blocks from first to last, each with its offset.
+func (l *openLog) lines(first, last int64) iter.Seq2[int64, []byte] {
+	return func(yield func(int64, []byte) bool) {
+		for n := max(first, 0); n <= min(last, l.lastBlock()) && l.err == nil; n++ {
+			text, at := l.block(n)
+			for line := range bytes.Lines(text) {
+				if !yield(at, line) {
+					return
+				}
+				at += int64(len(line))
+			}
+		}
 	}
-	return struct {
-		From int64  `json:"from"`
-		To   int64  `json:"to"`
-		Size int64  `json:"size"`
-		Text string `json:"text"`
-	}{from, to, info.Size(), string(text)}, err
+}
+
+type logLine struct {
+	At   int64  `json:"at"`
+	Text string `json:"text"`
+	// Restart is set on the mark before a new process.
+	Restart time.Time `json:"restart,omitzero"`
+}
+
+var colorCode = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
+
+// asShown drops color codes, what a progress bar has written over, and secrets.
+func asShown(line []byte) []byte {
+	line = bytes.TrimRight(line, "\r\n")
+	if line = line[bytes.LastIndexByte(line, '\r')+1:]; bytes.IndexByte(line, '\x1b') >= 0 {
+		line = colorCode.ReplaceAll(line, nil)
+	}
+	return disclose.Messages(line)
+}
+
+func newLogLine(at int64, shown []byte) logLine {
+	restart, _ := logfile.RestartedAt(shown)
+	return logLine{at, string(shown), restart}
+}
+
+type logPart struct {
+	Lines []logLine `json:"lines"`
+	Size  int64     `json:"size"`
+	// At is the offset that it is around, or nil for the end. Earlier and Later are those of its neighbours.
+	At      *int64 `json:"at"`
+	Earlier *int64 `json:"earlier"`
+	Later   *int64 `json:"later"`
+}
+
+// part returns what is around the offset "at", or around the end of the process that ran at "time", or else the log's end.
+func (l *openLog) part(query url.Values) (any, error) {
+	part, middle := logPart{Lines: []logLine{}, Size: l.size}, l.lastBlock()
+	if query.Has("at") {
+		at, err := integer(query, "at", 0)
+		if err != nil {
+			return nil, err
+		}
+		part.At = new(min(at, l.size))
+	} else if when, err := time.Parse(time.RFC3339, query.Get("time")); err == nil {
+		part.At = l.restartAfter(when.Add(-clockSlack))
+	}
+	if part.At != nil {
+		middle = (*part.At + logBlockBytes/2) / logBlockBytes
+	}
+	for at, line := range l.lines(middle-1, middle) {
+		part.Lines = append(part.Lines, newLogLine(at, asShown(line)))
+	}
+	if middle > 1 {
+		part.Earlier = new((middle - 2) * logBlockBytes)
+	}
+	if (middle+1)*logBlockBytes < l.size {
+		part.Later = new(min((middle+2)*logBlockBytes, l.size))
+	}
+	return part, nil
+}
+
+func (l *openLog) restartAfter(when time.Time) *int64 {
+	for at, line := range l.lines(0, l.lastBlock()) {
+		if restart, ok := logfile.RestartedAt(line); ok && restart.After(when) {
+			return &at
+		}
+	}
+	return nil
+}
+
+// matches returns the last lines of the whole log that have a text in any case, after leaving out "skip" of them.
+func (l *openLog) matches(query url.Values) (any, error) {
+	skip, err := integer(query, "skip", 0)
+	wanted := bytes.ToLower([]byte(query.Get("q")))
+	found := struct {
+		Lines []logLine `json:"lines"`
+		Count int64     `json:"count"`
+	}{Lines: []logLine{}}
+	for n := l.lastBlock(); n >= 0; n-- {
+		var own []logLine
+		for at, line := range l.lines(n, n) {
+			if shown := asShown(line); bytes.Contains(bytes.ToLower(shown), wanted) {
+				own = append(own, newLogLine(at, shown[:min(len(shown), maxMatchBytes)]))
+			}
+		}
+		for _, line := range slices.Backward(own) {
+			if found.Count++; found.Count > skip && len(found.Lines) < maxLogMatches {
+				found.Lines = append(found.Lines, line)
+			}
+		}
+	}
+	slices.Reverse(found.Lines)
+	return found, err
 }

@@ -134,14 +134,20 @@ func describe(run Run) listedRun {
 		return listed
 	}
 	listed.Last, listed.Updated = lastLine(run.Out, runfolder.MetricsName)
-	if run.State != "" {
-		return listed
+	if run.State == "" {
+		listed.readSummary()
 	}
+	if listed.State == "running" && runfolder.Abandoned(run.Out) {
+		listed.State = "interrupted"
+	}
+	return listed
+}
+
+func (r *listedRun) readSummary() {
 	var summary struct{ State, Name, Reason, Detail string }
 	var plan struct{ Steps int64 }
-	_, _ = readJSON(run.Out, runfolder.SummaryName, &summary), readJSON(run.Out, runfolder.PlanName, &plan) // the list shows what there is
-	_ = json.Unmarshal(listed.Last["step"], &listed.Step)
-	listed.State, listed.Name, listed.Reason, listed.Detail = cmp.Or(summary.State, "unknown"), summary.Name, summary.Reason, summary.Detail
-	listed.Steps = max(plan.Steps, listed.Step)
-	return listed
+	_, _ = readJSON(r.Out, runfolder.SummaryName, &summary), readJSON(r.Out, runfolder.PlanName, &plan) // the list shows what there is
+	_ = json.Unmarshal(r.Last["step"], &r.Step)
+	r.State, r.Name, r.Reason, r.Detail = cmp.Or(summary.State, "unknown"), summary.Name, summary.Reason, summary.Detail
+	r.Steps = max(plan.Steps, r.Step)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/parquet-go/jsonlite"
 
+	"github.com/callboard/callboard/internal/run/series"
 	"github.com/callboard/callboard/internal/run/timeline"
 )
 
@@ -15,39 +16,39 @@ const recentSteps = 100
 
 // timings has series whose keys start with @, to set them apart from the metrics.
 type timings struct {
-	table
+	series.Table
 	recent []*jsonlite.Value
 	whole  timing
 }
 
 // figure returns 0 for a field that is absent.
 func figure(object *jsonlite.Value, key string) float64 {
-	if value, ok := number(field(object, key)); ok && math.Abs(value) <= math.MaxFloat32 {
+	if value, ok := series.Number(series.Field(object, key)); ok && math.Abs(value) <= math.MaxFloat32 {
 		return value
 	}
 	return 0
 }
 
 func (t *timings) add(text []byte, _ int64) error {
-	line, err := t.begin(text)
+	line, err := t.Begin(text)
 	if err != nil {
 		return err
 	}
 	t.recent = append(last(t.recent, recentSteps-1), line)
 	t.whole.add(line)
 	// A start-up of minutes would flatten the rest of these charts.
-	seconds := figure(line, "seconds") * (1 - figure(field(field(line, "stages"), string(timeline.StartUp)), "share"))
-	err = errors.Join(t.put("@step seconds", seconds), t.put("@data seconds", figure(line, "data_seconds")))
+	seconds := figure(line, "seconds") * (1 - figure(series.Field(series.Field(line, "stages"), string(timeline.StartUp)), "share"))
+	err = errors.Join(t.Put("@step seconds", seconds), t.Put("@data seconds", figure(line, "data_seconds")))
 	for _, unit := range []string{"rows", "tokens"} {
 		if amount := figure(line, unit); amount > 0 && seconds > 0 {
-			err = errors.Join(err, t.put("@"+unit+" per second", amount/seconds))
+			err = errors.Join(err, t.Put("@"+unit+" per second", amount/seconds))
 		}
 	}
 	if memory := figure(line, "gpu_memory"); memory > 0 {
-		err = errors.Join(err, t.put("@GPU memory, GiB", memory/(1<<30)))
+		err = errors.Join(err, t.Put("@GPU memory, GiB", memory/(1<<30)))
 	}
-	for name, stage := range fields(field(line, "stages")) {
-		err = errors.Join(err, t.put("@seconds in "+name, figure(stage, "seconds")))
+	for name, stage := range series.Fields(series.Field(line, "stages")) {
+		err = errors.Join(err, t.Put("@seconds in "+name, figure(stage, "seconds")))
 	}
 	return err
 }
@@ -77,11 +78,11 @@ func (t *timing) add(line *jsonlite.Value) {
 	seconds := figure(line, "seconds")
 	t.Seconds, t.Rows, t.Tokens = t.Seconds+seconds, t.Rows+figure(line, "rows"), t.Tokens+figure(line, "tokens")
 	t.GPUMemory = max(t.GPUMemory, figure(line, "gpu_memory"))
-	for name, stage := range fields(field(line, "stages")) {
+	for name, stage := range series.Fields(series.Field(line, "stages")) {
 		sum := t.Stages[name]
 		t.Stages[name] = stageTotals{sum.Steps + 1, sum.Seconds + figure(stage, "seconds"), sum.Charged + figure(stage, "share")*seconds}
 	}
-	for name, model := range fields(field(line, "models")) {
+	for name, model := range series.Fields(series.Field(line, "models")) {
 		t.Idle[name] += figure(model, "idle") * seconds
 	}
 }

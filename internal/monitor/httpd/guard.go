@@ -113,11 +113,12 @@ func redirect(w http.ResponseWriter, to string) {
 	w.WriteHeader(http.StatusSeeOther)
 }
 
+// The form names no action, so the browser keeps the part of the address after #, which says what the link was to.
 const loginPage = `<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark"><title>Callboard</title>
 <h1>Callboard</h1>
 <p>This needs the read-only token. Open the link that <code>callboard-head</code> printed when it started,
 or paste what <code>callboard-head token --read-only</code> prints.
-<form action="./"><input name="token" type="password" size="40" aria-label="Read-only token" autofocus required> <button>Log in</button></form>
+<form><input name="token" type="password" size="40" aria-label="Read-only token" autofocus required> <button>Log in</button></form>
 `
 
 func refuse(w http.ResponseWriter, r *http.Request, path string) {

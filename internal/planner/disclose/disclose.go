@@ -3,6 +3,7 @@
 package disclose
 
 import (
+	"bytes"
 	"maps"
 	"regexp"
 	"slices"
@@ -121,5 +122,8 @@ var (
 
 // Messages returns JSON without the user, password or query of any URL in it. Errors and logs often quote a setting.
 func Messages(json []byte) []byte {
+	if !bytes.Contains(json, []byte("://")) {
+		return json
+	}
 	return urlQuery.ReplaceAll(urlUser.ReplaceAll(json, []byte("://"+Hidden+"@")), []byte("${1}"+Hidden))
 }

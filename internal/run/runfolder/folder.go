@@ -31,6 +31,7 @@ type Folder struct {
 	spec                              *history.Spec
 	records                           []record
 	lock                              *os.File
+	stopPulse                         func()
 	// resumedAt is the step that `final` may still stand for, or -1 once that link is gone.
 	resumedAt int64
 	discarded int
@@ -53,6 +54,7 @@ func Open(run *history.Record, term uint64) (*Folder, error) {
 	if f.lock, err = files.ShareLock(filepath.Join(out, privateDir)); err != nil {
 		return nil, err
 	}
+	f.stopPulse = pulse(out)
 	if err = errors.Join(f.readRecords(run.Attempt), f.writeRecords(), f.events.rebuild(jsonLines(run.Events), run.LastEvent)); err == nil {
 		err = f.Sync(run)
 	}
@@ -232,6 +234,7 @@ func (f *Folder) discard(path string) error {
 // Close lets go of the files, once all that was discarded is gone.
 func (f *Folder) Close() {
 	f.deleting.Wait()
+	f.stopPulse()
 	f.metrics.close()
 	f.events.close()
 	f.timings.close()

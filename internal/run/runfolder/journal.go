@@ -167,8 +167,17 @@ func (j *journal) close() {
 	j.file = nil
 }
 
-// scanJournal visits each whole, readable line. A crash may have torn the last.
+// scanJournal visits each line that is whole and readable.
 func scanJournal(path string, numberOf numbering, visit func(number int64, line []byte)) error {
+	return scanLines(path, func(line []byte) {
+		if number, ok := numberOf(line); ok {
+			visit(number, line)
+		}
+	})
+}
+
+// scanLines visits each whole line. A crash may have torn the last.
+func scanLines(path string, visit func(line []byte)) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -176,16 +185,14 @@ func scanJournal(path string, numberOf numbering, visit func(number int64, line 
 		return err
 	}
 	defer file.Close()
-	for reader := bufio.NewReader(file); ; {
+	for reader := bufio.NewReaderSize(file, 1<<16); ; {
 		line, err := reader.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if number, ok := numberOf(line); ok {
-			visit(number, line)
-		}
+		visit(line)
 	}
 }
 

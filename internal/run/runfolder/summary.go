@@ -6,29 +6,33 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/run/history"
+	"github.com/callboard/callboard/internal/run/series"
+	"github.com/callboard/callboard/internal/run/symptoms"
 	"github.com/callboard/callboard/internal/run/timeline"
 )
 
 // summary is summary.json.
 type summary struct {
-	Version       int               `json:"version"`
-	State         string            `json:"state"`
-	Steps         int64             `json:"steps"`
-	WeightsSHA256 map[string]string `json:"weights_sha256"`
-	Run           string            `json:"run"`
-	Name          string            `json:"name"`
-	Attempt       int64             `json:"attempt"`
-	Checkpoint    string            `json:"checkpoint,omitempty"`
-	Weights       string            `json:"weights,omitempty"`
-	Best          *bestSummary      `json:"best,omitempty"`
-	From          string            `json:"from,omitempty"`
-	Metrics       json.RawMessage   `json:"metrics,omitempty"`
-	GivenUpRows   int64             `json:"given_up_rows,omitempty"`
-	CutShort      int64             `json:"step_cut_short,omitempty"`
-	Reason        string            `json:"reason,omitempty"`
-	Detail        string            `json:"detail,omitempty"`
-	Timing        *timeline.Totals  `json:"timing,omitempty"`
+	Version       int                `json:"version"`
+	State         string             `json:"state"`
+	Steps         int64              `json:"steps"`
+	WeightsSHA256 map[string]string  `json:"weights_sha256"`
+	Run           string             `json:"run"`
+	Name          string             `json:"name"`
+	Attempt       int64              `json:"attempt"`
+	Checkpoint    string             `json:"checkpoint,omitempty"`
+	Weights       string             `json:"weights,omitempty"`
+	Best          *bestSummary       `json:"best,omitempty"`
+	From          string             `json:"from,omitempty"`
+	Metrics       json.RawMessage    `json:"metrics,omitempty"`
+	GivenUpRows   int64              `json:"given_up_rows,omitempty"`
+	CutShort      int64              `json:"step_cut_short,omitempty"`
+	Reason        string             `json:"reason,omitempty"`
+	Detail        string             `json:"detail,omitempty"`
+	Timing        *timeline.Totals   `json:"timing,omitempty"`
+	Symptoms      []symptoms.Symptom `json:"symptoms,omitempty"`
 }
 
 type bestSummary struct {
@@ -75,9 +79,30 @@ func (f *Folder) writeSummary(run *history.Record, runState string) error {
 	}
 	if outcome := run.Outcome; outcome != nil {
 		s.Reason, s.Detail, s.Metrics = outcome.Message, outcome.Detail, outcome.Metrics
+		if runState == outcome.State {
+			s.Symptoms = findSymptoms(f.out)
+		}
 		if outcome.WeightsSHA256 != nil {
 			s.WeightsSHA256 = outcome.WeightsSHA256
 		}
 	}
 	return f.writeJSON(filepath.Join(f.out, SummaryName), s)
+}
+
+func findSymptoms(out string) []symptoms.Symptom {
+	table := series.Table{Keeps: symptoms.Reads}
+	// No run fails for want of advice.
+	_ = scanLines(filepath.Join(out, MetricsName), func(line []byte) { _ = table.Add(line) })
+	return symptoms.Find(&table)
+}
+
+// Symptoms returns the sentences for those that a run has ended with, unless another has used its folder since.
+func Symptoms(out, run string) (lines []string) {
+	var s summary
+	if files.ReadJSON(filepath.Join(out, SummaryName), &s) == nil && s.Run == run {
+		for _, symptom := range s.Symptoms {
+			lines = append(lines, symptom.String())
+		}
+	}
+	return lines
 }

@@ -976,9 +976,11 @@ type RunStatus struct {
 	// The last step that was kept without the results of some stage, or 0.
 	CutShort int64 `protobuf:"varint,18,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	// Those of summary.json, once it has succeeded. Unless it trains, they are over all of its rows.
-	Metrics       []byte `protobuf:"bytes,19,opt,name=metrics,proto3" json:"metrics,omitempty"`
-	Trains        bool   `protobuf:"varint,20,opt,name=trains,proto3" json:"trains,omitempty"`
-	Best          *Best  `protobuf:"bytes,21,opt,name=best,proto3" json:"best,omitempty"`
+	Metrics []byte `protobuf:"bytes,19,opt,name=metrics,proto3" json:"metrics,omitempty"`
+	Trains  bool   `protobuf:"varint,20,opt,name=trains,proto3" json:"trains,omitempty"`
+	Best    *Best  `protobuf:"bytes,21,opt,name=best,proto3" json:"best,omitempty"`
+	// The ways in which it has gone wrong, as sentences. Only Watch says, once it has ended.
+	Symptoms      []string `protobuf:"bytes,22,rep,name=symptoms,proto3" json:"symptoms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1156,6 +1158,13 @@ func (x *RunStatus) GetTrains() bool {
 func (x *RunStatus) GetBest() *Best {
 	if x != nil {
 		return x.Best
+	}
+	return nil
+}
+
+func (x *RunStatus) GetSymptoms() []string {
+	if x != nil {
+		return x.Symptoms
 	}
 	return nil
 }
@@ -2405,7 +2414,7 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\v2\x15.callboard.v1.ActorIDR\x02id\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x05R\x03pid\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x12\n" +
-	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xc0\x05\n" +
+	"\x04gpus\x18\x05 \x03(\x05R\x04gpus\"\xdc\x05\n" +
 	"\tRunStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2430,7 +2439,8 @@ const file_callboard_v1_head_proto_rawDesc = "" +
 	"\tcut_short\x18\x12 \x01(\x03R\bcutShort\x12\x18\n" +
 	"\ametrics\x18\x13 \x01(\fR\ametrics\x12\x16\n" +
 	"\x06trains\x18\x14 \x01(\bR\x06trains\x12&\n" +
-	"\x04best\x18\x15 \x01(\v2\x12.callboard.v1.BestR\x04best\x1a@\n" +
+	"\x04best\x18\x15 \x01(\v2\x12.callboard.v1.BestR\x04best\x12\x1a\n" +
+	"\bsymptoms\x18\x16 \x03(\tR\bsymptoms\x1a@\n" +
 	"\x12WeightsSha256Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +

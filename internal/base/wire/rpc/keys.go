@@ -3,7 +3,9 @@ package rpc
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 
 	"github.com/callboard/callboard/batching"
 	"github.com/callboard/callboard/internal/base/wire"
@@ -37,6 +39,20 @@ func (id *ActorID) Slot() Slot {
 // String names the actor in messages.
 func (s Slot) String() string {
 	return fmt.Sprintf("%s replica %d rank %d", s.Model, s.Replica, s.Rank)
+}
+
+var namedSlot = regexp.MustCompile(`([\w-]+) replica (\d{1,6})(?: rank (\d{1,6}))?`)
+
+// SlotsIn returns those that a message names, as String does or without a rank, which is then 0.
+func SlotsIn(message string) (slots []Slot) {
+	for _, found := range namedSlot.FindAllStringSubmatch(message, -1) {
+		replica, _ := strconv.ParseInt(found[2], 10, 32) // the pattern has checked it
+		rank, _ := strconv.ParseInt(found[3], 10, 32)
+		if slot := (Slot{Model: found[1], Replica: int32(replica), Rank: int32(rank)}); !slices.Contains(slots, slot) {
+			slots = append(slots, slot)
+		}
+	}
+	return slots
 }
 
 // LogName returns the name of the actor's log file.
