@@ -39,14 +39,18 @@ type inquiry struct {
 type hit struct {
 	Step int64 `json:"step"`
 	// Row is its place among its step's, and Rank is higher the sooner it is listed. Rows without the score have the least.
-	Row     int                        `json:"row"`
-	Rank    float64                    `json:"rank"`
-	Column  string                     `json:"column"`
-	Excerpt string                     `json:"excerpt"`
-	Scores  map[string]json.RawMessage `json:"scores"`
+	Row      int                        `json:"row"`
+	Rank     float64                    `json:"rank"`
+	Excerpts []excerpt                  `json:"excerpts"`
+	Scores   map[string]json.RawMessage `json:"scores"`
 
 	offset int64
 	size   int
+}
+
+type excerpt struct {
+	Column string `json:"column"`
+	Text   string `json:"text"`
 }
 
 // findings are those in the steps that one answer has gone through.
@@ -165,8 +169,13 @@ func score(value *jsonlite.Value) (_ float64, ok bool) {
 func (q inquiry) describe(h *hit) error {
 	line, err := readRange(q.file, h.offset, h.offset+int64(h.size))
 	row, _ := jsonlite.Parse(string(line)) // it has just been read
-	column, text, _ := q.phrase.in(row)
-	h.Column, h.Excerpt, h.Scores = column, q.phrase.excerpt(text), map[string]json.RawMessage{}
+	h.Excerpts, h.Scores = []excerpt{}, map[string]json.RawMessage{}
+	// The empty phrase finds the response, which tells apart the rows of a prompt that matches.
+	for _, p := range []phrase{q.phrase, {}} {
+		if column, text, _ := p.in(row); column != "" && (len(h.Excerpts) == 0 || !slices.Contains(likeliest, h.Excerpts[0].Column) && slices.Contains(likeliest, column)) {
+			h.Excerpts = append(h.Excerpts, excerpt{column, p.excerpt(text)})
+		}
+	}
 	for name, value := range series.Fields(row) {
 		if _, ok := score(value); ok && name != "step" && name != "evaluation" {
 			h.Scores[name] = json.RawMessage(value.JSON())

@@ -14,6 +14,8 @@ const (
 	window = 10
 	// lasting is how many steps a symptom must have held for. Sound runs pass through shorter spells.
 	lasting = 25
+	// A change counts if it is this many standard errors, which allows for its being the largest of many.
+	significant = 4
 )
 
 // course is a metric's finite values.
@@ -60,6 +62,9 @@ func (c course) noise() float64 {
 	}
 	return math.Sqrt(squares / float64(2*max(len(c)-1, 1)))
 }
+
+// leastChange is the smallest change of level that is not noise.
+func (c course) leastChange() float64 { return significant * c.noise() / math.Sqrt(window) }
 
 type side float64
 

@@ -10,9 +10,6 @@ import (
 // heldOutKey matches the means of an evaluation's columns whose names say that more is better.
 var heldOutKey = regexp.MustCompile(`(?i)^eval/([^/]*_)?(reward|score|acc|accuracy|correct|correctness|success|solved|pass|passed|match|quality|truth)(_(func|fn|reward|score|rate))*/mean$`)
 
-// A change counts if it is this many standard errors, which allows for its being the largest of many.
-const significant = 4
-
 // evaluationLeftBehind looks for a fall of the evaluation, or else for a standstill, while the reward has risen.
 func (c chart) evaluationLeftBehind(key string, held course) []Symptom {
 	rewards := c.course(reward)
@@ -25,7 +22,7 @@ func (c chart) evaluationLeftBehind(key string, held course) []Symptom {
 	earlier, end := len(held)-width, held[len(held)-1].Step
 	heldNow, rewardNow, heldRange, rewardRange := held.last(width).mean(), rewards.upTo(end).mean(), c.rangeOf(key), c.rangeOf(reward)
 	rewardAt := func(i int) float64 { return rewards.upTo(held[i].Step).mean() }
-	leastRise := significant * rewards.noise() / math.Sqrt(window)
+	leastRise := rewards.leastChange()
 	describe := func(i int, title, verb string) []Symptom {
 		return []Symptom{{"evaluation_behind", int64(held[i].Step), title, fmt.Sprintf(
 			"%s has risen from %.3g to %.3g, while %s has %s from %.3g to %.3g. The policy may have found a loophole in the reward, or be learning its prompts by heart.",

@@ -107,15 +107,16 @@ func (c chart) flatGroups(key string, flat course) []Symptom {
 }
 
 func (c chart) lengthLimit() []Symptom {
-	const most, rise = 0.5, 0.2
+	const most, rise, nearlyAll = 0.5, 0.2, 0.85
 	cut := c.course(truncated)
 	if len(cut) == 0 {
 		return nil
 	}
-	// A task may want a fixed number of tokens, and is then learned with all responses cut off from the start.
-	first := float64(cut[0].Value)
+	first, rewards := float64(cut[0].Value), c.course(reward)
 	step, holds := cut.beyond(min(most, cut.start()+rise), above)
-	if !holds || c.solved && cut.now() < first+rise {
+	// A task may want a fixed number of tokens, and is then learned with the responses cut off from the start.
+	learning := first > nearlyAll && rewards.now()-rewards.start() > rewards.leastChange()
+	if !holds || learning || c.solved && cut.now() < first+rise {
 		return nil
 	}
 	return []Symptom{{"length_limit", step, "Responses hit the length limit", fmt.Sprintf(

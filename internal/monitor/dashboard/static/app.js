@@ -1,14 +1,14 @@
 // Routes between pages, and keeps the one in view up to date.
 //
-// A page is a function of the address's parameters and of a function that asks for a refresh.
-// It returns {node, refresh}, and perhaps close.
-import { get } from "./api.js";
+// A page is a function of its View. It returns {node, refresh}, and perhaps close.
+import { contact, get, getRuns, isLive, request } from "./api.js";
 import { clusterPage } from "./cluster.js";
 import { comparePage } from "./compare.js";
-import { link, pill, show, tooltip } from "./dom.js";
-import { isLive, updateAges } from "./format.js";
+import { pill, show, tooltip } from "./dom.js";
+import { updateAges } from "./format.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
+import { link, View } from "./view.js";
 
 const refreshMs = 1000, healthMs = 5000;
 const trouble = document.getElementById("trouble");
@@ -16,18 +16,17 @@ const pages = new Map([["runs", runsPage], ["compare", comparePage], ["cluster",
 
 // poll repeats work while the tab is in view. A slow server is asked less often.
 function poll(work, intervalMs) {
-  let timer, busy = false, again = false, stopped = false;
-  async function run() {
+  let timer, last = Promise.resolve(), next = null, stopped = false;
+  // run waits for work that begins after the call.
+  const run = () => (next ??= last = last.then(async () => {
+    next = null;
     clearTimeout(timer);
-    again = busy;
-    if (busy || stopped) return;
-    busy = true;
+    if (stopped) return;
     const began = performance.now();
-    if (!document.hidden) await work();
-    busy = false;
-    timer = setTimeout(run, again ? 0 : Math.min(Math.max(intervalMs, 3 * (performance.now() - began)), 10_000));
-  }
-  queueMicrotask(run);
+    if (!document.hidden || contact.ended) await work();
+    timer = setTimeout(run, Math.min(Math.max(intervalMs, 3 * (performance.now() - began)), 10_000));
+  }));
+  run();
   return { run, stop: () => (stopped = true) };
 }
 
@@ -36,42 +35,73 @@ function landingPage() {
   return {
     node: "",
     async refresh() {
-      const runs = (await get("runs")).filter((run) => run.out), live = runs.filter(isLive);
+      const runs = (await getRuns()).filter((run) => run.out), live = runs.filter(isLive);
       const meant = live.length === 1 ? live : runs;
       if (location.hash.length < 2) location.replace(link(meant.length === 1 ? { run: meant[0].id } : { page: "runs" }));
     },
   };
 }
 
+function report(problem) {
+  const tone = !contact.lost ? "bad" : contact.ended ? "busy" : "warn";
+  trouble.className = `banner ${tone}`;
+  trouble.textContent = {
+    bad: problem,
+    busy: "The run has ended, and its dashboard with it. What you have looked at stays; `callboard-head view DIR` shows all of it.",
+    warn: "The head does not answer, so this is what it last said. If it is gone for good, `callboard-head view DIR` shows a run's folder.",
+  }[tone];
+  trouble.hidden = !trouble.textContent;
+}
+
 let current;
+// A page fills only after it has asked the head, which is too late for the browser to scroll it back.
+const scrolled = new Map();
 
 function route() {
-  current?.polling.stop();
-  current?.page.close?.();
+  if (current) {
+    scrolled.set(current.view.link(), scrollY);
+    current.polling.stop();
+    current.view.close();
+    current.page.close?.();
+  }
   tooltip(null);
-  const parameters = new URLSearchParams(location.hash.slice(1)), name = parameters.get("page");
-  const open = pages.get(name) ?? (parameters.has("run") ? runPage : location.hash.length > 1 ? runsPage : landingPage);
+  const view = new View(() => void polling.run()), name = view.get("page");
+  const open = pages.get(name) ?? (view.has("run") ? runPage : location.hash.length > 1 ? runsPage : landingPage);
   document.title = "Callboard";
   document.getElementById("to-runs").classList.toggle("here", name !== "cluster");
   document.getElementById("to-cluster").classList.toggle("here", name === "cluster");
+  let top = scrolled.get(view.link());
   const polling = poll(async () => {
-    const problem = await page.refresh().then(() => "", (error) => error.message);
+    const wasOver = contact.ended && contact.lost, problem = await page.refresh().then(() => "", (error) => error.message);
     if (page !== current.page) return;
-    trouble.hidden = !problem;
-    trouble.textContent = problem;
+    if (wasOver && !contact.lost) location.reload(); // another head has the port
+    report(problem);
     updateAges();
+    if (top) scrollTo({ top });
+    top = null;
   }, refreshMs);
-  const page = open(parameters, polling.run);
-  current = { page, polling };
+  const page = open(view);
+  current = { view, page, polling };
   document.querySelector("main").replaceChildren(page.node);
+}
+
+// A dashboard that ends with its run waits until each page has had a last look.
+async function awaitEnding() {
+  const page = Math.random(), pause = () => new Promise((resolve) => setTimeout(resolve, refreshMs, false));
+  let ending = false;
+  while (ending === false) ending = await request("ending", { page }).then((response) => response.json()).catch(pause);
+  if (!ending) return;
+  contact.ended = true;
+  await Promise.allSettled([current.polling.run(), getRuns().then((runs) => Promise.all(runs.map(({ id }) => get("run", { run: id }))))]);
+  await request("ending", { page, done: true }).catch(() => {});
 }
 
 async function showHealth() {
   const status = await get("cluster").catch(() => undefined);
   if (status === null) health.stop();
   if (!status) return;
-  document.getElementById("to-cluster").hidden = false;
-  show(document.getElementById("health"), status.state, (state) => pill(state));
+  document.getElementById("to-cluster").hidden = contact.ended;
+  show(document.getElementById("health"), contact.lost ? "unknown" : status.state, (state) => pill(state));
 }
 
 const dark = matchMedia("(prefers-color-scheme: dark)");
@@ -93,3 +123,4 @@ addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => current.polling.run());
 const health = poll(showHealth, healthMs);
 applyTheme();
+awaitEnding();

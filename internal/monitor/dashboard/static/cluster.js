@@ -1,7 +1,9 @@
 // Heads, workers, GPUs with their owners, and actors.
 import { get } from "./api.js";
-import { bar, card, empty, h, link, palette, pill, search, show, swatch, table } from "./dom.js";
+import { filterBox } from "./controls.js";
+import { bar, card, empty, h, palette, pill, show, swatch, table } from "./dom.js";
 import { bytes, count, naturally, number, plural } from "./format.js";
+import { link } from "./view.js";
 
 const maxActorRows = 500;
 
@@ -56,11 +58,10 @@ function tiles({ heads, workers, actors }) {
   ];
 }
 
-export function clusterPage(_, refreshNow) {
-  let filter = "";
+export function clusterPage(view) {
   const problems = h("div"), figures = h("div.tiles"), legend = h("span.legends.aside"), workers = h("div", empty("Asking the heads…")), actors = h("div"), heads = h("div.legends");
   const node = h("div", h("div.toolbar", h("h1", "Cluster")), problems, figures, card(["Workers", legend], workers), card("Heads", heads),
-    card(["Actors", h("span.spacer"), search("Filter actors", (text) => ((filter = text), refreshNow()))], actors));
+    card(["Actors", h("span.spacer"), filterBox(view, "filter", "Filter actors")], actors));
 
   async function refresh() {
     const status = await get("cluster");
@@ -75,8 +76,8 @@ export function clusterPage(_, refreshNow) {
     show(workers, [status.workers, status.actors], () => (status.workers.length
       ? status.workers.toSorted((a, b) => inTrouble(b) - inTrouble(a) || naturally(a.addr, b.addr)).map((worker) => workerRow(worker, byWorker.get(worker.addr) ?? [], color))
       : empty(status.heads.some((head) => head.leader) ? "No worker has joined." : "Only a leader knows the workers.")));
-    show(actors, status.actors.filter((actor) => `${actor.run} ${actorName(actor)} ${actor.worker} ${actor.pid}`.toLowerCase().includes(filter)), (kept) => [
-      kept.length === 0 ? empty(filter ? "No actor matches." : "No actor is known.") : table(["Actor", "Run", "Worker", "GPUs", "#GPU memory", "#Process", ""], kept.slice(0, maxActorRows).map((actor) => [
+    show(actors, status.actors.filter((actor) => view.matches("filter", `${actor.run} ${actorName(actor)} ${actor.worker} ${actor.pid}`)), (kept) => [
+      kept.length === 0 ? empty(view.has("filter") ? "No actor matches." : "No actor is known.") : table(["Actor", "Run", "Worker", "GPUs", "#GPU memory", "#Process", ""], kept.slice(0, maxActorRows).map((actor) => [
         [swatch(color(actor)), actorName(actor)],
         hasFolder.has(actor.run) ? h("a", { href: link({ run: actor.run }) }, actor.run) : actor.run,
         actor.worker, actor.gpus?.join(", "), actor.gpu_memory != null && bytes(actor.gpu_memory), actor.pid || pill("starting"),

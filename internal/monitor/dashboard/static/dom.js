@@ -29,13 +29,30 @@ export const svg = (tag, attributes, ...children) => fill(document.createElement
 const shown = new WeakMap();
 
 // show redraws a node if its data has changed, unless the user is clicking in it or has selected text there.
+// It returns whether the node now shows that data.
 export function show(node, data, render) {
   const text = JSON.stringify(data);
   const selection = getSelection();
-  if (shown.get(node) === text || node.matches(":active") || (!selection.isCollapsed && node.contains(selection.anchorNode))) return false;
+  if (shown.get(node) === text) return true;
+  if (node.matches(":active") || (!selection.isCollapsed && node.contains(selection.anchorNode))) return false;
   shown.set(node, text);
   node.replaceChildren(...nodes(render(data)));
   return true;
+}
+
+// Folds stay open when their list is redrawn.
+const unfolded = new Set();
+
+export function fold(name, summary, content) {
+  const ontoggle = (event) => (event.target.open ? unfolded.add(name) : unfolded.delete(name));
+  return h("details", { open: unfolded.has(name), ontoggle }, h("summary", summary), content);
+}
+
+// marked returns a text with the first matches of a phrase marked, in any case.
+export function marked(text, phrase) {
+  if (!phrase) return text;
+  const most = 100, parts = text.split(new RegExp(`(${phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "iu"));
+  return [...parts.slice(0, 2 * most).map((part, at) => (at % 2 ? h("mark", part) : part)), parts.slice(2 * most).join("")];
 }
 
 export const empty = (...words) => h("p.empty", words);
@@ -57,27 +74,11 @@ export const swatch = (color) => h("span.swatch", { style: { background: color }
 const tones = {
   good: ["succeeded", "healthy", "ready", "leader"],
   busy: ["running", "starting"],
-  warn: ["waiting", "stopping", "degraded", "draining", "unconfirmed", "restart", "rollback", "warning", "deadline"],
+  warn: ["waiting", "stopping", "interrupted", "degraded", "draining", "unconfirmed", "restart", "rollback", "warning", "deadline"],
   bad: ["failed", "failure", "lost", "no_quorum", "unreachable", "refused", "cordoned"],
 };
 
 export const pill = (state, tone = Object.keys(tones).find((name) => tones[name].includes(state))) => h(`span.pill.${tone ?? ""}`, state.replace("_", " "));
-
-export function search(placeholder, changed) {
-  return h("input", { type: "search", placeholder, "aria-label": placeholder, oninput: (event) => changed(event.target.value.toLowerCase()) });
-}
-
-// choice is a row of buttons, of which one is pressed. Options are [value, label].
-export function choice(options, chosen, changed) {
-  const buttons = options.map(([value, label]) => h("button", {
-    "aria-pressed": String(value === chosen),
-    onclick(event) {
-      for (const button of buttons) button.setAttribute("aria-pressed", button === event.currentTarget);
-      changed(value);
-    },
-  }, label));
-  return h("span.choice", buttons);
-}
 
 const tip = document.getElementById("tooltip");
 
@@ -86,8 +87,11 @@ export function tooltip(content, x, y) {
   tip.hidden = !content;
   if (!content) return;
   tip.replaceChildren(...nodes(content));
-  tip.style.left = `${x + tip.offsetWidth + 24 > innerWidth ? x - tip.offsetWidth - 14 : x + 14}px`;
-  tip.style.top = `${Math.min(y + 14, innerHeight - tip.offsetHeight - 8)}px`;
+  tip.style.left = "0"; // so that its width does not depend on where it was
+  const { clientWidth, clientHeight } = document.documentElement, { offsetWidth: width, offsetHeight: height } = tip;
+  const beside = (at, size, room) => Math.max(at + size + 22 > room ? at - size - 14 : at + 14, 8);
+  tip.style.left = `${beside(x, width, clientWidth)}px`;
+  tip.style.top = `${beside(y, height, clientHeight)}px`;
 }
 
 // paint resolves a color of the style sheet, such as var(--text), for a canvas.
@@ -101,5 +105,3 @@ export function paint(color) {
 export const faded = (resolved, alpha) => resolved.replace(")", `, ${alpha})`);
 
 export const palette = (index) => `var(--series-${index % 10})`;
-
-export const link = (parameters) => `#${new URLSearchParams(parameters)}`;

@@ -48,13 +48,3 @@ export function updateAges() {
 }
 
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
-
-// headline picks the metrics that say whether a run is learning, the most telling first.
-export function headline(keys) {
-  const own = keys.filter((key) => !/^(@|data\/)/.test(key)).sort((a, b) => a.length - b.length || naturally(a, b));
-  const first = (pattern) => own.find((key) => pattern.test(key));
-  const best = [/^(?!eval\/).*reward\/mean$/, /^eval\/.*reward\/mean$/, /\/loss$/, /\/length$/, /\/kl$/, /\/entropy$/].map(first);
-  return [...new Set([...best.filter(Boolean), ...own.filter((key) => key.endsWith("/mean")), ...own])];
-}
-
-export const isLive = (run) => ["waiting", "running", "stopping"].includes(run.state);

@@ -1,7 +1,11 @@
-// All of the charts of one run, or of several.
+// All of the charts of one run, or of several, below one that has the metrics of the user's choice.
 import { Charts } from "./charts.js";
-import { empty, h, search, show } from "./dom.js";
-import { headline, naturally } from "./format.js";
+import { filterBox, offer } from "./controls.js";
+import { card, empty, h, show } from "./dom.js";
+import { naturally } from "./format.js";
+import { headline, keyLabel, overviewCharts, withEvaluation } from "./keys.js";
+
+const maxChosen = 8;
 
 const sectionOf = (key) => (key.startsWith("@") ? "Speed" : key.includes("/") ? key.split("/")[0] : "Other");
 
@@ -14,25 +18,31 @@ function sections(keys) {
 }
 
 // Its refresh takes the overview of each run.
-export function allCharts(runs, refreshNow, ...tools) {
-  let filter = "";
-  const charts = new Charts(runs, refreshNow), body = h("div");
-  const filterBox = search("Filter metrics", (text) => ((filter = text), refreshNow()));
-  const node = h("div", h("div.toolbar.sticky", filterBox, tools.length ? tools : h("span.muted", "Drag to zoom, double-click to zoom out."), h("span.spacer"), charts.controls()), body);
+export function allCharts(runs, view, ...tools) {
+  let chosen = [];
+  const charts = new Charts(runs, view), own = h("div.chosen"), body = h("div");
+  const add = h("select", { "aria-label": "Add a metric", onchange: () => view.go({ chart: [...chosen, add.value] }) });
+  const remove = (key) => view.go({ chart: chosen.filter((other) => other !== key) });
+  const hint = h("span.muted.hint", "Drag to zoom, double-click to zoom out, click for a step's samples."), together = card(["Together", h("span.spacer"), add], own);
+  const node = h("div", h("div.toolbar.sticky", filterBox(view, "filter", "Filter metrics"), tools.length ? tools : hint, h("span.spacer"), charts.controls()), together, body);
 
   function refresh(overviews) {
-    const all = [...new Set(overviews.flatMap((run) => run.keys))];
-    const words = filter.split(/\s+/).filter(Boolean);
+    const all = [...new Set(overviews.flatMap((run) => run.keys))].sort(naturally), words = (view.get("filter") ?? "").toLowerCase().split(/\s+/);
+    chosen = view.has("chart") ? view.all("chart").slice(0, maxChosen) : overviewCharts(all)[0] ?? [];
+    together.hidden = chosen.length === 0 || (view.has("filter") && !view.has("chart"));
+    add.disabled = chosen.length >= maxChosen;
+    offer(add, [["", "Add a metric…"], ...all.filter((key) => !chosen.includes(key)).map((key) => [key, keyLabel(key)])], "");
+    show(own, chosen, () => chosen.length > 0 && charts.node(chosen, chosen.length > 1 && remove));
     show(body, [all.filter((key) => words.every((word) => key.toLowerCase().includes(word))), all.length], ([keys]) => {
       if (keys.length === 0) return empty(all.length ? "No metric matches." : "There are no metrics until the first step has ended.");
-      return sections(keys).map(([name, members]) => h("section.card", h("h2", name), h("div.charts", members.map((key) => charts.node(key)))));
+      return sections(keys).map(([name, members]) => card(name, h("div.charts", members.map((key) => charts.node(withEvaluation(key, all))))));
     });
     return charts.refresh(overviews);
   }
   return { node, refresh, close: () => charts.close() };
 }
 
-export function metricsTab(parameters, refreshNow) {
-  const all = allCharts([parameters.get("run")], refreshNow);
+export function metricsTab(view) {
+  const all = allCharts([view.get("run")], view);
   return { ...all, refresh: (run) => all.refresh([run]) };
 }

@@ -1,11 +1,13 @@
-// A run at a glance: is it learning, what is the slow part, and what just broke?
-import { now } from "./api.js";
+// A run at a glance: is it learning, and the right thing, what is the slow part, and what just broke?
+import { isLive, now } from "./api.js";
 import { Charts } from "./charts.js";
-import { bar, card, empty, h, link, show } from "./dom.js";
+import { bar, card, empty, h, show } from "./dom.js";
 import { eventList } from "./events.js";
 import { flowGraph } from "./flow.js";
-import { ago, bytes, compact, count, duration, headline, isLive, percent, plural } from "./format.js";
+import { ago, bytes, compact, count, duration, percent, plural } from "./format.js";
+import { overviewCharts } from "./keys.js";
 import { bottleneck, isOwn, shares, stageColor, stepSeconds, workSeconds } from "./stages.js";
+import { link } from "./view.js";
 
 const tile = (label, value, note) => h("div.tile", h("div.muted", label), h("div.figure", value), h("div.note.muted", note));
 
@@ -17,7 +19,7 @@ function tiles(run) {
     tile("Step", [count(run.step), h("small", ` / ${count(run.steps)}`)], bar(run.step / run.steps)),
     isLive(run)
       ? tile("Time left", timing ? duration(Math.ceil(left)) : "–", timing && `ends about ${end}`)
-      : tile("Took", timing ? duration(timing.seconds) : "–", run.updated && ["ended ", ago(run.updated)]),
+      : tile("Ran for", timing ? duration(timing.seconds) : "–", run.updated && ["last step ", ago(run.updated)]),
     tile("Step time", timing ? duration(stepSeconds(timing)) : "–", run.step > 0 && isLive(run) && run.updated && ["last step ", ago(run.updated)]),
     tile("Throughput", timing ? [rate(timing.rows), h("small", " samples/s")] : "–", timing?.tokens > 0 && `${rate(timing.tokens)} tokens/s`),
     timing?.gpu_memory > 0 && tile("GPU memory", bytes(timing.gpu_memory), "peak, on the fullest GPU"),
@@ -51,20 +53,28 @@ function verdict(run) {
 function troubles({ id, notable, counts }) {
   if (!notable?.length) return empty("Nothing has failed.");
   const totals = ["failure", "restart", "rollback"].filter((kind) => counts[kind]).map((kind) => plural(counts[kind], kind));
-  return [h("div.recent", eventList(notable)), h("a.footer", { href: link({ run: id, page: "events" }) }, totals.length ? `${totals.join(", ")} in all` : "All events", " →")];
+  return [h("div.recent", eventList(id, notable)), h("a.footer", { href: link({ run: id, page: "events" }) }, totals.length ? `${totals.join(", ")} in all` : "All events", " →")];
 }
 
-export function overviewTab(parameters, refreshNow) {
-  const charts = new Charts([parameters.get("run")], refreshNow);
+function notice(run, { kind, step, title, detail, metrics }) {
+  const to = (words, parameters) => h("a", { href: link({ run: run.id, ...parameters }) }, words);
+  return h("div.banner.warn.symptom", { "data-kind": kind },
+    h("div", h("strong", title), `, since step ${count(step)}`), h("div", detail),
+    h("div.links", to("Chart", { page: "metrics", chart: metrics }), run.samples && [to("Latest samples", { page: "samples" }), to("Samples from when it began", { page: "samples", step })]));
+}
+
+export function overviewTab(view) {
+  const charts = new Charts([view.get("run")], view), symptoms = h("div");
   const figures = h("div.tiles"), curves = h("div.charts.pairs"), recent = h("div.troubles"), slow = h("span.aside"), graph = h("div.scroll"), time = h("div.halves");
-  const node = h("div", figures,
+  const node = h("div", figures, symptoms,
     h("div.split", card(["Learning", h("span.spacer"), charts.controls()], curves), card("Failures and recoveries", recent)),
     card(["Time", slow], graph, time));
 
   function refresh(run) {
     const { id, notable, counts, plan, timing } = run;
     show(figures, run, tiles);
-    show(curves, headline(run.keys).slice(0, 4), (keys) => (keys.length ? keys.map((key) => charts.node(key)) : empty("There are no metrics until the first step has ended.")));
+    show(symptoms, [run.symptoms, Boolean(run.samples)], () => run.symptoms?.map((symptom) => notice(run, symptom)));
+    show(curves, overviewCharts(run.keys), (all) => (all.length ? all.map((keys) => charts.node(keys)) : empty("There are no metrics until the first step has ended.")));
     show(recent, { id, notable, counts }, troubles);
     show(slow, [timing, run.state], () => verdict(run));
     show(graph, { plan, timing, width: graph.clientWidth }, (data) => (plan ? flowGraph(data) : empty("The run's folder has no plan to draw.")));

@@ -1,22 +1,24 @@
 // The list of runs.
-import { get } from "./api.js";
-import { bar, empty, h, link, pill, search, show, table } from "./dom.js";
-import { ago, count, headline, isLive, number } from "./format.js";
+import { getRuns, isLive } from "./api.js";
+import { filterBox } from "./controls.js";
+import { bar, empty, h, pill, show, table } from "./dom.js";
+import { ago, count, number } from "./format.js";
+import { headline } from "./keys.js";
+import { link } from "./view.js";
 
-export function runsPage(_, refreshNow) {
-  const chosen = new Set();
-  let filter = "";
-  const list = h("section.card.flush");
-  const compare = h("button.primary", { disabled: true, onclick: () => (location.hash = link([["page", "compare"], ...[...chosen].map((id) => ["run", id])])) }, "Compare");
-  const node = h("div", h("div.toolbar", h("h1", "Runs"), search("Filter runs", (text) => ((filter = text), refreshNow())), compare), list);
+export function runsPage(view) {
+  const list = h("section.card.flush.runs");
+  const compare = h("button.primary", { disabled: true, onclick: () => (location.hash = link({ page: "compare", run: view.all("ticked") })) }, "Compare");
+  const node = h("div", h("div.toolbar", h("h1", "Runs"), filterBox(view, "filter", "Filter runs"), compare), list);
 
-  function tick(run) {
-    const onchange = (event) => {
-      if (event.target.checked) chosen.add(run.id);
-      else chosen.delete(run.id);
-      compare.disabled = chosen.size < 2;
-    };
-    return h("input", { type: "checkbox", checked: chosen.has(run.id), "aria-label": `Compare ${run.id}`, onchange });
+  function choose(ticked) {
+    compare.disabled = ticked.length < 2;
+    if (ticked.length !== view.all("ticked").length) view.amend({ ticked });
+  }
+
+  function tick({ id }) {
+    const onchange = (event) => choose([...view.all("ticked").filter((other) => other !== id), ...(event.target.checked ? [id] : [])]);
+    return h("input", { type: "checkbox", checked: view.all("ticked").includes(id), "aria-label": `Compare ${id}`, onchange });
   }
 
   function row(run) {
@@ -34,8 +36,9 @@ export function runsPage(_, refreshNow) {
   }
 
   async function refresh() {
-    const all = (await get("runs")).reverse().sort((a, b) => isLive(b) - isLive(a) || (isLive(a) ? 0 : new Date(b.updated ?? 0) - new Date(a.updated ?? 0)));
-    const runs = all.filter((run) => `${run.id} ${run.name} ${run.state} ${run.out}`.toLowerCase().includes(filter));
+    const all = (await getRuns()).reverse().sort((a, b) => isLive(b) - isLive(a) || (isLive(a) ? 0 : new Date(b.updated ?? 0) - new Date(a.updated ?? 0)));
+    const runs = all.filter((run) => view.matches("filter", `${run.id} ${run.name} ${run.state} ${run.out}`));
+    choose(view.all("ticked").filter((id) => all.some((run) => run.id === id)));
     show(list, [runs, all.length], () => {
       if (runs.length === 0) return empty(all.length ? "No run matches." : "There are no runs yet. `callboard-head submit FILE --out DIR` starts one.");
       return table(["", "Run", "State", "Step", "Latest", "Last step", "Cause, or folder"], runs.map(row));

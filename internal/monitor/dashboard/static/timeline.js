@@ -1,10 +1,13 @@
 // The last steps of trace.json, with a track for each rank.
-import { address, request } from "./api.js";
-import { choice, empty, h, paint, show, swatch, tooltip } from "./dom.js";
+import { address, orAbsent, request } from "./api.js";
+import { choice } from "./controls.js";
+import { empty, h, paint, show, swatch, tooltip } from "./dom.js";
 import { ago, count, duration, naturally, plural } from "./format.js";
 import { overheads, stageColor } from "./stages.js";
 
-const labelWidth = 168, axisHeight = 24, modelGap = 10, rightMargin = 12, minModelHeight = 18;
+// A phone has no room for the names of tracks.
+const namesTracks = innerWidth > 560, labelWidth = namesTracks ? 168 : 96;
+const axisHeight = 24, modelGap = 10, rightMargin = 12, minModelHeight = 18;
 
 // parse returns the spans in order of time, and the models with their tracks.
 function parse({ traceEvents = [] }, plan) {
@@ -31,30 +34,24 @@ function shortName({ name }, { tracks }) {
 
 const kindOf = (span) => (overheads.has(span.cat) ? span.cat : span.name);
 
-export function timelineTab(parameters, refreshNow) {
-  const source = { run: parameters.get("run") };
-  let trace, version, plan, shownSteps = 3, zoom = null, paused = false, dragFrom = null, view;
+export function timelineTab(view) {
+  const source = { run: view.get("run") };
+  let trace, version, plan, dragFrom = null, layout, drawnFor;
   const canvas = h("canvas", { role: "img", "aria-label": "What each rank did in the last steps" }), selection = h("div.selection", { hidden: true });
   const legend = h("div.legends"), frame = h("div.timeline", canvas, selection), body = h("section.card");
-  const pause = h("button", { onclick: () => hold(!paused) }, "Pause"), written = h("span.muted");
+  const pause = h("button", { onclick: () => view.go({ paused: !view.has("paused"), span: null }) }, "Pause"), written = h("span.muted");
   const node = h("div",
     h("div.toolbar",
-      choice([[1, "Last step"], [3, "Last 3"], [10, "Last 10"], [Infinity, "All"]], shownSteps, (steps) => ((shownSteps = steps), (zoom = null), draw())),
-      pause, h("span.muted", "Drag to zoom, double-click to zoom out."), h("span.spacer"), written,
+      choice(view, "steps", [["1", "Last step"], [null, "Last 3"], ["10", "Last 10"], ["all", "All"]], { span: null }),
+      pause, h("span.muted.hint", "Drag to zoom, double-click to zoom out."), h("span.spacer"), written,
       h("a", { href: address("trace.json", source), download: "trace.json" }, "Download for Perfetto")),
     body);
 
-  function hold(on) {
-    pause.setAttribute("aria-pressed", (paused = on));
-    if (on) return;
-    zoom = null;
-    draw();
-    refreshNow();
-  }
-
   function layOut() {
     const end = trace.spans.reduce((latest, span) => Math.max(latest, span.ts + span.dur), 0);
-    const [from, to] = zoom ?? [trace.steps.at(-shownSteps)?.begins ?? trace.spans[0].ts, end];
+    // A link may be to a time that the trace has moved on from.
+    const span = view.range("span"), shownSteps = view.get("steps") === "all" ? Infinity : view.count("steps") ?? 3;
+    const [from, to] = span?.[1] > trace.spans[0].ts && span[0] < end ? span : [trace.steps.at(-shownSteps)?.begins ?? trace.spans[0].ts, end];
     const room = innerHeight - 290 - trace.models.length * modelGap, total = trace.models.reduce((sum, model) => sum + model.tracks.length, 0);
     const trackHeight = Math.min(Math.max(Math.floor(room / total), 2), 30), width = frame.clientWidth;
     let y = axisHeight;
@@ -89,15 +86,15 @@ export function timelineTab(parameters, refreshNow) {
 
   function draw() {
     if (!trace?.spans.length || !frame.isConnected) return;
-    view = layOut();
-    const { from, to, x, width, height } = view, colors = new Map();
+    layout = layOut();
+    const { from, to, x, width, height } = layout, colors = new Map();
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
     const pen = canvas.getContext("2d"), font = getComputedStyle(document.body).fontFamily, [text, muted, ink] = ["text", "muted", "card"].map((name) => paint(`var(--${name})`));
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { textBaseline: "middle", font: `11px ${font}` });
-    drawAxes(pen, view);
-    for (const model of view.models) {
+    drawAxes(pen, layout);
+    for (const model of layout.models) {
       const roomy = model.height >= 14, gap = roomy ? 3 : model.height > 3 ? 1 : 0;
       Object.assign(pen, { fillStyle: text, font: `600 12px ${font}`, textAlign: "left" });
       pen.fillText(model.name, 0, model.top + Math.max(model.height, 14) / 2, 92);
@@ -105,8 +102,8 @@ export function timelineTab(parameters, refreshNow) {
       model.tracks.forEach((track, index) => {
         const y = model.top + index * model.height;
         Object.assign(pen, { fillStyle: muted, textAlign: "right" });
-        if (roomy) pen.fillText(model.tracks.length > 1 ? shortName(track, model) : "", labelWidth - 8, y + model.height / 2, 66);
-        else if (index === 0) pen.fillText(plural(model.tracks.length, "track"), labelWidth - 8, y + 7);
+        if (namesTracks && roomy) pen.fillText(model.tracks.length > 1 ? shortName(track, model) : "", labelWidth - 8, y + model.height / 2, 66);
+        else if (namesTracks && index === 0) pen.fillText(plural(model.tracks.length, "track"), labelWidth - 8, y + 7);
         pen.textAlign = "left";
         for (const span of track.spans.filter(({ ts, dur }) => ts <= to && ts + dur >= from)) {
           const kind = kindOf(span), left = x(Math.max(span.ts, from)), length = Math.max(x(Math.min(span.ts + span.dur, to)) - left - 0.5, 1);
@@ -124,14 +121,14 @@ export function timelineTab(parameters, refreshNow) {
   }
 
   function describe({ offsetX, offsetY }) {
-    const model = view.models.findLast(({ top }) => top <= offsetY), track = model?.tracks[Math.floor((offsetY - model.top) / model.height)];
-    const span = offsetX >= labelWidth && track?.spans.findLast(({ ts, dur }) => view.x(ts) - 1 <= offsetX && offsetX <= view.x(ts + dur) + 1);
+    const model = layout.models.findLast(({ top }) => top <= offsetY), track = model?.tracks[Math.floor((offsetY - model.top) / model.height)];
+    const span = offsetX >= labelWidth && track?.spans.findLast(({ ts, dur }) => layout.x(ts) - 1 <= offsetX && offsetX <= layout.x(ts + dur) + 1);
     if (!span) return null;
     const facts = [span.cat !== span.name && span.cat, span.args?.step != null && `step ${count(span.args.step)}`, span.args?.rows > 0 && plural(span.args.rows, "row")];
     return [h("div", h("strong", span.name), ` ${duration(span.dur / 1e6)}`), h("div.muted", facts.filter(Boolean).join(" · ")), h("div.muted", `${model.name}: ${track.name}`)];
   }
 
-  const clamped = (event) => Math.min(Math.max(event.offsetX, labelWidth), view.width - rightMargin);
+  const clamped = (event) => Math.min(Math.max(event.offsetX, labelWidth), layout.width - rightMargin);
   canvas.addEventListener("pointerdown", (event) => ((dragFrom = clamped(event)), canvas.setPointerCapture(event.pointerId)));
   canvas.addEventListener("pointermove", (event) => {
     selection.hidden = dragFrom === null;
@@ -140,25 +137,28 @@ export function timelineTab(parameters, refreshNow) {
   });
   canvas.addEventListener("pointerup", (event) => {
     if (dragFrom !== null && Math.abs(clamped(event) - dragFrom) > 4) {
-      zoom = [dragFrom, clamped(event)].sort((a, b) => a - b).map(view.time);
-      hold(true);
-      draw();
+      const [from, to] = [dragFrom, clamped(event)].sort((a, b) => a - b).map(layout.time);
+      view.go({ paused: true, span: `${Math.floor(from)}-${Math.ceil(to)}` });
     }
     [dragFrom, selection.hidden] = [null, true];
   });
   canvas.addEventListener("pointerleave", () => tooltip(null));
-  canvas.addEventListener("dblclick", () => hold(false));
+  canvas.addEventListener("dblclick", () => view.go({ paused: null, span: null }));
   addEventListener("resize", draw);
 
   async function refresh(run) {
     plan = run.plan;
+    pause.setAttribute("aria-pressed", view.has("paused"));
+    if (drawnFor !== view.link()) draw();
+    drawnFor = view.link();
     // What the pointer is over holds still.
-    if (trace && (paused || canvas.matches(":hover"))) return;
-    const response = await request("trace.json", source).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    if (trace && (view.has("paused") || canvas.matches(":hover"))) return;
+    const response = await request("trace.json", source).catch(orAbsent);
     const changed = response && response.headers.get("ETag") !== version;
     if (changed) [trace, version] = [parse(await response.json(), plan), response.headers.get("ETag")];
     else await response?.body.cancel();
-    const appeared = show(body, Boolean(trace?.spans.length), (any) => (any ? [legend, frame] : empty("The run has written no trace so far.")));
+    const appeared = !frame.isConnected;
+    show(body, Boolean(trace?.spans.length), (any) => (any ? [legend, frame] : empty("The run has written no trace so far.")));
     if (changed) written.replaceChildren("Written ", ago(new Date(response.headers.get("Last-Modified")).toISOString()));
     if (changed || appeared) draw();
   }
