@@ -33,7 +33,7 @@ func TestRewardsAreModelsAndAreWrittenBackAsGiven(t *testing.T) {
 	var calls []string
 	for _, model := range f.Models {
 		for key, stage := range f.CallsOf(model.Name) {
-			calls = append(calls, key+" "+stage.Call+" "+Flatten(stage.Args)["template"])
+			calls = append(calls, key+" "+stage.Call+" "+scalarsByKey(stage.Args)["template"])
 		}
 	}
 	if want := []string{"flow.0.args.right right.score ", "flow.1.args right.score ", "flow.0.args.kind kind.judge t"}; !slices.Equal(calls, want) {

@@ -32,15 +32,30 @@ type Cluster struct {
 	subnet  string
 	hosts   int
 	network *network
+	// headFlags are for each of the first heads.
+	headFlags []string
 }
 
 // Cluster starts a cluster on loopback addresses, and waits until it is healthy. The flags are for each worker.
 func (e *Env) Cluster(heads, workers int, flags ...string) *Cluster {
 	e.T.Helper()
-	// With a subnet to itself, a cluster can use fixed ports, and restart on them.
-	c := &Cluster{Env: e, subnet: fmt.Sprintf("127.%d.%d", 1+rand.N(254), rand.N(255))}
+	c := e.loopbackCluster()
 	c.start(heads, workers, flags)
 	return c
+}
+
+// WatchedCluster is a Cluster whose heads serve their dashboards.
+func (e *Env) WatchedCluster(heads, workers int) *Cluster {
+	e.T.Helper()
+	c := e.loopbackCluster()
+	c.headFlags = []string{"--http", "0"}
+	c.start(heads, workers, nil)
+	return c
+}
+
+// With a subnet to itself, a cluster can use fixed ports, and restart on them.
+func (e *Env) loopbackCluster() *Cluster {
+	return &Cluster{Env: e, subnet: fmt.Sprintf("127.%d.%d", 1+rand.N(254), rand.N(255))}
 }
 
 func (c *Cluster) start(heads, workers int, flags []string) {
@@ -49,7 +64,7 @@ func (c *Cluster) start(heads, workers int, flags []string) {
 		c.Heads = append(c.Heads, c.newNode(true))
 	}
 	for _, head := range c.Heads {
-		head.Flags = []string{"--peers", c.Addresses()}
+		head.Flags = append([]string{"--peers", c.Addresses()}, c.headFlags...)
 		head.Start()
 	}
 	for range workers {
