@@ -90,7 +90,7 @@ func TestEdgesFollowFromColumns(t *testing.T) {
 		{"m.a; n.c; n.train", "models.n.trains=true", "m.a(x)<> n.c(x)<> n.train(a)<m.a,n.c>"},
 		{"m.a; n.train; n.c", "models.n.trains=true", "m.a(x)<> n.train(a)<m.a> n.c(x)<n.train>'"},
 		{"n.train; n.a", "models.n.trains=true", "n.a(x)<> n.train(a)<n.a>"},
-		{"m.a; n.train", "models.n.trains=true report.sample_every_steps=5", "m.a(x)<> n.train(a)<m.a> samples(a,x)<m.a>"},
+		{"m.a; n.train", "models.n.trains=true report.sample_every_steps=5", "m.a(x)<> n.train(a)<m.a> pick samples()<m.a> samples(a,x,pick)<m.a,pick samples>"},
 		{"m.a; m.c, on_deadline: drop; n.train", "models.n.trains=true", "m.a(x)<> m.c(x)<> n.train(a)<m.a,m.c>"},
 		{"m.a; m.c, on_error: drop; n.train", "models.n.trains=true", "m.a(x)<> m.c(x)<> n.train(a)<m.a,m.c>"},
 		{"m.a; n.c; m.sum, args: {weights: {c: 1, y: 2}}", "", "m.a(x)<> n.c(x)<> m.sum(c,y)<n.c>"},

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -10,19 +11,20 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/callboard/callboard/internal/run/runfolder"
+	"github.com/callboard/callboard/internal/run/series"
 )
 
 func TestDownsamplingKeepsSpikesAndTheEnd(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		random, gap := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), rapid.Int32Range(1, 500).Draw(t, "gap")
-		points, step := make([]point, rapid.IntRange(1, 5000).Draw(t, "points")), int32(0)
+		points, step := make([]series.Point, rapid.IntRange(1, 5000).Draw(t, "points")), int32(0)
 		var values []float32
 		for i := range points {
 			step += 1 + random.Int32N(gap)
-			points[i] = point{step, float32(random.NormFloat64())}
-			values = append(values, points[i].value)
+			points[i] = series.Point{Step: step, Value: float32(random.NormFloat64())}
+			values = append(values, points[i].Value)
 		}
-		c := downsample(points)
+		c := curveBetween(points, 0, math.MaxInt32)
 		switch {
 		case len(c.Steps) > maxPoints || !slices.IsSorted(c.Steps) || c.Steps[len(c.Steps)-1] != step:
 			t.Fatalf("steps up to %d became %v", step, c.Steps)
@@ -41,6 +43,14 @@ func TestDownsamplingKeepsSpikesAndTheEnd(t *testing.T) {
 	})
 }
 
+func TestABaselineBeginsItsEvaluationAndARangeHasItsNeighbours(t *testing.T) {
+	s := newSite(t)
+	s.append(runfolder.MetricsName, `{"step":1,"baseline/x":1,"eval/x":2}`+"\n"+`{"step":20,"eval/x":3}`+"\n"+`{"step":40,"eval/x":4}`+"\n")
+	equal(t, get[overview](s, "run", "").Keys, []string{"eval/x"})
+	equal(t, get[map[string]curve](s, "series", "key=eval/x")["eval/x"], curve{Steps: []int32{0, 1, 20, 40}, Mean: []float32{1, 2, 3, 4}, Last: "4"})
+	equal(t, get[map[string]curve](s, "series", "key=eval/x&from=5&to=10")["eval/x"], curve{Steps: []int32{1, 20}, Mean: []float32{2, 3}})
+}
+
 func FuzzLines(f *testing.F) {
 	f.Add(`{"step":2,"x":"+Inf","seconds":1e300,"stages":{"a":1,"b":{"share":"NaN"}},"models":[]}` + "\n" + `{"step":1,"x":1e999,"\u00e9":1}`)
 	f.Fuzz(func(t *testing.T, text string) {
@@ -48,8 +58,8 @@ func FuzzLines(f *testing.F) {
 		for _, name := range []string{runfolder.MetricsName, runfolder.TimingsName, runfolder.EventsName, runfolder.SamplesName} {
 			s.append(name, text+"\n")
 		}
-		for _, route := range []string{"run", "series", "events", "samples"} {
-			get[struct{}](s, route, "key=x&key=@step+seconds")
+		for _, route := range []string{"run", "series", "events", "samples", "samples/search", "samples/follow"} {
+			get[struct{}](s, route, "key=x&key=@step+seconds&sort=x&group=x")
 		}
 	})
 }
@@ -78,7 +88,7 @@ func BenchmarkThreeDays(b *testing.B) {
 	}
 	b.Run("open", func(b *testing.B) {
 		for b.Loop() {
-			s.handler = New(Source{Runs: func() []Run { return []Run{{ID: "r", Out: s.out}} }})
+			s.forget()
 			refresh()
 		}
 	})

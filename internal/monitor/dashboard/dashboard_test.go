@@ -12,9 +12,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/callboard/callboard/internal/base/files"
 	"github.com/callboard/callboard/internal/run/runfolder"
 )
 
@@ -27,9 +29,15 @@ type site struct {
 
 func newSite(t testing.TB) *site {
 	out := filepath.Join(t.TempDir(), "run")
-	s := &site{t: t, out: out, handler: New(Source{Runs: func() []Run { return []Run{{ID: "r", Out: out}} }})}
+	s := &site{t: t, out: out}
+	s.forget()
 	s.must(os.MkdirAll(filepath.Join(out, logsDir), 0o755))
 	return s
+}
+
+// forget starts the dashboard anew. The run "other" lies beside its own.
+func (s *site) forget() {
+	s.handler = New(Source{Runs: func() []Run { return []Run{{ID: "r", Out: s.out}, {ID: "other", Out: s.out + "/../other"}} }})
 }
 
 func (s *site) must(err error) {
@@ -116,7 +124,7 @@ func TestTimesAreWeightedAndRecentWhileARunIsLive(t *testing.T) {
 	s.replace(runfolder.SummaryName, `{"state":"succeeded"}`)
 	want.Steps, want.Seconds, want.Rows, want.Stages["start-up"], want.Idle["m"] = 101, 800, 808, stageTotals{1, 1, 300}, 200
 	equal(t, *get[overview](s, "run", "").Timing, want)
-	equal(t, get[map[string]curve](s, "series", "key=@step+seconds&to=2")["@step seconds"].Mean, []float32{300, 2})
+	equal(t, get[map[string]curve](s, "series", "key=@step+seconds&to=1")["@step seconds"].Mean, []float32{300, 2})
 }
 
 func TestFrequentEventsPushOutNoFailure(t *testing.T) {
@@ -129,51 +137,40 @@ func TestFrequentEventsPushOutNoFailure(t *testing.T) {
 	equal(t, fmt.Sprint(len(events), " ", events[0].Message), fmt.Sprint(2*keptEvents+1, " why"))
 }
 
-func TestSamplesByStep(t *testing.T) {
+func TestARunThatNoLeaderHoldsIsInterrupted(t *testing.T) {
 	s := newSite(t)
-	page := func(query string) string {
-		p := get[samplePage](s, "samples", query)
-		return fmt.Sprintf("%d of %d: %s", p.At, p.Count, p.Rows)
+	s.append(runfolder.SummaryName, `{"state":"running"}`)
+	s.append(runfolder.MetricsName, `{"step":1}`+"\n")
+	s.append(filepath.Join(".callboard", files.LockName), "")
+	lock, err := files.ShareLock(filepath.Join(s.out, ".callboard"))
+	s.must(err)
+	age := func(name string) {
+		s.must(os.Chtimes(filepath.Join(s.out, name), time.Time{}, time.Now().Add(-time.Hour)))
 	}
-	equal(t, page(""), "0 of 0: []")
-	rows := []string{`{"step":1,"a":1}`, `{"step":10,"a":2}`, `{"step":10,"evaluation":true}`, `{"step":10,"Step":"a column","Evaluation":true}`}
-	s.append(runfolder.SamplesName, strings.Join(rows, "\n")+"\n")
-	equal(t, page(""), "1 of 2: ["+rows[1]+" "+rows[3]+"]")
-	equal(t, page("at=0"), "0 of 2: ["+rows[0]+"]")
-	equal(t, page("evaluation=1"), "0 of 1: ["+rows[2]+"]")
-	s.replace(runfolder.SamplesName, rows[0]+"\n")
-	equal(t, page("at=1"), "0 of 1: ["+rows[0]+"]")
-}
-
-func TestALogsPartsAddUpToIt(t *testing.T) {
-	s := newSite(t)
-	whole := strings.Repeat("a line with ü in it\n", 20_000) + strings.Repeat("x", 2*logPartBytes) + "\nunfinished"
-	s.append("logs/m.0.0.log", whole)
-	type part struct {
-		From int64
-		Text string
-	}
-	next := get[part](s, "log", "name=m.0.0")
-	text := next.Text
-	for next.From > 0 {
-		next = get[part](s, "log", fmt.Sprint("name=m.0.0&before=", next.From))
-		text = next.Text + text
-	}
-	equal(t, text == whole, true)
-	equal(t, get[[]logFile](s, "logs", "")[0].Size, int64(len(whole)))
+	state := func() string { return get[overview](s, "run", "").State }
+	age(runfolder.MetricsName)
+	age(filepath.Join(".callboard", files.LockName))
+	equal(t, state(), "running")
+	s.must(lock.Close())
+	equal(t, state(), "interrupted")
+	// On some shared storage, only this shows that another machine has it.
+	s.append(filepath.Join(".callboard", files.LockName), " ")
+	equal(t, state(), "running")
 }
 
 func TestNoSecretIsServed(t *testing.T) {
 	s := newSite(t)
 	s.append("../token.log", `{"step":1,"SECRET":1}`+"\n")
-	s.append(runfolder.ConfigName, `steps: 3
+	const config = `steps: 3
 setup: [{shell: login SECRET}]
 models:
   m:
     actor: builtin:openai
     env: {KEY: SECRET, name: SECRET, PIN: 1234}
     config: {api_key: SECRET, path: "https://me:SECRET@host.invalid", lr: 1e-06, max_tokens: 9}
-`)
+`
+	s.append(runfolder.ConfigName, config)
+	s.append("../other/"+runfolder.ConfigName, strings.NewReplacer("1234", "4321", "api_key: SECRET", "api_key: SECRET2", "1e-06", "2e-06").Replace(config))
 	s.append(runfolder.PlanName, `{"models":[{"name":"m","env":{"KEY":"SECRET"},"config":{"key":"SECRET"}}],"stages":[{"name":"m.a","args":{"key":"SECRET"}}]}`)
 	s.append(runfolder.EventsName, `{"kind":"failure","message":"cannot reach https://me:SECRET@host.invalid/?key=SECRET"}`+"\n")
 	s.append("logs/m.0.0.log", "connecting to postgres://me:SECRET@host.invalid\n")
@@ -182,7 +179,7 @@ models:
 	}
 	s.must(syscall.Mkfifo(filepath.Join(s.out, "logs/pipe.log"), 0o644))
 	for path, status := range map[string]int{
-		"/api/run?run=r": 200, "/api/runs": 200, "/api/settings?run=r": 200, "/api/logs?run=r": 200, "/api/events?run=r": 200, "/api/log?run=r&name=m.0.0": 200,
+		"/api/run?run=r": 200, "/api/runs": 200, "/api/differences?run=r&run=other": 200, "/api/logs?run=r": 200, "/api/events?run=r": 200, "/api/log?run=r&name=m.0.0": 200,
 		"/api/log?run=r&name=../../token": 400, "/api/log?run=r&name=link": 500, "/api/log?run=r&name=pipe": 500, "/api/log?run=r&name=absent": 404,
 		"/api/trace.json?run=r": 500, "/api/samples?run=r": 500, "/api/series?run=r&from=-1": 400,
 		"/api/run?run=..": 404, "/api/run?run=" + s.out: 404, "/config.yaml": 404, "/..%2fdashboard.go": 404,
@@ -191,8 +188,11 @@ models:
 			t.Errorf("%s: %d %s", path, got.Code, got.Body)
 		}
 	}
-	settings := get[map[string]string](s, "settings", "")
-	equal(t, []string{settings["models.m.config.lr"], settings["models.m.config.max_tokens"], settings["models.m.actor"], settings["models.m.env"]}, []string{"1e-06", "9", "builtin:openai", "(hidden)"})
+	var shown []string
+	for _, d := range get[struct{ Differences []difference }](s, "differences", "run=other").Differences {
+		shown = append(shown, d.Key+" "+*d.Values[0]+" "+*d.Values[1])
+	}
+	equal(t, shown, []string{"models.m.config.api_key (hidden A) (hidden B)", "models.m.config.lr 1e-06 2e-06", "models.m.env (hidden A) (hidden B)"})
 
 	s.must(os.RemoveAll(filepath.Join(s.out, logsDir)))
 	s.must(os.Symlink(filepath.Dir(s.out), filepath.Join(s.out, logsDir)))

@@ -162,7 +162,7 @@ func (l *openLog) part(query url.Values) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		part.At = new(min(at, l.size))
+		part.At = new(min(at, (middle+1)*logBlockBytes))
 	} else if when, err := time.Parse(time.RFC3339, query.Get("time")); err == nil {
 		part.At = l.restartAfter(when.Add(-clockSlack))
 	}
@@ -176,7 +176,7 @@ func (l *openLog) part(query url.Values) (any, error) {
 		part.Earlier = new((middle - 2) * logBlockBytes)
 	}
 	if (middle+1)*logBlockBytes < l.size {
-		part.Later = new(min((middle+2)*logBlockBytes, l.size))
+		part.Later = new((middle + 2) * logBlockBytes)
 	}
 	return part, nil
 }

@@ -105,9 +105,9 @@ func TestWhatAPackageNeverDependsOn(t *testing.T) {
 func TestWhichOfOurPackagesAPackageMayImport(t *testing.T) {
 	// These internal packages give an actor nothing that the SDK withholds from a user's.
 	exceptions := map[string]string{
-		"@internal/builtin/datareader": "@(python|internal/base/(suggest|files))", // the wording of a hint, telling a full disk, and the code of its helper
-		"@internal/builtin/openai":     "@python",                                 // the tokenizer's code
-		"@internal/builtin/report":     "@internal/(run/summary|base/files)",      // the worker's summaries of columns, and where the head finds samples
+		"@internal/builtin/datareader": "@(python|internal/base/(suggest|files))",             // the wording of a hint, telling a full disk, and the code of its helper
+		"@internal/builtin/openai":     "@python",                                             // the tokenizer's code
+		"@internal/builtin/report":     "@internal/(run/(summary|samples)|base/(files|seed))", // the worker's summaries of columns, and how the head gets samples
 	}
 	for packages, allowed := range map[string]string{
 		"@rl": "@batching",

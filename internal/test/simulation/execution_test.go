@@ -47,7 +47,7 @@ func (e *execution) begin() {
 	if p := e.process; p != nil {
 		p.calls = append(p.calls, e)
 	}
-	if slices.ContainsFunc(e.Invocation.GetFrames(), func(f *wire.Frame) bool { return f.Segment.Node != e.address }) {
+	if slices.ContainsFunc(e.Invocation.GetFrames(), func(f *wire.Frame) bool { return f.Segment != nil && f.Segment.Node != e.address }) {
 		e.later(e.upTo(3*ms), e.fetch)
 	} else {
 		e.fetch()
@@ -61,6 +61,10 @@ func (e *execution) fetch() {
 	var failure *wire.Failure
 	e.inputs = nil
 	for _, f := range e.Invocation.GetFrames() {
+		if f.Segment == nil { // the head has made it, with at most a value for each row
+			e.inputs = append(e.inputs, &frame{values: slices.Repeat([]uint64{seed.Text(string(f.Inline))}, len(e.Invocation.Input.RowIds))})
+			continue
+		}
 		from := e.world.worker(f.Segment.Node)
 		cut := from != e.worker && (from.partitioned || e.partitioned)
 		switch {

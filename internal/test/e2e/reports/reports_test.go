@@ -3,6 +3,7 @@ package reports_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -60,8 +61,18 @@ func TestFilesAgreeAfterARollbackAndAResume(t *testing.T) {
 	if steps := stepsOf(run, "timings.jsonl"); !slices.Equal(steps, stepsOf(run, "metrics.jsonl")) {
 		t.Errorf("there are timings of the steps %v", steps)
 	}
-	if steps := stepsOf(run, "samples.jsonl"); !slices.Equal(steps, []int{1, 1, 3, 3, 6, 6, 9, 9, 10, 10, 12, 12}) {
+	if steps := slices.Compact(stepsOf(run, "samples.jsonl")); !slices.Equal(steps, []int{1, 3, 6, 9, 10, 12}) {
 		t.Errorf("there are samples of the steps %v", steps)
+	}
+	groups := map[string]int{}
+	for _, row := range Lines[struct {
+		Step int
+		Note struct{ Group string } `json:"_sample"`
+	}](run, "samples.jsonl") {
+		groups[fmt.Sprint(row)]++
+	}
+	if sizes := slices.Compact(slices.Collect(maps.Values(groups))); !slices.Equal(sizes, []int{8}) {
+		t.Errorf("the saved groups are not whole, and once each: %v", groups)
 	}
 	Contains(t, run.Read("samples.jsonl"), `"prompt":"`, `"response":"`, `"reward":`)
 }
