@@ -245,7 +245,7 @@ type Checkpoint struct {
 type Report struct {
 	// PrintEverySteps is how often a plain progress line is printed. At 0 there are about 20 in a run.
 	PrintEverySteps int `yaml:"print_every_steps,omitempty" json:"print_every_steps,omitempty"`
-	// SampleEverySteps is how often SampleRows rows go to samples.jsonl, or 0 for never.
+	// SampleEverySteps is how often some groups go to samples.jsonl, or 0 for never: the step's extremes, and those of SampleRows random rows.
 	SampleEverySteps int `yaml:"sample_every_steps" json:"sample_every_steps,omitempty"`
 	SampleRows       int `yaml:"sample_rows" json:"sample_rows,omitempty"`
 	// WandB is nil unless metrics go to Weights & Biases.

@@ -72,7 +72,7 @@ class Run:
 
     @property
     def samples(self) -> list[Record]:
-        """The texts and scores of a few rows, from some of the steps."""
+        """The texts and scores of some whole groups, from some of the steps. They favour a step's extremes."""
         return self._lines("samples.jsonl")
 
     @property
