@@ -21,13 +21,19 @@ type tracer struct {
 	writing conc.WaitGroup
 	// due is when the next write may begin, in Unix nanoseconds.
 	due atomic.Int64
+	// behind asks for another update after one was skipped, since a run that hangs brings none.
+	behind <-chan time.Time
 }
 
 func (t *tracer) update(folder *runfolder.Folder, control *controller.Controller, last bool) {
 	began := time.Now()
 	if !last && began.UnixNano() < t.due.Load() {
+		if t.behind == nil {
+			t.behind = time.After(minTraceInterval)
+		}
 		return
 	}
+	t.behind = nil
 	t.writing.Wait()
 	t.due.Store(began.Add(time.Hour).UnixNano())
 	trace := control.Trace()

@@ -111,6 +111,8 @@ func (r *runner) drive(inherited bool) {
 		case <-changed:
 		case <-r.replies.Ready():
 		case <-timer.C:
+		case <-r.tracer.behind:
+			r.tracer.behind = nil
 		}
 	}
 }

@@ -25,10 +25,10 @@ const (
 	// A log is read in blocks of about this size, and a part of it has two.
 	logBlockBytes = 64 << 10
 	maxLogMatches = 1000
-	// maxMatchBytes bounds what is shown of a line that matches.
+	// Of a line that matches and is over maxMatchBytes, only an excerpt is shown.
 	maxMatchBytes = 2 << 10
 	// clockSlack is for a worker's clock, which dates a restart, against the head's, which dates the failure before it.
-	clockSlack = 250 * time.Millisecond
+	clockSlack = 50 * time.Millisecond
 )
 
 type logFile struct {
@@ -154,7 +154,7 @@ type logPart struct {
 	Later   *int64 `json:"later"`
 }
 
-// part returns what is around the offset "at", or around the end of the process that ran at "time", or else the log's end.
+// part returns what is around the offset "at", or around a failure at "time", or else the log's end.
 func (l *openLog) part(query url.Values) (any, error) {
 	part, middle := logPart{Lines: []logLine{}, Size: l.size}, l.lastBlock()
 	if query.Has("at") {
@@ -164,7 +164,7 @@ func (l *openLog) part(query url.Values) (any, error) {
 		}
 		part.At = new(min(at, (middle+1)*logBlockBytes))
 	} else if when, err := time.Parse(time.RFC3339, query.Get("time")); err == nil {
-		part.At = l.restartAfter(when.Add(-clockSlack))
+		part.At = l.failure(when.Add(-clockSlack), []byte(query.Get("near")))
 	}
 	if part.At != nil {
 		middle = (*part.At + logBlockBytes/2) / logBlockBytes
@@ -181,13 +181,19 @@ func (l *openLog) part(query url.Values) (any, error) {
 	return part, nil
 }
 
-func (l *openLog) restartAfter(when time.Time) *int64 {
+// failure looks in the process that ran at a time for the last line with a text, or else for the mark at its end.
+func (l *openLog) failure(when time.Time, text []byte) (found *int64) {
 	for at, line := range l.lines(0, l.lastBlock()) {
-		if restart, ok := logfile.RestartedAt(line); ok && restart.After(when) {
-			return &at
+		switch restart, isMark := logfile.RestartedAt(line); {
+		case isMark && restart.After(when):
+			return cmp.Or(found, &at)
+		case isMark:
+			found = nil
+		case len(text) > 0 && bytes.Contains(asShown(line), text):
+			found = &at
 		}
 	}
-	return nil
+	return found
 }
 
 // matches returns the last lines of the whole log that have a text in any case, after leaving out "skip" of them.
@@ -202,7 +208,10 @@ func (l *openLog) matches(query url.Values) (any, error) {
 		var own []logLine
 		for at, line := range l.lines(n, n) {
 			if shown := asShown(line); bytes.Contains(bytes.ToLower(shown), wanted) {
-				own = append(own, newLogLine(at, shown[:min(len(shown), maxMatchBytes)]))
+				if len(shown) > maxMatchBytes {
+					shown = []byte(phrase{lower: string(wanted)}.excerpt(string(shown)))
+				}
+				own = append(own, newLogLine(at, shown))
 			}
 		}
 		for _, line := range slices.Backward(own) {

@@ -61,19 +61,23 @@ func TestAFilterSeesTheWholeLogAsItIsShown(t *testing.T) {
 	equal(t, []int{all.Count, len(all.Lines)}, []int{5001, maxLogMatches})
 	equal(t, get[found](s, "log/matches", "name=m.0.0&q=line&skip=5000").Lines, []logLine{{Text: "first LINE"}})
 	equal(t, get[found](s, "log/matches", "name=m.0.0&q=SECRET").Count, 0)
+	s.append("logs/m.0.0.log", strings.Repeat("x", 2*maxMatchBytes)+"far out\n")
+	equal(t, get[found](s, "log/matches", "name=m.0.0&q=far").Lines[0].Text, "…"+strings.Repeat("x", 80)+"far out")
 }
 
-func TestAFailuresTimeLeadsToTheEndOfItsProcess(t *testing.T) {
+func TestAFailureIsFoundInItsOwnProcess(t *testing.T) {
 	s, began := newSite(t), time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
 	writer, err := logfile.Append(filepath.Join(s.out, "logs/m.0.0.log"))
 	s.must(err)
 	defer writer.Close()
 	for process := range 3 {
-		_, err = fmt.Fprint(writer, strings.Repeat("a line\n", 30_000), "last words of ", process)
+		_, err = fmt.Fprint(writer, "Error in ", process, "\n", strings.Repeat("a line\n", 30_000), "last words of ", process)
 		s.must(err)
 		s.must(writer.MarkRestart(began.Add(time.Duration(process) * time.Minute)))
 	}
 	part := get[logPart](s, "log", "name=m.0.0&time="+began.Add(59*time.Second).Format(time.RFC3339))
 	at := slices.IndexFunc(part.Lines, func(line logLine) bool { return line.At == *part.At })
 	equal(t, []any{part.Lines[at-1].Text, part.Lines[at].Restart}, []any{"last words of 1", began.Add(time.Minute)})
+	part = get[logPart](s, "log", "name=m.0.0&near=Error&time="+began.Add(200*time.Millisecond).Format(time.RFC3339Nano))
+	equal(t, slices.Contains(part.Lines, logLine{At: *part.At, Text: "Error in 1"}), true)
 }

@@ -55,6 +55,9 @@ func (p phrase) mayBeIn(folded []byte) bool {
 // likeliest are the columns in which a match says the most.
 var likeliest = []string{"response", "messages"}
 
+// framing are the keys of messages and tool calls whose values nobody has written.
+var framing = []string{"role", "type", "id", "tool_call_id"}
+
 // in returns a column that has the phrase, and the text there. The empty phrase is in every row.
 func (p phrase) in(row *jsonlite.Value) (column, text string, found bool) {
 	for _, column := range likeliest {
@@ -86,8 +89,12 @@ func (p phrase) inValue(value *jsonlite.Value) (text string, found bool) {
 		}
 	default:
 		for key, item := range series.Fields(value) {
-			if text, found = p.inValue(item); found && key != "role" {
+			if slices.Contains(framing, key) {
+				continue
+			} else if text, found = p.inValue(item); found {
 				return text, true
+			} else if key == "arguments" && strings.Contains(strings.ToLower(item.JSON()), p.lower) { // whose names and numbers the model has written too
+				return item.JSON(), true
 			}
 		}
 		return "", false

@@ -82,6 +82,14 @@ func TestASearchAgreesWithReadingEveryRow(t *testing.T) {
 	})
 }
 
+func TestASearchSeesWhatAToolWasCalledWith(t *testing.T) {
+	s := newSite(t)
+	s.append(runfolder.SamplesName, `{"step":1,"messages":[{"role":"assistant","tool_calls":[{"id":"c1","type":"function","function":{"name":"add","arguments":{"id":42}}}]}]}`+"\n")
+	for text, hits := range map[string]int{"add": 1, "42": 1, "id": 1, "function": 0, "c1": 0, "assistant": 0} {
+		equal(t, fmt.Sprint(text, len(get[findings](s, "samples/search", "q="+text).Hits)), fmt.Sprint(text, hits))
+	}
+}
+
 func TestASearchKeepsTheBestHitsAndGoesOnWhereItStopped(t *testing.T) {
 	s := newSite(t)
 	add := func(step int64, reward any) {

@@ -65,7 +65,7 @@ func stageNames(key string, list []any) (names []string) {
 		stage, _ := item.(map[string]any)
 		name, _ := stage["name"].(string)
 		call, _ := stage["call"].(string)
-		if name = cmp.Or(name, call); name == "" || slices.Contains(names, name) {
+		if name = cmp.Or(name, call, "repeat"); slices.Contains(names, name) {
 			name = fmt.Sprint(i)
 		}
 		names = append(names, name)

@@ -1,6 +1,7 @@
 package symptoms
 
 import (
+	"cmp"
 	"math"
 	"regexp"
 	"slices"
@@ -101,6 +102,16 @@ func (c chart) rangeOf(key string) span {
 		s = span{min(s.low, float64(p.Value)), max(s.high, float64(p.Value))}
 	}
 	return s
+}
+
+// usualRange is the reward's, without a rare bonus or a heavy penalty, beside which all else would look alike.
+func (c chart) usualRange(rewards course) span {
+	const rare = 2
+	s, tops := c.rangeOf(reward), slices.Clone(c.course("reward/max"))
+	if slices.SortFunc(tops, func(a, b series.Point) int { return cmp.Compare(b.Value, a.Value) }); len(tops) > rare {
+		s.high = float64(tops[rare].Value)
+	}
+	return span{max(s.low, 2*rewards.start()-s.high), s.high}
 }
 
 // share says how far up a value is. Where all rows have had the same, none has got anywhere.

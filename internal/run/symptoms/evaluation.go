@@ -20,13 +20,13 @@ func (c chart) evaluationLeftBehind(key string, held course) []Symptom {
 	width := min(1+len(held)/6, 3)
 	level := func(i int) float64 { return held[max(i-width/2, 0) : i+1+width/2].mean() }
 	earlier, end := len(held)-width, held[len(held)-1].Step
-	heldNow, rewardNow, heldRange, rewardRange := held.last(width).mean(), rewards.upTo(end).mean(), c.rangeOf(key), c.rangeOf(reward)
+	heldNow, rewardNow, heldRange, rewardRange := held.last(width).mean(), rewards.upTo(end).mean(), c.rangeOf(key), c.usualRange(rewards)
 	rewardAt := func(i int) float64 { return rewards.upTo(held[i].Step).mean() }
 	leastRise := rewards.leastChange()
 	describe := func(i int, title, verb string) []Symptom {
 		return []Symptom{{"evaluation_behind", int64(held[i].Step), title, fmt.Sprintf(
 			"%s has risen from %.3g to %.3g, while %s has %s from %.3g to %.3g. The policy may have found a loophole in the reward, or be learning its prompts by heart.",
-			reward, rewardAt(i), rewardNow, key, verb, level(i), heldNow), []string{reward, key}}}
+			reward, rewardAt(i), rewardNow, key, verb, held[i].Value, held[len(held)-1].Value), []string{reward, key}}}
 	}
 
 	peak := 0

@@ -57,7 +57,7 @@ func Find(table *series.Table) []Symptom {
 	c := chart{Table: table, keys: slices.DeleteFunc(table.Keys(), func(key string) bool { return !Reads(key) })}
 	found := c.first(heldOutKey, c.evaluationLeftBehind)
 	rewards := c.course(reward)
-	c.solved = len(found) == 0 && len(rewards) > 0 && c.rangeOf(reward).share(rewards.now()) >= solvedShare
+	c.solved = len(found) == 0 && len(rewards) > 0 && c.usualRange(rewards).share(rewards.now()) >= solvedShare
 	found = slices.Concat(found, c.first(entropyKey, c.entropyCollapse), c.first(flatKey, c.flatGroups), c.lengthLimit(), c.first(gapKey, c.drift))
 	slices.SortStableFunc(found, func(a, b Symptom) int { return cmp.Compare(a.Step, b.Step) })
 	return found

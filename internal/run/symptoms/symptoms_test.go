@@ -44,6 +44,9 @@ func play(t *testing.T, seed uint64, shapes map[string]shape, visit func(step in
 		if step == 150 {
 			line["trainer/entropy"] = "NaN"
 		}
+		if step == 7 {
+			line["reward/min"], line["reward/max"] = -5, 50
+		}
 		text, _ := json.Marshal(line)
 		if err := table.Add(text); err != nil {
 			t.Fatal(err)

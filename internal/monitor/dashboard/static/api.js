@@ -22,6 +22,15 @@ export async function request(route, parameters) {
 
 const answers = new Map(), keptAnswers = 40;
 
+// end forgets what was said of a run that has since ended.
+export function end() {
+  contact.ended = true;
+  answers.clear();
+}
+
+// A record's id may have more digits than a number here holds.
+const keepDigits = (_, value, context) => (!Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? context.source : value);
+
 // get returns what the head last said, if it is gone.
 export async function get(route, parameters) {
   const asked = address(route, parameters);
@@ -36,7 +45,7 @@ export async function get(route, parameters) {
   answers.delete(asked);
   answers.set(asked, text);
   if (answers.size > keptAnswers) answers.delete(answers.keys().next().value);
-  return JSON.parse(text);
+  return JSON.parse(text, route.startsWith("samples") ? keepDigits : undefined);
 }
 
 export const orAbsent = (error) => (error.status === 404 ? null : Promise.reject(error));

@@ -1,7 +1,7 @@
 // Routes between pages, and keeps the one in view up to date.
 //
 // A page is a function of its View. It returns {node, refresh}, and perhaps close.
-import { contact, get, getRuns, isLive, request } from "./api.js";
+import { contact, end, get, getRuns, isLive, request } from "./api.js";
 import { clusterPage } from "./cluster.js";
 import { comparePage } from "./compare.js";
 import { pill, show, tooltip } from "./dom.js";
@@ -47,7 +47,7 @@ function report(problem) {
   trouble.className = `banner ${tone}`;
   trouble.textContent = {
     bad: problem,
-    busy: "The run has ended, and its dashboard with it. What you have looked at stays; `callboard-head view DIR` shows all of it.",
+    busy: "The run has ended, and its dashboard with it. `callboard-head view DIR` shows all of its pages.",
     warn: "The head does not answer, so this is what it last said. If it is gone for good, `callboard-head view DIR` shows a run's folder.",
   }[tone];
   trouble.hidden = !trouble.textContent;
@@ -85,13 +85,19 @@ function route() {
   document.querySelector("main").replaceChildren(page.node);
 }
 
+function redraw() {
+  current?.view.flush();
+  route();
+}
+
 // A dashboard that ends with its run waits until each page has had a last look.
 async function awaitEnding() {
   const page = Math.random(), pause = () => new Promise((resolve) => setTimeout(resolve, refreshMs, false));
   let ending = false;
   while (ending === false) ending = await request("ending", { page }).then((response) => response.json()).catch(pause);
   if (!ending) return;
-  contact.ended = true;
+  end();
+  redraw();
   await Promise.allSettled([current.polling.run(), getRuns().then((runs) => Promise.all(runs.map(({ id }) => get("run", { run: id }))))]);
   await request("ending", { page, done: true }).catch(() => {});
 }
@@ -109,7 +115,7 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 // Canvases have their colors painted in, so the page is made anew.
 function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem("theme") ?? (dark.matches ? "dark" : "light");
-  route();
+  redraw();
 }
 
 document.getElementById("theme").addEventListener("click", () => {

@@ -7,16 +7,21 @@ import { link } from "./view.js";
 
 const routine = ["checkpoint", "placed"];
 
-// detail folds a stack trace or the end of a log away.
-export const detail = (name, text) => (text ? fold(name, h("code", text.trimEnd().split("\n").at(-1)), h("pre", text)) : null);
+const lastLine = (text) => text.trimEnd().split("\n").at(-1);
 
-// With a time, the links lead to the last lines of the process that ran then.
-export const logLinks = (run, logs, time) => logs?.length > 0 && h("div.links", logs.map((log) => h("a", { href: link({ run, page: "logs", log, time }) }, `Log of ${log}`)));
+// detail folds a stack trace or the end of a log away.
+export const detail = (name, text) => (text ? fold(name, h("code", lastLine(text)), h("pre", text)) : null);
+
+// With an event, the links lead to its last line in the process that ran then, or else to that one's end.
+export function logLinks(run, logs, { time, detail: text } = {}) {
+  const near = lastLine(text ?? "").slice(0, 80);
+  return logs?.length > 0 && h("div.links", logs.map((log) => h("a", { href: link({ run, page: "logs", log, time, near }) }, `Log of ${log}`)));
+}
 
 export function eventList(run, events) {
   return h("ol.events", events.toReversed().map((event) => h("li", { "data-kind": event.kind },
     h("div.when", pill(event.kind, event.kind === "leader" ? "warn" : undefined), h("span.muted", `step ${count(event.step)}`), h("span.muted", ago(event.time))),
-    h("div.what", h("div.message", event.message), logLinks(run, event.logs, event.time), detail(`${event.time} ${event.seq}`, event.detail)))));
+    h("div.what", h("div.message", event.message), logLinks(run, event.logs, event), detail(`${event.time} ${event.seq}`, event.detail)))));
 }
 
 export function eventsTab(view) {

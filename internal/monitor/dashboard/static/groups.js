@@ -27,14 +27,17 @@ export function byScore(name, rising) {
   return (a, b) => Math.sign(rank(a) - rank(b));
 }
 
-// A row's id or answer may be a number too, and must not be rounded.
-const scoreText = (value) => (value == null ? "none" : typeof value === "boolean" || Number.isInteger(value) ? String(value) : number(value));
+// A record's id or answer may be a number too, and must not be rounded. One with more digits than anybody types has been computed.
+function scoreText(name, value) {
+  if (typeof value !== "number") return String(value ?? "none");
+  return Number.isInteger(value) || (place(name) > 1 && Number(value.toPrecision(12)) === value) ? String(value) : number(value);
+}
 
 export function scoreList(row, names, sortedBy) {
   return h("div.scores", names.filter((name) => name in row).map((name) => {
     const value = row[name], signed = name.startsWith("advantage") && Number.isFinite(value) && value !== 0;
-    return h(`span.score.${name === sortedBy ? "sorted" : ""}`, { "data-score": name },
-      h("span.muted", name === "response_tokens/length" ? "tokens" : name), " ", h(`${place(name) < 2 ? "strong" : "span"}.${signed ? (value > 0 ? "good-text" : "bad-text") : ""}`, signed && value > 0 && "+", scoreText(value)));
+    return h(`span.score.${name === sortedBy ? "sorted" : ""}`, { "data-score": name, title: String(value) },
+      h("span.muted", name === "response_tokens/length" ? "tokens" : name), " ", h(`${place(name) < 2 ? "strong" : "span"}.${signed ? (value > 0 ? "good-text" : "bad-text") : ""}`, signed && value > 0 && "+", scoreText(name, value)));
   }));
 }
 

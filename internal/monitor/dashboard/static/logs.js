@@ -5,7 +5,7 @@ import { empty, h, marked, show } from "./dom.js";
 import { ago, bytes, count, naturally, plural } from "./format.js";
 
 // With none of these, the end of the log is followed. Each of the first three is an offset, which is shown at the top, middle or bottom.
-const nowhere = { from: null, line: null, to: null, time: null, skip: null };
+const nowhere = { from: null, line: null, to: null, time: null, near: null, skip: null };
 const matchesInPage = 1000;
 
 const tone = (line) => (/\b(error|fatal|panic|traceback)\b|\w+(Error|Exception)\b/i.test(line) ? "bad-text" : /\bwarn(ing)?\b/i.test(line) ? "warn-text" : "");
@@ -14,7 +14,7 @@ const restart = (time) => h("div.restart", "A new process starts here, ", ago(ti
 
 async function part(view, source) {
   const at = view.count("from") ?? view.count("line") ?? view.count("to"), time = view.get("time");
-  const { lines, size, earlier, later, at: found } = await get("log", { ...source, at, time }), pointed = view.has("line") || time ? found : null;
+  const { lines, size, earlier, later, at: found } = await get("log", { ...source, at, time, near: view.get("near") }), pointed = view.has("line") || time ? found : null;
   return {
     earlier: earlier !== null && { to: earlier }, later: later !== null && { from: later }, here: { to: size },
     where: (earlier ?? later) === null || lines.length === 0 ? "" : `${bytes(lines[0].at)} to ${bytes(lines.at(-1).at)} of ${bytes(size)}`,
@@ -54,7 +54,7 @@ export function logsTab(view) {
 
   function scroll() {
     const pointed = lines.querySelector(".pointed");
-    // What comes before a restart is how the last process ended.
+    // What comes before a failure says how it came about.
     if (pointed) lines.scrollTop = pointed.offsetTop - lines.offsetTop - lines.clientHeight * (view.has("time") ? 0.75 : 0.5);
     else lines.scrollTop = view.has("from") ? 0 : lines.scrollHeight;
   }
@@ -70,10 +70,11 @@ export function logsTab(view) {
     const place = view.link({ actors: null }), state = JSON.stringify([place, log]), moved = place !== shownAt;
     // Somebody who has scrolled up is reading, and the lines must not move.
     if (state === shownFor || (!moved && following() && lines.scrollHeight - lines.scrollTop - lines.clientHeight > 40)) return;
-    shown = await (view.has("filter") ? matches : part)(view, { run: run.id, name });
+    const read = await (view.has("filter") ? matches : part)(view, { run: run.id, name });
+    if (place !== view.link({ actors: null }) || !show(lines, state, () => h("div", read.nodes))) return;
+    shown = read;
     [earlier.disabled, later.disabled, follow.disabled, where.textContent] = [!shown.earlier, !shown.later, false, [name, shown.where].filter(Boolean).join(": ")];
     follow.setAttribute("aria-pressed", following());
-    if (!show(lines, state, () => h("div", shown.nodes))) return;
     [shownFor, shownAt] = [state, place];
     if (moved || following()) scroll();
   }

@@ -26,7 +26,7 @@ export function allCharts(runs, view, ...tools) {
   const hint = h("span.muted.hint", "Drag to zoom, double-click to zoom out, click for a step's samples."), together = card(["Together", h("span.spacer"), add], own);
   const node = h("div", h("div.toolbar.sticky", filterBox(view, "filter", "Filter metrics"), tools.length ? tools : hint, h("span.spacer"), charts.controls()), together, body);
 
-  function refresh(overviews) {
+  async function refresh(overviews) {
     const all = [...new Set(overviews.flatMap((run) => run.keys))].sort(naturally), words = (view.get("filter") ?? "").toLowerCase().split(/\s+/);
     chosen = view.has("chart") ? view.all("chart").slice(0, maxChosen) : overviewCharts(all)[0] ?? [];
     together.hidden = chosen.length === 0 || (view.has("filter") && !view.has("chart"));

@@ -70,7 +70,7 @@ export function overviewTab(view) {
     h("div.split", card(["Learning", h("span.spacer"), charts.controls()], curves), card("Failures and recoveries", recent)),
     card(["Time", slow], graph, time));
 
-  function refresh(run) {
+  async function refresh(run) {
     const { id, notable, counts, plan, timing } = run;
     show(figures, run, tiles);
     show(symptoms, [run.symptoms, Boolean(run.samples)], () => run.symptoms?.map((symptom) => notice(run, symptom)));

@@ -1,5 +1,5 @@
 // The frame around a run's pages: its name, state and tabs, and whatever needs attention.
-import { getRun, now } from "./api.js";
+import { contact, getRun, now } from "./api.js";
 import { empty, h, pill, show } from "./dom.js";
 import { detail, eventsTab, logLinks } from "./events.js";
 import { ago, count } from "./format.js";
@@ -34,24 +34,28 @@ function notices({ id, state, reason, detail: text, logs, problems, stalledSince
 export function runPage(view) {
   const id = view.get("run"), here = tabs.has(view.get("page")) ? view.get("page") : "overview";
   const tab = tabs.get(here)(view);
-  const title = h("div.title"), attention = h("div", empty("Reading the run…")), failures = h("span");
+  const title = h("div.title"), attention = h("div", empty("Reading the run…")), failures = h("span"), unread = empty("This page cannot be read without the head.");
   const links = [...tabs.keys()].map((page) => h(page === here ? "a.here" : "a", { "data-page": page }, page, page === "events" && failures));
   const linkTabs = () => links.forEach((tab) => (tab.href = link({ run: id, page: tab.dataset.page, zoom: view.get("zoom") })));
-  const node = h("div", h("div.heading", title, h("nav.tabs", links)), attention, tab.node);
-  tab.node.hidden = true;
+  const node = h("div", h("div.heading", title, h("nav.tabs", links)), attention, unread, tab.node);
+  let filled = false;
+  tab.node.hidden = unread.hidden = true;
   linkTabs();
 
   async function refresh() {
     linkTabs();
     const run = await getRun(id).finally(() => attention.querySelector(".empty")?.remove());
     if (!node.isConnected) return;
-    tab.node.hidden = false;
+    tab.node.hidden = !unread.hidden;
     document.title = `${run.state === "running" ? `${count(run.step)}/${count(run.steps)}` : run.state} · ${run.name || id} · Callboard`;
     show(title, [run.name, run.state], () => [h("h1", run.name || id), pill(run.state), h("span.muted.path", { title: run.out }, run.out.endsWith(id) ? "" : `${id} · `, run.out)]);
     show(failures, run.counts?.failure ?? 0, (n) => n > 0 && pill(count(n), "bad"));
     const { state, reason, logs, problems } = run;
     show(attention, { id, state, reason, detail: run.detail, logs, problems, stalledSince: isStalled(run) ? run.updated : null }, notices);
-    await tab.refresh(run);
+    await tab.refresh(run).then(() => (filled = true)).finally(() => {
+      unread.hidden = filled || !contact.lost;
+      tab.node.hidden = !unread.hidden;
+    });
   }
   return { node, refresh, close: tab.close };
 }

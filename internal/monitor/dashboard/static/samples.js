@@ -23,7 +23,7 @@ function subset({ step, rows, unread, problem }, groups, view) {
 }
 
 function stepList(view, page) {
-  if (page.rows.length === 0) return h("section.card", empty(page.problem ?? "The run has saved no samples so far. `report.sample_every_steps` says how often it does."));
+  if (page.rows.length === 0) return h("section.card", empty(page.problem ?? "The run has saved no samples. `report.sample_every_steps` says how often it does."));
   const sortedBy = view.get("sort"), order = byScore(sortedBy ?? "reward", view.has("rising")), groups = groupsOf(page.rows).map((rows) => rows.sort(order));
   if (sortedBy) groups.sort((a, b) => order(a[0], b[0]));
   const follow = ([{ evaluation, _sample: note }]) => evaluation && note?.group && view.link({ ...afresh, follow: note.group, step: null });
@@ -65,10 +65,9 @@ export function samplesTab(view) {
   // Each of these returns the scores that it can be sorted by, and a function that draws it.
   async function oneStep(source) {
     const page = await get("samples", { ...source, step: view.count("step") });
-    if (page.rows.length > 0) steps.set(page);
-    else if (!source.evaluation && page.has_evaluation && !page.has_training) kind.lastChild.click();
-    kind.hidden = !page.has_evaluation && !source.evaluation;
-    return { stepped: page.rows.length > 0, scores: scoresOf(page.rows), data: [page.step, page.rows], draw: () => stepList(view, page) };
+    if (!source.evaluation && page.has_evaluation && !page.has_training && body.isConnected) location.replace(view.link({ evaluation: true }));
+    kind.hidden = (!page.has_evaluation && !source.evaluation) || !page.has_training;
+    return { page: page.rows.length > 0 && page, scores: scoresOf(page.rows), data: [page.step, page.rows], draw: () => stepList(view, page) };
   }
 
   async function allSteps(source) {
@@ -86,14 +85,14 @@ export function samplesTab(view) {
     const mode = view.has("follow") ? onePrompt : view.has("q") || view.has("steps") ? allSteps : oneStep;
     // Somebody who has scrolled down is reading, and the step must not move on.
     if (state === shownFor || (!moved && mode === oneStep && !view.has("step") && scrollY > 200)) return;
-    const { stepped, unfinished, scores, data, draw } = await mode({ run: run.id, evaluation: view.has("evaluation") });
-    if (place !== view.link()) return;
-    [toolbar.hidden, steps.node.hidden, back.hidden, sorting.hidden, scope.hidden] = [!run.samples, !stepped, mode !== onePrompt, mode === onePrompt, mode === onePrompt || view.has("q")];
+    const { page, unfinished, scores, data, draw } = await mode({ run: run.id, evaluation: view.has("evaluation") });
+    if (place !== view.link() || !show(body, [place, data], draw)) return; // and tries again, once the user has let go
+    if (page) steps.set(page);
+    [toolbar.hidden, steps.node.hidden, back.hidden, sorting.hidden, scope.hidden] = [!run.samples, !page, mode !== onePrompt, mode === onePrompt, mode === onePrompt || view.has("q")];
     const byStep = mode === allSteps && !sortedBy, names = [...new Set([...scores, sortedBy])].filter(Boolean);
     offer(sort, [["", mode === allSteps ? "Sort by step" : "Groups as picked"], ...names.map((name) => [name, `Sort by ${name}`])], sortedBy ?? "");
     direction.textContent = view.has("rising") ? (byStep ? "Oldest first" : "Lowest first") : byStep ? "Newest first" : "Highest first";
     if (unfinished) view.refresh();
-    if (!show(body, [place, data], draw)) return; // and tries again, once the user has let go
     if (moved) body.querySelector(".pointed")?.scrollIntoView({ block: "center" });
     [shownFor, shownAt] = [unfinished ? null : state, place];
   }

@@ -13,6 +13,7 @@ const amendMs = 200;
 export class View {
   #parameters = new URLSearchParams(location.hash.slice(1));
   #timer;
+  #closed = false;
 
   // refresh asks for the page to be brought up to date.
   constructor(refresh) {
@@ -54,6 +55,8 @@ export class View {
 
   // amend is for typing and dragging, which Back does not undo one by one.
   amend(changes) {
+    if (this.#closed) return;
+    if (!getSelection().isCollapsed) getSelection().removeAllRanges(); // which would keep the last view from being redrawn
     this.#parameters = new URLSearchParams(this.link(changes).slice(1));
     if (!this.#timer) this.#write();
     this.refresh();
@@ -61,9 +64,13 @@ export class View {
 
   // go is a step that Back undoes.
   go(changes) {
-    history.replaceState(null, "", this.link());
+    this.flush();
     history.pushState(null, "", this.link(changes));
     this.amend(changes);
+  }
+
+  flush() {
+    if (this.#timer) history.replaceState(null, "", this.link());
   }
 
   #write() {
@@ -76,6 +83,7 @@ export class View {
   }
 
   close() {
+    this.#closed = true;
     clearTimeout(this.#timer);
   }
 }

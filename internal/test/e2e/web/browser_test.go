@@ -119,6 +119,8 @@ func TestSlowABrowserWatchesTheQuickstart(t *testing.T) {
 		b.await("document.querySelector(%q)", rewardChart+"[data-last-step='25']")
 		b.click("#theme")
 	}
+	b.press("events")
+	b.sees(".empty:not([hidden])", "cannot be read without the head")
 	b.click("#to-runs")
 	b.sees("tr", "succeeded")
 

@@ -92,6 +92,12 @@ func TestSlowSortingSearchingAndFollowingSamples(t *testing.T) {
 	if tops := evaluate[[]int](b, "[...document.querySelectorAll('.group:first-child .sample')].map((sample) => sample.offsetTop)"); len(tops) != 8 || tops[0] != tops[3] {
 		t.Errorf("a group's rows begin at the heights %v", tops)
 	}
+	// Selected text holds no step back.
+	evaluate[bool](b, "getSelection().selectAllChildren(document.querySelector('.sample .text')), true")
+	b.press("Older")
+	b.sees(".subset", "step 30")
+	b.press("Newer")
+	b.sees(".subset", "step 40")
 	b.fill("Sort by", "advantage")
 	b.press("Highest first")
 	b.isAt("sort=advantage", "rising=1")
@@ -175,12 +181,12 @@ func TestSlowReadingAnEpisode(t *testing.T) {
 
 	// The first release noted neither groups nor masks.
 	e.Write("runs/old/metrics.jsonl", `{"step":1}`+"\n")
-	e.Write("runs/old/samples.jsonl", `{"prompt":"a","response":" ","reward":1,"step":1}`+"\n"+`{"prompt":[{"role":"user","content":"b"}],"response":"c","reward":"NaN","step":1}`+"\n")
+	e.Write("runs/old/samples.jsonl", `{"id":1541815603606036681,"prompt":"a","response":" ","reward":1,"step":1,"target":1434.56}`+"\n"+`{"prompt":[{"role":"user","content":"b"}],"response":"c","reward":"NaN","step":1}`+"\n")
 	b.open("page=runs")
 	b.click("a[href='#run=old']")
 	b.press("samples")
 	b.sees(".subset", "only 2 of the rows of step 1")
-	if groups := b.texts(".group"); !slices.Equal(groups, []string{`promptareward 1responseonly white space: " "`, "promptuserbreward NaNresponsec"}) {
+	if groups := b.texts(".group"); !slices.Equal(groups, []string{`promptaid1541815603606036681reward 1responseonly white space: " "target 1434.56`, "promptuserbreward NaNresponsec"}) {
 		t.Errorf("old samples read %q", groups)
 	}
 }
