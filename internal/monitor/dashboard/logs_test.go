@@ -37,12 +37,14 @@ func TestALogsPartsAddUpToItInBothDirections(t *testing.T) {
 			return part, text
 		}
 		part, backward := read(nil)
-		for text := ""; part.Earlier != nil; backward = text + backward {
-			part, text = read(part.Earlier)
+		for part.Earlier != nil {
+			next, text := read(part.Earlier)
+			part, backward = next, text+backward
 		}
 		part, forward := read(new(int64(0)))
-		for text := ""; part.Later != nil; forward += text {
-			part, text = read(part.Later)
+		for part.Later != nil {
+			next, text := read(part.Later)
+			part, forward = next, forward+text
 		}
 		if want := strings.Join(lines, ""); backward != want || forward != want {
 			r.Fatalf("%d bytes read as %d backward and %d forward", len(want), len(backward), len(forward))

@@ -134,7 +134,7 @@ func TestSlowChartsShowEvaluationsAndKeepTheirView(t *testing.T) {
 
 	// A point leads to its step's samples, and Back to the same view.
 	b.hover(chosenChart, 0.5, "step 30")
-	b.do(chromedp.MouseClickXY(b.spot(chosenChart, 0.5, 0.5)))
+	b.do(chromedp.MouseClickXY(b.spot(chosenChart, 0.5)))
 	b.sees(".subset", "rows at the end of step 30")
 	b.press("Older")
 	b.sees(".step", "Step 20")
@@ -144,7 +144,7 @@ func TestSlowChartsShowEvaluationsAndKeepTheirView(t *testing.T) {
 	holds()
 
 	// A double click only zooms out.
-	x, y := b.spot(chosenChart, 0.5, 0.5)
+	x, y := b.spot(chosenChart, 0.5)
 	b.do(chromedp.MouseClickXY(x, y), chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
 	b.sees(chosenChart+" .value", fmt.Sprintf("%.4g", metrics[59]["trainer/grad_norm"]))
 	evaluate[bool](b, "history.back(), true")

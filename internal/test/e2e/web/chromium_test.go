@@ -136,20 +136,20 @@ func (b *browser) fill(label, value string) {
 		document.querySelector("[aria-label='%[1]s']"))`, label, value)
 }
 
-// spot returns the point of the window that is at these shares of a chart's width and height.
-func (b *browser) spot(chart string, across, down float64) (x, y float64) {
+// spot returns the point of the window that is at a share of a chart's width.
+func (b *browser) spot(chart string, across float64) (x, y float64) {
 	b.t.Helper()
 	b.await("document.querySelector(%q)?.clientWidth", chart+" .u-over")
 	box := evaluate[struct{ X, Y, Width, Height float64 }](b,
 		"((over) => (over.scrollIntoView({block: 'nearest'}), over.getBoundingClientRect().toJSON()))(document.querySelector(%q))", chart+" .u-over")
-	return box.X + across*box.Width, box.Y + down*box.Height
+	return box.X + across*box.Width, box.Y + box.Height/2
 }
 
 // hover moves the mouse onto a chart, and returns the tooltip's lines once the first is this one.
 func (b *browser) hover(chart string, across float64, first string) (lines []string) {
 	b.t.Helper()
 	Await(b.t, "a tooltip of "+first, func() bool {
-		x, y := b.spot(chart, across, 0.5)
+		x, y := b.spot(chart, across)
 		b.do(chromedp.MouseEvent(chromedp.MouseMoved, x, y+1), chromedp.MouseEvent(chromedp.MouseMoved, x, y))
 		lines = b.texts("#tooltip:not([hidden]) > div")
 		return len(lines) > 0 && lines[0] == first
@@ -160,8 +160,8 @@ func (b *browser) hover(chart string, across float64, first string) (lines []str
 // drag selects from one share of a chart's width to another.
 func (b *browser) drag(chart string, from, to float64) {
 	b.t.Helper()
-	left, y := b.spot(chart, from, 0.5)
-	right, _ := b.spot(chart, to, 0.5)
+	left, y := b.spot(chart, from)
+	right, _ := b.spot(chart, to)
 	b.do(chromedp.MouseEvent(chromedp.MouseMoved, left, y), chromedp.MouseEvent(chromedp.MousePressed, left, y, chromedp.ButtonLeft, chromedp.ClickCount(1)),
 		chromedp.MouseEvent(chromedp.MouseMoved, right, y, chromedp.ButtonLeft), chromedp.MouseEvent(chromedp.MouseReleased, right, y, chromedp.ButtonLeft, chromedp.ClickCount(1)))
 }

@@ -68,7 +68,7 @@ func TestSlowEveryPageFitsAPhone(t *testing.T) {
 	b.open("run=failed")
 	b.await("document.querySelector('.recent')?.scrollHeight <= document.querySelector('.recent')?.clientHeight")
 	// A tap reads a point, and another one opens its samples.
-	x, y := b.spot(rewardChart, 0.5, 0.5)
+	x, y := b.spot(rewardChart, 0.5)
 	b.do(chromedp.TapXY(x, y))
 	b.sees("#tooltip:not([hidden])", "Tap again")
 	fits(fmt.Sprintf("the tooltip at %.0f px", x))

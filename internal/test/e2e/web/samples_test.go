@@ -161,7 +161,7 @@ func TestSlowReadingAnEpisode(t *testing.T) {
 	t.Parallel()
 	e := NewFast(t)
 	tools := "python:" + e.Write("oracle.py", fmt.Sprintf(oracle, markup))
-	const model = `{alphabet: '?"><img clas=jetdrxon(1234)', max_response_tokens: 64}`
+	const model = `{alphabet: '?"><img scal=jetdrxon(1234)', max_response_tokens: 64}`
 	run := e.Run("runs/agent", filepath.Join(Root(), "examples/agents/tools.yaml"), Sets("steps=1", "data.samples_per_prompt=64",
 		"models.agent.config={max_turns: 2, tools: '"+tools+":ask'}", "models.reward={actor: '"+tools+":score'}", "flow.3={call: reward.score}",
 		"models.policy.config="+model, "models.trainer.config="+model)...)
