@@ -80,7 +80,8 @@ export class Layout {
 
   sample(row, { sortedBy, pointed, title } = {}) {
     const { why = [], shortened, group } = row._sample ?? {}, talks = isChat(row.messages), key = `${row.step} ${group} ${this.rows.indexOf(row)}`;
-    const others = this.own.filter((name) => row[name] != null && !(talks && name === "messages"));
+    const isShown = (name) => talks && (name === "messages" || row.messages.some(({ content }) => content === row[name] && name === "response"));
+    const others = this.own.filter((name) => row[name] != null && !isShown(name));
     // A conversation has these among its turns.
     const told = (name) => talks && /^(response|action|observation)$/.test(name);
     return h(`article.sample.${pointed ? "pointed" : ""}`,

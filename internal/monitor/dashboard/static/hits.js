@@ -29,7 +29,7 @@ export class Search {
     const phrase = view.get("q"), counts = [...this.counts.values()].sort((a, b) => a.step - b.step), matching = counts.filter((own) => own.matches);
     const at = (step, row) => view.link({ q: null, steps: null, step, row, mark: phrase }), matches = total(counts, "matches"), scores = this.scores();
     const summary = phrase
-      ? `${count(matches)} of ${plural(total(counts, "rows"), "saved row")} ${matches === 1 ? "has" : "have"} this text${matches ? `, first in step ${count(matching[0].step)}` : ""}.`
+      ? `${count(matches)} of ${plural(total(counts, "rows"), "saved row")} ${matches === 1 ? "has" : "have"} this text${matches && this.left === 0 ? `, first in step ${count(matching[0].step)}` : ""}.`
       : `The run has saved ${plural(matches, "row")} of ${plural(counts.length, "step")}.`;
     const bins = binned(counts), shares = bins.map((bin) => total(bin, "matches") / total(bin, "rows")), most = Math.max(...shares);
     const bars = bins.map((bin, i) => ({ share: shares[i] / most, title: `${stepsOf(bin)}: ${percent(shares[i])}`, href: at((bin.find((own) => own.matches) ?? bin[0]).step) }));

@@ -15,7 +15,7 @@ function heldOut(keys) {
 // headline orders the metrics by how well they say whether a run is learning.
 export function headline(keys) {
   const own = byLength(keys.filter((key) => !isEvaluation(key))), first = (pattern) => own.find((key) => pattern.test(key));
-  const [reward, loss, ...rest] = [/reward\/mean$/, /\/loss$/, /\/length$/, /\/entropy$/, /\/kl$/].map(first);
+  const [reward, loss, ...rest] = [/reward\/mean$/, /\/loss$/, /^(?!prompt|loss_mask).*\/length$/, /\/entropy$/, /\/kl$/].map(first);
   return [...new Set([reward, loss, heldOut(keys), ...rest, ...own.filter((key) => key.endsWith("/mean")), ...own].filter(Boolean))];
 }
 

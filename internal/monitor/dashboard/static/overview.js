@@ -6,19 +6,19 @@ import { eventList } from "./events.js";
 import { flowGraph } from "./flow.js";
 import { ago, bytes, compact, count, duration, percent, plural } from "./format.js";
 import { overviewCharts } from "./keys.js";
-import { bottleneck, isOwn, shares, stageColor, stepSeconds, workSeconds } from "./stages.js";
+import { bottleneck, isOwn, isStalled, shares, stageColor, stepSeconds, workSeconds } from "./stages.js";
 import { link } from "./view.js";
 
 const tile = (label, value, note) => h("div.tile", h("div.muted", label), h("div.figure", value), h("div.note.muted", note));
 
 function tiles(run) {
-  const { timing, checkpoint } = run, left = timing && stepSeconds(timing) * (run.steps - run.step);
+  const { timing, checkpoint } = run, moves = timing && !isStalled(run), left = timing && stepSeconds(timing) * (run.steps - run.step);
   const end = new Date(now() + left * 1000).toLocaleString([], { weekday: "short", hour: "2-digit", minute: "2-digit" });
   const rate = (total) => compact(Number((total / workSeconds(timing)).toPrecision(3)));
   return [
     tile("Step", [count(run.step), h("small", ` / ${count(run.steps)}`)], bar(run.step / run.steps)),
     isLive(run)
-      ? tile("Time left", timing ? duration(Math.ceil(left)) : "–", timing && `ends about ${end}`)
+      ? tile("Time left", moves ? duration(Math.ceil(left)) : "–", moves && `ends about ${end}`)
       : tile("Ran for", timing ? duration(timing.seconds) : "–", run.updated && ["last step ", ago(run.updated)]),
     tile("Step time", timing ? duration(stepSeconds(timing)) : "–", run.step > 0 && isLive(run) && run.updated && ["last step ", ago(run.updated)]),
     tile("Throughput", timing ? [rate(timing.rows), h("small", " samples/s")] : "–", timing?.tokens > 0 && `${rate(timing.tokens)} tokens/s`),
@@ -72,7 +72,7 @@ export function overviewTab(view) {
 
   async function refresh(run) {
     const { id, notable, counts, plan, timing } = run;
-    show(figures, run, tiles);
+    show(figures, [run, isStalled(run)], () => tiles(run));
     show(symptoms, [run.symptoms, Boolean(run.samples)], () => run.symptoms?.map((symptom) => notice(run, symptom)));
     show(curves, overviewCharts(run.keys), (all) => (all.length ? all.map((keys) => charts.node(keys)) : empty("There are no metrics until the first step has ended.")));
     show(recent, { id, notable, counts }, troubles);

@@ -1,5 +1,5 @@
 // The frame around a run's pages: its name, state and tabs, and whatever needs attention.
-import { contact, getRun, now } from "./api.js";
+import { contact, getRun } from "./api.js";
 import { empty, h, pill, show } from "./dom.js";
 import { detail, eventsTab, logLinks } from "./events.js";
 import { ago, count } from "./format.js";
@@ -7,19 +7,12 @@ import { logsTab } from "./logs.js";
 import { metricsTab } from "./metrics.js";
 import { overviewTab } from "./overview.js";
 import { samplesTab } from "./samples.js";
-import { stepSeconds } from "./stages.js";
+import { isStalled } from "./stages.js";
 import { timelineTab } from "./timeline.js";
 import { link } from "./view.js";
 
 // A tab is like a page, but its refresh is given the run.
 const tabs = new Map([["overview", overviewTab], ["metrics", metricsTab], ["timeline", timelineTab], ["samples", samplesTab], ["events", eventsTab], ["logs", logsTab]]);
-
-// A run counts as stalled after both this many usual steps and this many seconds without one.
-const stalledSteps = 5, stalledSeconds = 60;
-
-function isStalled({ state, updated, timing }) {
-  return state === "running" && timing && (now() - new Date(updated)) / 1000 > Math.max(stalledSteps * stepSeconds(timing), stalledSeconds);
-}
 
 function notices({ id, state, reason, detail: text, logs, problems, stalledSince }) {
   return [

@@ -13,7 +13,7 @@ function subset({ step, rows, unread, problem }, groups, view) {
   const { of_rows: allRows, of_groups: allGroups } = rows[0]._sample ?? {}, asked = view.count("step"), evaluation = view.has("evaluation");
   const whole = evaluation ? (step === 0 ? "the evaluation before training" : `the evaluation after step ${count(step)}`) : `step ${count(step)}`;
   const reasons = [...new Set(rows.flatMap((row) => row._sample?.why ?? []))].sort().map((why) => (why === "random" ? "some at random" : `the ${why}`));
-  const picked = `${allGroups < allRows ? `, in ${count(groups.length)} of ${plural(allGroups, "group")}` : ""}: ${new Intl.ListFormat("en").format(reasons)}`;
+  const picked = `${allGroups < allRows ? `, in ${count(groups.length)} of ${plural(allGroups, "group")}` : ""}${reasons.length ? ": " : ""}${new Intl.ListFormat("en").format(reasons)}`;
   return h("p.subset",
     asked !== null && asked !== step && h("strong", `Step ${count(asked)} has none, and this is the nearest that has. `),
     !allRows ? `These are only ${count(rows.length)} of the rows of ${whole}.`

@@ -1,4 +1,5 @@
 // What the pages that show stages agree on.
+import { now } from "./api.js";
 import { palette } from "./dom.js";
 
 // The work between calls has the same colors in every run.
@@ -26,3 +27,10 @@ export const bottleneck = (timing) => (timing ? shares(timing).find(([name]) => 
 export const workSeconds = (timing) => timing.seconds - (timing.stages["start-up"]?.charged ?? 0);
 
 export const stepSeconds = (timing) => workSeconds(timing) / timing.steps;
+
+// A run counts as stalled after both this many usual steps and this many seconds without one.
+const stalledSteps = 5, stalledSeconds = 60;
+
+export function isStalled({ state, updated, timing }) {
+  return state === "running" && timing && (now() - new Date(updated)) / 1000 > Math.max(stalledSteps * stepSeconds(timing), stalledSeconds);
+}

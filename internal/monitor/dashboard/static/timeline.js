@@ -65,7 +65,7 @@ export function timelineTab(view) {
   }
 
   function drawAxes(pen, { from, to, x, width, height }) {
-    const rough = ((to - from) * 110) / (width - labelWidth), power = 10 ** Math.floor(Math.log10(rough));
+    const rough = ((to - from) * (namesTracks ? 110 : 60)) / (width - labelWidth), power = 10 ** Math.floor(Math.log10(rough));
     const tick = power * [1, 2, 5, 10].find((digit) => digit * power >= rough), [muted, grid, border] = ["muted", "grid", "idle"].map((name) => paint(`var(--${name})`));
     for (let time = 0; time <= to - from; time += tick) {
       pen.fillStyle = grid;
