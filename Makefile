@@ -3,6 +3,8 @@ MODULE := github.com/callboard/callboard
 TOOLS  := $(CURDIR)/.tools
 VENV   := $(TOOLS)/venv
 PROTOC := PATH="$(TOOLS)/bin:$$PATH" $(TOOLS)/protoc/bin/python -m grpc_tools.protoc -Iproto
+# Many images set this. Each process of an engine would then compile all that it imports, which doubles its start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build test test-go test-slow chaos lint lint-go generate generate-go generate-api check-generated
 
