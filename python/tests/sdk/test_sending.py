@@ -363,7 +363,7 @@ def test_the_source_and_signature_arrive_and_no_secret(tmp_path):
 
     receive[1] = "import sys; sys.modules['cloudpickle'] = None; from callboard import *\n" + receive[1]
     assert "-m pip install cloudpickle" in python(tmp_path, *receive).stderr
-    (file,) = tmp_path.glob(".callboard-files/*/*")
+    (file,) = tmp_path.glob(".callboard-files/*/*.py")
     file.write_text(re.sub("python='.*'", "python='3.9'", file.read_text()))
     assert "name a Python 3.9 in CALLBOARD_PYTHON" in python(tmp_path, *receive).stderr
 

@@ -105,7 +105,7 @@ func TestSlowANewGoModuleRunsItsOwnActor(t *testing.T) {
 	cache := strings.TrimSpace(sh(e, `cd "$1"; go mod download; go env GOMODCACHE`, Root()))
 	head := e.Binary("./cmd/head")
 	e.Vars = append(e.Vars, "GOMODCACHE="+e.Path("modules"), "GOPROXY=file://"+filepath.Join(cache, "cache", "download"),
-		"GOPRIVATE="+module, "GOSUMDB=off", "GOFLAGS=-modcacherw")
+		"GOPRIVATE="+module, "GOSUMDB=off", "GOFLAGS=-modcacherw "+os.Getenv("GOFLAGS"), "GOGC=400")
 	sh(e, `mkdir mine; cd mine; go mod init example.com/mine
 		go get -tool "$1/cmd/actorgen"
 		go tool actorgen new -client=false judge Judge`, module)
